@@ -31,6 +31,7 @@ export type {
 } from './core/contracts/gpu-driver.js';
 export type { ForeignMemory, MemoryKind } from './core/contracts/memory-provider.js';
 export type { Json, Plugin } from './core/contracts/plugin.js';
+export type { StopOptions } from './core/control.js';
 export { writeDeclarations } from './core/declarations.js';
 export type { Registration } from './core/contracts/transport.js';
 export { perftest, type PerftestOptions, type PerftestRow } from './plugins/verbs/perftest/index.js';

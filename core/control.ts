@@ -24,11 +24,14 @@ function waitingOn(signal: AbortSignal): Set<() => void> {
 /** Stops one operation, with a reason. Far cheaper than an AbortController, of which most copies need none. */
 export class Control {
   reason?: FarbufError;
+  /** A shorter stall timeout than this node's own, for a copy that a peer asked for. */
+  stallMs?: number;
   private listeners?: Set<(reason: FarbufError) => void>;
 
   static async during<T>(
     { signal, timeout, control = new Control() }: StopOptions,
     work: (control: Control) => Promise<T>,
+    subject = 'the copy',
   ): Promise<T> {
     if (timeout !== undefined && !(typeof timeout === 'number' && timeout >= 0)) {
       throw new FarbufError('INVALID', `timeout must be a number of milliseconds, not ${String(timeout)}`);
@@ -36,8 +39,8 @@ export class Control {
     if (signal !== undefined && typeof signal?.addEventListener !== 'function') {
       throw new FarbufError('INVALID', 'signal must be an AbortSignal');
     }
-    const abort = () => control.abort(signal?.reason);
-    const expire = () => control.stop(new FarbufError('TIMEOUT', `the copy did not finish within ${timeout} ms`));
+    const abort = () => control.abort(signal?.reason, subject);
+    const expire = () => control.stop(new FarbufError('TIMEOUT', `${subject} did not finish within ${timeout} ms`));
     const cancelDeadline = timeout === undefined ? undefined : deadline(timeout, expire);
     if (signal?.aborted) abort();
     const waiting = signal && waitingOn(signal).add(abort);
@@ -55,8 +58,8 @@ export class Control {
     for (const listener of this.listeners ?? []) listener(reason);
   }
 
-  abort(cause?: unknown): void {
-    this.stop(new FarbufError('ABORTED', 'the copy was cancelled', { cause }));
+  abort(cause?: unknown, subject = 'the copy'): void {
+    this.stop(new FarbufError('ABORTED', `${subject} was cancelled`, { cause }));
   }
 
   check(): void {

@@ -13,7 +13,7 @@ import type { ForeignMemory, MemoryKind } from './contracts/memory-provider.js';
 import { GPU_DRIVER, MEMORY_PROVIDER, TRANSPORT, type Json } from './contracts/plugin.js';
 import { Control, type StopOptions } from './control.js';
 import { Roster } from './directory/roster.js';
-import { FarbufError } from './errors.js';
+import { asFarbufError, FarbufError } from './errors.js';
 import { Gpu } from './gpu.js';
 import { Memories } from './memory/memories.js';
 import type { Region } from './memory/region.js';
@@ -27,8 +27,10 @@ import { Directory, type Member } from './peers/directory.js';
 import { IdleCloser } from './peers/idle.js';
 import type { Identity } from './peers/identity.js';
 import { Links } from './peers/links.js';
+import type { Args, Method, Result, ShareFacts } from './peers/messages.js';
 import { Peers } from './peers/peers.js';
 import { Recheck } from './peers/recheck.js';
+import type { Session } from './peers/session.js';
 import { checkName, parseShareUrl, parseUrl } from './peers/url.js';
 import { resolveEach, type PluginStatus } from './plugins/loader.js';
 import { Hosting } from './shares/hosting.js';
@@ -65,7 +67,7 @@ export interface Listing {
   readonly incomplete?: boolean;
 }
 
-export interface CreateOptions extends AllocOptions {
+export interface CreateOptions extends AllocOptions, StopOptions {
   meta?: Json;
   /** Free what has the name now, so that there need not be room for both. Readers get STALE until the commit. */
   inPlace?: boolean;
@@ -147,13 +149,16 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
     return this.#use(Shares).share(view, options);
   }
 
-  async lookup(url: string): Promise<Remote> {
+  lookup(url: string): Promise<Remote>;
+  lookup(url: string, options?: StopOptions): Promise<Remote>;
+  async lookup(url: string, options: StopOptions = {}): Promise<Remote> {
     const { node, name } = parseShareUrl(url);
-    const session = await this.#use(Directory).find(node);
-    // A link opens now, while the peer is answering, so that copies need nothing of its event loop.
-    const linking = this.#use(Mover).requestLink(session, new Control()).catch(ignore);
-    const [facts] = await Promise.all([session.call('lookup', { name }), linking]);
-    return new Remote(remoteShare(session, facts));
+    return this.#withPeer(node, options, async (session, control) => {
+      // A link opens now, while the peer is answering, so that copies need nothing of its event loop.
+      const linking = this.#use(Mover).requestLink(session, control).catch(ignore);
+      const [facts] = await Promise.all([session.ask('lookup', { name }, control), linking]);
+      return new Remote(remoteShare(session, facts));
+    });
   }
 
   /** The tensors of a safetensors share, of the shards that an index names, or of the folder that holds either. */
@@ -195,52 +200,64 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
   }
 
   /** A share's memory as a local region, on one host. It outlives the name until it is freed. */
-  async map(url: string): Promise<Region> {
-    return this.#use(Mappings).map(await this.lookup(url));
+  async map(url: string, options: StopOptions = {}): Promise<Region> {
+    const map = async (control: Control) => this.#use(Mappings).map(await this.lookup(url, { control }), control);
+    return Control.during(options, map, 'the call');
   }
 
   /** Allocates on a peer. The name appears at `commit()`. */
-  async create(url: string, size: number | string, { memory, meta, inPlace }: CreateOptions = {}): Promise<Draft> {
+  async create(
+    url: string,
+    size: number | string,
+    { memory, meta, inPlace, ...options }: CreateOptions = {},
+  ): Promise<Draft> {
     const { node, name } = parseShareUrl(url);
     const args = { name, size: parseSize(size), memory, meta, inPlace };
-    const session = await this.#use(Directory).find(node);
-    return new Draft(remoteShare(session, await session.call('create', args)));
+    return this.#withPeer(node, options, async (session, control) => {
+      const discard = ({ id }: ShareFacts) => void session.call('discard', { id }).catch(ignore);
+      return new Draft(remoteShare(session, await session.ask('create', args, control, discard)));
+    });
   }
 
   /** How many more bytes peers may create on a node, and in which kind of memory. */
-  async room(peer: string, { memory }: AllocOptions = {}): Promise<{ memory: string; bytes: number }> {
-    return (await this.#use(Directory).find(authorityOf(peer))).call('room', { memory });
+  async room(
+    peer: string,
+    { memory, ...options }: AllocOptions & StopOptions = {},
+  ): Promise<{ memory: string; bytes: number }> {
+    return this.#ask(authorityOf(peer), 'room', { memory }, options);
   }
 
   /** A node's named shares; with a name in the URL, those that begin with it. */
-  async list(url: string): Promise<Listing[]> {
+  async list(url: string, options: StopOptions = {}): Promise<Listing[]> {
     const { node, name: prefix } = parseUrl(url);
     if (prefix) checkName(prefix);
-    return (await this.#use(Directory).find(node)).call('list', { prefix });
+    return this.#ask(node, 'list', { prefix }, options);
   }
 
-  async remove(url: string): Promise<void> {
+  async remove(url: string, options: StopOptions = {}): Promise<void> {
     const { node, name } = parseShareUrl(url);
-    await (await this.#use(Directory).find(node)).call('remove', { name });
+    await this.#ask(node, 'remove', { name }, options);
   }
 
   /** Sends a message without a copy. `peer` is a name, an address or a URL. */
-  async notify(peer: string, data: Uint8Array | string): Promise<void> {
+  async notify(peer: string, data: Uint8Array | string, options: StopOptions = {}): Promise<void> {
     const bytes = notificationBytes(data);
-    await this.#use(Notifications).send(await this.#use(Directory).find(authorityOf(peer)), '', bytes);
+    await this.#withPeer(authorityOf(peer), options, (session, control) =>
+      this.#use(Notifications).send(session, '', bytes, undefined, control),
+    );
   }
 
   /** The cluster's nodes: the rc file's targets, and those in the directory. None is contacted. */
-  async members(): Promise<Member[]> {
-    return this.#use(Directory).members();
+  async members(options: StopOptions = {}): Promise<Member[]> {
+    return Control.during(options, (control) => control.race(this.#use(Directory).members()), 'the call');
   }
 
   /** Connects to a peer and says what it has. */
-  async describe(peer: string): Promise<PeerDescription> {
+  async describe(peer: string, options: StopOptions = {}): Promise<PeerDescription> {
     const {
       peer: { name, memories, transports },
       sameHost,
-    } = await this.#use(Directory).find(authorityOf(peer));
+    } = await this.#withPeer(authorityOf(peer), options, async (session) => session);
     const exclusive = memories.filter((it) => it.exclusive).map((it) => it.name);
     return {
       name,
@@ -253,14 +270,14 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
   }
 
   /** What this node or a peer is and holds: its version, GPUs, memory, shares and connections. */
-  async status(peer?: string): Promise<NodeStatus> {
+  async status(peer?: string, options: StopOptions = {}): Promise<NodeStatus> {
     if (peer === undefined) return this.#use(Statuses).take();
-    return (await this.#use(Directory).find(authorityOf(peer))).call('status', null);
+    return this.#ask(authorityOf(peer), 'status', null, options);
   }
 
   /** What doctor's checks find on a peer that runs `farbuf serve`. */
-  async diagnose(peer: string): Promise<Diagnosis[]> {
-    return (await this.#use(Directory).find(authorityOf(peer))).call('diagnose', null);
+  async diagnose(peer: string, options: StopOptions = {}): Promise<Diagnosis[]> {
+    return this.#ask(authorityOf(peer), 'diagnose', null, options);
   }
 
   /** Times writes from one peer's share to another's, on the node that writes. */
@@ -269,15 +286,19 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
   }
 
   /** What this node or a peer runs on; with a route, also the ports that it would use. */
-  async survey({ peer, route }: { peer?: string; route?: SurveyRoute } = {}): Promise<Survey> {
+  async survey({
+    peer,
+    route,
+    ...options
+  }: { peer?: string; route?: SurveyRoute } & StopOptions = {}): Promise<Survey> {
     if (peer === undefined) return this.#use(Surveys).take(route);
-    return (await this.#use(Directory).find(authorityOf(peer))).call('survey', { route });
+    return this.#ask(authorityOf(peer), 'survey', { route }, options);
   }
 
   /** How much CPU time this process or a peer's has used. */
-  async usage(peer?: string): Promise<Usage> {
+  async usage(peer?: string, options: StopOptions = {}): Promise<Usage> {
     if (peer === undefined) return readUsage();
-    return (await this.#use(Directory).find(authorityOf(peer))).call('usage', null);
+    return this.#ask(authorityOf(peer), 'usage', null, options);
   }
 
   gpu(kind: string): Gpu {
@@ -308,6 +329,27 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
   /** Stops all copies, revokes all shares and frees all regions. */
   close(): Promise<void> {
     return (this.#closing ??= shutDown(this.#container));
+  }
+
+  /** Connects to a peer and runs `work`, both under the caller's timeout and signal. */
+  #withPeer<T>(
+    peer: string,
+    options: StopOptions,
+    work: (session: Session, control: Control) => Promise<T>,
+  ): Promise<T> {
+    const run = async (control: Control) => {
+      try {
+        control.check();
+        return await work(await control.race(this.#use(Directory).find(peer)), control);
+      } catch (error) {
+        throw error === control.reason ? asFarbufError(error, 'ABORTED', { peer }) : error;
+      }
+    };
+    return Control.during(options, run, 'the call');
+  }
+
+  #ask<M extends Method>(peer: string, method: M, args: Args<M>, options: StopOptions): Promise<Result<M>> {
+    return this.#withPeer(peer, options, (session, control) => session.ask(method, args, control));
   }
 
   #use<T>(service: new (...dependencies: never[]) => T): T {

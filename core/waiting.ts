@@ -1,3 +1,5 @@
+import { FarbufError } from './errors.js';
+
 export interface Deferred<T> {
   readonly promise: Promise<T>;
   resolve(value: T): void;
@@ -45,6 +47,21 @@ export async function within<T>(ms: number, promise: Promise<T>, late: () => T):
   } finally {
     cancel();
   }
+}
+
+/** Allocating or pinning memory reports no progress, so it is assumed to go at least this fast. */
+const SLOWEST_ALLOCATION_BYTES_PER_MS = 1e6;
+
+/** The time that allocating or pinning this much memory gets, on top of `timeouts.stall`. */
+export function allocationMs(bytes: number): number {
+  return bytes / SLOWEST_ALLOCATION_BYTES_PER_MS;
+}
+
+/** Waits for a plugin's call, and fails with TIMEOUT if it takes longer than `ms`. */
+export function answered<T>(ms: number, promise: T | Promise<T>, who: string): Promise<T> {
+  return within(ms, Promise.resolve(promise), () => {
+    throw new FarbufError('TIMEOUT', `${who} did not answer within ${Math.round(ms)} ms`);
+  });
 }
 
 /** Like Promise.all, but fails only after every promise has settled. */

@@ -53,7 +53,10 @@ export class Relays {
     @inject(Peers) peers: Peers,
     @inject(Directory) private readonly directory: Directory,
   ) {
-    peers.handle('forward', (args, caller, control) => this.forward(args, caller, control));
+    peers.handle('forward', (args, caller, call) => {
+      call.keepAlive(Infinity);
+      return this.forward(args, caller, call);
+    });
   }
 
   async contact(session: Session): Promise<Contact> {

@@ -9,7 +9,7 @@ import { native, type NativeRegion } from '../native/bindings.js';
 import { Engine } from '../native/engine.js';
 import { inject, service } from '../service.js';
 import { LOGGER, SETTINGS } from '../tokens.js';
-import { within } from '../waiting.js';
+import { allocationMs, answered, ignore, within } from '../waiting.js';
 import type { Block } from './block.js';
 import { Holds } from './holds.js';
 import { Memories, type LocalMemory } from './memories.js';
@@ -121,14 +121,20 @@ export class Regions {
     size: number,
     get: () => Allocation | Promise<Allocation>,
   ): Promise<Region> {
+    const allocating = (async () => get())();
     let allocation: Allocation | undefined;
     try {
-      allocation = await get();
+      allocation = await this.fromProvider(memory, size, allocating);
       return this.register(memory, allocation, size);
     } catch (error) {
-      await allocation?.free();
+      if (allocation) await this.fromProvider(memory, size, allocation.free());
+      else allocating.then((late) => late.free()).catch(ignore);
       throw asFarbufError(error, 'DEVICE');
     }
+  }
+
+  private fromProvider<T>({ kind }: LocalMemory, size: number, call: T | Promise<T>): Promise<T> {
+    return answered(this.settings.timeouts.stall + allocationMs(size), call, `the provider of ${kind.name} memory`);
   }
 
   /** A region over an allocation of this memory's provider, which it takes over. */
@@ -178,7 +184,8 @@ export class Regions {
 
   private async giveBack(block: Block, unmappedByPeers: Promise<void>): Promise<void> {
     const unmapped = unmappedByPeers.then(() => true);
-    if (await within(this.settings.timeouts.fence, unmapped, () => false)) return block.allocation.free();
+    if (await within(this.settings.timeouts.fence, unmapped, () => false))
+      return this.fromProvider(block.memory, block.size, block.allocation.free());
     this.freeAfter(unmapped, block, () => block.allocation.free());
   }
 

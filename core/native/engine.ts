@@ -33,7 +33,12 @@ export interface Work {
 
 interface Pending {
   settle(outcome?: Outcome): void;
-  readonly watch?: { readonly link: number; readonly since: number; stop(reason: FarbufError): void };
+  readonly watch?: {
+    readonly link: number;
+    readonly since: number;
+    readonly stall: number;
+    stop(reason: FarbufError): void;
+  };
 }
 
 /** Turns the native engine's tickets into promises, and gives each a deadline. */
@@ -117,7 +122,8 @@ export class Engine {
         reject(asFarbufError(stopped ?? outcome.error, 'INTERNAL', { fenced: outcome.fenced || !writesPeer }));
       };
       const since = performance.now();
-      this.pending.set(ticket, { settle, watch: { link, since, stop } });
+      const stall = Math.min(this.settings.timeouts.stall, control?.stallMs ?? Infinity);
+      this.pending.set(ticket, { settle, watch: { link, since, stall, stop } });
       if (this.polls && bytes <= LARGEST_POLLED_BYTES) this.pollSoon(since);
       this.watchdog ??= setInterval(() => this.stopStalled(), Math.min(1000, this.settings.timeouts.stall / 4)).unref();
     });
@@ -164,9 +170,8 @@ export class Engine {
 
   private stopStalled(): void {
     this.deliver();
-    const { stall } = this.settings.timeouts;
     const watched = [...this.pending].flatMap(([ticket, { watch }]) => (watch ? { ticket, ...watch } : []));
-    for (const { ticket, link, since, stop } of watched) {
+    for (const { ticket, link, since, stall, stop } of watched) {
       if (this.native.idleMs(link, ticket) < stall || performance.now() - since < stall) continue;
       const stalled = new FarbufError('TIMEOUT', `the copy made no progress for ${stall} ms`);
       stop(stalled);

@@ -12,7 +12,18 @@ const QUEUED_WRITE_BYTES = 256;
 const LONGEST_REASON = 4096;
 const SHORT_ANSWER_BYTES = 64 << 10;
 
-export type Dispatch = (method: Method, args: unknown, control: Control) => unknown;
+/** A peer's call while this node serves it. The caller times out unless the handler reports progress. */
+export class ServedCall extends Control {
+  /** Until when the caller is told that the call is still being worked on. */
+  workingUntil = -Infinity;
+
+  /** Reports progress now, and for the next `ms`. Pass Infinity only if every later step has a deadline of its own. */
+  keepAlive(ms = 0): void {
+    this.workingUntil = performance.now() + ms;
+  }
+}
+
+export type Dispatch = (method: Method, args: unknown, call: ServedCall) => unknown;
 
 interface Waiting extends Deferred<unknown> {
   extend(): void;
@@ -23,6 +34,8 @@ export class Channel {
   peerName?: string;
   private lastId = 0;
   private readonly waiting = new Map<number, Waiting>();
+  /** For each call that was given up, what to do if it succeeds after all. */
+  private readonly abandoned = new Map<number, (result: unknown) => void>();
   private readonly serving = new Map<number, Control>();
   private unsentAnswerBytes = 0;
   private failure?: FarbufError;
@@ -45,7 +58,13 @@ export class Channel {
     socket.on('close', () => onBroken(new FarbufError('PEER_LOST', 'the connection was closed')));
   }
 
-  async call<M extends Method>(method: M, args: Args<M>, control?: Control): Promise<Result<M>> {
+  /** A stopped call waits up to `timeouts.fence` for the peer's answer. `undo` gets a result that comes later still. */
+  async call<M extends Method>(
+    method: M,
+    args: Args<M>,
+    control?: Control,
+    undo?: (result: Result<M>) => void,
+  ): Promise<Result<M>> {
     if (this.failure) throw this.failure;
     control?.check();
     const id = ++this.lastId;
@@ -54,15 +73,26 @@ export class Channel {
     const reply = deferred<unknown>();
     const { stall, fence } = this.timeouts;
     const cancel = () => this.send({ id, cancel: true });
+    const abandon = (reason: FarbufError) => {
+      if (undo)
+        this.abandoned.set(
+          id,
+          (late) => void (CALLS[method].result.safeParse(late).success && undo(late as Result<M>)),
+        );
+      this.waiting.delete(id);
+      reply.reject(reason);
+    };
     const expire = () => {
       cancel();
-      reply.reject(new FarbufError('TIMEOUT', `no answer came for ${stall} ms`, { peer: this.peerName }));
+      abandon(
+        new FarbufError('TIMEOUT', `"${method}" made no progress there for ${stall} ms`, { peer: this.peerName }),
+      );
     };
     let cancelStall = deadline(stall, expire);
     let cancelFence: (() => void) | undefined;
     const forget = control?.onStop((reason) => {
       cancel();
-      cancelFence = deadline(fence, () => reply.reject(reason));
+      cancelFence = deadline(fence, () => abandon(reason));
     });
     const extend = () => {
       cancelStall();
@@ -111,16 +141,22 @@ export class Channel {
     if (cancel) return this.serving.get(id)?.stop(new FarbufError('ABORTED', 'the copy was cancelled'));
     const waiting = this.waiting.get(id);
     if (working) return waiting?.extend();
-    if (!error) return waiting?.resolve(result);
+    const undo = this.abandoned.get(id);
+    this.abandoned.delete(id);
+    if (!error) return waiting ? waiting.resolve(result) : undo?.(result);
     const { code, reason, fix, fenced, peer = this.peerName } = error;
     waiting?.reject(new FarbufError(code as ErrorCode, reason, { peer, fix, fenced }));
   }
 
   private async serve(id: number, method: string, args: unknown): Promise<void> {
     if (this.serving.has(id)) return this.onBroken(new FarbufError('PEER_LOST', 'it gave two calls one number'));
-    const control = new Control();
-    const heartbeat = setInterval(() => this.answer({ id, working: true }), WORKING_INTERVAL_MS);
-    this.serving.set(id, control);
+    const call = new ServedCall();
+    let lastTick = performance.now();
+    const heartbeat = setInterval(() => {
+      if (call.workingUntil >= lastTick) this.answer({ id, working: true });
+      lastTick = performance.now();
+    }, WORKING_INTERVAL_MS);
+    this.serving.set(id, call);
     try {
       if (this.serving.size > LIMITS.callsInProgress)
         throw new FarbufError('LIMIT', `a peer has at most ${LIMITS.callsInProgress} calls in progress`);
@@ -130,7 +166,7 @@ export class Channel {
       const parsed = CALLS[method as Method].args.safeParse(args);
       if (!parsed.success)
         throw new FarbufError('PROTOCOL', `the arguments of "${method}" are malformed: ${messageOf(parsed.error)}`);
-      this.answer({ id, result: (await this.dispatch(method as Method, parsed.data, control)) ?? null });
+      this.answer({ id, result: (await this.dispatch(method as Method, parsed.data, call)) ?? null });
     } catch (error) {
       const { code, reason, fix, fenced, peer } = asFarbufError(error, 'INTERNAL');
       this.answer({ id, error: { code, reason: reason.slice(0, LONGEST_REASON), fix, fenced, peer } });

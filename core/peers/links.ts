@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Duplex } from 'node:stream';
 import { injectAll } from 'tsyringe';
+import type { Settings } from '../config/settings.js';
 import { TRANSPORT, type Logger } from '../contracts/plugin.js';
 import type { Link, OneSidedLink, Transport } from '../contracts/transport.js';
 import { FarbufError, messageOf } from '../errors.js';
@@ -9,7 +10,7 @@ import { Memories } from '../memory/memories.js';
 import type { Tally } from '../native/bindings.js';
 import { Engine } from '../native/engine.js';
 import { inject, service } from '../service.js';
-import { LOGGER } from '../tokens.js';
+import { LOGGER, SETTINGS } from '../tokens.js';
 import { ignore } from '../waiting.js';
 import { handOver, isPlainSocket } from './descriptors.js';
 import type { Setup } from './link-setup.js';
@@ -78,10 +79,12 @@ export class Links {
     @inject(Peers) private readonly peers: Peers,
     @inject(Engine) private readonly engine: Engine,
     @inject(Memories) private readonly memories: Memories,
+    @inject(SETTINGS) { timeouts }: Settings,
     @inject(LOGGER) private readonly log: Logger,
     @injectAll(TRANSPORT.name) private readonly transports: Transport[],
   ) {
-    peers.handle('openLink', async ({ transport, id }, session) => {
+    peers.handle('openLink', async ({ transport, id }, session, call) => {
+      call.keepAlive(timeouts.connect);
       this.current(session, transport)?.close('the peer replaced the link');
       await this.begin(session, this.transport(transport), id);
     });
@@ -90,7 +93,8 @@ export class Links {
       if (current?.id === id) current.close('a transfer of the peer failed');
       await Promise.all(this.closing);
     });
-    peers.handle('wantLink', async ({ transport, broken }, session) => {
+    peers.handle('wantLink', async ({ transport, broken }, session, call) => {
+      call.keepAlive(timeouts.connect);
       const current = this.current(session, transport);
       if (current && current.id === broken) current.close('the peer lost the link');
       await this.open(session, this.transport(transport));

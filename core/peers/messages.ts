@@ -207,6 +207,8 @@ export const CALLS = {
       digest: z.boolean().optional(),
       /** Copy again and again, and answer with the times. */
       repeat: repeat.optional(),
+      /** The caller's `timeouts.stall`, which applies where it is shorter than the callee's. */
+      stall: z.number().positive().optional(),
     }),
     result: z.union([
       z.object({ path, digest: text.optional(), timing: timing.optional() }),

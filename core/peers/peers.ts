@@ -7,7 +7,6 @@ import { formatAddress } from '../config/address.js';
 import type { Address, Settings } from '../config/settings.js';
 import { TRANSPORT, type Logger } from '../contracts/plugin.js';
 import type { Transport } from '../contracts/transport.js';
-import type { Control } from '../control.js';
 import { asFarbufError, FarbufError, hasCode } from '../errors.js';
 import { LIMITS } from '../limits.js';
 import { factsOf, Memories } from '../memory/memories.js';
@@ -17,6 +16,7 @@ import { IDENTITY, LOGGER, SETTINGS } from '../tokens.js';
 import { deadline, ignore } from '../waiting.js';
 import { secure } from './authentication.js';
 import { bestFirst, failureOf, type Attempt } from './best-address.js';
+import type { ServedCall } from './channel.js';
 import { handOver } from './descriptors.js';
 import { Doorman } from './doorman.js';
 import type { Identity } from './identity.js';
@@ -29,7 +29,7 @@ import { Session } from './session.js';
 type Handler<M extends Method> = (
   args: Args<M>,
   session: Session,
-  control: Control,
+  call: ServedCall,
 ) => Result<M> | void | Promise<Result<M> | void>;
 
 const tooManyPeers = () => new FarbufError('LIMIT', `a node has at most ${LIMITS.peers} peers`);
@@ -202,13 +202,13 @@ export class Peers {
     // A caller is let in as far as its greeting, so that it can be told why it is refused.
     const lobby = role === 'server' ? LIMITS.unauthenticatedConnections : 0;
     if (this.sessions.size >= LIMITS.peers + lobby) throw tooManyPeers();
-    const session = new Session(socket, role, dialled, this.settings.timeouts, (from, method, args, control) => {
+    const session = new Session(socket, role, dialled, this.settings.timeouts, (from, method, args, call) => {
       const handler = this.handlers.get(method) as Handler<Method> | undefined;
       if (!handler || !(from.peer || method === 'hello' || method === 'exchange'))
         throw new FarbufError('PROTOCOL', `"${method}" came too early`);
       if (this.draining && (method === 'lookup' || method === 'create'))
         throw new FarbufError('UNAVAILABLE', 'it is shutting down', { fix: 'Try again when it is back' });
-      return handler(args as never, from, control);
+      return handler(args as never, from, call);
     });
     this.sessions.add(session);
     this.setups.set(session, new Map());

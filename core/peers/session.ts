@@ -2,7 +2,8 @@ import type { TLSSocket } from 'node:tls';
 import type { Timeouts } from '../config/settings.js';
 import type { Control } from '../control.js';
 import { asFarbufError, type FarbufError } from '../errors.js';
-import { Channel } from './channel.js';
+import { ignore } from '../waiting.js';
+import { Channel, type ServedCall } from './channel.js';
 import type { Pass } from './doorman.js';
 import type { Args, Hello, Method, Result } from './messages.js';
 
@@ -29,7 +30,7 @@ export class Session {
     /** What this node dialled, if it did. */
     readonly dialled: string | undefined,
     timeouts: Timeouts,
-    dispatch: (session: Session, method: Method, args: unknown, control: Control) => unknown,
+    dispatch: (session: Session, method: Method, args: unknown, call: ServedCall) => unknown,
   ) {
     this.remote = { host: socket.remoteAddress ?? '', port: socket.remotePort ?? 0 };
     this.loopback = socket.remoteAddress === socket.localAddress || /^(::ffff:)?127\./.test(this.remote.host);
@@ -50,6 +51,23 @@ export class Session {
 
   call<M extends Method>(method: M, args: Args<M>, control?: Control): Promise<Result<M>> {
     return this.channel.call(method, args, control);
+  }
+
+  /** A call that touches no memory, so it fails as soon as it is stopped. `undo` gets a result that nobody took. */
+  async ask<M extends Method>(
+    method: M,
+    args: Args<M>,
+    control: Control,
+    undo?: (result: Result<M>) => void,
+  ): Promise<Result<M>> {
+    const calling = this.channel.call(method, args, control, undo);
+    try {
+      return await control.race(calling);
+    } catch (error) {
+      if (error !== control.reason) throw error;
+      calling.then(undo, ignore);
+      throw asFarbufError(error, 'ABORTED', { peer: this.peer.name });
+    }
   }
 
   /** 32 bytes that only the two ends can derive. */

@@ -14,10 +14,14 @@ import { inject, service } from '../service.js';
 import { DiskFile } from '../store/disk-file.js';
 import type { Store } from '../store/store.js';
 import { LOGGER, SETTINGS, STORE } from '../tokens.js';
+import { allocationMs } from '../waiting.js';
 import { Quota } from './quota.js';
 import { Shares, type Offered, type ShareOptions } from './shares.js';
 
 type Listing = Result<'list'>[number];
+
+/** Flushing a file reports no progress, so a disk is assumed to write at least this fast. */
+const SLOWEST_FLUSH_BYTES_PER_MS = 10_000;
 
 interface Hosted {
   readonly offered: Offered;
@@ -55,8 +59,14 @@ export class Hosting {
       const memory = this.memoryOf(kind);
       return { memory: memory.kind.name, bytes: this.quota.room(memory) };
     });
-    peers.handle('create', (args, session, control) => this.create(args, session, control));
-    peers.handle('commit', ({ id }, session) => this.commit(id, session));
+    peers.handle('create', (args, session, call) => {
+      call.keepAlive(allocationMs(args.size));
+      return this.create(args, session, call);
+    });
+    peers.handle('commit', ({ id }, session, call) => {
+      call.keepAlive((this.byId.get(id)?.file?.stats.size ?? 0) / SLOWEST_FLUSH_BYTES_PER_MS);
+      return this.commit(id, session);
+    });
     peers.handle('discard', async ({ id }, session) => {
       const hosted = this.byId.get(id);
       if (hosted?.draft?.creator === session) await hosted.free();

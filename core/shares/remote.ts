@@ -1,4 +1,5 @@
 import type { Json } from '../contracts/plugin.js';
+import { Control, type StopOptions } from '../control.js';
 import { FarbufError } from '../errors.js';
 import { View } from '../memory/view.js';
 import { native } from '../native/bindings.js';
@@ -67,11 +68,16 @@ export class Draft extends Remote {
   }
 
   /** Makes the name appear, in place of one that a peer created earlier. */
-  async commit(): Promise<void> {
-    await this.#share.session.call('commit', { id: this.#share.facts.id });
+  commit(options: StopOptions = {}): Promise<void> {
+    return this.#finish('commit', options);
   }
 
-  async discard(): Promise<void> {
-    await this.#share.session.call('discard', { id: this.#share.facts.id });
+  discard(options: StopOptions = {}): Promise<void> {
+    return this.#finish('discard', options);
+  }
+
+  async #finish(method: 'commit' | 'discard', options: StopOptions): Promise<void> {
+    const { session, facts } = this.#share;
+    await Control.during(options, (control) => session.ask(method, { id: facts.id }, control), `the ${method}`);
   }
 }

@@ -15,6 +15,9 @@ import { Hosting } from '../shares/hosting.js';
 import { IDENTITY } from '../tokens.js';
 import { VERSION } from '../version.js';
 
+/** The checks run one after another, and report no progress. */
+const LONGEST_DIAGNOSIS_MS = 120_000;
+
 export type NodeStatus = Result<'status'>;
 export type Diagnosis = Result<'diagnose'>[number];
 
@@ -29,7 +32,8 @@ export class Statuses {
   ) {
     const peers = container.resolve(Peers);
     peers.handle('status', () => this.take());
-    peers.handle('diagnose', () => {
+    peers.handle('diagnose', (_args, _session, call) => {
+      call.keepAlive(LONGEST_DIAGNOSIS_MS);
       if (diagnose) return diagnose();
       throw new FarbufError('UNAVAILABLE', 'it runs no checks for peers', { fix: 'Run "farbuf doctor" there' });
     });

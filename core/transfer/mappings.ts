@@ -1,5 +1,5 @@
 import type { Transport } from '../contracts/transport.js';
-import { Control } from '../control.js';
+import type { Control } from '../control.js';
 import { Memories } from '../memory/memories.js';
 import type { Region } from '../memory/region.js';
 import { Regions } from '../memory/regions.js';
@@ -23,10 +23,9 @@ export class Mappings {
     @inject(Regions) private readonly regions: Regions,
   ) {}
 
-  async map(remote: Remote): Promise<Region> {
+  async map(remote: Remote, control: Control): Promise<Region> {
     const share = remote.place as RemoteShare;
     const { session, kind, facts } = share;
-    const control = new Control();
     const need: Need = {
       session,
       op: 'read',

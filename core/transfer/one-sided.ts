@@ -16,7 +16,7 @@ import { inject, service } from '../service.js';
 import type { RemoteShare } from '../shares/remote.js';
 import { Shares, type Offered } from '../shares/shares.js';
 import { LOGGER, SETTINGS } from '../tokens.js';
-import { deadline, deferred, ignore } from '../waiting.js';
+import { allocationMs, answered, deadline, deferred, ignore } from '../waiting.js';
 import type { Path } from './receipt.js';
 
 interface Access {
@@ -32,10 +32,7 @@ interface Outcome extends Pick<Path, 'registration'> {
   readonly fault?: FarbufError;
 }
 
-/** Allocations of one device may share their function. */
-async function flush(blocks: readonly Block[]): Promise<void> {
-  for (const flushDevice of new Set(blocks.map(({ allocation }) => allocation.flush))) await flushDevice?.();
-}
+const spannedBytes = ({ place }: View) => (place as LocalPlace).blocks.reduce((sum, { size }) => sum + size, 0);
 
 /** A link reads either extents or runs, and pays only for those. */
 function piecesOf(ours: Layout, theirs: Layout): Pick<Move, 'local' | 'remote' | 'runs'> {
@@ -66,10 +63,11 @@ export class OneSided {
     @inject(SETTINGS) private readonly settings: Settings,
     @inject(LOGGER) private readonly log: Logger,
   ) {
-    peers.handle('grant', async ({ id, transport }, session) => {
+    peers.handle('grant', async ({ id, transport }, session, call) => {
       const offered = shares.withId(id);
       if (transport === undefined) return null;
       const link = await links.ready(session, transport);
+      call.keepAlive(allocationMs(spannedBytes(offered.view)));
       if (!link?.oneSided || !link.holds.live) throw new FarbufError('CLOSED', `no ${transport} link is open`);
       const byLink = this.granted.get(offered) ?? new WeakMap<OpenLink, Promise<Result<'grant'>>>();
       const grant = byLink.get(link) ?? this.grant(offered, link, link.oneSided);
@@ -78,7 +76,7 @@ export class OneSided {
       return grant;
     });
     peers.handle('flush', async ({ id }) => {
-      await flush((shares.withId(id).view.place as LocalPlace).blocks);
+      await this.flush((shares.withId(id).view.place as LocalPlace).blocks);
     });
   }
 
@@ -109,13 +107,14 @@ export class OneSided {
       (link.oneSided as OneSidedLink).move(
         Object.assign(piecesOf(selection, theirSelection), { op, ranges, key: access.key, launch, signal, progress }),
       );
+    const stall = Math.min(this.settings.timeouts.stall, control.stallMs ?? Infinity);
     const stalled = (reason: FarbufError) => control.stop(reason);
     let ours: Registration | void;
     try {
       ours = await Holds.during(
         blocks.map((block) => block.holds),
         control,
-        () => Holds.during([link.holds], attempt, () => this.supervise(attempt, stalled, move)),
+        () => Holds.during([link.holds], attempt, () => this.supervise(attempt, stall, stalled, move)),
       );
     } catch (error) {
       for (const { holds } of blocks) if (!holds.live) control.stop(new FarbufError('STALE', 'the region was freed'));
@@ -123,7 +122,7 @@ export class OneSided {
     } finally {
       forget();
     }
-    if (op === 'read') await flush(blocks);
+    if (op === 'read') await this.flush(blocks);
     else if (access.flush) await link.session.call('flush', { id: share.facts.id }, control);
 
     const theirs = access.registration;
@@ -133,13 +132,20 @@ export class OneSided {
     };
   }
 
+  /** Allocations of one device may share a flush function, which is then called once. */
+  private async flush(blocks: readonly Block[]): Promise<void> {
+    for (const flushDevice of new Set(blocks.map(({ allocation }) => allocation.flush)))
+      if (flushDevice) await answered(this.settings.timeouts.stall, flushDevice(), "the device's flush");
+  }
+
   private async supervise<T>(
     control: Control,
+    stall: number,
     stalled: (reason: FarbufError) => void,
     move: (signal: AbortSignal, progress: () => void) => Promise<T>,
   ): Promise<T> {
     control.check();
-    const { stall, fence } = this.settings.timeouts;
+    const { fence } = this.settings.timeouts;
     const aborter = new AbortController();
     const unfenced = deferred<never>();
     const watch = () =>

@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import type { Settings } from '../config/settings.js';
 import type { Control } from '../control.js';
 import { asFarbufError, FarbufError, messageOf } from '../errors.js';
 import { Holds } from '../memory/holds.js';
@@ -11,7 +12,7 @@ import { Peers } from '../peers/peers.js';
 import { inject, service } from '../service.js';
 import { authoritiesOf, Remote, remoteShare, type RemoteShare } from '../shares/remote.js';
 import { Shares } from '../shares/shares.js';
-import { IDENTITY } from '../tokens.js';
+import { IDENTITY, SETTINGS } from '../tokens.js';
 import { checkCopy } from './checks.js';
 import { Mover } from './mover.js';
 import type { Path, PathOptions } from './receipt.js';
@@ -41,8 +42,13 @@ export class ThirdParty {
     @inject(Mover) private readonly mover: Mover,
     @inject(Directory) private readonly directory: Directory,
     @inject(IDENTITY) private readonly identity: Identity,
+    @inject(SETTINGS) private readonly settings: Settings,
   ) {
-    peers.handle('copy', (args, _session, control) => this.serve(args, control));
+    peers.handle('copy', ({ stall, ...args }, _session, call) => {
+      call.stallMs = stall;
+      call.keepAlive(Infinity);
+      return this.serve(args, call);
+    });
   }
 
   /** The destination reads if it can reach the source; if not, the source writes. */
@@ -94,6 +100,7 @@ export class ThirdParty {
         instance: otherShare.session.peer.instance,
         authorities: await this.directory.spelledOut(authoritiesOf(otherShare.session)),
       },
+      stall: this.settings.timeouts.stall,
       ...options,
     };
     const result = await session.call('copy', args, control).catch((error: FarbufError) => {
