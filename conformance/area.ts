@@ -4,7 +4,7 @@ import { difference, images, regionSize, type Shape, type State } from './shapes
 export interface AreaSpec {
   readonly memory: string;
   readonly shape: Shape;
-  /** Chooses the bytes. Both sides of a copy have the same. */
+  /** Seeds the byte pattern. Both sides of a copy use the same seed. */
   readonly seed: number;
 }
 
@@ -28,7 +28,7 @@ async function throughHost(node: FarbufNode, bytes: Buffer, copy: (host: Region)
   return bytes;
 }
 
-/** Where the CPU reaches the memory, `store` and `load` act before they return, so nothing late can slip in. */
+/** For CPU memory, `store` and `load` access the bytes synchronously, so that a late write cannot hide a fault. */
 export async function store(node: FarbufNode, region: Region, bytes: Buffer): Promise<void> {
   if (cpuReaches(node, region)) region.bytes().set(bytes);
   else await throughHost(node, bytes, (host) => node.copy(host, region));
@@ -67,13 +67,13 @@ export class Area {
     return this.prepare(state)();
   }
 
-  /** A `fill` with the slow part done in advance. */
+  /** Computes the contents now, and returns a function that quickly does the `fill`. */
   prepare(state: State): () => Promise<unknown> {
     const contents = images(this.spec.shape, state, this.spec.seed);
     return () => Promise.all(this.regions.map((region, index) => store(this.node, region, contents[index]!)));
   }
 
-  /** Looks at the memory at once. */
+  /** Throws unless the memory is in `state` right now. */
   async expect(state: State, when: string): Promise<void> {
     const seen = await Promise.all(this.regions.map((region) => load(this.node, region)));
     images(this.spec.shape, state, this.spec.seed).forEach((expected, index) => {

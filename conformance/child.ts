@@ -6,18 +6,18 @@ import { errorOf } from './outcome.js';
 import type { Answer, Call } from './worker.js';
 
 const OUTPUT_KEPT = 4000;
-/** Starting a process and its drivers is slow, however short the other steps are meant to be. */
+/** The minimum timeout for starting a process and its drivers, which is slow even when steps have short timeouts. */
 const LEAST_START_MS = 60_000;
 
-/** The executable cannot be given a file to run, so it has a hidden command for this. */
+/** The single executable cannot run worker.js as a file, so it has a hidden command for that. */
 function workerArguments(): string[] {
   const { isSea } = createRequire(import.meta.url)('node:sea') as { isSea(): boolean };
   return isSea() ? ['plugin', 'worker'] : [fileURLToPath(new URL('./worker.js', import.meta.url))];
 }
 
-/** A process with one End in it. A plugin that crashes or hangs there fails a check, and the suite goes on. */
+/** A child process that runs one End. If a plugin crashes or hangs in it, one check fails and the suite continues. */
 export class Child {
-  /** The end of what it has printed. */
+  /** The tail of its stdout and stderr. */
   output = '';
   readonly #process: ChildProcess;
   readonly #ended: Promise<string>;
@@ -58,7 +58,7 @@ export class Child {
     return answer.result as Awaited<ReturnType<End[Method]>>;
   }
 
-  /** Closes the node, after which nothing may keep the process alive. */
+  /** Closes the node, and checks that the process then exits by itself. */
   async leave(): Promise<void> {
     await this.call('close');
     this.#send({ id: 0, method: 'leave', args: [] });
@@ -73,12 +73,12 @@ export class Child {
   async kill(): Promise<void> {
     this.#process.kill('SIGKILL');
     await this.#ended;
-    // A process that a plugin started may still hold the other ends.
+    // Destroy the pipes, since a process that a plugin started may still hold them open.
     for (const stream of [this.#process.stdout, this.#process.stderr]) stream?.destroy();
   }
 
   #send(call: Call): void {
-    this.#process.send(call, () => {}); // a process that is gone shows in #ended
+    this.#process.send(call, () => {}); // #ended reports a dead process
   }
 
   #inTime<T>(what: string, promise: Promise<T>, limit = this.timeout): Promise<T> {

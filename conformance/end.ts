@@ -8,7 +8,7 @@ import { GPU_CHECKS } from './checks/gpu.js';
 import { MEMORY_CHECKS } from './checks/memory.js';
 import type { Route } from './checks/route.js';
 import { takeInventory } from './inventory.js';
-import { expectSuccess, insist, settled, Skip, type Outcome } from './outcome.js';
+import { expectSuccess, ensure, settled, Skip, type Outcome } from './outcome.js';
 import { Probe } from './probe.js';
 import { openOptions, select, type Selection } from './selection.js';
 import { payloadSize, pieceCount, type State } from './shapes.js';
@@ -16,7 +16,7 @@ import { payloadSize, pieceCount, type State } from './shapes.js';
 export type Op = 'read' | 'write';
 
 /** The initiator's side of a copy. */
-export interface Aim {
+export interface CopySpec {
   readonly op: Op;
   readonly transport: string;
   readonly local: AreaSpec;
@@ -31,11 +31,11 @@ export interface Offer {
   readonly whole: boolean;
 }
 
-const OVERSTEPS = {
+const VIOLATIONS = {
   write: (move: Move): Move => ({ ...move, op: 'write' }),
   beyond(move: Move): Move {
     const { local, remote } = move.runs();
-    // A run's offset, first byte and end.
+    // Shift each run's offset, low bound and high bound by 32 bytes.
     const table = remote.table.map((value, index) => value + ([0, 4, 5].includes(index % 6) ? 32 : 0));
     return {
       ...move,
@@ -52,7 +52,7 @@ export class End {
   #node!: FarbufNode;
   #area?: Area;
   #share?: Share;
-  #aim!: Aim;
+  #spec!: CopySpec;
   #remote: View[] = [];
   #draft?: Draft;
   #flood?: { readonly aborter: AbortController; readonly outcomes: Promise<Outcome[]> };
@@ -83,7 +83,7 @@ export class End {
     return (['read', 'write'] as const).every((op) => this.#refusal(route, op, bytes, 1));
   }
 
-  async checkAlone(sort: 'memory' | 'gpu', title: string, kind: string, light: boolean): Promise<void> {
+  async checkLocally(sort: 'memory' | 'gpu', title: string, kind: string, light: boolean): Promise<void> {
     await (sort === 'gpu' ? GPU_CHECKS : MEMORY_CHECKS)[title]!({ node: this.#node, probe: this.#probe, kind, light });
   }
 
@@ -95,11 +95,11 @@ export class End {
   }
 
   /** Replaces this end's area with one that it copies to or from a share. */
-  async aim(aim: Aim): Promise<void> {
-    await this.#replace(aim.local, aim.op === 'write' ? 'source' : 'blank');
-    const remote = await this.#node.lookup(aim.url);
-    this.#remote = aim.whole ? piecesOf(aim.remote.shape, remote.parts) : [remote];
-    this.#aim = aim;
+  async prepareCopy(spec: CopySpec): Promise<void> {
+    await this.#replace(spec.local, spec.op === 'write' ? 'source' : 'blank');
+    const remote = await this.#node.lookup(spec.url);
+    this.#remote = spec.whole ? piecesOf(spec.remote.shape, remote.parts) : [remote];
+    this.#spec = spec;
   }
 
   fill(state: State): Promise<unknown> {
@@ -110,24 +110,24 @@ export class End {
     return this.#area!.expect(state, when);
   }
 
-  /** One copy, whatever comes of it. */
+  /** Runs one copy, and returns its receipt or its error. */
   async attempt(options: CopyOptions = {}): Promise<Outcome> {
     const outcome = await settled(this.#copy(this.#area!.pieces, this.#remote, options));
     if (outcome.fault?.code === 'NO_PATH') this.#skipIfDeclined();
     return outcome;
   }
 
-  /** One copy that must succeed. The moment it has, the destination is inspected or the source is reused. */
+  /** Runs one copy that must succeed. Immediately afterwards, checks the destination or overwrites the source. */
   async copy(options: CopyOptions = {}) {
     const area = this.#area!;
     const next =
-      this.#aim.op === 'write' ? area.prepare('reused') : () => area.expect('landed', 'when the copy resolved');
+      this.#spec.op === 'write' ? area.prepare('reused') : () => area.expect('landed', 'when the copy resolved');
     const receipt = expectSuccess(await this.attempt(options));
     await next();
     return receipt;
   }
 
-  /** The same bytes as many copies, all started at once. */
+  /** Copies the area as `count` concurrent slices. */
   async copyInSlices(count: number): Promise<void> {
     const [[local], [remote]] = [this.#area!.pieces, this.#remote] as [[View], [View]];
     const size = local.size / count;
@@ -138,13 +138,13 @@ export class End {
     outcomes.forEach(expectSuccess);
   }
 
-  /** Gives a one-sided link a move that its key does not allow. */
-  async overstep(how: keyof typeof OVERSTEPS): Promise<Outcome> {
-    this.#probe.alter = OVERSTEPS[how];
+  /** Makes a one-sided link attempt an access that its key does not allow. */
+  async violateKey(how: keyof typeof VIOLATIONS): Promise<Outcome> {
+    this.#probe.alter = VIOLATIONS[how];
     return this.attempt().finally(() => (this.#probe.alter = undefined));
   }
 
-  /** Keeps several copies going, each until one of its kind fails. */
+  /** Starts several loops that each repeat the copy until it fails or `endFlood` is called. */
   async startFlood(): Promise<void> {
     const aborter = new AbortController();
     const { pieces } = this.#area!;
@@ -162,7 +162,7 @@ export class End {
     };
   }
 
-  /** How the last copies ended, each of which began after this call or failed. Then fills the area at once. */
+  /** Returns the last copy of each loop, which failed or began after this call. Then applies `refill`. */
   async endFlood({ cancel = false, refill }: { cancel?: boolean; refill?: State } = {}): Promise<Outcome[]> {
     const { aborter, outcomes } = this.#flood!;
     const fill = refill && this.#area!.prepare(refill);
@@ -173,19 +173,19 @@ export class End {
     return outcomes;
   }
 
-  /** Takes the share back, and at once puts the memory to another use. */
+  /** Revokes the share, and immediately overwrites the memory. */
   async revoke(refill: State): Promise<void> {
     const fill = this.#area!.prepare(refill);
     await this.#share!.revoke();
     await fill();
   }
 
-  /** Frees the area and allocates its like, which is apt to get the same memory. */
+  /** Frees the area and allocates an identical one, which is likely to reuse the same memory. */
   async reallocate(): Promise<void> {
     await this.#replace(this.#area!.spec, 'blank');
   }
 
-  /** Throws what a look at the area found as a notification arrived. Returns how many have since the last call. */
+  /** Returns how many notifications arrived since the last call. Throws if the area was wrong when one arrived. */
   async notifications(): Promise<number> {
     for (let tries = 0; tries < 1000 && this.#notified.length === 0; tries++) await sleep(10);
     await nextTurn();
@@ -223,7 +223,7 @@ export class End {
     await mapped.free();
   }
 
-  /** The share of one core that this process uses while it is given nothing to do. */
+  /** Measures this process's idle CPU use, as a fraction of one core. */
   async idleLoad(milliseconds: number): Promise<number> {
     const before = process.cpuUsage();
     await sleep(milliseconds);
@@ -237,19 +237,19 @@ export class End {
   }
 
   #copy(local: View[], remote: View[], options: CopyOptions = {}) {
-    const { op, transport } = this.#aim;
+    const { op, transport } = this.#spec;
     const [from, to] = op === 'write' ? [local, remote] : [remote, local];
     return this.#node.copy(from, to, { transport, ...options });
   }
 
   /** A transport may decline a route. Any other NO_PATH is a failure. */
-  #skipIfDeclined(bytes = payloadSize(this.#aim.local.shape)): void {
-    const { op, transport, local, remote } = this.#aim;
+  #skipIfDeclined(bytes = payloadSize(this.#spec.local.shape)): void {
+    const { op, transport, local, remote } = this.#spec;
     const [source, destination] = op === 'write' ? [local.memory, remote.memory] : [remote.memory, local.memory];
     const pieces = Math.max(pieceCount(local.shape), pieceCount(remote.shape));
     const refusal = this.#refusal({ transport, source, destination }, op, bytes, pieces);
     if (!refusal) return;
-    insist(refusal.reason && refusal.fix, 'a refusal must have a reason and a fix');
+    ensure(refusal.reason && refusal.fix, 'a refusal must have a reason and a fix');
     throw new Skip(`${transport} declines it: ${refusal.reason}`);
   }
 

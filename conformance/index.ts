@@ -1,4 +1,4 @@
-// The conformance suite: it holds plugins to farbuf's promises, across real processes, on this machine's hardware.
+// The conformance suite: tests plugins against farbuf's promises, across real processes, on this machine's hardware.
 import { arch, cpus, release, type } from 'node:os';
 import { FarbufError } from '../index.js';
 import { faultOf } from './outcome.js';
@@ -10,9 +10,9 @@ import type { Wanted } from './selection.js';
 export { formatReport, type Report, type Result } from './report.js';
 
 export interface ConformanceOptions extends Wanted {
-  /** farbuf's, for the report. */
+  /** farbuf's version, for the report. */
   readonly version: string;
-  /** Smaller and fewer copies, and more patience, for very slow machines. */
+  /** Smaller and fewer copies, and longer timeouts, for very slow machines. */
   readonly light?: boolean;
   /** Only the checks whose group and title, joined by ": ", match. */
   readonly grep?: RegExp;
@@ -20,7 +20,7 @@ export interface ConformanceOptions extends Wanted {
   readonly timeout?: number;
   /** The address of this machine to use, where a transport cannot work on loopback. */
   readonly host?: string;
-  /** For the two processes. */
+  /** The environment of the two child processes. */
   readonly env?: NodeJS.ProcessEnv;
   onResult?(result: Result, total: number): void;
 }
@@ -72,7 +72,7 @@ export async function runConformance(options: ConformanceOptions): Promise<Repor
   }
 }
 
-/** For the executable's hidden command, which is how it starts the suite's processes. */
+/** Runs this process as one of the suite's children. The executable's hidden command calls it. */
 export async function becomeWorker(): Promise<void> {
   await import('./worker.js');
 }
@@ -82,8 +82,8 @@ function notStarted(error: unknown, pair: Pair): never {
   throw new FarbufError(code, [message, pair.takeOutput()].filter(Boolean).join('\n'));
 }
 
-/** After a failure nothing is known of the two processes, so the next check gets new ones. */
-async function run({ group, title, run: body }: Check, pair: Pair, afresh: boolean): Promise<Result> {
+/** `restart` restarts both processes first, since a failed check leaves them in an unknown state. */
+async function run({ group, title, run: body }: Check, pair: Pair, restart: boolean): Promise<Result> {
   const began = performance.now();
   const result = (status: Result['status']) => ({
     group,
@@ -92,7 +92,7 @@ async function run({ group, title, run: body }: Check, pair: Pair, afresh: boole
     milliseconds: Math.round(performance.now() - began),
   });
   try {
-    if (afresh) await pair.stop().then(() => pair.start());
+    if (restart) await pair.stop().then(() => pair.start());
     pair.takeOutput();
     await body(pair);
     return result('passed');

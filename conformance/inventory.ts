@@ -10,7 +10,7 @@ export interface Provided {
 /** What a node has, as plain data. */
 export interface Inventory {
   readonly plugins: readonly string[];
-  /** `handles` are those by which another process can map an allocation. */
+  /** `handles` lists the handle types with which another process can map an allocation. */
   readonly memories: readonly (MemoryKind & Provided & { readonly handles: readonly string[] })[];
   readonly transports: readonly (Provided & { readonly name: string; readonly capabilities: TransportCapabilities })[];
   readonly gpus: readonly (GpuDevice & Provided)[];
@@ -47,6 +47,6 @@ async function hasDescriptor({ providers }: Probe, { name, cpu, exclusive }: Mem
     await allocation.free();
     return fd !== undefined;
   } catch {
-    return false; // the checks of this memory will say what is wrong
+    return false; // this memory's own checks will report the error
   }
 }

@@ -1,11 +1,11 @@
 import type { ErrorCode, FarbufError, Receipt } from '../index.js';
 
-/** Ends a check that does not apply. */
+/** Thrown to skip a check that does not apply. */
 export class Skip extends Error {
   override readonly name = 'Skip';
 }
 
-/** An error as it crosses between processes. */
+/** An error as plain data, to send between processes. */
 export interface Fault {
   readonly name: string;
   readonly message: string;
@@ -45,6 +45,6 @@ export function expectFailure({ fault }: Outcome, what: string, ...codes: ErrorC
   throw new Error(`${what} should fail${wanted}, and failed with ${fault.code}: ${fault.message}`);
 }
 
-export function insist(condition: unknown, otherwise: string): asserts condition {
+export function ensure(condition: unknown, otherwise: string): asserts condition {
   if (!condition) throw new Error(otherwise);
 }

@@ -38,7 +38,7 @@ export class Pair {
     await this.#open(this.initiator, this.options.listen, timeouts);
   }
 
-  /** A new process at the address of the last. */
+  /** Kills the owner and starts a new one at the same address. */
   async restartOwner(): Promise<void> {
     await this.owner.kill();
     this.owner = this.#spawn('owner');
@@ -66,8 +66,8 @@ export class Pair {
   }
 
   #open(child: Child, listen: string, timeouts: OpenOptions['timeouts'] = {}) {
-    // Shorter than a step, so that farbuf's own error, which says more, comes first.
-    const patience = Math.ceil(this.options.timeout / 2);
+    // The node times out before the step does, because its own error is more informative.
+    const nodeTimeout = Math.ceil(this.options.timeout / 2);
     return child.call('open', this.selection, {
       key: this.#key,
       listen,
@@ -75,7 +75,7 @@ export class Pair {
       encrypt: false,
       streams: this.options.light ? 2 : 3,
       limits: { memory: '1GiB' },
-      timeouts: { connect: patience, stall: patience, peer: patience, fence: patience, ...timeouts },
+      timeouts: { connect: nodeTimeout, stall: nodeTimeout, peer: nodeTimeout, fence: nodeTimeout, ...timeouts },
     });
   }
 }

@@ -33,7 +33,7 @@ export async function plan(pair: Pair, inventory: Inventory, plugins: readonly s
   const tested: Tested = ({ plugin }) => plugins.includes(plugin);
   const checks = [
     ...inventory.memories.filter(tested).flatMap((memory) => memoryChecks(memory, inventory)),
-    ...inventory.gpus.filter(tested).flatMap(({ kind }) => alone('gpu', kind)),
+    ...inventory.gpus.filter(tested).flatMap(({ kind }) => localChecks('gpu', kind)),
   ];
   for (const transport of inventory.transports) {
     checks.push(...(await transportChecks(pair, transport, routesOf(transport, inventory, tested), tested(transport))));
@@ -41,17 +41,17 @@ export async function plan(pair: Pair, inventory: Inventory, plugins: readonly s
   return checks;
 }
 
-function alone(sort: 'memory' | 'gpu', kind: string): Check[] {
+function localChecks(sort: 'memory' | 'gpu', kind: string): Check[] {
   return Object.keys(sort === 'gpu' ? GPU_CHECKS : MEMORY_CHECKS).map((title) => ({
     group: `${sort} ${kind}`,
     title,
-    run: ({ initiator, options }) => initiator.call('checkAlone', sort, title, kind, options.light),
+    run: ({ initiator, options }) => initiator.call('checkLocally', sort, title, kind, options.light),
   }));
 }
 
 function memoryChecks({ name, handles, exclusive }: Memory, { transports }: Inventory): Check[] {
   const group = `memory ${name}`;
-  const checks = alone('memory', name);
+  const checks = localChecks('memory', name);
   if (exclusive)
     return [
       ...checks,
@@ -72,7 +72,7 @@ function memoryChecks({ name, handles, exclusive }: Memory, { transports }: Inve
   return checks;
 }
 
-/** Each kind with itself, with the host and with its neighbour, so that routes grow with kinds and not their square. */
+/** Pairs each kind with itself, the host and the next kind, so that the number of routes grows linearly. */
 function routesOf(transport: Transport, { memories }: Inventory, tested: Tested): Route[] {
   const [host, ...others] = memories.filter((it) => !it.exclusive) as [Memory, ...Memory[]];
   const pairs = [
@@ -112,9 +112,9 @@ async function transportChecks(pair: Pair, transport: Transport, routes: Route[]
     };
     add(DATA_CHECKS);
     if (await declines(pair, route)) continue;
-    // The first route to each kind. Another plugin's transport into host memory says little about this plugin.
-    const telling = tested || route.destination !== 'host';
-    if (telling && !fenced.has(route.destination)) add({ ...DELIVERY_CHECKS, ...FENCE_CHECKS });
+    // Check fences on the first route to each kind. Skip host destinations unless the transport itself is under test.
+    const relevant = tested || route.destination !== 'host';
+    if (relevant && !fenced.has(route.destination)) add({ ...DELIVERY_CHECKS, ...FENCE_CHECKS });
     fenced.add(route.destination);
     if (first && tested) add({ ...LINK_CHECKS, ...(isOneSided(transport) ? KEY_CHECKS : {}), ...FAILURE_CHECKS });
     first = false;

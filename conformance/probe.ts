@@ -1,14 +1,14 @@
 import { API_VERSION, GPU_DRIVER, MEMORY_PROVIDER, TRANSPORT } from '../plugin.js';
 import type { GpuDriver, MemoryProvider, Move, Plugin, PluginContext, Transport } from '../plugin.js';
 
-/** A plugin that is loaded last, and through which the suite sees what the others provide. */
+/** A plugin that the suite loads last, to see what the other plugins provide. */
 export class Probe implements Plugin {
   readonly name = 'conformance-probe';
   readonly apiVersion = API_VERSION;
   transports: Transport[] = [];
   providers: MemoryProvider[] = [];
   drivers: GpuDriver[] = [];
-  /** Changes moves on their way to one-sided links, to ask of a link what the core never would. */
+  /** Alters moves before they reach one-sided links, to test requests that the core would never make. */
   alter?: (move: Move) => Move;
 
   setup(ctx: PluginContext<unknown>): void {
@@ -32,7 +32,7 @@ export class Probe implements Plugin {
   }
 }
 
-/** A plugin may give each node the same transport object. */
+/** Transports already wrapped. A plugin may give every node the same transport object. */
 const intercepted = new WeakSet<Transport>();
 
 export function isOneSided({ capabilities: { sort, maps } }: Pick<Transport, 'capabilities'>): boolean {

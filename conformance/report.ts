@@ -13,7 +13,7 @@ export interface Result {
 }
 
 export interface Report {
-  /** Of this format. */
+  /** The version of the report format. */
   readonly version: 1;
   /** Something passed, and nothing failed. */
   readonly ok: boolean;
@@ -34,7 +34,7 @@ export function count(results: readonly Result[]): Report['counts'] {
   return counts;
 }
 
-function tally(results: readonly Result[]): string {
+function formatCounts(results: readonly Result[]): string {
   const counts = Object.entries(count(results)).filter(([, number]) => number > 0);
   return counts.map(([status, number]) => `${number} ${status}`).join(', ') || 'no checks';
 }
@@ -64,10 +64,10 @@ export function formatReport(report: Report): string {
             ? [`  skipped: ${title}: ${reason}`]
             : [`  FAILED: ${title}`, ...indent(reason, 4), ...indent(output, 6)],
         );
-      return [`${group.padEnd(width)}  ${tally(own)}`, ...details];
+      return [`${group.padEnd(width)}  ${formatCounts(own)}`, ...details];
     }),
     '',
-    `${report.ok ? 'PASS' : 'FAIL'}: ${tally(results)}`,
+    `${report.ok ? 'PASS' : 'FAIL'}: ${formatCounts(results)}`,
   ];
   return lines.map((line) => printable(line)).join('\n');
 }

@@ -6,13 +6,13 @@ import { FarbufError, loadSettings, open, type ConfigOptions, type OpenOptions, 
 export interface Wanted {
   /** A plugin's name, path or package. By default, every plugin that can run. */
   readonly plugin?: string;
-  /** In place of the options that the rc file gives it. */
+  /** Replaces the plugin's options from the rc file. */
   readonly options?: unknown;
   /** Where the other plugins come from. */
   readonly config?: ConfigOptions;
 }
 
-/** `use` is a name or path, or the position of an entry in the settings, which may hold code and so cannot be sent. */
+/** `use` is a name, a path, or an index into the settings' plugins, since code cannot be sent to a child. */
 interface Entry {
   readonly use: string | number;
   readonly options?: unknown;
@@ -62,7 +62,7 @@ export async function select({ plugin, options, config: given = {} }: Wanted, ke
     if (options !== undefined) throw new FarbufError('CONFIG', 'options need the name of a plugin that takes them');
     return { ...selection, subject: plugin ? 0 : undefined };
   }
-  // It keeps its place, since a later plugin may need what it provides.
+  // The plugin under test keeps its position, since a later plugin may depend on it.
   const place = chosen ? known.slice(0, known.indexOf(chosen)).filter((it) => it.available).length : entries.length;
   entries.splice(place, 0, { use: chosen?.use ?? (existsSync(path!) ? path! : plugin), options });
   return { ...selection, subject: place + 1 };

@@ -41,15 +41,15 @@ export function pieceCount(shape: Shape): number {
   return shape.reduce((sum, { indices }) => sum + indices.length, 0);
 }
 
-/** A byte's top two bits say which of these it is, so a wrong byte always shows, and tells where it came from. */
-const INKS = {
+/** A byte's top two bits identify its pattern, so a wrong byte is always detected and shows where it came from. */
+const PATTERNS = {
   later: { bits: 0x00, words: 'what the source held only afterwards' },
   blank: { bits: 0x40, words: "the destination's own filler" },
   gap: { bits: 0x80, words: "a byte from outside the source's pieces" },
   payload: { bits: 0xc0, words: 'payload' },
 } as const;
 
-type Ink = keyof typeof INKS;
+type PatternName = keyof typeof PATTERNS;
 
 const STATES = {
   /** A source before the copy. */
@@ -63,28 +63,28 @@ const STATES = {
 
 export type State = keyof typeof STATES;
 
-/** A prime, so that bytes which are off by a page or a chunk never match. */
+/** The pattern's period is prime, so that data shifted by a page or a chunk never matches. */
 const PERIOD = 65521;
-const tiles = new Map<Ink, Buffer>();
+const tiles = new Map<PatternName, Buffer>();
 
-export function pattern(ink: Ink, size: number, seed: number): Buffer {
-  let tile = tiles.get(ink);
+export function pattern(name: PatternName, size: number, seed: number): Buffer {
+  let tile = tiles.get(name);
   if (!tile) {
-    const noise = createHash('shake128', { outputLength: PERIOD }).update(ink).digest();
-    const period = noise.map((byte) => (byte & 0x3f) | INKS[ink].bits || 1);
-    tiles.set(ink, (tile = Buffer.concat([period, period])));
+    const noise = createHash('shake128', { outputLength: PERIOD }).update(name).digest();
+    const period = noise.map((byte) => (byte & 0x3f) | PATTERNS[name].bits || 1);
+    tiles.set(name, (tile = Buffer.concat([period, period])));
   }
   const start = (seed * 257) % PERIOD;
   return Buffer.allocUnsafeSlow(size).fill(tile.subarray(start, start + PERIOD));
 }
 
-/** The whole of each region in the given state. */
+/** Returns the expected contents of each region in the given state. */
 export function images(shape: Shape, state: State, seed: number): Buffer[] {
-  const inks: { around: Ink; pieces?: Ink } = STATES[state];
-  const payload = inks.pieces && pattern(inks.pieces, payloadSize(shape), seed);
+  const patterns: { around: PatternName; pieces?: PatternName } = STATES[state];
+  const payload = patterns.pieces && pattern(patterns.pieces, payloadSize(shape), seed);
   let position = 0;
   return shape.map((part) => {
-    const image = pattern(inks.around, regionSize(part), seed);
+    const image = pattern(patterns.around, regionSize(part), seed);
     for (const index of payload ? part.indices : []) {
       position += payload!.copy(image, part.offset + index * part.stride, position, position + part.size);
     }
@@ -92,7 +92,7 @@ export function images(shape: Shape, state: State, seed: number): Buffer[] {
   });
 }
 
-/** The first difference in words, if there is one. */
+/** Describes the first difference, if there is one. */
 export function difference(actual: Uint8Array, expected: Uint8Array): string | undefined {
   if (Buffer.compare(actual, expected) === 0) return undefined;
   const first = expected.findIndex((byte, index) => byte !== actual[index]);
@@ -103,5 +103,5 @@ export function difference(actual: Uint8Array, expected: Uint8Array): string | u
 
 function describeByte(byte: number): string {
   if (byte === 0) return 'zero';
-  return `0x${byte.toString(16)} (${Object.values(INKS).find(({ bits }) => bits === (byte & 0xc0))!.words})`;
+  return `0x${byte.toString(16)} (${Object.values(PATTERNS).find(({ bits }) => bits === (byte & 0xc0))!.words})`;
 }

@@ -15,7 +15,7 @@ export interface Answer {
 }
 
 const end = new End();
-// Not exit(), which would wait for threads that a plugin may have hung.
+// Use SIGKILL, since exit() would wait for threads that a plugin may have hung.
 const orphaned = () => process.kill(process.pid, 'SIGKILL');
 
 process.on('disconnect', orphaned);

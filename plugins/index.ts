@@ -5,5 +5,5 @@ import macosMetal from './macos-metal/index.js';
 import tinygpuDriverkit from './tinygpu-driverkit/index.js';
 import verbs from './verbs/index.js';
 
-/** The first is always loaded. */
+/** The first, `host`, is always loaded. */
 export const builtInPlugins: readonly Plugin[] = [host, linuxCudaDoca, verbs, macosMetal, tinygpuDriverkit];

@@ -7,7 +7,7 @@ export interface Case {
   readonly to: Shape;
 }
 
-/** A page; a checksum block and the largest small copy; the largest inline copy; the smallest stripe; and so on. */
+/** Thresholds: a page, a checksum block, the largest inline copy, the smallest stripe, and so on. */
 const BOUNDARIES = [4 * KiB, 64 * KiB, 128 * KiB, 512 * KiB, MiB, 2 * MiB, 4 * MiB];
 
 export function contiguous(size: number, fromOffset = 64, toOffset = 64): Case {
@@ -18,7 +18,7 @@ export function contiguous(size: number, fromOffset = 64, toOffset = 64): Case {
 export function sizes(light: boolean): Case[] {
   const around = BOUNDARIES.slice(0, light ? 2 : undefined).flatMap((size) => [size - 1, size, size + 1]);
   const all = [0, 1, 17, ...around, light ? 512 * KiB + 1 : 8 * MiB + 1];
-  // Sizes on a boundary also begin on one, where a transport's fastest code runs.
+  // Boundary sizes get aligned offsets, to exercise a transport's fastest code.
   return all.map((size, index) =>
     size % KiB ? contiguous(size, index % 16, 17 - (index % 7)) : contiguous(size, 0, 4 * KiB),
   );
@@ -47,7 +47,7 @@ export function pieces(light: boolean): Case[] {
   ];
 }
 
-/** Large enough to be under way when something interrupts it. */
+/** A copy large enough to still be running when a check interrupts it. */
 export function bulk(light: boolean): Case {
   return contiguous(light ? 640 * KiB : 6 * MiB);
 }

@@ -1,7 +1,7 @@
-// Everything settles, whatever becomes of the peer.
+// Checks that every copy settles when the peer freezes or dies.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Op } from '../end.js';
-import { expectFailure, expectSuccess, insist } from '../outcome.js';
+import { expectFailure, expectSuccess, ensure } from '../outcome.js';
 import type { Pair } from '../pair.js';
 import { bulk } from './cases.js';
 import { linger } from './fences.js';
@@ -15,7 +15,7 @@ async function warmUp(pair: Pair, route: Route, op: Op): Promise<void> {
   expectSuccess(await pair.initiator.call('attempt'));
 }
 
-/** For each transport. */
+/** Run once for each transport. */
 export const FAILURE_CHECKS: Record<string, RouteCheck> = {
   async 'settles while the peer is frozen'(pair, route) {
     await bothOps(async (op) => {
@@ -23,7 +23,7 @@ export const FAILURE_CHECKS: Record<string, RouteCheck> = {
       await warmUp(pair, route, op);
       pair.owner.signal('SIGSTOP');
       await sleep(30);
-      // Hardware needs nothing of the owner's process, so the copy may well succeed.
+      // One-sided hardware works while the owner's process is frozen, so the copy may succeed.
       const outcome = await pair.initiator.call('attempt', { timeout: SHORT_MS });
       const fault = outcome.fault && expectFailure(outcome, 'the copy', 'TIMEOUT', 'PEER_LOST', 'FENCE_FAILED');
       const fenced = op === 'read' && fault?.code !== 'FENCE_FAILED';
@@ -42,7 +42,7 @@ export const FAILURE_CHECKS: Record<string, RouteCheck> = {
     await pair.owner.kill();
     for (const outcome of await pair.initiator.call('endFlood')) {
       const { peer, message } = expectFailure(outcome, 'a copy with a dead peer', 'PEER_LOST', 'TIMEOUT');
-      insist(peer === name, `the error does not name ${name}: ${message}`);
+      ensure(peer === name, `the error does not name ${name}: ${message}`);
     }
     await pair.restartOwner();
     expectFailure(await pair.initiator.call('attempt'), 'a copy with a share from before the restart', 'STALE');

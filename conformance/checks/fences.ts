@@ -1,4 +1,4 @@
-// An owner can take its memory back, and a key opens only what was shared.
+// Checks that an owner can take its memory back, and that a key gives access only to what was shared.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Op } from '../end.js';
 import { expectFailure, expectSuccess } from '../outcome.js';
@@ -7,7 +7,7 @@ import { bulk, contiguous } from './cases.js';
 import { bothOps, stage, type Route, type RouteCheck } from './route.js';
 import { transfer } from './transfers.js';
 
-/** Time for a stray byte to land. A slow machine can only hide a fault here, never make one up. */
+/** Waits for any stray write to land. On a slow machine this may miss a fault, but never reports a false one. */
 export function linger({ options }: Pair): Promise<void> {
   return sleep(options.light ? 100 : 60);
 }
@@ -26,7 +26,7 @@ async function expectStale(pair: Pair, after: string): Promise<void> {
   for (const outcome of outcomes) expectFailure(outcome, `a write after ${after}`, 'STALE');
 }
 
-/** For each kind of memory on each transport. */
+/** Run for each kind of memory on each transport. */
 export const FENCE_CHECKS: Record<string, RouteCheck> = {
   async 'lands no byte after revoke'(pair, route) {
     await flood(pair, route, 'write');
@@ -55,7 +55,7 @@ export const FENCE_CHECKS: Record<string, RouteCheck> = {
         refill: op === 'read' ? 'blank' : undefined,
       });
       const faults = outcomes.map((outcome) => expectFailure(outcome, 'a cancelled copy', 'ABORTED'));
-      // A write promises this only where it says so.
+      // A cancelled write is guaranteed to have stopped only if its error has `fenced` set.
       if (op === 'read' || faults.every(({ fenced }) => fenced)) {
         if (op === 'write') await pair.owner.call('fill', 'blank');
         await linger(pair);
@@ -65,18 +65,18 @@ export const FENCE_CHECKS: Record<string, RouteCheck> = {
     }),
 };
 
-/** For one-sided transports, where the key alone stands between a peer and the owner's memory. */
+/** Run for one-sided transports, where only the key protects the owner's memory. */
 export const KEY_CHECKS: Record<string, RouteCheck> = {
   async 'refuses a write with a key for reading'(pair, { transport, source }) {
     await stage(pair, { transport, source, destination: source }, contiguous(4096), { op: 'read' });
-    const outcome = await pair.initiator.call('overstep', 'write');
+    const outcome = await pair.initiator.call('violateKey', 'write');
     await pair.owner.call('expect', 'source', 'in a read-only share');
     expectFailure(outcome, 'the write');
   },
 
   async 'refuses a write past the end of a share'(pair, route) {
     await stage(pair, route, contiguous(32), { op: 'write', narrow: true });
-    const outcome = await pair.initiator.call('overstep', 'beyond');
+    const outcome = await pair.initiator.call('violateKey', 'beyond');
     await pair.owner.call('expect', 'blank', 'around the share');
     expectFailure(outcome, 'the write');
   },

@@ -1,12 +1,12 @@
 // What a kind of memory must do within one process.
 import type { FarbufNode } from '../../index.js';
 import { Area, expectBytes, load, store } from '../area.js';
-import { insist } from '../outcome.js';
+import { ensure } from '../outcome.js';
 import type { Probe } from '../probe.js';
 import { KiB, MiB, pattern } from '../shapes.js';
 import { contiguous, eachCase, pieces, sizes, type Case } from './cases.js';
 
-export interface Alone {
+export interface LocalContext {
   readonly node: FarbufNode;
   readonly probe: Probe;
   readonly kind: string;
@@ -15,7 +15,7 @@ export interface Alone {
 
 let seed = 0;
 
-function copyEveryWay({ node, kind }: Alone, cases: Case[], verify = false): Promise<void> {
+function copyEveryWay({ node, kind }: LocalContext, cases: Case[], verify = false): Promise<void> {
   const ways =
     kind === 'host'
       ? [[kind, kind]]
@@ -37,13 +37,13 @@ function copyEveryWay({ node, kind }: Alone, cases: Case[], verify = false): Pro
   });
 }
 
-export const MEMORY_CHECKS: Record<string, (alone: Alone) => Promise<void>> = {
+export const MEMORY_CHECKS: Record<string, (context: LocalContext) => Promise<void>> = {
   async 'describes itself'({ node, kind }) {
     const { name, capacity, cpu, pcieLegs } = node.memories.find((it) => it.name === kind)!;
-    insist(/^[^\s,]+$/.test(name), 'a name has no spaces or commas');
-    insist(Number.isSafeInteger(capacity) && capacity > 0, `capacity is ${capacity}, not a number of bytes`);
-    insist(typeof cpu === 'boolean', `cpu is ${cpu}, not true or false`);
-    insist(pcieLegs === null || Number.isInteger(pcieLegs), `pcieLegs is ${pcieLegs}, not a whole number or null`);
+    ensure(/^[^\s,]+$/.test(name), 'a name has no spaces or commas');
+    ensure(Number.isSafeInteger(capacity) && capacity > 0, `capacity is ${capacity}, not a number of bytes`);
+    ensure(typeof cpu === 'boolean', `cpu is ${cpu}, not true or false`);
+    ensure(pcieLegs === null || Number.isInteger(pcieLegs), `pcieLegs is ${pcieLegs}, not a whole number or null`);
   },
 
   async 'is zeroed, even when it is reused'({ node, kind, light }) {
@@ -67,10 +67,10 @@ export const MEMORY_CHECKS: Record<string, (alone: Alone) => Promise<void>> = {
     }
   },
 
-  'copies sizes around every boundary': (alone) => copyEveryWay(alone, sizes(alone.light)),
+  'copies sizes around every boundary': (context) => copyEveryWay(context, sizes(context.light)),
 
-  'copies unaligned pieces': (alone) => copyEveryWay(alone, pieces(alone.light)),
+  'copies unaligned pieces': (context) => copyEveryWay(context, pieces(context.light)),
 
-  'has the same checksums as the host': (alone) =>
-    copyEveryWay(alone, [contiguous(1), contiguous(128 * KiB + 1, 3, 5), ...pieces(true).slice(-2)], true),
+  'has the same checksums as the host': (context) =>
+    copyEveryWay(context, [contiguous(1), contiguous(128 * KiB + 1, 3, 5), ...pieces(true).slice(-2)], true),
 };

@@ -27,7 +27,7 @@ export async function stage(pair: Pair, route: Route, { from, to }: Case, { op, 
     access: op,
     whole: !narrow,
   });
-  await pair.initiator.call('aim', { op, transport: route.transport, local, remote, url, whole: !narrow });
+  await pair.initiator.call('prepareCopy', { op, transport: route.transport, local, remote, url, whole: !narrow });
 }
 
 export function bothOps(run: (op: Op) => Promise<unknown>): Promise<void> {

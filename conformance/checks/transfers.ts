@@ -1,6 +1,6 @@
-// Done means there, and the receipt tells the truth.
+// Runs one copy, and checks that the bytes are in place when it resolves and that the receipt is correct.
 import type { CopyOptions } from '../../index.js';
-import { expectFailure, expectSuccess, insist, Skip } from '../outcome.js';
+import { expectFailure, expectSuccess, ensure, Skip } from '../outcome.js';
 import type { Pair } from '../pair.js';
 import { KiB, MiB, payloadSize, range } from '../shapes.js';
 import { bulk, contiguous, eachCase, pieces, sizes, type Case } from './cases.js';
@@ -11,8 +11,8 @@ export async function transfer(pair: Pair, route: Route, it: Case, staging: Stag
   const { bytes, path } = await pair.initiator.call('copy', options);
   if (staging.op === 'write') await pair.owner.call('expect', 'landed', 'after the copy resolved');
   else await pair.owner.call('expect', 'source', 'in the source');
-  insist(bytes === payloadSize(it.from), `the receipt counts ${bytes} bytes`);
-  insist(path.transport === route.transport, `the receipt names ${path.transport}`);
+  ensure(bytes === payloadSize(it.from), `the receipt counts ${bytes} bytes`);
+  ensure(path.transport === route.transport, `the receipt names ${path.transport}`);
   return path;
 }
 
@@ -20,7 +20,7 @@ function transferAll(pair: Pair, route: Route, cases: Case[], narrow = false): P
   return bothOps((op) => eachCase(cases, (it) => transfer(pair, route, it, { op, narrow })));
 }
 
-/** For every route. */
+/** Run for every route. */
 export const DATA_CHECKS: Record<string, RouteCheck> = {
   'carries sizes around every boundary': (pair, route) => transferAll(pair, route, sizes(pair.options.light)),
 
@@ -29,14 +29,14 @@ export const DATA_CHECKS: Record<string, RouteCheck> = {
   'carries shares that are made of pieces': (pair, route) => transferAll(pair, route, pieces(true), true),
 };
 
-/** For each kind of memory on each transport. */
+/** Run for each kind of memory on each transport. */
 export const DELIVERY_CHECKS: Record<string, RouteCheck> = {
   'notifies once, and only when the bytes are in place': (pair, route) =>
     bothOps((op) =>
       eachCase([contiguous(100), bulk(pair.options.light)], async (it) => {
         await transfer(pair, route, it, { op }, { notify: op === 'write' ? 'landed' : 'source' });
         const count = await pair.owner.call('notifications');
-        insist(count === 1, `${count} notifications arrived`);
+        ensure(count === 1, `${count} notifications arrived`);
       }),
     ),
 
@@ -56,13 +56,13 @@ export const DELIVERY_CHECKS: Record<string, RouteCheck> = {
       else expectFailure(strict, 'a zeroCopy copy on a path with host copies', 'NO_PATH');
       const { path } = expectSuccess(await pair.initiator.call('attempt', { transport: undefined }));
       for (const { transport, reason, fix } of path.rejected) {
-        insist(reason && fix, `${transport} was passed over without a reason and a fix`);
-        insist(!reason.startsWith('it failed') || transport !== route.transport, `${transport}: ${reason}`);
+        ensure(reason && fix, `${transport} was passed over without a reason and a fix`);
+        ensure(!reason.startsWith('it failed') || transport !== route.transport, `${transport}: ${reason}`);
       }
     }),
 };
 
-/** For each transport. */
+/** Run once for each transport. */
 export const LINK_CHECKS: Record<string, RouteCheck> = {
   async 'carries more than the staging pool holds'(pair, route) {
     if (pair.options.light) throw new Skip('it is left out of a light run');
@@ -74,10 +74,10 @@ export const LINK_CHECKS: Record<string, RouteCheck> = {
     await eachCase(
       [pair.initiator, pair.owner].map((child) => ({ child, label: child.role })),
       async ({ child }) => {
-        // Garbage collection comes and goes; polling stays.
+        // Retry, because garbage collection causes brief load. A polling thread would show in every sample.
         let load = 1;
         for (let tries = 0; tries < 30 && load > 0.03; tries++) load = await child.call('idleLoad', 100);
-        insist(load <= 0.03, `it uses ${Math.round(load * 100)}% of a core with nothing to do`);
+        ensure(load <= 0.03, `it uses ${Math.round(load * 100)}% of a core with nothing to do`);
       },
     );
   },
@@ -87,9 +87,9 @@ export async function commitsWholeResults(pair: Pair, memory: string): Promise<v
   const { initiator, peer } = pair;
   const [node, url] = [`far://${peer.address}`, `far://${peer.address}/created`];
   await initiator.call('draft', url, { memory, shape: [range(100_001)], seed: pair.nextSeed() });
-  insist((await initiator.call('names', node)).length === 0, 'the name appeared before the commit');
+  ensure((await initiator.call('names', node)).length === 0, 'the name appeared before the commit');
   await initiator.call('commit');
-  insist((await initiator.call('names', node)).includes('created'), 'the name did not appear at the commit');
+  ensure((await initiator.call('names', node)).includes('created'), 'the name did not appear at the commit');
   await initiator.call('remove', url);
 }
 

@@ -1,4 +1,4 @@
-// Computes, then sends the result and says so, with no help from the CPU.
+// A kernel that computes, sends the result and signals the peer, with no help from the CPU.
 #include <farbuf_gpunetio.cuh>
 
 using namespace farbuf::gpunetio;

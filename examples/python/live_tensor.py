@@ -64,7 +64,7 @@ def consume(node, url):
 
 
 if __name__ == "__main__":
-    # A node each, since clients of one node would also get their own messages.
+    # Each process opens its own node: clients of a shared node would also receive their own notifications.
     with farbuf.open(private=True) as node:
         if len(sys.argv) > 1:
             consume(node, sys.argv[1])

@@ -14,7 +14,7 @@ export function hostMemory(pages: HostPages): MemoryProvider {
     adopt(_kind, { type, fd, offset = 0, size }) {
       if (type !== 'fd' || fd === undefined)
         throw new FarbufError('INVALID', 'host memory is adopted from a file descriptor, with the type "fd"');
-      // Without the descriptor: memory that its maker could shrink is not lent to other processes.
+      // Drop the descriptor, so that peers cannot map this memory: its creator could shrink it under them.
       return { ...pages.map(fd, offset, size), fd: undefined };
     },
   };

@@ -15,6 +15,6 @@ export const tcp: Transport = {
 export const tls: Transport = {
   name: 'tls',
   capabilities: { sort: 'stream', scope: 'network', encrypted: true, bytesPerSecond: 0.5e9 },
-  // One thread does all the encrypting, so a second large stream would add nothing.
+  // Use only one bulk stream: a single thread does all the encryption, so more would not help.
   connect: async (setup) => ({ type: 'stream', streams: await setup.encryptedSockets(2) }),
 };

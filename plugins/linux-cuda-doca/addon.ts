@@ -62,12 +62,12 @@ export interface CudaAddon {
   /** `shape` is the grid's x, y and z, then the block's, then the bytes of shared memory. */
   launch(device: number, kernel: Handle<'kernel'>, shape: Uint32Array, args: Uint8Array): void;
   createSurface(device: number, rows: bigint, width: number, height: number, bytes: number): Promise<NativeSurface>;
-  /** From its rows and to them, in order with launches. */
+  /** These copy the rows into the surface and back, in order with launches. */
   loadSurface(surface: Handle<'surface'>): void;
   storeSurface(surface: Handle<'surface'>): void;
   destroySurface(surface: Handle<'surface'>): Promise<void>;
   recordEvent(device: number): Handle<'event'>;
-  /** Takes a thread while it waits. Once for each event. */
+  /** Blocks one thread while it waits. Call it once per event. */
   waitForEvent(event: Handle<'event'>): Promise<void>;
 }
 
@@ -116,7 +116,7 @@ export function deviceOf({ devices }: Cuda, kind: string): CudaDevice {
   });
 }
 
-/** As the kernel writes it under /sys/bus/pci/devices. */
+/** The PCI address as it appears under /sys/bus/pci/devices. */
 export function busIdOf(device: CudaDevice): string | undefined {
   return device.busId.toLowerCase() || undefined;
 }

@@ -1,11 +1,11 @@
-// Channels as kernels' arguments.
+// Passes channels to kernels as launch arguments.
 import { FarbufError, type Channel } from '../../plugin.js';
 import type { CudaDevice } from './addon.js';
 
 const open = new WeakMap<Channel, Uint8Array>();
 
-/** Lends `use` a channel, which no launch accepts once it has returned. */
-export function lendChannel(device: CudaDevice, bytes: Uint8Array, use: (channel: Channel) => void): void {
+/** Calls `use` with a channel that is valid only until `use` returns. */
+export function withChannel(device: CudaDevice, bytes: Uint8Array, use: (channel: Channel) => void): void {
   const channel = Object.freeze({ channelOf: device.kind });
   open.set(channel, bytes);
   try {

@@ -88,7 +88,7 @@ export class CudaDriver implements GpuDriver {
     return createSurface(this.cuda.addon, this.memory, deviceOf(this.cuda, kind), shape);
   }
 
-  /** A device reaches its events in order, so they are awaited one at a time: one thread, however many there are. */
+  /** Events complete in order, so they are awaited one after another, which needs only one thread per device. */
   event(kind: string): GpuEvent {
     const { addon } = this.cuda;
     const device = deviceOf(this.cuda, kind);

@@ -15,7 +15,7 @@ export function peerAccess(addon: CudaAddon, device: CudaDevice, address: bigint
   if (!flushes.has(device)) flushes.set(device, () => addon.flushIncomingWrites(ordinal));
   return {
     peerMemory: rdma,
-    // Without a flush, work that is launched afterwards still sees the bytes; only a running kernel may not.
+    // If the GPU cannot flush, kernels launched later still see the bytes; only one already running may not.
     flush: !ordersWrites && canFlush ? flushes.get(device) : undefined,
     dmabuf(offset, length) {
       if (!exports) throw new FarbufError('NO_PATH', `the driver exports no dma-buf from ${kind}`, { fix: DMABUF_FIX });
@@ -38,7 +38,7 @@ async function tryExport(addon: CudaAddon, device: CudaDevice): Promise<string |
   }
 }
 
-/** The first GPU is also put to the test, which costs a context. */
+/** Also tries a real dma-buf export on the first GPU, which creates a CUDA context. */
 export async function judgeGpuDirect({ addon, devices }: Cuda): Promise<Finding> {
   const yes = (value: boolean) => (value ? 'yes' : 'no');
   const lines = devices.map(({ kind, gpuDirect: it }) => {

@@ -2,15 +2,15 @@ import { z } from '../../plugin.js';
 
 /** All of these are for the gpunetio transport. */
 export const options = z.strictObject({
-  /** The GPU that posts, as `cuda:N` or a PCI address. By default, the first on which the node has had memory. */
+  /** The GPU that posts, as `cuda:N` or a PCI address. By default, the first one whose memory the node uses. */
   gpu: z.string().optional(),
   /** Who rings the NIC's doorbell. `auto` is the GPU where the driver allows it. */
   doorbell: z.enum(['auto', 'gpu', 'cpu']).default('auto'),
-  /** In the one block that posts a copy. */
+  /** Threads in the block that posts a copy. */
   threads: z.int().min(1).max(512).default(256),
   /** Milliseconds that a kernel waits with no completion before it gives up. */
   patience: z.int().min(1).max(600_000).default(10_000),
-  /** A copy that does not ask for gpunetio takes it only with this many pieces, no larger than this on average. */
+  /** gpunetio is chosen automatically only for `minPieces` or more pieces that average at most `maxPieceBytes`. */
   minPieces: z.int().min(1).default(1024),
   maxPieceBytes: z.int().min(1).default(8192),
 });

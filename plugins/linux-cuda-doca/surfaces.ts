@@ -8,7 +8,7 @@ import {
 import type { CudaAddon, CudaDevice, NativeSurface } from './addon.js';
 import type { CudaMemory } from './memory.js';
 
-/** What every GPU that farbuf supports can make. */
+/** The largest width or height that every supported GPU allows. */
 const LARGEST_SIDE = 65536;
 const ELEMENT_BYTES = [1, 2, 4, 8, 16];
 

@@ -1,11 +1,11 @@
 import { FarbufError } from '../../plugin.js';
 import { roundUp } from './metal.js';
 
-/** Apple silicon's page. */
+/** The page size of Apple silicon. */
 export const PAGE = 16 << 10;
 const SMALLEST_ARENA = 32 << 20;
 
-/** A large mapping, which an RDMA device registers as one. */
+/** A large mapping that an RDMA device registers as a whole. */
 export interface Backing {
   readonly address: bigint;
   readonly fd?: number;
@@ -34,15 +34,15 @@ interface Gap {
 interface Arena {
   readonly backing: Backing;
   readonly size: number;
-  /** In order, and never adjacent. */
+  /** Free ranges, sorted and never adjacent. */
   readonly gaps: Gap[];
-  /** From here on it still holds zeros. */
+  /** Bytes from this offset on have never been allocated, and are still zero. */
   untouched: number;
 }
 
 /**
- * Carves allocations from a few large mappings, because a Thunderbolt device takes only about 100 registrations.
- * Each new arena adds at least a quarter to the total, so their number grows with its logarithm.
+ * Carves allocations from a few large mappings, because a Thunderbolt device allows only about 100 registrations. Each
+ * new arena adds at least a quarter to the total size, so the count grows logarithmically.
  */
 export class Arenas {
   readonly #arenas = new Set<Arena>();
@@ -53,7 +53,7 @@ export class Arenas {
 
   async allocate(bytes: number): Promise<Carved> {
     const size = roundUp(bytes, PAGE);
-    // One at a time, or a burst of allocations would each make an arena.
+    // Place allocations one at a time, or a burst of them would each create an arena.
     const placing = this.#turn.then(async () => this.#take(size) ?? this.#takeFrom(await this.#grow(size), size)!);
     this.#turn = Promise.allSettled([placing]);
     const { arena, offset, dirty } = await placing;
@@ -61,7 +61,7 @@ export class Arenas {
     return { backing: arena.backing, offset, size, free: () => this.#giveBack(arena, offset, offset + size) };
   }
 
-  /** An arena that is still in use goes when its last allocation does. */
+  /** Frees unused arenas now, and each other one when its last allocation is freed. */
   async close(): Promise<void> {
     this.#closed = true;
     await this.#turn;
@@ -109,7 +109,7 @@ export class Arenas {
     const after = gaps[next]?.start === end ? gaps[next] : undefined;
     const merged = { start: before?.start ?? start, end: after?.end ?? end };
     gaps.splice(before ? next - 1 : next, Number(!!before) + Number(!!after), merged);
-    // The last small arena stays, so that allocating and freeing in a loop does not register and deregister.
+    // Keep the last small arena, so that an allocate-and-free loop does not register memory each time.
     if (this.#closed || this.#arenas.size > 1 || arena.size > SMALLEST_ARENA) await this.#dropIfUnused(arena);
   }
 

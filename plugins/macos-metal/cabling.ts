@@ -1,9 +1,9 @@
-// Finds which port is cabled to which of a peer's, by trying. Both ends take the same steps from the same facts.
+// Finds by trial which ports are cabled to which of a peer's. Both ends run the same steps on the same data.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FarbufError, messageOf, z, type LinkSetup } from '../../plugin.js';
 import type { Queue, RdmaAddon } from './rdma.js';
 
-/** A port that has an address, and the address that it last proved to be cabled to. */
+/** A port with an address. `farEnd` is the address that it was last found to be cabled to. */
 export const end = z.object({ name: z.string().max(64), address: z.ipv4(), farEnd: z.ipv4().optional() });
 export type End = z.infer<typeof end>;
 
@@ -15,41 +15,41 @@ export interface QueueSettings {
   readonly depth: number;
   readonly messageFrames: number;
   readonly mtu: number;
-  readonly patienceMs: number;
+  readonly timeoutMs: number;
 }
 
 export interface Cable {
   readonly ours: End;
   readonly theirs: End;
   queue?: Queue;
-  /** What the peer's last step gave. */
-  said?: string;
+  /** The peer's result from the last step. */
+  peerResult?: string;
   failure?: string;
-  /** Whether the port's few queue pairs may soon be free: other searches hold them, or links that are closing. */
-  crowded?: boolean;
+  /** The port is out of queue pairs, but other searches or closing links may soon free some, so retry. */
+  portBusy?: boolean;
   proofs: number;
 }
 
 const PROOFS = 2;
-// A link outlives its session by a moment, and keeps its queue pairs until then.
+// How long a closing link may keep its queue pairs after its session has ended.
 const CLOSING_LINKS_MS = 2000;
 
-/** The queue pairs that searches hold for now, by port. */
+/** How many queue pairs running searches hold, by port. */
 const trials = new Map<string, number>();
 
 const count = ({ ours }: Cable, by: number) => trials.set(ours.name, (trials.get(ours.name) ?? 0) + by);
 const numberOf = (address: string) => address.split('.').reduce((sum, byte) => sum * 256 + Number(byte), 0);
 
-function isDoubtful({ ours, theirs }: Cable): boolean {
+function contradictsHint({ ours, theirs }: Cable): boolean {
   return (ours.farEnd ?? theirs.address) !== theirs.address || (theirs.farEnd ?? ours.address) !== ours.address;
 }
 
-/** The likeliest first: the ends of a cable tend to share a subnet. */
+/** Lists port pairs, likeliest first: the two ends of a cable tend to share a subnet. */
 function candidates(ours: readonly End[], theirs: readonly End[], client: boolean): Cable[] {
   const pair = (a: End, b: End): Cable => ({ ours: client ? a : b, theirs: client ? b : a, proofs: 0 });
   const [first, second] = client ? [ours, theirs] : [theirs, ours];
   const nearness = (cable: Cable) =>
-    isDoubtful(cable)
+    contradictsHint(cable)
       ? -1
       : cable.ours.farEnd
         ? 33
@@ -73,24 +73,24 @@ export class CableSearch {
     private readonly settings: QueueSettings,
   ) {}
 
-  /** Every cable that carried a full load both ways, and why each other pair of ports did not. */
+  /** Returns the cables that passed the self-test in both directions, and the pairs of ports that failed. */
   async run(ours: readonly End[], theirs: readonly End[]): Promise<{ cables: Cable[]; failures: Cable[] }> {
     const cables: Cable[] = [];
     const failures: Cable[] = [];
     for (let left = candidates(ours, theirs, this.setup.role === 'client'); left.length > 0;) {
       const round: Cable[] = [];
       for (const cable of left) {
-        const due = !isDoubtful(cable) || isDoubtful(left[0]!);
+        const due = !contradictsHint(cable) || contradictsHint(left[0]!);
         if (due && !round.some((other) => shareAPort(cable, other))) round.push(cable);
       }
       cables.push(...(await this.#try(round)));
       const failed = round.filter(
-        ({ failure, crowded, proofs }) => failure && !crowded && (proofs === 0 || proofs === PROOFS),
+        ({ failure, portBusy, proofs }) => failure && !portBusy && (proofs === 0 || proofs === PROOFS),
       );
       failures.push(...failed);
       left = left.filter((cable) => !failed.includes(cable) && !cables.some((found) => shareAPort(cable, found)));
-      if (cables.length > 0) left = left.filter((cable) => !isDoubtful(cable));
-      if (round.some(({ crowded }) => crowded))
+      if (cables.length > 0) left = left.filter((cable) => !contradictsHint(cable));
+      if (round.some(({ portBusy }) => portBusy))
         await sleep(Math.random() * 100, undefined, { signal: this.setup.signal });
     }
     return { cables, failures };
@@ -102,21 +102,21 @@ export class CableSearch {
 
   async #try(round: Cable[]): Promise<Cable[]> {
     const { addon } = this;
-    const { depth, messageFrames, mtu, patienceMs } = this.settings;
+    const { depth, messageFrames, mtu, timeoutMs } = this.settings;
     for (const cable of round) {
-      Object.assign(cable, { queue: undefined, failure: undefined, crowded: false });
+      Object.assign(cable, { queue: undefined, failure: undefined, portBusy: false });
       count(cable, 1);
     }
     try {
       const made = await this.#step(round, async (cable) => {
-        this.#made.add((cable.queue = await addon.makeQueue(cable.ours.name, depth, messageFrames, mtu, patienceMs)));
+        this.#made.add((cable.queue = await addon.makeQueue(cable.ours.name, depth, messageFrames, mtu, timeoutMs)));
         return cable.queue.address.toString('base64');
       });
-      const connected = await this.#step(made, ({ queue, said = '' }) =>
-        addon.connect(queue!.handle, Buffer.from(said, 'base64')),
+      const connected = await this.#step(made, ({ queue, peerResult = '' }) =>
+        addon.connect(queue!.handle, Buffer.from(peerResult, 'base64')),
       );
       for (const cable of round)
-        cable.proofs = connected.includes(cable) ? cable.proofs + 1 : cable.crowded ? cable.proofs : 0;
+        cable.proofs = connected.includes(cable) ? cable.proofs + 1 : cable.portBusy ? cable.proofs : 0;
       const proven = await this.#step(connected, (cable) => this.#prove(cable));
       await Promise.all(round.map((cable) => cable.failure && cable.queue && this.#drop(cable.queue)));
       return proven;
@@ -125,7 +125,7 @@ export class CableSearch {
     }
   }
 
-  /** Does one thing for each cable, and keeps those for which it worked at both ends. */
+  /** Runs `work` on each cable, exchanges results with the peer, and returns the cables that succeeded at both ends. */
   async #step(cables: Cable[], work: (cable: Cable) => Promise<string | void>): Promise<Cable[]> {
     const mine: z.infer<typeof outcomes> = await Promise.all(
       cables.map((cable) => {
@@ -143,15 +143,15 @@ export class CableSearch {
     const theirs = outcomes.length(cables.length).parse(await this.setup.exchange(mine));
     return cables.filter((cable, i) => {
       const [here, there] = [mine[i]!, theirs[i]!];
-      cable.said = there.value;
+      cable.peerResult = there.value;
       cable.failure = here.failure ?? (there.failure && `on ${this.setup.peer.name}, ${there.failure}`);
-      cable.crowded = Boolean(here.passing || there.passing);
+      cable.portBusy = Boolean(here.passing || there.passing);
       return !cable.failure;
     });
   }
 
   async #prove({ queue, ours, theirs }: Cable): Promise<void> {
-    const until = performance.now() + this.settings.patienceMs;
+    const until = performance.now() + this.settings.timeoutMs;
     this.addon.sendProof(queue!.handle);
     for (let late = false; !this.addon.proven(queue!.handle); late = performance.now() > until) {
       if (late)
@@ -161,7 +161,7 @@ export class CableSearch {
   }
 
   async #drop(queue: Queue): Promise<void> {
-    // One that cannot be destroyed, as with its cable out, keeps its memory. That is no reason to end a search.
+    // Ignore errors: a queue that cannot be destroyed, as when unplugged, leaks its memory but the search can go on.
     if (this.#made.delete(queue)) await this.addon.closeQueue(queue.handle).catch(() => {});
   }
 }

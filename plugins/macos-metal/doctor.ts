@@ -7,7 +7,7 @@ import { proveZeroCopy } from './zero-copy-proof.js';
 
 const TRIAL_BYTES = 1 << 20;
 
-/** Apple's library exports these without declaring them. Nothing says what they would do on macOS. */
+/** Apple's library exports these symbols, but neither declares nor documents them. */
 const UNDOCUMENTED = ['ibv_reg_dmabuf_mr', 'ibv_cmd_reg_dmabuf_mr'];
 
 /** What a command printed, or undefined if it failed. */
@@ -64,7 +64,7 @@ async function checkBridge(rdma: Rdma): Promise<Finding> {
   };
 }
 
-/** Reports disagree on what Apple's driver registers, so this really tries each. */
+/** Tries to register each type of memory, since reports disagree on which Apple's driver accepts. */
 async function checkRegistration({ addon }: Rdma, port: string, metal: Metal, pages: HostPages): Promise<Finding> {
   const inShared = async (work: (address: bigint) => void) => {
     const shared = await pages.allocate(TRIAL_BYTES);

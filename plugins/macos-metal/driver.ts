@@ -17,7 +17,7 @@ import { roundUp, type BufferPlace, type Metal, type MetalObject, type Work } fr
 const MOST_ARGUMENTS = 31;
 const BLIT_UNIT = 4n;
 
-// Metal has no clock, so the delay is a count of loads: some thousands to the millisecond.
+// Metal kernels have no clock, so the delay is a loop of about 4000 loads per millisecond.
 const TEST_KERNEL = `#include <metal_stdlib>
 kernel void slow_fill(constant uint& value [[buffer(0)]], volatile device uchar* bytes [[buffer(1)]],
                       constant ulong& size [[buffer(2)]], constant uint& milliseconds [[buffer(3)]]) {
@@ -92,7 +92,7 @@ export class MetalDriver implements GpuDriver {
     this.#submit((place) => this.metal.device.blit(place(from, 'the source'), place(to, 'the destination'), length));
   }
 
-  /** It fails if the work just before it did. */
+  /** The event fails if the last submitted work failed. */
   event(): GpuEvent {
     const reached = this.#latest;
     return { wait: () => reached };
@@ -113,17 +113,17 @@ export class MetalDriver implements GpuDriver {
     const temporary: MetalObject[] = [];
     try {
       const work = encode((argument, name) => this.#place(argument, name, temporary));
-      // One wait at a time takes one thread, however much is queued.
+      // Chain the waits, so that they use one thread however much work is queued.
       const wait = () => device.wait(work);
       this.#latest = this.#latest.then(wait, wait);
       this.#latest.catch(() => {});
     } finally {
-      // The command buffer keeps what it uses.
+      // Releasing is safe here: the command buffer retains the buffers that it uses.
       for (const buffer of temporary) addon.release(buffer);
     }
   }
 
-  /** Any memory that the CPU reaches will do, such as another process's from `map()`. */
+  /** Returns a Metal buffer and offset for any CPU-accessible memory, including another process's from `map()`. */
   #place({ memory, allocation, offset, length }: MemoryArgument, name: string, temporary: MetalObject[]): BufferPlace {
     if (!memory.cpu || allocation.address === undefined || length === undefined) {
       const fix = 'Copy it to metal first';

@@ -16,7 +16,7 @@ export const IOSURFACE = 'iosurface';
 const DLPACK_CPU = 1;
 const LARGEST_SIDE = 65536;
 
-/** Told of every mapping, so that a device may address it. Returns the call that ends that. */
+/** Makes a mapping available to RDMA devices. Returns a function that withdraws it. */
 export type Exposer = (address: bigint, size: number) => () => void | Promise<void>;
 
 /** Unified memory: the same pages for the CPU, the GPU and the RDMA devices. */
@@ -43,7 +43,7 @@ export class MetalMemory implements MemoryProvider {
 
   kinds(): readonly MemoryKind[] {
     const { workingSet, registryId } = this.metal.device;
-    // To DLPack a Metal tensor's pointer is a buffer object, and ours is an address.
+    // Export as CPU memory: DLPack's Metal type expects a buffer object as the pointer, and ours is an address.
     const dlpack = { deviceType: DLPACK_CPU, deviceId: 0 };
     const common = { capacity: workingSet, cpu: true, pcieLegs: 0, deviceId: `metal-${registryId}`, dlpack };
     return [METAL, IOSURFACE].map((name) => ({ name, ...common }));
@@ -57,7 +57,7 @@ export class MetalMemory implements MemoryProvider {
     });
   }
 
-  /** An IOSurface of its own, with rows, for code that takes images. */
+  /** Creates a separate two-dimensional IOSurface, for code that takes images. */
   async surface({ width, height, bytesPerElement = 4, pixelFormat }: SurfaceShape): Promise<SurfaceAllocation> {
     if (!isWhole(width, 1, LARGEST_SIDE) || !isWhole(height, 1, LARGEST_SIDE) || !isWhole(bytesPerElement, 1, 16)) {
       throw new FarbufError('INVALID', `a surface has sides of 1 to ${LARGEST_SIDE} elements, of 1 to 16 bytes each`);
@@ -86,7 +86,7 @@ export class MetalMemory implements MemoryProvider {
     }
   }
 
-  /** The Metal buffer over one of this provider's allocations, unless that is too large for one. */
+  /** Returns the Metal buffer over an allocation, or undefined if it is another provider's or too large. */
   bufferOf(allocation: Allocation): MetalObject | undefined {
     const { device } = this.metal;
     const entry = this.#buffers.get(allocation);
@@ -98,7 +98,7 @@ export class MetalMemory implements MemoryProvider {
     for (const arenas of Object.values(this.#arenas)) await arenas.close();
   }
 
-  /** Going past the recommended working set is suspected of kernel panics, so it is a hard limit. */
+  /** Enforces the recommended working set as a hard limit, since exceeding it is suspected of causing kernel panics. */
   async #counted(size: number, make: () => Promise<Allocation>): Promise<Allocation> {
     const left = this.metal.device.workingSet - this.#allocated;
     if (size > left) {

@@ -33,7 +33,7 @@ export interface MetalDevice {
   /** `shape` is the grid, the block and the shared bytes. */
   launch(pipeline: MetalObject, shape: Uint32Array, args: (BufferPlace | Uint8Array)[]): Work;
   blit(from: BufferPlace, to: BufferPlace, size: number): Work;
-  /** Once for each piece of work, in their order. */
+  /** Call it once for each Work, in submission order. */
   wait(work: Work): Promise<void>;
   close(): void;
 }
@@ -46,7 +46,7 @@ export interface MetalAddon {
   createSurface(properties: Record<`kIOSurface${string}`, number>): Promise<NativeSurface>;
   releaseSurface(surface: NativeSurface['handle']): void;
   zero(address: bigint, size: number): Promise<void>;
-  /** The memory itself: not to be touched once that is freed. */
+  /** Wraps the memory without copying. Do not use the buffer after the memory is freed. */
   view(address: bigint, size: number): ArrayBuffer;
 }
 

@@ -1,4 +1,4 @@
-// The Thunderbolt addon's functions, as native/bindings/thunderbolt defines them, and what this Mac's ports are like.
+// The Thunderbolt addon's functions (native/bindings/thunderbolt), and the state of this Mac's ports.
 import { FarbufError, loadAddon, messageOf, type NativeTable, type Refusal } from '../../plugin.js';
 import type { Exposer } from './memory.js';
 import type { Options } from './options.js';
@@ -20,8 +20,8 @@ export interface RdmaAddon {
   expose(address: bigint, size: number, partBytes: number): void;
   withdraw(address: bigint, size: number): Promise<void>;
 
-  makeQueue(device: string, depth: number, messageFrames: number, mtu: number, patienceMs: number): Promise<Queue>;
-  /** Also posts the receives for the peer's proof. */
+  makeQueue(device: string, depth: number, messageFrames: number, mtu: number, timeoutMs: number): Promise<Queue>;
+  /** Also posts the receives for the peer's self-test. */
   connect(queue: QueueHandle, peer: Uint8Array): Promise<void>;
   sendProof(queue: QueueHandle): void;
   proven(queue: QueueHandle): boolean;
@@ -29,10 +29,10 @@ export interface RdmaAddon {
   closeQueue(queue: QueueHandle): Promise<void>;
 
   allocateDomain(device: string): void;
-  /** Registers exposed memory, and gives the bytes from the address on that one registration covers. */
+  /** Registers exposed memory, and returns how many bytes from `address` lie in one registration. */
   reach(device: string, address: bigint): number;
   tryRange(device: string, address: bigint, size: number): void;
-  /** With an alignment of 0, `malloc`. */
+  /** An alignment of 0 uses `malloc`. */
   tryHeap(device: string, alignment: number, size: number): void;
   tryMapping(device: string, size: number): void;
 }
@@ -41,7 +41,7 @@ export interface Port {
   readonly name: string;
   readonly active: boolean;
   readonly address?: string;
-  /** What keeps it from carrying a link. */
+  /** Why the port cannot carry a link. */
   readonly problem?: Refusal;
   readonly limits?: string;
 }
@@ -66,7 +66,7 @@ export class Rdma {
     private readonly options: Options,
   ) {}
 
-  /** Opens no device: one that is wedged hangs whoever does. */
+  /** Loads the library without opening a device, since opening a wedged one hangs. */
   static load(options: Options): Rdma | undefined {
     try {
       const addon = loadAddon<RdmaAddon>('thunderbolt');
@@ -83,9 +83,9 @@ export class Rdma {
     return () => this.addon.withdraw(address, size);
   };
 
-  /** Read anew each time, since names and addresses change when a cable is plugged in. */
+  /** Never cached, since names and addresses change when a cable is plugged in. */
   ports(): Promise<Port[]> {
-    // One call at a time, so that a wedged driver keeps one thread and not all of Node's.
+    // Concurrent callers share one read, so that a wedged driver blocks only one of Node's threads.
     return (this.#reading ??= this.#readPorts().finally(() => (this.#reading = undefined)));
   }
 

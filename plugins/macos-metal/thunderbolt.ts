@@ -25,7 +25,7 @@ const hello = z.object({
 export class Thunderbolt implements Transport {
   readonly name = 'thunderbolt';
   readonly capabilities = { sort: 'message', scope: 'network', bytesPerSecond: 9e9 } as const;
-  /** By our port's address. Only a hint, since cables get moved. */
+  /** The last known far end of each local address. Only a hint, since cables get moved. */
   readonly #farEnds = new Map<string, string>();
 
   constructor(
@@ -57,7 +57,7 @@ export class Thunderbolt implements Transport {
       depth: Math.min(mine.depth, theirs.depth),
       messageFrames: Math.min(mine.messageFrames, theirs.messageFrames),
       mtu: Math.min(mine.mtu, theirs.mtu),
-      patienceMs: this.options.lossTimeoutMs,
+      timeoutMs: this.options.lossTimeoutMs,
     };
     const search = new CableSearch(this.rdma.addon, setup, settings);
     try {
@@ -98,7 +98,7 @@ export class Thunderbolt implements Transport {
   }
 }
 
-/** A port with a cable in it says more than the empty ones. */
+/** Prefers the problem of a port that has a cable, which is more useful than "is down". */
 function mainProblem(ports: readonly Port[]): Refusal {
   return (ports.find(({ active }) => active) ?? ports[0])?.problem ?? NO_DEVICES;
 }

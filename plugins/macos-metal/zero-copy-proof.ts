@@ -32,7 +32,7 @@ async function sendTo(peer: DoctorPeer, block: ArrayBuffer, shown: string): Prom
   }
 }
 
-/** One block is an IOSurface, a Metal buffer and a memory region at once. A kernel writes it, and each view is read. */
+/** Checks that an IOSurface, a Metal buffer and an RDMA registration share pages: a kernel writes, and each is read. */
 export async function proveZeroCopy(
   { addon, device }: Metal,
   rdma: Rdma | undefined,

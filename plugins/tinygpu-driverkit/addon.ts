@@ -12,13 +12,8 @@ export interface Received {
 interface Addon {
   tryLock(path: string): number;
   tryConnect(path: string): number;
-  /** Makes each write by itself, then reads. Resolves with nothing after `patience` ms without progress. */
-  exchange(
-    socket: number,
-    writes: readonly Uint8Array[],
-    read: number,
-    patience: number,
-  ): Promise<Received | undefined>;
+  /** Sends each buffer in a separate write, then reads. Resolves with undefined after `timeout` ms without progress. */
+  exchange(socket: number, writes: readonly Uint8Array[], read: number, timeout: number): Promise<Received | undefined>;
   sendDescriptor(socket: number, fd: number): void;
   socketPair(): [number, number];
   close(fd: number): void;

@@ -1,4 +1,4 @@
-// VRAM without firmware: before a boot, an offset in NVIDIA's BAR1 is an address in VRAM.
+// Accesses VRAM without booting firmware: until a boot, offsets in NVIDIA's BAR1 map directly to VRAM addresses.
 import { randomBytes } from 'node:crypto';
 import { FarbufError, type Extents } from '../../plugin.js';
 import { identify, readCard } from './card.js';
@@ -6,7 +6,7 @@ import { WORD, type Client } from './client.js';
 import { failure } from './faults.js';
 import { FreeList } from './free-list.js';
 import { hex, inMiB, MiB, piecesOf, roundUp } from './numbers.js';
-import { Turns } from './turns.js';
+import { SerialQueue } from './serial-queue.js';
 import { RESERVED_BYTES, type Vram, type VramBlock } from './vram.js';
 
 const BAR = 1;
@@ -14,7 +14,7 @@ export const BAR_WINDOW = 256 * MiB;
 const ALIGNMENT = 256;
 const SAMPLE_BYTES = 64;
 
-/** Writes a different pattern at each power of two, so that stuck or aliased addresses show, then puts all back. */
+/** Detects stuck or aliased addresses by writing a pattern at each power of two. Restores the contents. */
 async function testWindow(client: Client, size: number): Promise<void> {
   const offsets = [0, size - SAMPLE_BYTES];
   for (let offset = 4096; offset < size - 2 * SAMPLE_BYTES; offset *= 2) offsets.push(offset);
@@ -36,8 +36,8 @@ async function testWindow(client: Client, size: number): Promise<void> {
 
 export class BarVram implements Vram {
   readonly #list: FreeList;
-  /** An unaligned write reads its edges first, and two must not share a word meanwhile. */
-  readonly #turns = new Turns();
+  /** Serializes access, since an unaligned write reads and rewrites the words at its edges. */
+  readonly #serial = new SerialQueue();
 
   private constructor(
     private readonly client: Client,
@@ -46,7 +46,7 @@ export class BarVram implements Vram {
     this.#list = new FreeList(size, ALIGNMENT);
   }
 
-  /** The card's lock keeps anyone from booting it afterwards. */
+  /** Checks that the card has not been booted. The card's lock keeps others from booting it later. */
   static async open(client: Client): Promise<BarVram> {
     const { vendor, bars, vramBytes, firmware } = await readCard(client);
     if (vendor !== 'NVIDIA')
@@ -89,9 +89,9 @@ export class BarVram implements Vram {
     };
   }
 
-  /** A card that has gone drops writes and reads as all ones, and the server reports neither. */
+  /** Runs `work`, then checks that the card is still there: a lost card silently drops writes and reads as all ones. */
   #checked(work: () => Promise<void>): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#serial.run(async () => {
       await work();
       await identify(this.client).catch((error: FarbufError) => {
         throw (this.client.broken ??= error);

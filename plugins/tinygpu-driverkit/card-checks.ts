@@ -1,4 +1,4 @@
-// doctor's look at the card itself. It takes the lock and starts the server for a moment, and only reads.
+// doctor's checks of the card. They briefly take the lock, start the server if needed, and only read.
 import { FarbufError, type DoctorCheck, type Finding } from '../../plugin.js';
 import {
   identify,
@@ -18,11 +18,11 @@ import { inMiB } from './numbers.js';
 import { lockPaths, socketPath, type Options } from './options.js';
 import { Sidecar } from './sidecar.js';
 
-/** Two such waits fit in doctor's own deadline. */
-const PATIENCE_MS = 8000;
+/** Short enough that two timeouts fit within doctor's own deadline. */
+const TIMEOUT_MS = 8000;
 
 /** What earlier steps have found. */
-interface Visit {
+interface CheckState {
   readonly options: Options;
   lock?: Lock;
   client: Client;
@@ -32,18 +32,18 @@ interface Visit {
 const ok = (evidence: string): Finding => ({ status: 'ok', evidence });
 const describeLink = ({ width, gigatransfers }: Link) => `x${width} at ${gigatransfers} GT/s`;
 
-/** In order. One that throws ends the visit. */
-const STEPS: Record<string, (visit: Visit) => Finding | Promise<Finding>> = {
-  'eGPU lock'(visit) {
-    visit.lock = lockCard(visit.options);
-    return ok(`${lockPaths(visit.options).join(' and ')} are free`);
+/** Steps run in order. If one throws, the rest are skipped. */
+const STEPS: Record<string, (state: CheckState) => Finding | Promise<Finding>> = {
+  'eGPU lock'(state) {
+    state.lock = lockCard(state.options);
+    return ok(`${lockPaths(state.options).join(' and ')} are free`);
   },
-  async 'TinyGPU server'(visit) {
-    visit.client = await connect(visit.options);
-    return ok(`it listens at ${socketPath(visit.options)}`);
+  async 'TinyGPU server'(state) {
+    state.client = await connect(state.options);
+    return ok(`it listens at ${socketPath(state.options)}`);
   },
-  async 'eGPU identity'(visit) {
-    const { vendor, id } = (visit.identity = await identify(visit.client));
+  async 'eGPU identity'(state) {
+    const { vendor, id } = (state.identity = await identify(state.client));
     return ok(`${vendor} ${id}`);
   },
   async 'eGPU BARs'({ client }) {
@@ -89,24 +89,24 @@ const STEPS: Record<string, (visit: Visit) => Finding | Promise<Finding>> = {
   },
 };
 
-async function visitCard(options: Options): Promise<Map<string, Finding>> {
-  const visit = { options: { ...options, timeout: Math.min(options.timeout, PATIENCE_MS) } } as Visit;
+async function checkCard(options: Options): Promise<Map<string, Finding>> {
+  const state = { options: { ...options, timeout: Math.min(options.timeout, TIMEOUT_MS) } } as CheckState;
   const findings = new Map<string, Finding>();
   try {
     for (const [name, step] of Object.entries(STEPS)) {
       try {
-        findings.set(name, await step(visit));
+        findings.set(name, await step(state));
       } catch (error) {
         if (!(error instanceof FarbufError)) throw error;
-        // A running node holds the lock, and that is no fault.
-        const status = visit.lock ? 'failure' : 'warning';
+        // Failing to get the lock is only a warning, since a running node holds it.
+        const status = state.lock ? 'failure' : 'warning';
         findings.set(name, { status, evidence: error.reason.replace('tinygpu: ', ''), fix: error.fix });
         break;
       }
     }
   } finally {
-    await visit.client?.close();
-    visit.lock?.release();
+    await state.client?.close();
+    state.lock?.release();
   }
   return findings;
 }
@@ -114,20 +114,20 @@ async function visitCard(options: Options): Promise<Map<string, Finding>> {
 /** Asks for the version alone, which does not even import tinygrad. */
 async function checkTinygrad({ python }: Options): Promise<Finding> {
   const sidecar = new Sidecar(python, '');
-  const answer = await sidecar.ask<string>({ do: 'version' }, PATIENCE_MS);
-  await sidecar.stop(PATIENCE_MS);
+  const answer = await sidecar.ask<string>({ do: 'version' }, TIMEOUT_MS);
+  await sidecar.stop(TIMEOUT_MS);
   return answer.error === undefined
     ? ok(`${python} has tinygrad ${answer.value}`)
     : finding('failure', 'tinygrad', answer.error);
 }
 
 export function cardChecks(options: Options): DoctorCheck[] {
-  let visited: Promise<Map<string, Finding>> | undefined;
+  let checked: Promise<Map<string, Finding>> | undefined;
   const checks = Object.keys(STEPS).map((name, index) => ({
     name,
     async run(): Promise<Finding> {
-      if (index === 0) visited = undefined;
-      const findings = await (visited ??= visitCard(options));
+      if (index === 0) checked = undefined;
+      const findings = await (checked ??= checkCard(options));
       return findings.get(name) ?? { status: 'unknown', evidence: `not checked: see ${[...findings.keys()].at(-1)}` };
     },
   }));

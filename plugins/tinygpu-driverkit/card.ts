@@ -1,4 +1,4 @@
-// What a card says of itself. Everything here only reads.
+// Reads a card's identity and state. Nothing here writes to it.
 import type { Client } from './client.js';
 import { failure } from './faults.js';
 import { bits, hex, MiB } from './numbers.js';
@@ -32,7 +32,7 @@ const ARCHITECTURES: Record<number, string> = {
 };
 const FIRST_WITH_FSP_PROGRESS = 0x1a;
 
-/** The PSP's mailboxes are at their usual base: the table that gives it cannot be reached without writing. */
+/** Assumes the usual base for the PSP's mailboxes: reading the real one from the discovery table would need writes. */
 const AMD = { bar: 5, vramMiB: 0x378c, pspBootloader: 4 * 0x16063, pspAlive: 4 * 0x16091 };
 const AMD_CHIPS: Record<number, string> = {
   0x73bf: 'Navi 21',
@@ -60,11 +60,11 @@ export type Bar = { readonly index: number; readonly bytes: number };
 export type Link = { readonly gigatransfers: number; readonly width: number };
 export type Links = { readonly now: Link; readonly most: Link };
 export type Chip = { readonly chip: string; readonly vramBytes: number };
-/** `ready`: the card's own start-up is over. `bootBegun`: a driver's firmware was loaded since the last reset. */
+/** `ready`: the card has finished its own start-up. `bootBegun`: a driver has loaded firmware since the last reset. */
 export type Firmware = { readonly ready: boolean; readonly bootBegun: boolean };
 export type CardFacts = Identity & Chip & { readonly bars: Bar[]; readonly link?: Links; readonly firmware: Firmware };
 
-/** Also the test of whether the card is still there. */
+/** Reads the card's PCI id. Also used to check that the card is still there. */
 export async function identify(client: Client): Promise<Identity> {
   const value = await client.readConfig(CONFIG.id, 4);
   const seen = `config space reads 0x${hex(value, 8)}`;
@@ -105,7 +105,7 @@ export async function readLinks(client: Client): Promise<Links | undefined> {
   return undefined;
 }
 
-/** Zero where NVIDIA's chip refuses the access, as it does to some registers until it is ready. */
+/** Returns 0 if an NVIDIA chip refuses the read, as it does for some registers until it is ready. */
 async function register(client: Client, bar: number, offset: number): Promise<number> {
   const value = await client.readRegister(bar, offset);
   if (value === ALL_ONES) throw failure('allOnes', `register 0x${hex(offset)} of BAR${bar} reads 0xffffffff`);
@@ -135,7 +135,7 @@ export async function readFirmware(client: Client, { vendor }: Identity): Promis
     bits(await read(NVIDIA.boot42), 29, 24) >= FIRST_WITH_FSP_PROGRESS
       ? (await read(NVIDIA.fspProgress)) === 0xff
       : bits(await read(NVIDIA.bootMask), 0, 0) === 1 && bits(await read(NVIDIA.bootProgress), 7, 0) === 0xff;
-  // A refused read counts as begun: only a zero shows that nothing runs.
+  // Treat a refused read as "boot begun": only a true zero shows that no firmware runs.
   return { ready, bootBegun: (await client.readRegister(NVIDIA.bar, NVIDIA.wpr2High)) !== 0 };
 }
 

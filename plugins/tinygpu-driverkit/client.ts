@@ -1,10 +1,10 @@
-// TinyGPU's socket protocol, version 2. It has no commands here that write config space or reset the card.
+// A client for version 2 of TinyGPU's socket protocol. It omits the commands that write config space or reset the card.
 import { Socket } from 'node:net';
 import { FarbufError, messageOf } from '../../plugin.js';
 import { addon, NO_DESCRIPTOR, type Received } from './addon.js';
 import { failure } from './faults.js';
 import { MiB } from './numbers.js';
-import { Turns } from './turns.js';
+import { SerialQueue } from './serial-queue.js';
 
 const COMMAND = { mapBar: 1, allocateDma: 2, readConfig: 3, read: 6, write: 7 } as const;
 const REQUEST_BYTES = 33;
@@ -13,7 +13,7 @@ const LONGEST_ERROR = 4096;
 const BARS = 6;
 export const WORD = 4;
 
-/** The server overruns its buffer past 64 MiB. These are far smaller, so that each fits in a deadline. */
+/** The server overruns its buffer past 64 MiB. These limits are far lower, so that each request beats the timeout. */
 const LARGEST_WRITE = MiB;
 const LARGEST_READ = MiB / 4;
 
@@ -32,18 +32,18 @@ function header(command: number, bar: number, first = 0, second = 0): Buffer {
   return bytes;
 }
 
-/** One connection. Requests go one at a time, so a header never meets a full socket. */
+/** One connection. Requests go one at a time, so the socket always has room for a whole header. */
 export class Client {
-  /** Why the connection is of no more use. */
+  /** Set once the connection is unusable, to the reason. */
   broken?: FarbufError;
-  readonly #turns = new Turns();
+  readonly #serial = new SerialQueue();
   readonly #barSizes = new Map<number, number | undefined>();
   #replyOutstanding = false;
   #closing?: Promise<void>;
 
   constructor(
     readonly socket: number,
-    private readonly patience: number,
+    private readonly timeout: number,
   ) {}
 
   async readConfig(offset: number, width: 1 | 2 | 4): Promise<number> {
@@ -84,22 +84,22 @@ export class Client {
     }
   }
 
-  /** Pages that the card can reach, which last until the connection ends. Nothing if the server refuses. */
+  /** Allocates DMA pages, which last until the connection ends. Returns undefined if the server refuses. */
   async allocateDma(bytes: number): Promise<{ fd: number; size: number } | undefined> {
     const reply = await this.#ask([header(COMMAND.allocateDma, 0, bytes)]);
     if (reply?.fd === NO_DESCRIPTOR) throw new FarbufError('PROTOCOL', 'the TinyGPU server sent no descriptor');
     return reply && { fd: reply.fd, size: this.#size(reply.values[0]) };
   }
 
-  /** Lends the socket to someone who speaks the protocol too, with no request of ours in between. */
+  /** Gives `use` exclusive use of the socket, for example to let the sidecar talk to the server. */
   lend<T>(use: () => Promise<T>): Promise<T> {
-    return this.#turns.take(() => {
+    return this.#serial.run(() => {
       if (this.broken) throw this.broken;
       return use();
     });
   }
 
-  /** For a borrower that stopped in the middle: it may have left a reply unread. */
+  /** Marks the connection as broken in mid-request, when a reply may still be unread. */
   abandon(why: FarbufError): FarbufError {
     this.#replyOutstanding = true;
     return (this.broken ??= why);
@@ -107,7 +107,7 @@ export class Client {
 
   /** `shared`: another process still uses the connection, and will end it. */
   close({ shared = false } = {}): Promise<void> {
-    return (this.#closing ??= this.#turns.take(() => {
+    return (this.#closing ??= this.#serial.run(() => {
       this.broken ??= new FarbufError('CLOSED', 'the connection to the TinyGPU server was closed');
       if (shared || !this.#replyOutstanding) return addon().close(this.socket);
       // The server dies of SIGPIPE if it answers a closed socket, so its late reply is read and dropped.
@@ -124,7 +124,7 @@ export class Client {
     throw this.abandon(failure('protocol', 'a reply made no sense'));
   }
 
-  /** The server drops a bad write in silence, and copies a word at a time whatever the alignment. */
+  /** The server silently drops bad writes and ignores alignment, so ranges are checked here. */
   async #checkRange(bar: number, offset: number, length: number): Promise<void> {
     const size = await this.mapBar(bar);
     if (size === undefined) throw new FarbufError('OUT_OF_RANGE', `the card has no BAR${bar}`);
@@ -139,7 +139,7 @@ export class Client {
     return reply.data;
   }
 
-  /** Resolves with nothing if the server refuses without a word. */
+  /** Sends a request. Resolves with undefined if the server refuses it without an error message. */
   #ask(writes: Uint8Array[], dataBytes = 0): Promise<Reply | undefined> {
     return this.lend(async () => {
       const { bytes, fd } = await this.#exchange(writes, REPLY_BYTES);
@@ -157,11 +157,11 @@ export class Client {
 
   async #exchange(writes: Uint8Array[], length: number): Promise<Received> {
     const received = await addon()
-      .exchange(this.socket, writes, length, this.patience)
+      .exchange(this.socket, writes, length, this.timeout)
       .catch((error: unknown) => {
         throw (this.broken = failure('serverDied', messageOf(error)));
       });
-    if (!received) throw this.abandon(failure('silent', `no answer in ${this.patience} ms`, 'TIMEOUT'));
+    if (!received) throw this.abandon(failure('silent', `no answer in ${this.timeout} ms`, 'TIMEOUT'));
     return received;
   }
 }

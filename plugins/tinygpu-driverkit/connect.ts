@@ -1,4 +1,4 @@
-// The way to a connection: the lock, then the server.
+// Connects to TinyGPU: first takes the card's lock, then finds or starts the server.
 import { spawn } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { addon, NO_DESCRIPTOR } from './addon.js';
@@ -13,7 +13,7 @@ export interface Lock {
   release(): void;
 }
 
-/** Comes before connecting: the server leaves a second client waiting in silence. */
+/** Call this before connecting: the server would leave a second client waiting without an error. */
 export function lockCard(options: Options): Lock {
   const descriptors: number[] = [];
   const release = () => descriptors.splice(0).forEach((fd) => addon().close(fd));

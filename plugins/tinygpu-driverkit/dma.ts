@@ -1,16 +1,16 @@
-// Host pages that the card can reach. The server gives 128 allocations and takes none back, so they are pooled.
+// Pools of host pages that the card can access. The server allows only 128 allocations and never frees one.
 import { FarbufError, type HostPages, type PageUser } from '../../plugin.js';
 import { addon } from './addon.js';
 import type { Client } from './client.js';
 import { FreeList } from './free-list.js';
 import { inMiB, MiB, roundUp } from './numbers.js';
-import { Turns } from './turns.js';
+import { SerialQueue } from './serial-queue.js';
 
-/** Apple silicon's page: Metal and RDMA take nothing finer. */
+/** The page size of Apple silicon, which Metal and RDMA require as alignment. */
 export const PAGE = 16384;
 const SMALLEST_POOL = 16 * MiB;
 const LARGEST_SPARE_POOL = 1024 * MiB;
-/** tinygrad needs the rest of the 128. */
+/** tinygrad needs the rest of the server's 128 allocations. */
 const MOST_POOLS = 48;
 const MOST_SEGMENTS = 32;
 const TABLE_BYTES = 8192;
@@ -37,7 +37,7 @@ export interface DmaPages extends DmaPlace {
 
 export const bytesAt = (address: bigint, size: number) => Buffer.from(addon().bufferOver(address, size));
 
-/** The server leaves the table at the start of the pages themselves. */
+/** Reads and then clears the segment table, which the server writes at the start of the new pages. */
 function takeSegments(address: bigint, size: number): Pool['segments'] {
   const table = bytesAt(address, TABLE_BYTES);
   const segments: [number, number][] = [];
@@ -56,7 +56,7 @@ function takeSegments(address: bigint, size: number): Pool['segments'] {
 
 export class DmaPools {
   readonly #pools: (Pool & { readonly list: FreeList; release(): Promise<void> })[] = [];
-  readonly #turns = new Turns();
+  readonly #serial = new SerialQueue();
   #slotsUsed = 0;
 
   constructor(
@@ -66,7 +66,7 @@ export class DmaPools {
   ) {}
 
   async allocate(bytes: number): Promise<DmaPages> {
-    const pages = await this.#turns.take(
+    const pages = await this.#serial.run(
       async () => this.#take(bytes) ?? (await this.#grow(bytes), this.#take(bytes)!),
     );
     for (let done = 0; done < bytes; done += ZEROING_STEP) {
@@ -84,7 +84,7 @@ export class DmaPools {
   }
 
   close(): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#serial.run(async () => {
       for (const pool of this.#pools.splice(0)) await pool.release();
     });
   }
@@ -99,7 +99,7 @@ export class DmaPools {
     return undefined;
   }
 
-  /** Doubles the total, so that the slots last. If the server refuses that, asks for just enough. */
+  /** Adds a pool that doubles the total size, to save allocations. If the server refuses, asks for just enough. */
   async #grow(bytes: number): Promise<void> {
     const total = this.#pools.reduce((sum, { size }) => sum + size, 0);
     const needed = roundUp(bytes, PAGE);

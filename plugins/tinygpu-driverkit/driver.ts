@@ -36,7 +36,7 @@ interface Loaded {
 
 const invalid = (reason: string) => new FarbufError('INVALID', reason);
 
-/** As text, since JSON has neither 64-bit integers nor infinities. */
+/** Encodes numbers as text, since JSON has neither 64-bit integers nor infinities. */
 function encodeScalar(scalar: Scalar): Json {
   const [type, value] = (Object.entries(scalar ?? {})[0] ?? []) as [string, number | bigint];
   if (type === 'f32' && typeof value === 'number') return { real: String(Math.fround(value)) };
@@ -47,7 +47,7 @@ function encodeScalar(scalar: Scalar): Json {
   throw invalid("a kernel's argument is a view, or one of u32, i32, u64, f32 and f64 with a value that fits");
 }
 
-/** Checks now that the card can reach the memory, and finds the sidecar's number and offset for it later. */
+/** Checks that the card can reach the memory. Returns a function that finds its sidecar buffer and offset. */
 function locate({ memory, allocation, offset }: MemoryArgument): (vram: TinygradVram) => Promise<[number, number]> {
   const { block, dma } = allocation as EgpuAllocation;
   if (block instanceof TinygradBlock) return async () => [block.number, offset];
@@ -59,7 +59,7 @@ export class EgpuDriver implements GpuDriver {
   readonly name = 'tinygpu';
   readonly testKernel?: string;
   readonly #kernels = new WeakMap<Kernel, Loaded>();
-  /** The work since the last event, which carries its failure to that event alone. */
+  /** The work queued since the last event. A failure rejects only the next event. */
   #work: Promise<void> = Promise.resolve();
 
   constructor(private readonly egpu: Egpu) {

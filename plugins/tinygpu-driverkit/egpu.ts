@@ -1,4 +1,4 @@
-// The card as this node holds it. Nothing is locked, started or read until something is asked of it.
+// This node's connection to the card. Nothing is locked, started or read until first use.
 import { FarbufError, type GpuDevice, type HostPages, type Logger, type PageUser } from '../../plugin.js';
 import { BarVram } from './bar-vram.js';
 import { readCard, type CardFacts } from './card.js';
@@ -7,7 +7,7 @@ import { connect, lockCard, type Lock } from './connect.js';
 import { DmaPools } from './dma.js';
 import type { Options } from './options.js';
 import { TinygradVram } from './tinygrad-vram.js';
-import { Turns } from './turns.js';
+import { SerialQueue } from './serial-queue.js';
 import type { Vram } from './vram.js';
 
 export const VRAM = 'tinygpu';
@@ -26,9 +26,9 @@ export class Egpu {
   /** Called with the card's facts each time that it is opened. */
   onOpen?: (facts: CardFacts) => void;
   #session?: Session;
-  /** The pages of lost connections stay mapped, since regions may still lie in them. */
+  /** Includes the pools of lost connections, which stay mapped because regions may still use them. */
   readonly #allPools: DmaPools[] = [];
-  readonly #turns = new Turns();
+  readonly #serial = new SerialQueue();
   #closed = false;
 
   constructor(
@@ -59,15 +59,15 @@ export class Egpu {
 
   close(): Promise<void> {
     this.#closed = true;
-    return this.#turns.take(async () => {
+    return this.#serial.run(async () => {
       await this.#disconnect();
       for (const pools of this.#allPools.splice(0)) await pools.close();
     });
   }
 
-  /** A lost connection is made again at the next use, unless the card was booted. */
+  /** Runs `use` with the session. Reconnects if the connection was lost, unless the card was booted. */
   #with<T>(use: (session: Session) => T | Promise<T>): Promise<T> {
-    return this.#turns.take(async () => {
+    return this.#serial.run(async () => {
       if (this.#closed) throw new FarbufError('CLOSED', 'the node was closed');
       const { client, tinygrad } = this.#session ?? {};
       if (client?.broken && tinygrad) throw client.broken;
@@ -111,7 +111,7 @@ export class Egpu {
     }
   }
 
-  /** In this order: the GPU stops before the server unmaps what it may still write to. */
+  /** Stops the GPU first: closing the connection unmaps pages that the GPU could still write to. */
   async #disconnect(): Promise<void> {
     if (!this.#session) return;
     const { lock, client, tinygrad } = this.#session;

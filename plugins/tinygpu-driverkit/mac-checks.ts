@@ -1,4 +1,4 @@
-// What macOS says before the card is touched: the machine, the app, its extension and the bus.
+// Checks that use only macOS and do not touch the card: the machine, the app, its extension and the bus.
 import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { release } from 'node:os';
@@ -35,7 +35,7 @@ function machine({ arch, release: darwin }: Mac): Finding {
   return arch === 'arm64' ? { status: 'ok', evidence } : finding('failure', 'intelMac', evidence);
 }
 
-/** `status` exits 0 in every state. */
+/** Parses the output of `TinyGPU status`, whose exit code is always 0. */
 function extension(text: string): Finding {
   const evidence = text.trim().split('\n')[0] ?? '';
   if (text.includes('Extension is ready')) return { status: 'ok', evidence };
@@ -45,7 +45,7 @@ function extension(text: string): Finding {
 }
 
 function card(profile: string): Finding {
-  // A card's audio function has the same vendor.
+  // Match the type too, since a card's audio function has the same vendor.
   const entry = profile
     .split(/\n\s*\n/)
     .find((it) => /Vendor ID: 0x(10de|1002)/i.test(it) && /Type: .*(VGA|3D|Display)/i.test(it));
@@ -69,7 +69,7 @@ function bridge(registry: string): Finding {
 }
 
 export function macChecks(app: string, mac: Mac = thisMac): DoctorCheck[] {
-  // Most Macs have no eGPU and need none.
+  // A missing app is only a warning, since most Macs have no eGPU.
   if (!mac.exists(app))
     return [
       {

@@ -7,7 +7,7 @@ import { socketPath } from './options.js';
 import { RESERVED_BYTES, type VramBlock } from './vram.js';
 
 const DLPACK_CPU = 1;
-/** Stands for VRAM's size until the card has been read. */
+/** A placeholder for the VRAM size until the card has been read. */
 const LARGEST_CARD = 2 ** 39;
 
 export interface EgpuAllocation extends Allocation {
@@ -23,7 +23,7 @@ export class EgpuMemory implements MemoryProvider<EgpuAllocation> {
     const { vram } = egpu.options;
     const deviceId = `tinygpu-${socketPath(egpu.options)}`;
     const dlpack = { deviceType: DLPACK_CPU, deviceId: 0 };
-    // DMA pages cannot be paged out, so half of the machine's memory is the most.
+    // DMA pages cannot be paged out, so allow at most half of the machine's memory.
     const capacity = Math.floor(totalmem() / 2);
     const dma = { name: DMA, capacity, cpu: true, pcieLegs: 0, deviceId, dlpack, exclusive: true };
     const own = { name: VRAM, capacity: BAR_WINDOW, cpu: false, pcieLegs: 1, bounces: true, exclusive: true };

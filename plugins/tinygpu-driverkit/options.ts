@@ -5,9 +5,9 @@ import { z } from '../../plugin.js';
 const path = z.string().regex(/^[^\0]+$/, 'expected a path');
 
 export const optionsSchema = z.strictObject({
-  /** How VRAM is reached. `tinygrad` is the permission to boot the card's firmware. */
+  /** How VRAM is accessed. `tinygrad` permits booting the card's firmware. */
   vram: z.enum(['off', 'tinygrad', 'bar']).default('off'),
-  /** The permission to reset a card on which a boot has already begun. */
+  /** Permits resetting a card on which a boot has already begun. */
   reset: z.boolean().default(false),
   python: path.default('python3'),
   /** tinygrad's DEV. By default, the one for the card's vendor. */
@@ -25,10 +25,10 @@ export const optionsSchema = z.strictObject({
 
 export type Options = z.infer<typeof optionsSchema>;
 
-/** Where tinygrad looks too, so that the two share one server and keep out of each other's way. */
+/** Defaults to tinygrad's socket, so that both use the same server. */
 export const socketPath = ({ socket }: Options) =>
   socket ?? (process.env.APL_REMOTE_SOCK || join(tmpdir(), 'tinygpu.sock'));
 
-/** tinygrad takes the one for its vendor. The vendor is not known before connecting, so farbuf takes both. */
+/** tinygrad locks only its vendor's file. farbuf locks both, since it learns the vendor only after connecting. */
 export const lockPaths = ({ locks = tmpdir() }: Options) =>
   ['nv_usb4.lock', 'am_usb4.lock'].map((name) => join(locks, name));

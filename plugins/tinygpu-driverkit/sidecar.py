@@ -1,7 +1,7 @@
 """farbuf's sidecar: it has tinygrad boot the card, then allocates, copies and runs kernels as its parent asks.
 
 Standard input carries one JSON request a line, and descriptor 3 one reply a line. The parent keeps the connection to
-the TinyGPU server and the card's lock, and lends both: if this process is killed, the card's DMA mappings stay.
+the TinyGPU server and the card's lock, and shares both, so the DMA mappings survive if this process is killed.
 """
 
 from __future__ import annotations
@@ -53,13 +53,13 @@ def refuse_reset(*_: object) -> NoReturn:
     raise RuntimeError("farbuf refused to reset the card")
 
 
-def lend_card(vendor: int, device: int, may_reset: bool, patience: float) -> None:
-    """Makes the parent's connection the only card that tinygrad sees. Its own way in installs and kills programs."""
+def lend_card(vendor: int, device: int, may_reset: bool, timeout: float) -> None:
+    """Makes the parent's connection the only card that tinygrad sees. Its usual set-up installs and kills programs."""
     from tinygrad.runtime.support import system
     from tinygrad.runtime.support.am.ip import AM_SMU
 
     server = socket.socket(fileno=SERVER)
-    server.settimeout(patience)
+    server.settimeout(timeout)
 
     class LentCard(system.APLRemotePCIDevice):
         def __init__(self, _prefix: str, _bus: str) -> None:
@@ -89,10 +89,10 @@ class Gpu:
     def version(self) -> str:
         return check_versions()
 
-    def boot(self, vendor: int, device: int, may_reset: bool, patience: float) -> str:
+    def boot(self, vendor: int, device: int, may_reset: bool, timeout: float) -> str:
         from tinygrad import Device
 
-        lend_card(vendor, device, may_reset, patience)
+        lend_card(vendor, device, may_reset, timeout)
         self._device = Device[Device.DEFAULT]
         return str(self._device.device)
 
@@ -241,7 +241,7 @@ def main() -> None:
         pass
     finally:
         stop.busy = True
-        # tinygrad shuts the GPU down at exit, and a message to a dead parent must not cut that short.
+        # Discard output: tinygrad shuts the GPU down at exit, and a write to a dead parent would interrupt that.
         nowhere = os.open(os.devnull, os.O_WRONLY)
         os.dup2(nowhere, 1)
         os.dup2(nowhere, 2)

@@ -7,11 +7,11 @@ import { packageText, type Json } from '../../plugin.js';
 import { addon } from './addon.js';
 
 const SOURCE = 'plugins/tinygpu-driverkit/sidecar.py';
-/** The source comes on standard input, so it need never be a file. */
+/** The source is sent on standard input, so it need not exist as a file. */
 const BOOTSTRAP = "import json,sys;exec(compile(json.loads(sys.stdin.readline()),'farbuf-sidecar','exec'))";
 const KEPT_OUTPUT = 2000;
 
-/** `lost`: it ended, or did not answer in time. */
+/** `lost` means that the sidecar exited or timed out. */
 export type Answer<T> =
   | { readonly value: T; readonly error?: undefined }
   | { readonly error: string; readonly kind: 'version' | 'memory' | 'kernel' | 'device' | 'lost' };
@@ -29,7 +29,7 @@ export class Sidecar {
   constructor(python: string, device: string, lent: readonly number[] = []) {
     const [ours, theirs] = addon().socketPair();
     this.#descriptors = ours;
-    // Its own session keeps a terminal's signals from it; the root folder keeps stray modules from its imports.
+    // `detached` keeps terminal signals from the sidecar, and `cwd` keeps stray local modules out of its imports.
     const child = (this.#child = spawn(python.includes('/') ? resolve(python) : python, ['-c', BOOTSTRAP], {
       detached: true,
       cwd: '/',
@@ -55,13 +55,13 @@ export class Sidecar {
     this.#send(packageText(SOURCE));
   }
 
-  /** One at a time. After `lost`, only `stop` is of use. */
-  ask<T>(request: Json, patience: number, fd?: number): Promise<Answer<T>> {
+  /** Sends a request; only one may be pending. After a `lost` answer, call only `stop`. */
+  ask<T>(request: Json, timeout: number, fd?: number): Promise<Answer<T>> {
     if (this.#ending) return Promise.resolve({ kind: 'lost', error: this.#ending });
     return new Promise((settled) => {
       if (fd !== undefined) addon().sendDescriptor(this.#descriptors, fd);
-      const late = { kind: 'lost', error: `the sidecar gave no answer in ${patience} ms` } as const;
-      const timer = setTimeout(() => this.#settle?.(late), patience);
+      const late = { kind: 'lost', error: `the sidecar gave no answer in ${timeout} ms` } as const;
+      const timer = setTimeout(() => this.#settle?.(late), timeout);
       this.#settle = (answer) => {
         clearTimeout(timer);
         this.#settle = undefined;
@@ -71,13 +71,13 @@ export class Sidecar {
     });
   }
 
-  /** Whether it ended in time. It is never killed: that would leave the card's firmware running. */
-  async stop(patience: number): Promise<boolean> {
+  /** Returns whether the sidecar exited in time. It is never killed, which would leave the card's firmware running. */
+  async stop(timeout: number): Promise<boolean> {
     if (!this.#stopped) addon().close(this.#descriptors);
     this.#stopped = true;
     this.#child.stdin?.end();
     let timer: NodeJS.Timeout | undefined;
-    await Promise.race([this.#exited, new Promise((late) => (timer = setTimeout(late, patience)))]);
+    await Promise.race([this.#exited, new Promise((late) => (timer = setTimeout(late, timeout)))]);
     clearTimeout(timer);
     for (const stream of this.#child.stdio) stream?.destroy();
     this.#child.unref();

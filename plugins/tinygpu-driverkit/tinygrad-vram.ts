@@ -8,16 +8,16 @@ import { failure, knownFailures } from './faults.js';
 import { MiB, piecesOf } from './numbers.js';
 import type { Options } from './options.js';
 import { Sidecar } from './sidecar.js';
-import { Turns } from './turns.js';
+import { SerialQueue } from './serial-queue.js';
 import type { Vram, VramBlock } from './vram.js';
 
-/** A first boot downloads firmware, and a first launch compiles. */
+/** The timeout for slow requests: a first boot downloads firmware, and a first launch compiles. */
 const SLOW_MS = 600_000;
-/** Longer than tinygrad's own 30 s, whose error says more. */
+/** Longer than tinygrad's own 30 s timeout, whose error is more informative. */
 const USUAL_MS = 60_000;
 const BOUNCE_BYTES = 4 * MiB;
 
-/** A buffer of the sidecar's, by its number. */
+/** A buffer in the sidecar, identified by number. */
 export class TinygradBlock implements VramBlock {
   constructor(
     readonly number: number,
@@ -26,17 +26,17 @@ export class TinygradBlock implements VramBlock {
 
   read = (extents: Extents, host: Uint8Array) => this.vram.transfer('read', this.number, extents, host);
   write = (extents: Extents, host: Uint8Array) => this.vram.transfer('write', this.number, extents, host);
-  /** What a failed card held goes with the sidecar. */
+  /** Errors are ignored: if the card has failed, its memory is freed when the sidecar exits. */
   free = () => this.vram.ask<void>({ do: 'free', number: this.number }).catch(() => {});
 }
 
 /** The exceptions in a Python traceback, without those that are normal on macOS. */
 function exceptionsIn(traceback: string): string {
   const lines = traceback.match(/^[ |]*[\w.]*(Error|Exception|timeout)\b(?!Group).*$/gm) ?? [traceback];
-  const telling = lines
+  const relevant = lines
     .map((line) => line.replace(/^[ |]*/, ''))
     .filter((line) => !/nvidiactl|\/dev\/kfd|add1:0001/.test(line));
-  return [...new Set(telling)].join('; ').slice(0, 600);
+  return [...new Set(relevant)].join('; ').slice(0, 600);
 }
 
 export class TinygradVram implements Vram {
@@ -46,7 +46,7 @@ export class TinygradVram implements Vram {
   #identity!: Identity;
   #bounce!: DmaPages;
   #lastNumber = 0;
-  readonly #bounceTurns = new Turns();
+  readonly #bounceSerial = new SerialQueue();
   readonly #attached = new Map<Pool, Promise<number>>();
 
   constructor(
@@ -73,7 +73,7 @@ export class TinygradVram implements Vram {
     this.log.info(`tinygpu: tinygrad ${version.value} is opening ${device}`);
     this.touched = true;
     const vendor = Number.parseInt(card.id, 16);
-    return this.ask({ do: 'boot', vendor, device: card.device, may_reset: reset, patience: timeout / 1000 }, SLOW_MS);
+    return this.ask({ do: 'boot', vendor, device: card.device, may_reset: reset, timeout: timeout / 1000 }, SLOW_MS);
   }
 
   async allocate(size: number): Promise<TinygradBlock> {
@@ -82,7 +82,7 @@ export class TinygradVram implements Vram {
     return new TinygradBlock(number, this);
   }
 
-  /** The GPU's engines reach only DMA pages, so other host memory passes through some. */
+  /** The GPU's copy engines can access only DMA pages, so other host memory goes through a bounce buffer. */
   async transfer(op: 'read' | 'write', number: number, extents: Extents, host: Uint8Array): Promise<void> {
     const move = async ({ pool, offset: base }: DmaPlace) => {
       const pages = await this.numberOf(pool);
@@ -94,7 +94,7 @@ export class TinygradVram implements Vram {
     const place = this.pools.find(host);
     if (place) return move(place);
     if (host.length > BOUNCE_BYTES) throw new FarbufError('INTERNAL', 'a piece is larger than the bounce buffer');
-    return this.#bounceTurns.take(async () => {
+    return this.#bounceSerial.run(async () => {
       const bounce = bytesAt(this.#bounce.address, host.length);
       if (op === 'write') bounce.set(host);
       await move(this.#bounce);
@@ -127,9 +127,9 @@ export class TinygradVram implements Vram {
     return this.ask({ do: 'launch', module, name, arguments: values }, SLOW_MS);
   }
 
-  async ask<T>(request: Json, patience = USUAL_MS, fd?: number): Promise<T> {
+  async ask<T>(request: Json, timeout = USUAL_MS, fd?: number): Promise<T> {
     const answer = await this.client.lend(async () => {
-      const reply = await this.#sidecar!.ask<T>(request, patience, fd);
+      const reply = await this.#sidecar!.ask<T>(request, timeout, fd);
       if (reply.error === undefined || reply.kind !== 'lost') return reply;
       const fix =
         'Restart the node. If the sidecar was killed, power-cycle the enclosure first: its firmware still runs';
@@ -153,7 +153,7 @@ export class TinygradVram implements Vram {
     return (await this.#sidecar?.stop(USUAL_MS)) ?? true;
   }
 
-  /** Whether the card still answers is what tells a dropped link from firmware that is too old. */
+  /** Explains a failure. If the card still answers, the link is fine and the firmware may be too old. */
   #diagnose(traceback: string, absence: FarbufError | undefined): FarbufError {
     this.log.debug(`tinygpu: ${traceback}`);
     const seen = `tinygrad failed with ${exceptionsIn(traceback)}`;

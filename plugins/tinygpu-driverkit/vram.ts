@@ -7,10 +7,10 @@ export interface VramBlock {
   free(): void | Promise<void>;
 }
 
-/** A way into the card's memory. */
+/** An allocator for the card's own memory. */
 export interface Vram {
   allocate(size: number): Promise<VramBlock>;
 }
 
-/** The top of VRAM, where firmware keeps its own. tinygrad leaves as much. */
+/** The top of VRAM is reserved for firmware. tinygrad reserves the same amount. */
 export const RESERVED_BYTES = 64 * 2 ** 20;

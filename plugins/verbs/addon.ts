@@ -50,7 +50,7 @@ export interface MemoryRequest {
   readonly dmabuf: number;
   readonly start: bigint;
   readonly length: number;
-  /** What requests will call its first byte. */
+  /** The address by which RDMA requests refer to its first byte. */
   readonly iova: bigint;
   readonly access: number;
 }
@@ -73,7 +73,7 @@ export interface Rail {
   readonly queuePairs: number[];
 }
 
-export interface RailRoute {
+export interface RailKeys {
   /** An index into the pump's rails. */
   readonly rail: number;
   readonly local: KeyTable;
@@ -92,7 +92,7 @@ export interface Job {
   readonly localIsHost: boolean;
   readonly local: Float64Array;
   readonly remote: Float64Array;
-  readonly routes: readonly RailRoute[];
+  readonly routes: readonly RailKeys[];
 }
 
 /** native/verbs/measure.h */
@@ -122,7 +122,7 @@ export interface VerbsAddon {
   deregister(registration: MemoryKeys['handle']): Promise<void>;
   createRail(device: DeviceHandle, shape: RailShape): Promise<Rail>;
   connectRail(rail: RailHandle, path: Omit<RdmaPath, 'port' | 'ethernet'>): Promise<void>;
-  /** Only once no pump uses it. */
+  /** Call it only when no pump uses the rail. */
   closeRail(rail: RailHandle): Promise<void>;
   createStagedQueue(proven: RailHandle): Promise<StagedQueue>;
   connectStagedQueue(queue: StagedQueue['handle'], peer: Uint8Array): Promise<void>;
@@ -134,15 +134,15 @@ export interface VerbsAddon {
   /** Destroys the queue pairs and fails every job. */
   sever(pump: PumpHandle, why: string): void;
   stopPump(pump: PumpHandle): Promise<void>;
-  measureBandwidth(rails: readonly RailHandle[], routes: readonly RailRoute[], work: Workload): Promise<Timings>;
-  measureLatency(rail: RailHandle, route: RailRoute, inbox: bigint, starts: boolean, work: Workload): Promise<Timings>;
+  measureBandwidth(rails: readonly RailHandle[], routes: readonly RailKeys[], work: Workload): Promise<Timings>;
+  measureLatency(rail: RailHandle, keys: RailKeys, inbox: bigint, starts: boolean, work: Workload): Promise<Timings>;
 }
 
 export function addon(): VerbsAddon {
   return loadAddon<VerbsAddon>('verbs');
 }
 
-/** At least one device, or UNAVAILABLE. */
+/** Throws UNAVAILABLE if there is no device. */
 export async function listDevices(): Promise<Listing[]> {
   if (process.platform !== 'linux') {
     throw new FarbufError('UNAVAILABLE', 'InfiniBand and RoCE need Linux', { fix: 'Use another transport here' });

@@ -11,17 +11,17 @@ interface Entry {
   readonly registered: Promise<Registered>;
   users: number;
   onIdle?: () => void;
-  /** Resolves once the last user has left and the NIC has let go. */
+  /** Resolves once the last user has released the entry and it is deregistered. */
   drop(): Promise<void>;
 }
 
-export interface Lease extends Registered {
+export interface HeldRegistration extends Registered {
   release(): void | Promise<void>;
 }
 
 /**
- * Registrations for this end of a copy, which no peer can use. They are kept by allocation, never by address, and
- * dropped before the allocation is freed, so reused addresses cannot meet an old key.
+ * Caches registrations for the local end of copies; peers cannot use them. Entries are keyed by allocation, not
+ * address, and dropped before it is freed, so a reused address never gets a stale key.
  */
 export class RegistrationCache {
   readonly #entries = new Map<Allocation, Entry[]>();
@@ -29,8 +29,8 @@ export class RegistrationCache {
 
   constructor(private readonly gpuRoutes: Options['gpuRoutes']) {}
 
-  /** Covers the whole allocation if it can, and otherwise only the range, for the time of the lease. */
-  async lease(nic: Nic, range: MemoryRange, use: LocalUse): Promise<Lease> {
+  /** Uses a cached registration of the whole allocation if possible, or else a temporary one of the range. */
+  async acquire(nic: Nic, range: MemoryRange, use: LocalUse): Promise<HeldRegistration> {
     if (!this.#tooLarge.has(range.allocation)) {
       const entry = this.#find(nic, range, use) ?? this.#add(nic, range, use);
       entry.users++;
@@ -47,7 +47,7 @@ export class RegistrationCache {
     return { ...registered, release: () => deregister(registered) };
   }
 
-  /** Tries again after dropping idle entries, since they count against the same limits. */
+  /** If `attempt` fails, drops idle entries, which count against the same limits, and tries once more. */
   async withRoom<T>(attempt: () => Promise<T>): Promise<T> {
     try {
       return await attempt();

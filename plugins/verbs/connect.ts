@@ -12,7 +12,7 @@ import { deregister, register, scratch, type Registered } from './registration.j
 const VERSION = 1;
 const QUEUE_DEPTH = 256;
 const INLINE_BYTES = 220;
-/** Several packets at any MTU, because a network that drops large ones passes every small test. */
+/** The test message spans several full packets, to detect a network that drops only large ones. */
 const PROBE_BYTES = 16384;
 
 const greeting = z.object({
@@ -24,7 +24,7 @@ const greeting = z.object({
 const address = z.object({ queuePairs: z.array(z.uint32()), sequence: z.uint32(), inbox: remoteStretches });
 const failure = z.object({ reason: z.string(), fix: z.string().optional() });
 
-type Meeting = Pick<LinkSetup, 'role' | 'peer' | 'signal' | 'exchange'>;
+type RailSetup = Pick<LinkSetup, 'role' | 'peer' | 'signal' | 'exchange'>;
 
 export interface OpenRail {
   readonly handle: RailHandle;
@@ -32,7 +32,7 @@ export interface OpenRail {
   readonly path: RdmaPath;
 }
 
-/** One rail on its way to being open. It stops at its first failure. */
+/** An attempt to open one rail. It stops at its first failure. */
 class Attempt {
   failure?: z.infer<typeof failure>;
   rail?: RailHandle;
@@ -129,9 +129,9 @@ class Attempt {
   }
 }
 
-/** Runs one step on every rail that still stands at both ends, then tells the peer how each went. */
+/** Runs one step on every rail that has not failed at either end, then exchanges the results with the peer. */
 async function step(
-  setup: Meeting,
+  setup: RailSetup,
   attempts: Attempt[],
   work: (attempt: Attempt, index: number) => Promise<void>,
 ): Promise<void> {
@@ -148,7 +148,7 @@ async function step(
 }
 
 async function plan(
-  setup: Meeting,
+  setup: RailSetup,
   nics: Nics,
   options: Options,
 ): Promise<{ attempts: Attempt[]; queuePairs: number }> {
@@ -177,8 +177,8 @@ async function plan(
   return { attempts, queuePairs: Math.min(ours.queuePairs, theirs.queuePairs) };
 }
 
-/** The same rails, in the same order, at both ends. */
-export async function connectRails(setup: Meeting, nics: Nics, options: Options, log: Logger): Promise<OpenRail[]> {
+/** Returns the working rails, in the same order at both ends. */
+export async function connectRails(setup: RailSetup, nics: Nics, options: Options, log: Logger): Promise<OpenRail[]> {
   const { attempts, queuePairs } = await plan(setup, nics, options);
   let proven: Attempt[] = [];
   try {

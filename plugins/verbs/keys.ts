@@ -24,7 +24,7 @@ export function remoteTable(stretches: RemoteStretches): KeyTable {
   return BigUint64Array.from(stretches.flat(), BigInt);
 }
 
-/** The part of each registration that its range covers. */
+/** Builds a key table from the part of each registration that lies within its range. */
 export function localTable(ranges: readonly Span[], registrations: readonly Registered[]): KeyTable {
   const table: bigint[] = [];
   for (const [index, range] of ranges.entries()) {

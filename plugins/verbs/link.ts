@@ -10,7 +10,7 @@ import {
   type Registration,
 } from '../../plugin.js';
 import { addon, type Job, type PumpHandle } from './addon.js';
-import type { Lease, RegistrationCache } from './cache.js';
+import type { HeldRegistration, RegistrationCache } from './cache.js';
 import type { OpenRail } from './connect.js';
 import { explained } from './failures.js';
 import { forPeer, localTable, parsed, remoteStretches, remoteTable } from './keys.js';
@@ -21,18 +21,18 @@ import { deregister, register, type Registered } from './registration.js';
 /** How long a cancelled move may take to drain before its queue pairs are destroyed instead. */
 const DRAIN_MS = 250;
 
-/** For each rail, the share's stretches, or null where the owner's NIC was not given the memory. */
+/** A share's key: for each rail, its registered stretches, or null if the owner's NIC did not register it. */
 const wireKey = z.array(remoteStretches.nullable());
 
 /** What all of a node's links share. */
 export interface Resources {
   readonly options: Options;
   readonly cache: RegistrationCache;
-  /** Those of the NICs that suit memory on this PCI device. */
+  /** Returns the NICs nearest to the given PCI device. */
   nearest(busId: string, nics: readonly Nic[]): readonly Nic[];
 }
 
-/** One for each range, or none. */
+/** Calls `obtain` for each range. If one call fails, undoes the others. */
 export async function obtainEach<T>(
   ranges: readonly MemoryRange[],
   obtain: (range: MemoryRange) => Promise<T>,
@@ -48,7 +48,7 @@ export async function obtainEach<T>(
   }
 }
 
-/** What each NIC made of each range. A NIC that fails is left out, unless all do. */
+/** Calls `obtain` for each range on each NIC. NICs that fail are left out; throws if all do. */
 async function onEachNic<T>(
   nics: readonly Nic[],
   ranges: readonly MemoryRange[],
@@ -68,7 +68,7 @@ async function onEachNic<T>(
   return byNic;
 }
 
-/** A route that had to be fallen back on says more than one that did not. */
+/** Picks the registration to report, preferring one that needed a fallback. */
 export function summarize(registrations: readonly Registered[]): Registration | undefined {
   return (registrations.find(({ how }) => how.reason) ?? registrations[0])?.how;
 }
@@ -111,20 +111,20 @@ export class VerbsLink implements OneSidedLink {
       ranges,
       this.rails.filter((_, rail) => tables[rail]),
     );
-    const lease = (nic: Nic, range: MemoryRange) =>
-      this.resources.cache.lease(nic, range, writes ? 'source' : 'destination');
-    const release = (it: Lease) => it.release();
-    const byNic = await onEachNic(nics, ranges, lease, release);
-    const leases = [...byNic.values()].flat();
+    const acquire = (nic: Nic, range: MemoryRange) =>
+      this.resources.cache.acquire(nic, range, writes ? 'source' : 'destination');
+    const release = (it: HeldRegistration) => it.release();
+    const byNic = await onEachNic(nics, ranges, acquire, release);
+    const held = [...byNic.values()].flat();
     try {
       const routes = this.rails.flatMap(({ nic }, rail) => {
         const [ours, theirs] = [byNic.get(nic), tables[rail]];
         return ours && theirs ? [{ rail, local: localTable(ranges, ours), remote: theirs }] : [];
       });
       await this.#run({ writes, localIsHost: ranges.every(({ memory }) => memory.cpu), local, remote, routes }, move);
-      return summarize(leases);
+      return summarize(held);
     } finally {
-      await Promise.all(leases.map(release));
+      await Promise.all(held.map(release));
     }
   }
 

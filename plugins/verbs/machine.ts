@@ -17,7 +17,7 @@ export class Machine {
     return this.#attempt(path, (folder) => readdirSync(folder).toSorted());
   }
 
-  /** Where a link leads, as a path of this machine. */
+  /** Resolves a symbolic link, relative to `root`. */
   resolve(path: string): string | undefined {
     return this.#attempt(path, (link) => join('/', realpathSync(link).slice(realpathSync(this.root).length)));
   }

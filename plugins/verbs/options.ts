@@ -15,7 +15,7 @@ export const options = z.strictObject({
   queuePairs: z.int().min(1).max(16).default(2),
   serviceLevel: z.int().min(0).max(15).default(0),
   trafficClass: z.int().min(0).max(255).default(0),
-  /** A lost packet is sent again after 4.096 µs times two to this power, seven times at most. */
+  /** A lost packet is resent after 4.096 µs × 2^ackTimeout, up to seven times. */
   ackTimeout: z.int().min(1).max(31).default(16),
   /** The ways to register GPU memory, in the order to try them. */
   gpuRoutes: z.array(z.enum(['dma-buf', 'peermem'])).default(['dma-buf', 'peermem']),

@@ -1,4 +1,4 @@
-// Which port talks to which. Both ends work this out from the same two lists, and so agree.
+// Pairs local ports with the peer's. Both ends compute this from the same two lists, so they agree.
 import { z } from '../../plugin.js';
 import { MTUS } from './options.js';
 import { isIpv4, isRoutable, type Port } from './ports.js';
@@ -36,7 +36,7 @@ export function offerOf({ name, lid, mtu, nic, ethernet, needsGlobalHeader, usab
   return { name, lid, mtu: mtu as PortOffer['mtu'], reads: nic.reads, global: ethernet || needsGlobalHeader, gids };
 }
 
-/** How likely two addresses are to reach each other, or -1 if they cannot. */
+/** Scores how likely two addresses are to reach each other, or returns -1 if they cannot. */
 function affinity(a: GidOffer, b: GidOffer): number {
   const [x, y] = [Buffer.from(a.hex, 'hex'), Buffer.from(b.hex, 'hex')];
   if (a.type !== b.type || isIpv4(x) !== isIpv4(y)) return -1;

@@ -45,7 +45,7 @@ export function rankGids(gids: readonly Gid[]): Gid[] {
   return gids.toSorted((a, b) => merit(b) - merit(a) || a.index - b.index);
 }
 
-type Wishes = Pick<Options, 'devices' | 'gidIndex' | 'mtu'>;
+type PortOptions = Pick<Options, 'devices' | 'gidIndex' | 'mtu'>;
 
 /** This machine's NICs, each opened on first use. */
 export class Nics {
@@ -53,10 +53,10 @@ export class Nics {
 
   constructor(
     private readonly listings: readonly Listing[],
-    private readonly wishes: Wishes,
+    private readonly options: PortOptions,
   ) {
     const names = listings.map(({ name }) => name);
-    const unknown = wishes.devices?.find((wish) => !names.includes(wish.replace(/:.*/, '')));
+    const unknown = options.devices?.find((device) => !names.includes(device.replace(/:.*/, '')));
     if (unknown)
       throw new FarbufError('CONFIG', `there is no RDMA device "${unknown}"`, {
         fix: `Choose from ${names.join(', ')}`,
@@ -68,8 +68,8 @@ export class Nics {
     const ports: Port[] = [];
     const problems: string[] = [];
     for (const listing of this.listings) {
-      const wishes = this.wishes.devices?.filter((wish) => wish.replace(/:.*/, '') === listing.name) ?? [listing.name];
-      if (wishes.length === 0) continue;
+      const wanted = this.options.devices?.filter((it) => it.replace(/:.*/, '') === listing.name) ?? [listing.name];
+      if (wanted.length === 0) continue;
       try {
         const nic = await this.#open(listing);
         const states = new Map(
@@ -77,7 +77,7 @@ export class Nics {
             .ports(nic.handle)
             .map((state) => [`${nic.name}:${state.number}`, state]),
         );
-        for (const name of wishes.includes(nic.name) ? states.keys() : new Set(wishes)) {
+        for (const name of wanted.includes(nic.name) ? states.keys() : new Set(wanted)) {
           const port = this.#judge(name, nic, states.get(name));
           if (typeof port === 'string') problems.push(`${name} ${port}`);
           else ports.push(port);
@@ -90,7 +90,7 @@ export class Nics {
   }
 
   #judge(name: string, nic: Nic, state?: PortState): Port | string {
-    const { gidIndex, mtu = Infinity } = this.wishes;
+    const { gidIndex, mtu = Infinity } = this.options;
     if (!state) return 'does not exist';
     if (!state.active) return 'is down';
     const [best, ...others] = rankGids(state.gids).filter(({ index }) => gidIndex === undefined || index === gidIndex);

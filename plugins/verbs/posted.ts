@@ -31,7 +31,7 @@ const SINK_BYTES = 64;
 const end = z.object({ number: z.uint32(), sequence: z.uint32() });
 const offer = z.object({ version: z.literal(VERSION), queue: end.extend({ rail: z.int().min(0) }).optional() });
 
-/** The queue's `close` also withdraws its sink. */
+/** Opens a queue with a registered scratch buffer for read-backs. Closing the queue deregisters the buffer. */
 async function openQueue(nic: Nic, maker: QueueMaker): Promise<PostedQueue> {
   const { span } = scratch(SINK_BYTES);
   const sink = { span, registered: await register(nic, span, 'destination', []) };
@@ -50,7 +50,7 @@ async function openQueue(nic: Nic, maker: QueueMaker): Promise<PostedQueue> {
   }
 }
 
-/** Each direction has a queue pair of the writing device at one end, and a plain one that only answers at the other. */
+/** Each direction has two queue pairs: the posting device's at the writer, and a passive one at the target. */
 class PostedLink implements OneSidedLink {
   readonly type = 'one-sided';
   #outbound?: { readonly nic: Nic; readonly queue: PostedQueue };
@@ -85,7 +85,7 @@ class PostedLink implements OneSidedLink {
   async grant(ranges: readonly MemoryRange[], access: 'read' | 'write'): Promise<Grant> {
     const { cache, options } = this.resources;
     const nic = this.#inbound?.nic;
-    // The peer has no queue either, and its move says why.
+    // With no inbound rail, the peer has no outbound queue, and its own move reports why.
     if (!nic) return { key: [], revoke() {} };
     const open = (range: MemoryRange) => cache.withRoom(() => register(nic, range, access, options.gpuRoutes));
     const all = await obtainEach(ranges, open, deregister);
@@ -97,15 +97,15 @@ class PostedLink implements OneSidedLink {
     if (!this.#outbound) throw this.#unable;
     const { nic, queue } = this.#outbound;
     const remote = remoteTable(parsed(remoteStretches, move.key));
-    const lease = (range: MemoryRange) => this.resources.cache.lease(nic, range, 'source');
-    const leases = await obtainEach(move.ranges, lease, (it) => it.release());
+    const acquire = (range: MemoryRange) => this.resources.cache.acquire(nic, range, 'source');
+    const held = await obtainEach(move.ranges, acquire, (it) => it.release());
     try {
-      await queue.write(move, localTable(move.ranges, leases), remote);
-      return summarize(leases);
+      await queue.write(move, localTable(move.ranges, held), remote);
+      return summarize(held);
     } catch (error) {
       throw error instanceof FarbufError && error.code === 'DEVICE' ? explained(error, 'DEVICE') : error;
     } finally {
-      await Promise.all(leases.map((it) => it.release()));
+      await Promise.all(held.map((it) => it.release()));
     }
   }
 
@@ -129,7 +129,7 @@ class PostedLink implements OneSidedLink {
 export function rdmaService(nics: Nics, machine: Machine, resources: Resources, log: Logger): Rdma {
   return {
     async connect(setup, maker) {
-      // These only show which ports reach each other.
+      // The rails are only used to find which ports reach each other, and are closed afterwards.
       const rails = await connectRails(setup, nics, resources.options, log);
       const link = new PostedLink(resources);
       try {
@@ -158,7 +158,7 @@ export function rdmaService(nics: Nics, machine: Machine, resources: Resources, 
   };
 }
 
-/** Lets a peer's GPU write here when no plugin of this node has the transport. */
+/** A receive-only gpunetio transport, so that a peer's GPU can write to a node that has no GPUNetIO itself. */
 export function gpunetioTarget(rdma: Rdma): Transport {
   return {
     name: 'gpunetio',

@@ -1,4 +1,4 @@
-// Opens a range of memory to one NIC, by the first route that works.
+// Registers a range of memory with one NIC, by the first method that works.
 import { closeSync } from 'node:fs';
 import { FarbufError, messageOf, type MemoryRange, type Registration } from '../../plugin.js';
 import { addon, LOCAL_WRITE, REMOTE_READ, REMOTE_WRITE, type MemoryKeys, type MemoryRequest } from './addon.js';
@@ -7,7 +7,7 @@ import { formatBytes, Machine } from './machine.js';
 import type { Options } from './options.js';
 import type { Nic } from './ports.js';
 
-// Peers are told addresses that keep only a pointer's place in its huge page, which a NIC needs to map large pages.
+// Peers get addresses modulo this, which hides real pointers but keeps the alignment needed for huge pages.
 const HUGE_PAGE = 2n << 20n;
 
 export const ACCESS = {
@@ -21,7 +21,7 @@ export type Use = keyof typeof ACCESS;
 export type Span = Pick<MemoryRange, 'memory' | 'allocation' | 'offset' | 'length'>;
 
 export interface Stretch extends MemoryKeys {
-  /** In the allocation. */
+  /** The offset in the allocation. */
   readonly offset: number;
   readonly length: number;
   readonly iova: bigint;
@@ -37,24 +37,24 @@ export async function deregister({ stretches }: Pick<Registered, 'stretches'>): 
   await Promise.all(stretches.map(({ handle }) => addon().deregister(handle)));
 }
 
-/** Fails with NO_PATH, and gives the reason of each route. */
+/** Fails with NO_PATH, giving the reason that each method failed. */
 export async function register(nic: Nic, span: Span, use: Use, gpuRoutes: Options['gpuRoutes']): Promise<Registered> {
   const { memory, length } = span;
   const reasons: string[] = [];
   let fix = memory.cpu ? 'Use memory from alloc() that is not backed by a file' : GPU_MEMORY_FIX;
-  for (const route of memory.cpu ? (['host'] as const) : gpuRoutes) {
+  for (const method of memory.cpu ? (['host'] as const) : gpuRoutes) {
     try {
-      const stretches = await registerBy(route, nic, span, use);
-      return { how: reasons.length > 0 ? { route, reason: reasons.join('; ') } : { route }, stretches };
+      const stretches = await registerBy(method, nic, span, use);
+      return { how: reasons.length > 0 ? { route: method, reason: reasons.join('; ') } : { route: method }, stretches };
     } catch (error) {
       let reason = messageOf(error);
       const exhausted = error instanceof FarbufError && error.code === 'OUT_OF_MEMORY';
-      const limit = exhausted && route !== 'dma-buf' ? (new Machine().lockLimit() ?? Infinity) : Infinity;
+      const limit = exhausted && method !== 'dma-buf' ? (new Machine().lockLimit() ?? Infinity) : Infinity;
       if (limit < Infinity)
         [reason, fix] = [`${reason}, with locked memory limited to ${formatBytes(limit)}`, MEMLOCK_FIX];
       else if (exhausted)
         fix = memory.cpu ? 'Share less memory at once' : 'Share less at once, or enlarge BAR1: see "farbuf doctor"';
-      reasons.push(memory.cpu ? reason : `${route}: ${reason}`);
+      reasons.push(memory.cpu ? reason : `${method}: ${reason}`);
     }
   }
   if (reasons.length === 0) [reasons[0], fix] = ['the option gpuRoutes is empty', 'Leave out that option'];
@@ -62,14 +62,14 @@ export async function register(nic: Nic, span: Span, use: Use, gpuRoutes: Option
   throw new FarbufError('NO_PATH', `${nic.name} cannot reach ${what} (${reasons.join('; ')})`, { fix });
 }
 
-async function registerBy(route: 'host' | 'dma-buf' | 'peermem', nic: Nic, span: Span, use: Use): Promise<Stretch[]> {
+async function registerBy(method: 'host' | 'dma-buf' | 'peermem', nic: Nic, span: Span, use: Use): Promise<Stretch[]> {
   const { allocation } = span;
   const stretches: Stretch[] = [];
   const end = span.offset + span.length;
   try {
     for (let offset = span.offset; offset < end; offset += nic.largestRegistration) {
       const length = Math.min(nic.largestRegistration, end - offset);
-      const place = placeOf(route, allocation, offset, length);
+      const place = placeOf(method, allocation, offset, length);
       const iova = ACCESS[use] & REMOTE_READ ? place.start % HUGE_PAGE : place.start;
       try {
         const keys = await addon().register(nic.handle, { ...place, length, iova, access: ACCESS[use] });
@@ -87,18 +87,18 @@ async function registerBy(route: 'host' | 'dma-buf' | 'peermem', nic: Nic, span:
 }
 
 function placeOf(
-  route: string,
+  method: string,
   allocation: Span['allocation'],
   offset: number,
   length: number,
 ): Pick<MemoryRequest, 'dmabuf' | 'start'> {
-  if (route === 'dma-buf') {
+  if (method === 'dma-buf') {
     if (!allocation.dmabuf) throw new Error('its provider exports none');
     const exported = allocation.dmabuf(offset, length);
     return { dmabuf: exported.fd, start: BigInt(exported.offset) };
   }
-  // Any other device address might also be that of unrelated host memory.
-  if (allocation.address === undefined || (route === 'peermem' && !allocation.peerMemory)) {
+  // Without `peerMemory`, a device address could be mistaken for unrelated host memory.
+  if (allocation.address === undefined || (method === 'peermem' && !allocation.peerMemory)) {
     throw new Error('its provider gives no address that a NIC can use');
   }
   return { dmabuf: -1, start: allocation.address + BigInt(offset) };

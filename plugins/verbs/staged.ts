@@ -7,7 +7,7 @@ import { parsed } from './keys.js';
 import type { Options } from './options.js';
 import type { Nics } from './ports.js';
 
-/** One thread does a link's staging, so it has use for only one NIC. */
+/** Uses only the first rail's NIC: one thread does all of a link's staging, so more would not help. */
 async function queueOnFirst(rails: readonly { handle: RailHandle }[]): Promise<StagedQueue> {
   try {
     return await addon().createStagedQueue(rails[0]?.handle as RailHandle);

@@ -1,4 +1,4 @@
-// The NICs, as `farbuf bench` records them and reasons from them.
+// Describes the NICs for `farbuf bench`.
 import { dirname } from 'node:path';
 import type { GpuDevice, PortFacts, Surveyor } from '../../plugin.js';
 import type { Machine } from './machine.js';
@@ -8,7 +8,7 @@ import { distance, nearest, placeOfGpu, placeOfNic, type PciPlace } from './topo
 
 const rateFile = ({ nic, number }: Port) => `/sys/class/infiniband/${nic.name}/ports/${number}/rate`;
 
-/** Bytes per second. An idle device may slow its link, so this takes the speed that it and its slot can reach. */
+/** Bytes per second, at the maximum speed of the device and its slot, since an idle device may slow its link. */
 function pcieRate(machine: Machine, { path }: PciPlace): number {
   const read = (folder: string, file: string) => Number.parseFloat(machine.text(`${folder}/${file}`) ?? '');
   const gigatransfers = Math.min(read(path, 'max_link_speed'), read(dirname(path), 'max_link_speed') || Infinity);
@@ -20,7 +20,7 @@ function portFacts(machine: Machine, ports: readonly Port[], busId?: string): Po
   const gpu = busId ? placeOfGpu(machine, busId) : undefined;
   return ports.map((port) => {
     const nic = placeOfNic(machine, port.nic.name);
-    // A NIC in software has a rate in sysfs, which nothing enforces.
+    // A software NIC has no PCI device, and its rate in sysfs is meaningless.
     if (!nic) return { name: port.name };
     const sharing = ports.filter((other) => other.nic.name === port.nic.name).length;
     const gpuShare = gpu ? pcieRate(machine, gpu) / ports.length : Infinity;

@@ -38,11 +38,11 @@ export function distance(a: PciPlace, b: PciPlace): Distance {
   const shared = sharedSteps(a, b);
   if (shared === 0) return a.numaNode === b.numaNode ? 'NODE' : 'SYS';
   if (shared === 1) return 'PHB';
-  // One switch is its upstream port, which the two share, and a downstream port for each.
+  // A single switch appears as a shared upstream port plus one downstream port for each device.
   return Math.max(a.chain.length, b.chain.length) - shared <= 2 ? 'PIX' : 'PXB';
 }
 
-/** The bridges that traffic between the two enters on its way. */
+/** The bridges that traffic between the two devices passes through. */
 export function bridgesBetween(a: PciPlace, b: PciPlace): string[] {
   const shared = Math.max(1, sharedSteps(a, b));
   return [a, b].flatMap(({ chain }) => chain.slice(shared, -1));

@@ -26,12 +26,12 @@ export interface GpunetioAddon {
   connect(queue: QueueHandle, path: RdmaPath): Promise<void>;
   post(queue: QueueHandle, local: Runs, localKeys: KeyTable, remote: Runs, remoteKeys: KeyTable): Promise<void>;
   drain(queue: QueueHandle, probe: KeyTable): Promise<void>;
-  /** Returns the bytes of a kernel's argument. */
+  /** Returns the channel as the bytes of a kernel argument. */
   openChannel(queue: QueueHandle, local: KeyTable, remote: KeyTable): Uint8Array;
   closeChannel(queue: QueueHandle): void;
   /** Ends the present `post` early. */
   cancel(queue: QueueHandle): void;
-  /** Ends every kernel's waits, for good. */
+  /** Makes all current and future waits in kernels fail. */
   stop(queue: QueueHandle): void;
   completed(queue: QueueHandle): number;
   close(queue: QueueHandle): Promise<void>;

@@ -1,4 +1,4 @@
-// Goes through the layers in the order in which their failures hide each other, and stops at the first that fails.
+// The GPUNetIO check of `doctor`. It tests each layer in dependency order, and stops at the first failure.
 import {
   FarbufError,
   type DoctorCheck,
@@ -23,7 +23,7 @@ const DOORBELL_FIX =
 
 type Verdict = Finding | string;
 
-function insist(refusal: Refusal | undefined): void {
+function throwIfRefused(refusal: Refusal | undefined): void {
   if (refusal) throw new FarbufError('NO_PATH', refusal.reason, { fix: refusal.fix });
 }
 
@@ -51,16 +51,16 @@ async function* layers(
 ): AsyncGenerator<{ layer: string } | Verdict> {
   yield { layer: 'arguments' };
   const device = gpuNamed(cuda, options.gpu ?? 'cuda:0');
-  insist(refuseGpu(device));
+  throwIfRefused(refuseGpu(device));
   yield `${device.kind} posts, doorbell ${options.doorbell}`;
 
   yield { layer: 'libraries' };
   const versions = versionsOf(cuda);
-  insist(refuseDriver(cuda));
+  throwIfRefused(refuseDriver(cuda));
   yield listed(versions);
 
   yield { layer: 'pairing' };
-  insist(rdma ? undefined : NO_VERBS);
+  throwIfRefused(rdma ? undefined : NO_VERBS);
   const nic = await (rdma as Rdma).nearest(busIdOf(device));
   const evidence = `${device.kind} and ${nic.name}, ${nic.distance ?? 'at an unknown distance'}`;
   const far = nic.distance !== undefined && !['PIX', 'PXB'].includes(nic.distance);
@@ -101,7 +101,7 @@ async function examine(cuda: Cuda, options: Options, rdma: Rdma | undefined, pee
     return { status: warning ? 'warning' : 'ok', evidence: lines.join('\n'), fix: warning?.fix };
   } catch (error) {
     if (!(error instanceof FarbufError)) throw error;
-    // A machine without the parts needs no gpunetio. One that has them, and fails, has a fault.
+    // Missing hardware or libraries (NO_PATH) are only a warning. Any other error is a failure.
     const status = error.code === 'NO_PATH' ? 'warning' : 'failure';
     const fix = error.fix ?? (layer === 'libraries' ? LIBRARY_FIX : QUEUE_FIX);
     return { status, evidence: [...lines, `${layer}: FAILED: ${error.reason}`].join('\n'), fix };

@@ -8,7 +8,7 @@ import {
   type RdmaPath,
 } from '../../../plugin.js';
 import type { CudaDevice } from '../addon.js';
-import { lendChannel } from '../channels.js';
+import { withChannel } from '../channels.js';
 import type { Options } from '../options.js';
 import { addon, DOORBELLS, type NativeQueue } from './addon.js';
 
@@ -21,11 +21,11 @@ const closed = () => new FarbufError('PEER_LOST', 'the link was closed');
 
 export interface PostingGpu {
   readonly device: CudaDevice;
-  /** After all that users have launched on it. */
+  /** Returns an event that completes after all kernels launched so far. */
   event(): GpuEvent;
 }
 
-/** A queue pair in a GPU's memory. Copies take turns on it, and users' kernels post beside them. */
+/** A queue pair in GPU memory. Copies use it one at a time, while users' kernels may post on it concurrently. */
 export class GpuQueue implements PostedQueue {
   readonly number: number;
   readonly usesProxy: boolean;
@@ -68,7 +68,7 @@ export class GpuQueue implements PostedQueue {
     }
     const watch = this.#watch(move);
     try {
-      await (move.launch ? this.#lend(move, move.launch, local, remote) : this.#copy(move, local, remote));
+      await (move.launch ? this.#runKernel(move, move.launch, local, remote) : this.#copy(move, local, remote));
     } catch (error) {
       const { code, reason } = error as FarbufError;
       if (code === 'ABORTED') throw cancelled();
@@ -92,7 +92,7 @@ export class GpuQueue implements PostedQueue {
     })());
   }
 
-  /** A user's kernel may compute for as long as it likes, and its waits have their own deadline. */
+  /** Reports progress. A user's kernel always counts as progressing, since its waits have their own timeout. */
   #watch(move: Move): NodeJS.Timeout {
     const measure = () => addon().completed(this.#handle) + this.#turnsTaken;
     let seen = measure();
@@ -106,7 +106,7 @@ export class GpuQueue implements PostedQueue {
   #copy(move: Move, localKeys: KeyTable, remoteKeys: KeyTable): Promise<void> {
     const { signal } = move;
     return new Promise((resolve, reject) => {
-      // A copy that is still waiting for its turn has sent nothing.
+      // A copy that is still queued has sent nothing, so it can be rejected at once.
       const leave = () => reject(cancelled());
       signal.addEventListener('abort', leave);
       this.#inTurn(() => {
@@ -119,13 +119,13 @@ export class GpuQueue implements PostedQueue {
     });
   }
 
-  async #lend(move: Move, launch: NonNullable<Move['launch']>, localKeys: KeyTable, remoteKeys: KeyTable) {
+  async #runKernel(move: Move, launch: NonNullable<Move['launch']>, localKeys: KeyTable, remoteKeys: KeyTable) {
     if (this.#closing) throw closed();
     const [local, remote] = [windowOf(localKeys, move.local), windowOf(remoteKeys, move.remote)];
     const bytes = addon().openChannel(this.#handle, local, remote);
     const finished = (async () => {
       try {
-        lendChannel(this.gpu.device, bytes, launch);
+        withChannel(this.gpu.device, bytes, launch);
         await this.gpu.event().wait();
       } finally {
         addon().closeChannel(this.#handle);
@@ -148,10 +148,10 @@ export class GpuQueue implements PostedQueue {
     return turn;
   }
 
-  async #stoppable(signal: AbortSignal, work: Promise<void>, askNicely?: () => void): Promise<void> {
+  async #stoppable(signal: AbortSignal, work: Promise<void>, cancel?: () => void): Promise<void> {
     let timer: NodeJS.Timeout | undefined;
     const stop = () => {
-      askNicely?.();
+      cancel?.();
       timer = setTimeout(() => addon().stop(this.#handle), DRAIN_MS);
     };
     signal.addEventListener('abort', stop);
@@ -164,7 +164,7 @@ export class GpuQueue implements PostedQueue {
   }
 }
 
-/** The one extent of a contiguous view, in a table of one stretch. */
+/** Narrows a one-entry key table to the single extent of a contiguous view. */
 function windowOf([address = 0n, , key = 0n]: KeyTable, [offset = 0, length = 0]: Float64Array): KeyTable {
   return BigUint64Array.of(address + BigInt(offset), BigInt(length), key);
 }

@@ -17,12 +17,12 @@ export interface Parts {
   readonly driver: GpuDriver;
   readonly options: Options;
   readonly log: Logger;
-  /** Both may appear after set-up, and never change once they have. */
+  /** Both may return undefined at first. Once they return a value, it never changes. */
   postingGpu(): CudaDevice | undefined;
   rdma(): Rdma | undefined;
 }
 
-/** A kernel posts the RDMA writes. Throws unless DOCA's library can be used. */
+/** The transport in which a GPU kernel posts the RDMA writes. Throws if DOCA's library cannot be used. */
 export function gpunetio({ cuda, driver, options, log, postingGpu, rdma }: Parts): Transport {
   const makerOn = (device: CudaDevice): QueueMaker => ({
     busId: busIdOf(device),

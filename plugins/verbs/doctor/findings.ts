@@ -2,7 +2,7 @@ import type { Finding } from '../../../plugin.js';
 
 const WORST_FIRST = ['failure', 'warning', 'unknown', 'ok'] as const;
 
-/** One line for each finding, under the worst status. */
+/** Merges findings into one, with a line for each and the worst status. */
 export function combine(findings: readonly Finding[], ifNone: Finding): Finding {
   const status = WORST_FIRST.find((it) => findings.some((finding) => finding.status === it));
   if (!status) return ifNone;

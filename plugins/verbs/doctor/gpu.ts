@@ -45,10 +45,10 @@ export function judgeGpuRoutes(machine: Machine, { gpus }: PciDevices, takesDmab
   return { status: 'warning', evidence: `${evidence}\nso GPU memory is staged through the host`, fix: GPU_MEMORY_FIX };
 }
 
-/** A NIC reaches GPU memory only through this window. */
+/** Checks the size of BAR1, the window through which a NIC accesses GPU memory. */
 export function judgeBar1(machine: Machine, { gpus }: PciDevices): Finding {
   const findings = gpus.map(({ name, place, memoryBytes = SMALL_BAR }): Finding => {
-    // The largest of the six BARs, since its number differs between models.
+    // Take the largest of the six BARs, since the window's index differs between models.
     const bars = (place && machine.text(`${place.path}/resource`)?.split('\n').slice(0, 6)) ?? [];
     const size = Math.max(
       0,

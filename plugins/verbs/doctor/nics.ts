@@ -37,7 +37,7 @@ function judgePort(machine: Machine, { name, nic, number, ethernet, lid, mtu, us
 }
 
 export function judgePorts(machine: Machine, { ports, problems }: Survey): Finding {
-  // An unplugged second port is no fault.
+  // Unusable ports are fine as long as one port works.
   const status = ports.length > 0 ? 'ok' : 'warning';
   const unusable = problems.map((evidence): Finding => {
     if (!/Permission denied|Operation not permitted|No such file/.test(evidence)) {
@@ -60,7 +60,7 @@ export function judgeLockLimit(machine: Machine): Finding {
   return { status: 'warning', evidence, fix: MEMLOCK_FIX };
 }
 
-/** The two ends of a link's set-up, joined in this process. */
+/** Connects the two ends of a link's set-up within this process. */
 function joinedSetups(): Pick<LinkSetup, 'role' | 'peer' | 'signal' | 'exchange'>[] {
   const signal = AbortSignal.timeout(LOOPBACK_MS);
   let waiting: { value: Json; answer(value: Json): void } | undefined;
@@ -79,7 +79,7 @@ function joinedSetups(): Pick<LinkSetup, 'role' | 'peer' | 'signal' | 'exchange'
   }));
 }
 
-/** Only a real write proves a port. */
+/** Tests the ports with a real RDMA write and read to this node. */
 export async function judgeLoopback(nics: Nics, options: Options): Promise<Finding> {
   const warnings = new Set<string>();
   const log = { debug() {}, info() {}, error() {}, warn: (message: string) => void warnings.add(message) };

@@ -1,4 +1,4 @@
-// What lies between each GPU and each NIC.
+// Checks the PCIe path between each GPU and each NIC.
 import type { Finding, GpuDevice } from '../../../plugin.js';
 import type { Machine } from '../machine.js';
 import {
@@ -118,7 +118,7 @@ export function judgeLinks(machine: Machine, { gpus, nics }: PciDevices): Findin
   return combine(findings, { status: 'unknown', evidence: 'sysfs shows no GPU or NIC on the PCI bus' });
 }
 
-/** Whether a bridge sends traffic between its devices up to the root complex. Only root can read that far. */
+/** Whether ACS makes a bridge redirect peer-to-peer traffic to the root complex. Only root can read this. */
 function redirects(config: Buffer | undefined): boolean | undefined {
   const [EXTENDED, ACS, REDIRECT_BITS] = [0x100, 0x000d, 0b1100];
   if (!config || config.length <= EXTENDED) return undefined;

@@ -15,9 +15,9 @@ export interface Latencies {
   readonly p999: number;
 }
 
-/** The best rate, in messages a second, over any run from the post of its first to the completion of its last. */
+/** The peak rate in messages per second: the best over any consecutive messages, from first post to last completion. */
 export function peakRate(posted: Float64Array, completed: Float64Array): number {
-  // Each pass finds the run that is furthest ahead of the best rate so far, and takes that run's rate.
+  // Each pass finds the sequence that is furthest ahead of the best rate so far, and adopts its rate.
   for (let best = 0; ;) {
     let [first, lead, rate] = [0, 0, best];
     for (const [last, end] of completed.entries()) {
@@ -38,7 +38,7 @@ export function bandwidthOf({ messages, seconds, posted, completed }: Timings, s
   return { size, iterations: messages, peak, average: (rate * size) / unit, messageRate: rate / 1e6 };
 }
 
-/** A sample is half the time between two posts. The slowest is dropped, and the next counts only as the maximum. */
+/** A sample is half the time between two posts. The slowest is dropped, and the next is used only as `max`. */
 export function latenciesOf({ messages, posted }: Pick<Timings, 'messages' | 'posted'>, size: number): Latencies {
   const samples = posted
     .subarray(1)

@@ -1,7 +1,7 @@
-// One end of a perftest run. The protocol has no authentication, so all that it ever exposes is a scratch buffer.
+// One end of a perftest run. The protocol has no authentication, so only a scratch buffer is ever exposed.
 import { randomInt } from 'node:crypto';
 import { FarbufError, z } from '../../../plugin.js';
-import { addon, listDevices, type Rail, type RailRoute, type Workload } from '../addon.js';
+import { addon, listDevices, type Rail, type RailKeys, type Workload } from '../addon.js';
 import { explained } from '../failures.js';
 import { localTable } from '../keys.js';
 import { options as pluginOptions } from '../options.js';
@@ -18,7 +18,7 @@ const schema = z.strictObject({
   role: z.enum(['client', 'server']),
   host: z.string().min(1),
   port: z.int().min(0).max(65535).default(18515),
-  /** As for the verbs plugin, of which the first usable port is taken. */
+  /** The verbs plugin's options. The first usable port is used. */
   verbs: pluginOptions.prefault({}),
   size: z
     .int()
@@ -96,7 +96,7 @@ export async function perftest({ onListening, onConnected, onRow, ...given }: Pe
 class Run {
   readonly #sizes: readonly number[];
   readonly #rails: Rail[] = [];
-  readonly #routes: RailRoute[] = [];
+  readonly #railKeys: RailKeys[] = [];
   readonly #buffers: (Registered & ReturnType<typeof scratch>)[] = [];
   #barrier: Buffer = Buffer.alloc(0);
 
@@ -108,7 +108,7 @@ class Run {
     this.#sizes = plan.size === 'all' ? ALL_SIZES : [plan.size ?? (plan.test === 'write_lat' ? 2 : 65536)];
   }
 
-  /** Returns the path in words. */
+  /** Returns a description of the path. */
   async connect(): Promise<string> {
     const { plan, port, wire } = this;
     const {
@@ -163,7 +163,7 @@ class Run {
         reads: Math.max(1, Math.min(reads, peer.reads)),
       });
       const remote = BigUint64Array.of(peer.address, BigInt(room), BigInt(peer.key));
-      this.#routes.push({ rail, local: localTable([own.span], [own]), remote });
+      this.#railKeys.push({ rail, local: localTable([own.span], [own]), remote });
     }
     for (const block of ours) await wire.swap(encodeKeys(block));
     await wire.swap(this.#barrier);
@@ -177,7 +177,7 @@ class Run {
     for (const size of wire.isClient || plan.bothWays ? this.#sizes : []) {
       const timings = await addon().measureBandwidth(
         this.#rails.map(({ handle }) => handle),
-        this.#routes,
+        this.#railKeys,
         this.#workload(size),
       );
       ours = bandwidthOf(timings, size, plan.gigabits ? 1e9 / 8 : 2 ** 20);
@@ -192,14 +192,14 @@ class Run {
   }
 
   async *latency(): AsyncGenerator<Latencies> {
-    const [rail, route, inbox] = [
+    const [rail, keys, inbox] = [
       this.#rails[0] as Rail,
-      this.#routes[0] as RailRoute,
+      this.#railKeys[0] as RailKeys,
       this.#buffers[0]?.address as bigint,
     ];
     for (const size of this.#sizes) {
       yield latenciesOf(
-        await addon().measureLatency(rail.handle, route, inbox, !this.wire.isClient, this.#workload(size)),
+        await addon().measureLatency(rail.handle, keys, inbox, !this.wire.isClient, this.#workload(size)),
         size,
       );
     }

@@ -3,13 +3,13 @@ import { once } from 'node:events';
 import { connect, createServer, type AddressInfo, type Socket } from 'node:net';
 import { FarbufError, messageOf } from '../../../plugin.js';
 
-// From 6.28 on, perftest adds a step, which it leaves out for an older peer.
+// Announce an older version, so that perftest 6.28 and later skip their extra handshake step.
 const ANNOUNCED_VERSION = '6.06';
 const OLDEST_VERSION = 5.7;
 const PAGE = 4096;
 const CACHE_LINE = 64;
 const LARGEST_CYCLE = 16 << 20;
-const PATIENCE_MS = 60_000;
+const TIMEOUT_MS = 60_000;
 
 export const SAME_FLAGS = 'Run the same test with the same flags at both ends, without -R or -z';
 
@@ -70,12 +70,12 @@ export class Wire {
   ) {
     socket.setNoDelay().setKeepAlive(true, 10_000);
     socket.on('error', () => {}); // reported by the next read, unless the test is over
-    socket.on('timeout', () => socket.destroy(new Error(`nothing came for ${PATIENCE_MS / 1000} s`)));
+    socket.on('timeout', () => socket.destroy(new Error(`nothing came for ${TIMEOUT_MS / 1000} s`)));
     this.#chunks = socket[Symbol.asyncIterator]();
   }
 
   static async dial(host: string, port: number): Promise<Wire> {
-    const wire = new Wire(connect({ host, port, timeout: PATIENCE_MS }), true);
+    const wire = new Wire(connect({ host, port, timeout: TIMEOUT_MS }), true);
     await once(wire.socket, 'connect').catch((error: unknown) => {
       throw new FarbufError('PEER_LOST', `cannot connect to ${host} port ${port}: ${messageOf(error)}`, {
         fix: 'Start the server first',
@@ -102,9 +102,9 @@ export class Wire {
     }
   }
 
-  /** `patient` is for the swap that waits out the other end's run. */
+  /** Exchanges one block with the peer. `patient` turns the timeout off, for waiting until the peer's run ends. */
   async swap(block: Buffer, { patient = false } = {}): Promise<Buffer> {
-    this.socket.setTimeout(patient ? 0 : PATIENCE_MS);
+    this.socket.setTimeout(patient ? 0 : TIMEOUT_MS);
     if (this.isClient) this.socket.write(block);
     while (this.#unread.length < block.length) {
       const { value } = await this.#chunks.next().catch((error: unknown) => {
@@ -120,7 +120,7 @@ export class Wire {
     return theirs;
   }
 
-  /** Agrees on the MTU, and on the bytes through which small messages step. */
+  /** Negotiates the MTU and the size of perftest's cycle buffer. */
   async greet(ourMtu: number): Promise<{ mtu: number; cycle: number }> {
     const version = Number.parseFloat(
       (await this.swap(Buffer.from(ANNOUNCED_VERSION.padEnd(16, '\0')))).toString('latin1'),
@@ -152,7 +152,7 @@ export class Wire {
     };
   }
 
-  /** perftest 6.06 writes a last word, and fails if that meets a connection that is already gone. */
+  /** `linger` waits for perftest 6.06's final message, since perftest fails if the connection is already closed. */
   async close({ linger = false } = {}): Promise<void> {
     if (linger) {
       this.socket.setTimeout(1000);
