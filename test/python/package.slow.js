@@ -4,20 +4,8 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { capture, root, run } from '../../scripts/lib/commands.mjs';
 import { cudaStandInEnv } from '../stand-ins/cuda/index.js';
-import { pythonEnvironment } from '../support/install.js';
 import { KEY } from '../support/peers.js';
-
-const REQUIREMENTS = [
-  'torch==2.13.0',
-  'transformers==5.27.1',
-  'safetensors==0.8.0',
-  'numpy>=2.2.5',
-  process.platform === 'linux' ? 'mlx[cpu]==0.32.5' : 'mlx==0.32.5',
-  'tinygrad==0.14.0',
-  'pytest==9.2.0',
-  'ruff==0.17.8',
-  'mypy==2.5.0',
-];
+import { pythonTools } from './environment.js';
 
 describe('the Python package', () => {
   const cwd = join(root, 'python');
@@ -25,7 +13,7 @@ describe('the Python package', () => {
   const tool = (name, ...args) => run(join(tools, name), args, { cwd, env, stdio: 'inherit' });
 
   before(() => {
-    tools = join(pythonEnvironment('python', REQUIREMENTS), 'bin');
+    tools = pythonTools();
     folder = mkdtempSync(join(tmpdir(), 'farbuf-'));
     capture(join(tools, 'python'), ['-m', 'pip', 'wheel', '--wheel-dir', folder, cwd]);
     wheel = join(folder, readdirSync(folder)[0]);

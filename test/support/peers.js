@@ -5,6 +5,7 @@ import { open } from 'farbuf';
 
 export const KEY = 'ab'.repeat(32);
 const DEFAULTS = { config: false, key: KEY, listen: '127.0.0.1:0' };
+const PEER_PROCESS = new URL('./peer-process.js', import.meta.url);
 
 /**
  * Gives a suite nodes that are closed after each test. `peer.run((scope, ...args) => ..., ...args)` runs a function
@@ -22,8 +23,8 @@ export function useNodes(hook = afterEach) {
       endings.push(() => node.close());
       return node;
     },
-    async peer(options, { env, ...forkOptions } = {}) {
-      const child = fork(new URL('./peer-process.js', import.meta.url), [JSON.stringify({ ...DEFAULTS, ...options })], {
+    async peer(options, { env, program = PEER_PROCESS, ...forkOptions } = {}) {
+      const child = fork(program, [JSON.stringify({ ...DEFAULTS, ...options })], {
         serialization: 'advanced',
         execArgv: [],
         env: { ...process.env, ...env },
