@@ -5,6 +5,7 @@ import { schedule } from '../../dist/cli/commands/cluster/measure.js';
 import { useCommandLine } from '../support/command-line.js';
 import { KEY, useNodes } from '../support/peers.js';
 import { slowMemory } from '../support/slow-memory.js';
+import { reservedAddress } from '../support/timing.js';
 import { cudaStandInEnv } from '../stand-ins/cuda/index.js';
 import { BRIEFLY, cable, hostileNode } from './cluster-support.js';
 
@@ -20,7 +21,10 @@ describe('farbuf cluster', () => {
     );
 
   it('lists each node with its version, GPUs, memory and shares, and names one that is gone', async () => {
-    const [a, gone] = [await named('a', { limits: { memory: '1GiB' } }), await named('gone')];
+    const [a, gone] = [
+      await named('a', { limits: { memory: '1GiB' } }),
+      await named('gone', { listen: await reservedAddress() }),
+    ];
     const options = { serve: true, name: 'gpu', plugins: ['linux-cuda-doca'] };
     const gpu = await nodes.peer(options, { env: { ...cudaStandInEnv(), FAKE_CUDA_DEVICES: '2' } });
     await a.share(await a.alloc('3MiB'), { name: 'kv' });

@@ -88,23 +88,24 @@ describe('done means there', () => {
   });
 
   it("serves copies while the owner's event loop is blocked for longer than the heartbeat's patience", async () => {
-    const options = { timeouts: { peer: 1500 } };
+    const options = { timeouts: { peer: 3000 } };
     const [node, peer] = await Promise.all([nodes.node(options), nodes.peer(options)]);
     const [remote, local] = [await node.lookup(await shareOn(peer, 'kv', SIZE)), await node.alloc(SIZE)];
     const gate = await node.lookup(await shareOn(peer, 'gate', 2));
     await node.copy(local, remote, { transport: 'tcp' });
-    // The peer's thread spins until a copy opens the gate, so those copies cannot have needed it.
+    // The peer's thread is blocked until a copy opens the gate, so those copies cannot have needed it.
     const blocked = peer.run((scope) => {
       const bytes = scope.gate.bytes();
       Atomics.store(bytes, 0, 1);
-      for (const limit = Date.now() + 50_000; !Atomics.load(bytes, 1) && Date.now() < limit;);
+      for (const limit = Date.now() + 50_000; !Atomics.load(bytes, 1) && Date.now() < limit;)
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
       return bytes[1];
     });
     await eventually(async () => {
       await node.copy(gate.slice(0, 1), local.slice(0, 1));
       assert.equal(local.bytes()[0], 1);
     });
-    await sleep(2500);
+    await sleep(4000);
     local.bytes().set(pattern(SIZE));
     for (const transport of ['shm', 'tcp'])
       await node.copy(local, remote, { transport, verify: true, notify: transport });

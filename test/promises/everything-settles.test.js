@@ -4,6 +4,7 @@ import { createServer } from 'node:net';
 import { assertSameBytes, pattern } from '../support/pattern.js';
 import { bytesOn, shareOn, useNodes } from '../support/peers.js';
 import { useProxies } from '../support/proxy.js';
+import { LONG_TIMEOUTS, reservedAddress, withTimeouts } from '../support/timing.js';
 
 const SIZE = 8 << 20;
 
@@ -11,8 +12,8 @@ describe('everything settles', () => {
   const nodes = useNodes();
   const proxyTo = useProxies();
 
-  async function pair(transport, options) {
-    const [node, peer] = await Promise.all([nodes.node(options), nodes.peer()]);
+  async function pair(transport, options, peerOptions) {
+    const [node, peer] = await Promise.all([nodes.node(options), nodes.peer(peerOptions)]);
     const [remote, local] = [await node.lookup(await shareOn(peer, 'kv', SIZE)), await node.alloc(SIZE)];
     await node.copy(local, remote, { transport });
     return { node, peer, remote, local };
@@ -33,30 +34,38 @@ describe('everything settles', () => {
     });
 
     it(`gives up on a frozen peer over ${transport}, with no fence claimed`, async () => {
-      const { node, peer, remote, local } = await pair(transport, { timeouts: { peer: 2000, fence: 200 } });
+      const patient = { timeouts: LONG_TIMEOUTS };
+      const { node, peer, remote, local } = await pair(transport, patient, patient);
+      // A second node waits for the heartbeat, which would otherwise race the first one's timeouts.
+      const watcher = await nodes.node({ timeouts: { peer: 3000 } });
+      const ends = [await watcher.alloc(SIZE), await watcher.lookup(`${peer.url}/kv`)];
+      await watcher.copy(...ends, { transport });
       await peer.freeze();
-      await assert.rejects(node.copy(local, remote, { transport, timeout: 50 }), {
-        code: 'TIMEOUT',
-        peer: peer.name,
-        fenced: false,
-      });
-      await assert.rejects(node.copy(remote, local, { transport, timeout: 50 }), { code: 'TIMEOUT', fenced: true });
-      await assert.rejects(node.copy(local, remote, { transport }), {
+      const givenUp = assert.rejects(watcher.copy(...ends, { transport }), {
         code: 'PEER_LOST',
         peer: peer.name,
         message: /heartbeat/,
       });
+      await assert.rejects(
+        withTimeouts(remote, { fence: 200 }, () => node.copy(local, remote, { transport, timeout: 50 })),
+        { code: 'TIMEOUT', peer: peer.name, fenced: false },
+      );
+      await assert.rejects(node.copy(remote, local, { transport, timeout: 50 }), { code: 'TIMEOUT', fenced: true });
+      await givenUp;
     });
   }
 
   it('times out on a link that carries nothing, then opens a new one', async () => {
-    const [node, peer] = await Promise.all([nodes.node({ timeouts: { stall: 1500, fence: 200 } }), nodes.peer()]);
+    const [node, peer] = await Promise.all([nodes.node(), nodes.peer()]);
     await shareOn(peer, 'kv', SIZE);
     const proxy = await proxyTo(peer.address);
     const [remote, local] = [await node.lookup(`${proxy.url}/kv`), await node.alloc(SIZE)];
     await node.copy(local, remote, { transport: 'tcp' });
     proxy.pairs.slice(2).forEach(({ hold }) => hold());
-    await assert.rejects(node.copy(local, remote, { transport: 'tcp' }), { code: 'TIMEOUT', message: /no progress/ });
+    await assert.rejects(
+      withTimeouts(remote, { stall: 300, fence: 200 }, () => node.copy(local, remote, { transport: 'tcp' })),
+      { code: 'TIMEOUT', message: /no progress/ },
+    );
     await node.copy(local, remote, { transport: 'tcp', verify: true });
   });
 
@@ -72,7 +81,7 @@ describe('everything settles', () => {
   });
 
   it('calls a handle from before a restart STALE, and leaves the new memory alone', async () => {
-    const { node, peer, remote, local } = await pair('tcp');
+    const { node, peer, remote, local } = await pair('tcp', {}, { listen: await reservedAddress() });
     await Promise.all([once(node, 'peerLost'), peer.kill()]);
     await assert.rejects(node.copy(local, remote), { code: 'PEER_LOST', peer: peer.name });
     const reborn = await nodes.peer({ listen: peer.address });

@@ -4,6 +4,7 @@ import { assertSameBytes, load, pattern, store } from '../support/pattern.js';
 import { bytesOn, eventually, shareOn, useNodes } from '../support/peers.js';
 import { useProxies } from '../support/proxy.js';
 import { slowMemory } from '../support/slow-memory.js';
+import { withTimeouts } from '../support/timing.js';
 
 const MiB = 1 << 20;
 
@@ -13,10 +14,7 @@ describe('a slow peer or stream', () => {
 
   for (const op of ['write', 'read']) {
     it(`times out the ${op} that it holds up, while other copies keep the link busy`, async () => {
-      const [node, peer] = await Promise.all([
-        nodes.node({ streams: 2, timeouts: { stall: 1500, fence: 200 } }),
-        nodes.peer(),
-      ]);
+      const [node, peer] = await Promise.all([nodes.node({ streams: 2 }), nodes.peer()]);
       await shareOn(peer, 'kv', 100_000);
       const proxy = await proxyTo(peer.address);
       const [remote, local] = [await node.lookup(`${proxy.url}/kv`), await node.alloc(100_000)];
@@ -24,11 +22,13 @@ describe('a slow peer or stream', () => {
       await copy();
       proxy.pairs.at(-1).hold();
       const failures = [];
-      await eventually(async () => {
-        copy().catch(({ code, peer: name }) => failures.push(`${code} ${name}`));
-        await sleep(50);
-        assert.ok(failures.includes(`TIMEOUT ${peer.name}`));
-      });
+      await withTimeouts(remote, { stall: 1000, fence: 200 }, () =>
+        eventually(async () => {
+          copy().catch(({ code, peer: name }) => failures.push(`${code} ${name}`));
+          await sleep(50);
+          assert.ok(failures.includes(`TIMEOUT ${peer.name}`));
+        }),
+      );
     });
 
     it(`keeps no staging buffer from other peers while its ${op} stands still, and then completes it`, async () => {
@@ -86,11 +86,14 @@ describe('a slow peer or stream', () => {
   }
 
   it('is reached again at once, though every link failed to open while it was frozen', async () => {
-    const [node, peer] = await Promise.all([nodes.node({ log: 'silent', timeouts: { stall: 1500 } }), nodes.peer()]);
+    const [node, peer] = await Promise.all([nodes.node({ log: 'silent' }), nodes.peer()]);
     const remote = await node.lookup(await shareOn(peer, 'kv', 10));
     const unmappable = node.wrap(pattern(10));
     await peer.freeze();
-    await assert.rejects(node.copy(unmappable, remote), { code: 'NO_PATH', message: /tcp: it failed.*tls: it failed/ });
+    await assert.rejects(
+      withTimeouts(remote, { stall: 300 }, () => node.copy(unmappable, remote)),
+      { code: 'NO_PATH', message: /tcp: it failed.*tls: it failed/ },
+    );
     peer.thaw();
     await node.copy(unmappable, remote);
     assertSameBytes(await bytesOn(peer, 'kv'), pattern(10));

@@ -4,16 +4,18 @@ import sinon from 'sinon';
 import { assertSameBytes, pattern } from '../support/pattern.js';
 import { bytesOn, eventually, shareOn, useNodes } from '../support/peers.js';
 import { slowMemory } from '../support/slow-memory.js';
+import { LONG_TIMEOUTS } from '../support/timing.js';
 
 const MiB = 1 << 20;
 const MARKER = 0xee;
 
 describe('an owner can take its memory back', () => {
   const nodes = useNodes();
-  const patient = { timeouts: { fence: 20_000 } };
+  const patient = { timeouts: LONG_TIMEOUTS };
 
   for (const transport of ['shm', 'tcp']) {
-    it(`keeps 48 requests on one pool apart over ${transport} while a third are revoked or aborted`, async () => {
+    /** Returns whether a revoke or an abort stopped a copy. */
+    async function stopAThirdOfRequests() {
       const [PAGE, PAGES, REQUESTS] = [32 << 10, 64, 48];
       const total = PAGE * PAGES * REQUESTS;
       const pagesOf = (request) => Array.from({ length: PAGES }, (_, i) => ((i * 37) % PAGES) * REQUESTS + request);
@@ -67,33 +69,42 @@ describe('an owner can take its memory back', () => {
         if (error) assert.equal(error.code, request % 6 === 0 ? 'STALE' : 'ABORTED');
         for (const index of pagesOf(request)) expected.fill(MARKER, index * PAGE, (index + 1) * PAGE);
       });
-      assert.ok(errors.some(Boolean), 'no stop met a copy in flight');
       assertSameBytes(await bytesOn(peer, 'pool'), expected);
-      const notified = await peer.run((scope) => scope.notifications.map(({ data }) => Number(String(data))));
-      assert.equal(new Set(notified).size, notified.length);
-      errors.forEach((error, request) => {
-        if (!error) assert.ok(notified.includes(request));
-        if (error?.code === 'STALE') assert.ok(!notified.includes(request));
+      const notified = await eventually(async () => {
+        const requests = await peer.run((scope) => scope.notifications.map(({ data }) => Number(String(data))));
+        errors.forEach((error, request) => assert.ok(error || requests.includes(request)));
+        return requests;
       });
+      assert.equal(new Set(notified).size, notified.length);
+      errors.forEach((error, request) => assert.ok(error?.code !== 'STALE' || !notified.includes(request)));
+      return errors.some(Boolean);
+    }
+
+    it(`keeps 48 requests on one pool apart over ${transport} while a third are revoked or aborted`, async () => {
+      // The thawed peer may finish every copy before it sees a stop. Such a round must pass too, but does not count.
+      for (let round = 1; !(await stopAThirdOfRequests()); round++)
+        assert.ok(round < 20, 'no stop met a copy in flight');
     });
 
     it(`lands no byte after a cancelled read over ${transport} has settled`, async () => {
-      const [node, peer] = await Promise.all([nodes.node(patient), nodes.peer()]);
+      const [node, peer] = await Promise.all([nodes.node(patient), nodes.peer(patient)]);
       const [remote, local] = [
         await node.lookup(await shareOn(peer, 'kv', 64 * MiB, { seed: 1 })),
         await node.alloc(64 * MiB),
       ];
       const marked = Buffer.alloc(local.size, MARKER);
+      await node.copy(remote.slice(0, 1), local.slice(0, 1), { transport });
       let stopped = 0;
-      for (let timeout = 0; timeout < 8; timeout++) {
-        await node
-          .copy(remote, local, { transport, timeout })
-          .catch((error) => (stopped += error.code === 'TIMEOUT' && error.fenced));
+      for (let round = 0; round < 8 || stopped === 0; round++) {
+        assert.ok(round < 100, 'no timeout met a copy in flight');
+        await node.copy(remote, local, { transport, timeout: round % 8 }).catch((error) => {
+          assert.deepEqual([error.code, error.fenced], ['TIMEOUT', true]);
+          stopped++;
+        });
         local.bytes().set(marked);
         await sleep(30);
         assertSameBytes(local.bytes(), marked);
       }
-      assert.ok(stopped > 0);
     });
 
     it(`stops copies over ${transport} when either end frees its region`, async () => {
@@ -109,6 +120,7 @@ describe('an owner can take its memory back', () => {
 
       const doomed = await node.alloc(64 * MiB);
       const bytes = doomed.bytes();
+      await node.copy(remote.slice(0, 1), doomed.slice(0, 1), { transport });
       const first = flood(doomed);
       await sleep(20);
       await doomed.free();
@@ -121,7 +133,7 @@ describe('an owner can take its memory back', () => {
     });
 
     it(`revokes and frees without the help of a frozen peer over ${transport}`, async () => {
-      const [node, peer] = await Promise.all([nodes.node(), nodes.peer()]);
+      const [node, peer] = await Promise.all([nodes.node(patient), nodes.peer(patient)]);
       const region = await node.alloc(64 * MiB);
       const share = await node.share(region, { access: 'write' });
       await peer.run(

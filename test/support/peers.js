@@ -1,5 +1,8 @@
-import { fork } from 'node:child_process';
+import assert from 'node:assert/strict';
+import { execFileSync, fork } from 'node:child_process';
 import { once } from 'node:events';
+import { readdirSync, readFileSync } from 'node:fs';
+import { performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { open } from 'farbuf';
 
@@ -59,7 +62,7 @@ function connect(child) {
     },
     async freeze() {
       child.kill('SIGSTOP');
-      await sleep(100);
+      await eventually(() => assert.ok(isStopped(child.pid), 'the peer has not stopped'));
     },
     thaw: () => child.kill('SIGCONT'),
     async kill() {
@@ -67,6 +70,12 @@ function connect(child) {
       await exited;
     },
   };
+}
+
+function isStopped(pid) {
+  if (process.platform !== 'linux') return execFileSync('ps', ['-o', 'stat=', '-p', String(pid)]).includes('T');
+  const statusOf = (thread) => readFileSync(`/proc/${pid}/task/${thread}/status`, 'utf8');
+  return readdirSync(`/proc/${pid}/task`).every((thread) => /^State:\s+T/m.test(statusOf(thread)));
 }
 
 /** Has a peer allocate and share a region, kept as `scope[name]` beside `scope[name + 'Share']`. Returns its URL. */
@@ -85,12 +94,13 @@ export function bytesOn(peer, name) {
   return peer.run((scope, key) => scope.load(scope.node, scope[key]), name);
 }
 
+/** Repeats `check` until it passes. It gives up before mocha does, so that the check's own failure is shown. */
 export async function eventually(check) {
-  for (let attempt = 0; ; attempt++) {
+  for (const deadline = performance.now() + 45_000; ;) {
     try {
       return await check();
     } catch (error) {
-      if (attempt === 400) throw error;
+      if (performance.now() > deadline) throw error;
       await sleep(25);
     }
   }

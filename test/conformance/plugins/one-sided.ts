@@ -130,7 +130,8 @@ function link(socket: Socket, fault: Fault): OneSidedLink {
     },
     move(wanted) {
       if (fault !== 'early') return move(wanted);
-      sleep(20)
+      // So late that the suite looks first, however slow the machine is.
+      sleep(60_000, undefined, { ref: false })
         .then(() => move(wanted))
         .catch(() => {});
       return Promise.resolve();

@@ -6,6 +6,7 @@ import { assertSameBytes, load, pattern } from '../../support/pattern.js';
 import { eventually, useNodes } from '../../support/peers.js';
 import { useProxies } from '../../support/proxy.js';
 import { slowMemory } from '../../support/slow-memory.js';
+import { reservedAddress } from '../../support/timing.js';
 
 const BYTES = pattern(3_000_001);
 const reader = { size: BYTES.length, read: async (into, at) => into.set(BYTES.subarray(at, at + into.length)) };
@@ -48,7 +49,8 @@ describe('node.broadcast', () => {
   });
 
   it('names the nodes that are gone, full or own the name, and fills the rest once', async () => {
-    const [node, [gone, owning, fine]] = [await nodes.node(), await named(['gone', 'owning', 'fine'])];
+    const [node, [owning, fine]] = [await nodes.node(), await named(['owning', 'fine'])];
+    const [gone] = await named(['gone'], { listen: await reservedAddress() });
     const [full] = await named(['full'], { limits: { memory: 1000 } });
     await owning.share(await owning.alloc(1), { name: 'x' });
     await gone.close();

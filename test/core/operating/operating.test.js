@@ -8,6 +8,7 @@ import { cable } from '../../cli/cluster-support.js';
 import { useCommandLine } from '../../support/command-line.js';
 import { assertSameBytes, load, pattern, store } from '../../support/pattern.js';
 import { eventually, KEY, useNodes } from '../../support/peers.js';
+import { useManualClock } from '../../support/timing.js';
 
 describe('operating a node', () => {
   const nodes = useNodes();
@@ -95,13 +96,18 @@ describe('operating a node', () => {
   });
 
   describe('on SIGTERM', () => {
-    async function drainingWithDraft(env) {
+    async function signalledWithDraft(env) {
       const { child, address } = await serve(['--store', '.'], env);
       const node = await nodes.node();
       const draft = await node.create(`far://${address}/file`, 100_000, { memory: 'disk' });
       child.kill('SIGTERM');
-      await eventually(async () => assert.ok((await node.status(address)).draining));
       return { child, node, draft, address };
+    }
+
+    async function drainingWithDraft(env) {
+      const signalled = await signalledWithDraft(env);
+      await eventually(async () => assert.ok((await signalled.node.status(signalled.address)).draining));
+      return signalled;
     }
 
     it('refuses new work, lets a copy that has begun finish, and exits with 0', async () => {
@@ -115,20 +121,32 @@ describe('operating a node', () => {
     });
 
     it('gives up at the deadline, or at a second signal', async () => {
-      const late = await drainingWithDraft({ FARBUF_TIMEOUTS_DRAIN: '3s' });
-      assert.match((await late.child.result).stderr, /still be copying after 3000 ms/);
+      const late = await signalledWithDraft({ FARBUF_TIMEOUTS_DRAIN: '1s' });
+      assert.match((await late.child.result).stderr, /still be copying after 1000 ms/);
       const { child } = await drainingWithDraft({ FARBUF_TIMEOUTS_DRAIN: '60m' });
       child.kill('SIGTERM');
       assert.equal((await child.result).code, 0);
     });
+  });
+
+  describe('while it drains', () => {
+    const advance = useManualClock();
 
     it('waits for a peer that keeps reading', async () => {
       const [owner, node] = [await nodes.node(), await nodes.node()];
       const remote = await node.lookup((await owner.share(owner.wrap(pattern(1000)))).url);
       const drained = sinon.spy();
       const draining = owner.drain().then(drained);
-      for (const start = Date.now(); Date.now() - start < 2000;) await load(node, remote);
+      for (let read = 0; read < 8; read++) {
+        await load(node, remote);
+        advance(300);
+        await sleep(60); // the drain polls every 50 ms
+      }
       sinon.assert.notCalled(drained);
+      await eventually(() => {
+        advance(300);
+        sinon.assert.called(drained);
+      });
       await draining;
       sinon.assert.calledWith(drained, true);
     });
@@ -171,8 +189,7 @@ describe('operating a node', () => {
       const keyFile = cli.write('key', `${NEXT}\n${KEY}\n`);
       const [node, old] = [await nodes.node({ key: undefined, keyFile, log: 'silent' }), await nodes.node()];
       await old.describe(node.url);
-      await changeKeys({ keyFile }, { retire: true });
-      await once(old, 'peerLost');
+      await Promise.all([once(old, 'peerLost'), changeKeys({ keyFile }, { retire: true })]);
       writeFileSync(keyFile, 'oops');
       await (await nodes.node({ key: NEXT })).list(node.url);
     });

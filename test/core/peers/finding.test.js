@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { explainSettings, loadSettings } from 'farbuf';
 import { definePlugin, TRANSPORT } from 'farbuf/plugin';
 import sinon from 'sinon';
@@ -11,6 +11,7 @@ import { useCommandLine } from '../../support/command-line.js';
 import { assertSameBytes, pattern } from '../../support/pattern.js';
 import { eventually, useNodes } from '../../support/peers.js';
 import { useProxies } from '../../support/proxy.js';
+import { reservedAddress, useManualClock } from '../../support/timing.js';
 
 describe('a node with several addresses', () => {
   const nodes = useNodes();
@@ -21,7 +22,11 @@ describe('a node with several addresses', () => {
   it('is reached past addresses that are silent, refuse, or have another key, without waiting for them', async () => {
     const silent = createServer((socket) => socket.resume()).listen(0, '127.0.0.1');
     await once(silent, 'listening');
-    const [closed, foreign, far] = [await nodes.node(), await nodes.node({ key: 'cd'.repeat(32) }), await nodes.node()];
+    const [closed, foreign, far] = [
+      await nodes.node({ listen: await reservedAddress() }),
+      await nodes.node({ key: 'cd'.repeat(32) }),
+      await nodes.node(),
+    ];
     await closed.close();
     const addresses = [`127.0.0.1:${silent.address().port}`, closed.address, foreign.address, far.address];
     // Longer than the test may take.
@@ -33,9 +38,23 @@ describe('a node with several addresses', () => {
   });
 
   it('prefers an earlier address that answers a little later', async () => {
+    const clock = sinon.useFakeTimers({ toFake: ['performance', 'setTimeout', 'clearTimeout'] });
     const order = [];
-    const attempts = [Promise.reject(new Error('refused')), sleep(50, 'better'), Promise.resolve('worse')];
-    for await (const answer of bestFirst(attempts)) order.push(answer);
+    try {
+      const better = new Promise((resolve) => setTimeout(resolve, 50, 'better'));
+      const attempts = [Promise.reject(new Error('refused')), better, Promise.resolve('worse')];
+      const collect = async () => {
+        for await (const answer of bestFirst(attempts)) order.push(answer);
+      };
+      const collecting = collect();
+      await clock.tickAsync(49);
+      await nextTurn();
+      assert.deepEqual(order, []);
+      await clock.tickAsync(1);
+      await collecting;
+    } finally {
+      clock.restore();
+    }
     assert.deepEqual(order, ['better', 'worse']);
   });
 });
@@ -81,7 +100,18 @@ describe('the settings of a directory', () => {
 describe('idle links', () => {
   const nodes = useNodes();
   const proxy = useProxies();
-  const timeouts = { idle: 300 };
+  const advance = useManualClock();
+  const timeouts = { idle: 200 };
+  /** Long enough for a sweep to find a link idle. That sweep's question to the peer has been sent on return. */
+  const pause = () => advance(timeouts.idle * 1.25);
+
+  /** Pauses several times, each until the peer at `url` has answered what `node` asked it. */
+  async function longPause(node, url) {
+    for (let i = 0; i < 4; i++) {
+      pause();
+      await node.list(url);
+    }
+  }
 
   /** A transport whose links are counted. */
   function counted(makeLink) {
@@ -118,15 +148,19 @@ describe('idle links', () => {
       [a, ours, await a.lookup(theirs.url), theirs],
       [b, theirs, await b.lookup(ours.url), ours],
     ];
-    // Pauses on both sides of the moment of closing, from each end in turn.
-    for (let round = 0; round < 8; round++) {
+    // Each end in turn copies at each step of the closing: before it is asked for, while it is, and after.
+    for (let round = 0; round < 16; round++) {
       const [node, from, remote, to] = ends[round % 2];
       from.region.bytes().set(pattern(200_000, round + 1));
       assert.equal((await node.copy(from.region, remote)).path.transport, 'nic');
       assertSameBytes(to.region.bytes(), pattern(200_000, round + 1));
-      await sleep(290 + round * 15);
+      pause();
+      for (let turn = 0; turn < round >> 1; turn++) await nextTurn();
     }
-    await eventually(() => assert.equal(counts.closed, counts.opened));
+    await eventually(() => {
+      pause();
+      assert.equal(counts.closed, counts.opened);
+    });
     await a.copy(ours.region, ends[0][2]);
     assert.ok(counts.opened > 2);
     sinon.assert.notCalled(lost);
@@ -142,19 +176,28 @@ describe('idle links', () => {
     await b.copy(local, remote);
     pairs.slice(2).forEach((pair) => pair.hold());
     const [copying, closed] = [b.copy(local, remote), counts.closed];
-    await sleep(1000);
+    await nextTurn();
+    await longPause(a, url);
     assert.equal(counts.closed, closed);
     pairs.forEach((pair) => pair.release());
     await copying;
   });
 
   it('stay during a long one-sided move', async () => {
-    const move = () => sleep(1000);
+    let finish;
+    const move = () => new Promise((resolve) => (finish = resolve));
     const { counts, options } = counted(() => ({ type: 'one-sided', grant: () => ({ key: 1, revoke() {} }), move }));
     const [a, b] = [await nodes.node(options), await nodes.node(options)];
-    await a.copy(await a.alloc(10), await a.lookup((await shared(b, 10)).url));
+    const copying = a.copy(await a.alloc(10), await a.lookup((await shared(b, 10)).url));
+    await eventually(() => assert.ok(finish));
+    await longPause(a, b.url);
+    finish();
+    await copying;
     assert.equal(counts.closed, 0);
-    await eventually(() => assert.equal(counts.closed, 2));
+    await eventually(() => {
+      pause();
+      assert.equal(counts.closed, 2);
+    });
   });
 
   it("take with them a connection that served only another node's copy", async () => {
@@ -168,7 +211,10 @@ describe('idle links', () => {
     for (let round = 0; round < 2; round++) {
       const before = pairs.length;
       await node.copy(from, to);
-      await eventually(() => assert.ok(pairs.slice(before).every(({ ended }) => ended)));
+      await eventually(() => {
+        pause();
+        assert.ok(pairs.slice(before).every(({ ended }) => ended));
+      });
       assert.ok(pairs.length > before && !pairs[0].ended);
     }
     sinon.assert.notCalled(lost);

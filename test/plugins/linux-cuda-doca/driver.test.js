@@ -57,15 +57,19 @@ describeCuda('CUDA kernels and events', () => {
 
   it("leaves the event loop and libuv's threads free while many events are awaited", async () => {
     const peer = await peerWithKernel();
-    const first = await peer.run(async ({ fill, gpu, region }) => {
-      fill(region, 1, 1500);
-      const events = Array.from({ length: 32 }, () => gpu.event().wait());
-      await new Promise((resolve) => setTimeout(resolve, 50));
-      const pooled = process.getBuiltinModule('node:fs/promises').stat('.');
-      const winner = await Promise.race([Promise.race(events).then(() => 'event'), pooled.then(() => 'libuv')]);
-      await Promise.all(events);
-      return winner;
-    });
+    const race = (kernelMs) =>
+      peer.run(async ({ fill, gpu, region }, milliseconds) => {
+        fill(region, 1, milliseconds);
+        const events = Array.from({ length: 32 }, () => gpu.event().wait());
+        await new Promise((resolve) => setTimeout(resolve, 50));
+        const pooled = process.getBuiltinModule('node:fs/promises').stat('.');
+        const winner = await Promise.race([Promise.race(events).then(() => 'event'), pooled.then(() => 'libuv')]);
+        await Promise.all(events);
+        return winner;
+      }, kernelMs);
+    // A blocked pool loses to a kernel of any length, and a busy machine only to a short one.
+    let first;
+    for (let kernelMs = 300; kernelMs < 20_000 && first !== 'libuv'; kernelMs *= 4) first = await race(kernelMs);
     assert.equal(first, 'libuv');
   });
 

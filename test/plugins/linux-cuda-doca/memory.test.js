@@ -108,7 +108,7 @@ describeCuda('CUDA memory', () => {
 
   it('stays allocated while a peer maps it, and is given back afterwards', async () => {
     const small = { FAKE_CUDA_MEMORY: String(8 * MiB) };
-    const impatient = { plugins: ['linux-cuda-doca'], timeouts: { fence: 500 } };
+    const impatient = { plugins: ['linux-cuda-doca'], timeouts: { fence: 1000 } };
     const [owner, mapper] = await Promise.all([gpuPeer(small, impatient), gpuPeer(small)]);
     const url = await shareOn(owner, 'lent', 6 * MiB, { ...GPU, seed: 1 });
     await mapper.run(async (scope, at) => void (scope.mapped = await scope.node.map(at)), url);

@@ -128,7 +128,7 @@ describeOnStandIns('Metal, on stand-ins', () => {
   });
 
   it('lets another process run a kernel on the same pages, and reuses them only once it has let go', async () => {
-    const [owner, other] = await Promise.all([macs.mac({ timeouts: { fence: 300 } }), withKernels()]);
+    const [owner, other] = await Promise.all([macs.mac({ timeouts: { fence: 1000 } }), withKernels()]);
     await shareOn(owner, 'neighbour', 100, { memory: 'metal', seed: 2 });
     const url = await shareOn(owner, 'kv', 4096, { memory: 'metal' });
     await other.run(

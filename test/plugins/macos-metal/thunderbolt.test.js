@@ -3,6 +3,7 @@ import { describeOnStandIns, LOOPED, useMacs } from '../../stand-ins/apple/index
 import { cudaStandInEnv } from '../../stand-ins/cuda/index.js';
 import { assertSameBytes, pattern } from '../../support/pattern.js';
 import { bytesOn, eventually, shareOn } from '../../support/peers.js';
+import { LONG_TIMEOUTS } from '../../support/timing.js';
 
 const MiB = 1 << 20;
 const ONE_CABLE = ['rdma_en2 192.0.2.1 192.0.2.2', 'rdma_en3 192.0.2.2 192.0.2.1'];
@@ -18,7 +19,11 @@ describeOnStandIns('thunderbolt, on stand-ins', () => {
   /** `a` has `scope.local` and `scope.remote`, which is `b`'s `kv`.  */
   async function pair({ ports = ONE_CABLE, env = [], options, memory = 'metal', size = MiB } = {}) {
     const start = (i) =>
-      macs.mac({ env: { FAKE_RDMA_PORTS: ports[i], ...env[i] }, options: { ...LOOPED, ...options } });
+      macs.mac({
+        env: { FAKE_RDMA_PORTS: ports[i], ...env[i] },
+        options: { ...LOOPED, ...options },
+        timeouts: LONG_TIMEOUTS,
+      });
     const [a, b] = await Promise.all([start(0), start(1)]);
     const url = await shareOn(b, 'kv', size, { memory, seed: 2 });
     await shareOn(a, 'local', size, { memory, seed: 1 });

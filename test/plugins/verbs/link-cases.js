@@ -137,13 +137,18 @@ export default {
   },
 
   async 'drains a cancelled write, and keeps the link'(lab) {
-    const { user } = await connected(lab);
+    const { user } = await connected(lab, { timeouts: { fence: 20_000 } });
     const { local, owned, remote } = await lab.ends(40 * MIB);
     await user.copy(local.slice(0, 1), remote.slice(0, 1), VERBS);
     owned.bytes().fill(0);
-    lab.set({ FAKE_VERBS_DELAY_MS: 10 });
+    // The NIC crawls until the abort, so the write cannot finish first.
+    lab.set({ FAKE_VERBS_DELAY_MS: 500 });
     const aborter = new AbortController();
-    lab.alter = () => void setImmediate(() => aborter.abort());
+    lab.alter = () =>
+      void setImmediate(() => {
+        aborter.abort();
+        lab.set({ FAKE_VERBS_DELAY_MS: 10 });
+      });
     await assert.rejects(user.copy(local, remote, { signal: aborter.signal }), { code: 'ABORTED', fenced: true });
     assert.equal(owned.bytes().at(-1), 0);
     owned.bytes().fill(0);

@@ -34,10 +34,13 @@ export default {
     const share = await owner.share(owned, { access: 'write' });
     const repeated = local.pages(4096, new Uint32Array(owned.size / 4096));
     const remote = await user.lookup(share.url);
-    lab.set({ FAKE_VERBS_DELAY_MS: 20 });
+    // The NIC crawls until the revoke, so the copy cannot finish first.
+    lab.set({ FAKE_VERBS_DELAY_MS: 250 });
     const copying = assert.rejects(user.copy(repeated, remote, staged), { code: 'STALE' });
     while (!owned.bytes(0, 64).some(Boolean)) await Promise.race([sleep(1), copying]);
-    await share.revoke();
+    const revoking = share.revoke();
+    lab.set({ FAKE_VERBS_DELAY_MS: 20 });
+    await revoking;
     owned.bytes().fill(0);
     await copying;
     await lab.transfer(100_000, { ours: 'cuda:0', ...staged });

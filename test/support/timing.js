@@ -1,0 +1,49 @@
+// Ways to keep a test's outcome independent of the machine's speed.
+import { once } from 'node:events';
+import { createServer } from 'node:net';
+import sinon from 'sinon';
+
+/** Timeouts that no test outlasts, for nodes whose timeouts are not the subject. */
+export const LONG_TIMEOUTS = { connect: 120_000, stall: 120_000, peer: 120_000, fence: 120_000 };
+
+/** Runs `work` with other timeouts on the node that looked up `remote`, so that a short one cannot hit the set-up. */
+export async function withTimeouts(remote, changes, work) {
+  const { timeouts } = remote.place.session.channel;
+  const before = { ...timeouts };
+  Object.assign(timeouts, changes);
+  try {
+    return await work();
+  } finally {
+    Object.assign(timeouts, before);
+  }
+}
+
+/**
+ * Stops `performance.now()` and `setInterval` in this process during each test of the suite. The returned function
+ * moves them on.
+ */
+export function useManualClock() {
+  let clock;
+  beforeEach(() => void (clock = sinon.useFakeTimers({ toFake: ['performance', 'setInterval', 'clearInterval'] })));
+  afterEach(() => clock.restore());
+  return (ms) => void clock.tick(ms);
+}
+
+/**
+ * A free loopback address for a node that a test stops and then dials or restarts. Its port is below those that the
+ * system hands out, so no other test's `:0` can take it in between.
+ */
+export async function reservedAddress() {
+  while (true) {
+    const port = 10_000 + Math.floor(Math.random() * 16_000);
+    const server = createServer().listen(port, '127.0.0.1');
+    try {
+      await once(server, 'listening');
+    } catch (error) {
+      if (error.code === 'EADDRINUSE') continue;
+      throw error;
+    }
+    await once(server.close(), 'close');
+    return `127.0.0.1:${port}`;
+  }
+}
