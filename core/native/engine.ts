@@ -1,11 +1,12 @@
 import type { Settings } from '../config/settings.js';
 import type { Control } from '../control.js';
-import { asFarbufError, FarbufError, messageOf } from '../errors.js';
+import { asFarbufError, FarbufError } from '../errors.js';
 import { POLL_MICROSECONDS, polls } from '../polling.js';
 import { inject, service } from '../service.js';
 import { SETTINGS } from '../tokens.js';
 import { deadline, within } from '../waiting.js';
 import { native, type NativeEngine, type Outcome, type ScriptCall } from './bindings.js';
+import { decodeFailure, encodeFailure } from './provider-failures.js';
 
 /** The link number of work within this process. */
 export const LOCAL = 0;
@@ -119,7 +120,9 @@ export class Engine {
         forget?.();
         cancelFenceDeadline?.();
         if (!outcome?.error) return resolve(outcome);
-        reject(asFarbufError(stopped ?? outcome.error, 'INTERNAL', { fenced: outcome.fenced || !writesPeer }));
+        reject(
+          asFarbufError(stopped ?? decodeFailure(outcome.error), 'INTERNAL', { fenced: outcome.fenced || !writesPeer }),
+        );
       };
       const since = performance.now();
       const stall = Math.min(this.settings.timeouts.stall, control?.stallMs ?? Infinity);
@@ -204,7 +207,7 @@ export class Engine {
     try {
       await this.onScriptCall?.(call, new Uint8Array(call.buffer));
     } catch (error) {
-      failure = messageOf(error);
+      failure = encodeFailure(error);
     }
     if (this.lentBuffers.delete(call.buffer)) native().detach(call.buffer);
     this.native.answer(call.id, failure);
