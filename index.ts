@@ -47,7 +47,7 @@ export type { AllocOptions, CreateOptions, FarbufNode, Listing, NodeEvents, Peer
 export { bindToNumaNode } from './core/numa.js';
 export type { OpenOptions } from './core/open.js';
 export * as partialFiles from './core/partial-files.js';
-export { pathBelow } from './core/paths.js';
+export { folderInTheWay, pathBelow } from './core/paths.js';
 export type { Member } from './core/peers/directory.js';
 export { nodesIn, parseUrl } from './core/peers/url.js';
 export type { PluginStatus } from './core/plugins/loader.js';

@@ -15,6 +15,7 @@ export async function writerTo(name: string): Promise<(text: string) => Promise<
   }
   return async (text) => {
     try {
+      await partialFiles.removeAbandoned(dirname(file));
       await writeFile(partial, text, { flush: true });
       await rename(partial, file);
     } catch (error) {

@@ -6,6 +6,7 @@ export const LIMITS = {
   controlMessageBytes: 64 << 20,
   /** For each peer. */
   callsInProgress: 1 << 16,
+  drafts: 1 << 14,
   unsentAnswerBytes: 256 << 20,
   /** The safetensors format's own. */
   tensorHeaderBytes: 100_000_000,

@@ -63,8 +63,10 @@ export interface Listing {
   readonly access: 'read' | 'write';
   /** Whether a peer created it, so that peers may replace or remove it. */
   readonly removable: boolean;
-  /** It is being replaced in place, so a look-up fails with STALE. */
+  /** A look-up fails: it is being replaced in place, or it is `unreadable`. */
   readonly incomplete?: boolean;
+  /** Why this thing in a store cannot be read, such as "is a link that leads out of the store". */
+  readonly unreadable?: string;
 }
 
 export interface CreateOptions extends AllocOptions, StopOptions {
@@ -377,6 +379,7 @@ export async function shutDown(container: DependencyContainer): Promise<void> {
   engine.stopWork(closed());
   await container.resolve(Roster).close();
   container.resolve(IdleCloser).close();
+  container.resolve(Hosting).close();
   await container.resolve(Regions).close();
   container.resolve(Peers).close(closed());
   await container.resolve(Links).close();

@@ -11,6 +11,7 @@ import { Roster } from './directory/roster.js';
 import { FarbufError } from './errors.js';
 import { createLogger } from './log.js';
 import { hostPages } from './memory/host-pages.js';
+import { Memories } from './memory/memories.js';
 import { Engine } from './native/engine.js';
 import { FarbufNode, shutDown } from './node.js';
 import type { MetricsServer } from './operating/metrics.js';
@@ -18,6 +19,7 @@ import { createIdentity } from './peers/identity.js';
 import { listen } from './peers/listen.js';
 import { Peers } from './peers/peers.js';
 import { loadPlugins, type PluginInterceptor } from './plugins/loader.js';
+import { checkServedMemory } from './store/startup.js';
 import { Store } from './store/store.js';
 import { Statuses, type Diagnosis } from './survey/status.js';
 import { ignore } from './waiting.js';
@@ -71,6 +73,7 @@ export async function openNode(
     const plugins = await loadPlugins(container, builtIn, settings, log, interceptPlugin);
     if (store) container.register(MEMORY_PROVIDER.name, { useValue: store.memory });
     container.registerInstance(Statuses, new Statuses(container, plugins, diagnose));
+    if (serve) checkServedMemory(container.resolve(Memories), settings.memory, store, log);
     if (settings.metrics)
       metrics.server = await (await import('./operating/metrics.js')).serveMetrics(container, settings.metrics);
     const address = await listen(container.resolve(Peers), settings, serve);

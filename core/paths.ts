@@ -1,6 +1,7 @@
 // Turning names that someone else chose into paths.
-import { lstatSync, realpathSync, statSync } from 'node:fs';
-import { join, sep } from 'node:path';
+import { accessSync, constants, existsSync, lstatSync, realpathSync, statSync } from 'node:fs';
+import { dirname, join, sep } from 'node:path';
+import { errnoOf } from './config/files.js';
 import { FarbufError } from './errors.js';
 
 const PART_BYTES = 255;
@@ -13,6 +14,27 @@ export function relativePathFault(name: string): string | undefined {
   if (/\p{Cc}/u.test(name)) return 'has a control character';
   if (parts.some((part) => Buffer.byteLength(part) > PART_BYTES)) return `has a part longer than ${PART_BYTES} bytes`;
   return undefined;
+}
+
+/** The failure for a file that is to take a folder's name. */
+export function folderInTheWay(name: string): FarbufError {
+  return new FarbufError('INVALID', `the name "${name}" is that of a folder`, {
+    fix: `To put a file into it, end the name with a slash: "${name}/"`,
+  });
+}
+
+/** Throws unless files can be made in a folder, which need not exist yet. `label` names it in the message. */
+export function checkWritable(folder: string, label: string): void {
+  if (!existsSync(folder) && folder !== dirname(folder)) return checkWritable(dirname(folder), label);
+  try {
+    accessSync(folder, constants.W_OK);
+  } catch (error) {
+    const why = errnoOf(error) === 'EROFS' ? 'its file system is mounted so' : `this user may not write to ${folder}`;
+    throw new FarbufError('IO', `${label} is read-only: ${why}`, {
+      fix: 'Make it writable, or copy to another place',
+      cause: error,
+    });
+  }
 }
 
 /** For real paths. */

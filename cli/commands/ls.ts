@@ -25,11 +25,12 @@ export function ls(program: Command): void {
 
 async function listShares(node: FarbufNode, url: string, { json }: Flags): Promise<void> {
   const shares = await node.list(url);
+  for (const { name, unreadable } of shares) if (unreadable) printNote(`"${name}" ${unreadable}.`);
   if (json) return printJson(shares);
   if (shares.length === 0) return printNote('Nothing is shared there.');
-  const rows = shares.map(({ name, size, memory, access, incomplete }) => [
+  const rows = shares.map(({ name, size, memory, access, incomplete, unreadable }) => [
     name,
-    incomplete ? 'incomplete' : formatSize(size),
+    unreadable ? 'unreadable' : incomplete ? 'incomplete' : formatSize(size),
     memory,
     access,
   ]);

@@ -28,10 +28,12 @@ import { Source, type Reader } from './source.js';
 export type BroadcastSource = ViewLike | Reader | readonly (View | Reader)[];
 
 export interface BroadcastOptions extends StopOptions, PipelineOptions {
-  /** The kind of memory at every node; by default each one's `memory` setting. */
+  /** The kind of memory at every node; by default the kind that the name has there, or else its `memory` setting. */
   memory?: string;
   meta?: Json;
   inPlace?: boolean;
+  /** Fail a node where the name is new and is the folder of other names. */
+  asFile?: boolean;
   /** Runs for each node that has every byte. If it throws, that node's name does not change. */
   beforeCommit?(node: string): void | Promise<void>;
 }
@@ -51,6 +53,8 @@ export interface BroadcastReceipt {
   readonly sentBySource: number;
   readonly delivered: readonly Delivery[];
   readonly failed: readonly { readonly node: string; readonly error: FarbufError }[];
+  /** Nodes that needed no delivery: one that was named twice, or the source itself. Every node is in one list. */
+  readonly skipped: readonly { readonly node: string; readonly reason: string }[];
 }
 
 const isReader = (part: unknown): part is Reader => typeof (part as Reader | undefined)?.read === 'function';
@@ -96,8 +100,8 @@ export class Broadcasts {
     return Control.during(options, async (control) => {
       const nodes = nodesIn(authority) ?? (await control.race(this.everyOther()));
       const source = new Source(parts, nodes.length, { ...this.tools(), self: await this.self() }, control);
-      const { memory, meta, inPlace } = options;
-      const draft: Args<'create'> = { name, size: source.size, memory, meta, inPlace };
+      const { memory, meta, inPlace, asFile } = options;
+      const draft: Args<'create'> = { name, size: source.size, memory, meta, inPlace, asFile };
       const enrolment = new Enrolment(nodes, draft, wholeShareIn(parts), this.directory, this.relays, control);
       const pipeline = new Pipeline(source, options, control);
       const committed = new Set<Receiver>();
@@ -125,6 +129,7 @@ export class Broadcasts {
         sentBySource: pipeline.sentBySource,
         delivered: delivered.map((it) => ({ node: it.node, memory: it.draft.memory, from: it.from, path: it.path })),
         failed: enrolment.failures(),
+        skipped: enrolment.skipped(),
       };
     });
   }

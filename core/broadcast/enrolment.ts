@@ -24,9 +24,17 @@ interface Seat {
   looking: number;
   readonly asked: Set<Contact>;
   retried?: boolean;
+  /** The seat that is the same node under another name, and gets the bytes. */
+  twin?: Seat;
+  /** Set if its share of this name is what is being copied. */
+  isSource?: boolean;
 }
 
 const isOutOfReach = (error: unknown) => hasCode(error, 'PEER_LOST', 'TIMEOUT');
+
+function errorOf({ twin, error, receiver }: Seat): FarbufError | undefined {
+  return twin ? errorOf(twin) : (error ?? receiver?.error);
+}
 
 export class Enrolment {
   /** Also those that were given up. */
@@ -55,7 +63,17 @@ export class Enrolment {
   }
 
   failures(): { node: string; error: FarbufError }[] {
-    return this.seats.flatMap(({ node, receiver, error = receiver?.error }) => (error ? [{ node, error }] : []));
+    return this.seats.flatMap((seat) => {
+      const error = errorOf(seat);
+      return error ? [{ node: seat.node, error }] : [];
+    });
+  }
+
+  /** The nodes that have the bytes without a delivery of their own. */
+  skipped(): { node: string; reason: string }[] {
+    return this.seats
+      .filter((seat) => (seat.twin || seat.isSource) && !errorOf(seat))
+      .map(({ node, twin }) => ({ node, reason: twin ? `it is the same node as ${twin.node}` : 'it is the source' }));
   }
 
   async begin(): Promise<void> {
@@ -138,7 +156,10 @@ export class Enrolment {
     const { instance } = contact.peer;
     Object.assign(seat, { settled: true, error: undefined });
     // Neither a node that was named twice, nor the share that is being copied, is written again.
-    if ((this.seatOfInstance.get(instance) ?? seat) !== seat || this.isSourceOn(instance)) return;
+    const first = this.seatOfInstance.get(instance) ?? seat;
+    if (first !== seat && !first.twin) seat.twin = first;
+    seat.isSource = this.isSourceOn(instance);
+    if (seat.twin || seat.isSource) return;
     this.seatOfInstance.set(instance, seat);
     this.creating++;
     try {

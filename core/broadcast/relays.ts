@@ -81,16 +81,21 @@ export class Relays {
     if (call === 'create') {
       // The far node takes this one for the draft's maker, so the real maker's end has to be passed on.
       const { id } = CALLS.create.result.parse(result);
-      const discard = () =>
-        void onward('discard', { id })
-          .then(ignore, ignore)
-          .then(() => this.drafts.delete(id));
-      this.drafts.set(id, caller.onLost(discard));
+      const discard = () => {
+        this.forget(id);
+        onward('discard', { id }).catch(ignore);
+      };
+      const watches = [caller.onLost(discard), next.onLost(() => this.forget(id))];
+      this.drafts.set(id, () => watches.forEach((unwatch) => unwatch()));
+      if (caller.lost || next.lost) this.forget(id);
     } else if (call === 'commit' || call === 'discard') {
-      const { id } = CALLS[call].args.parse(args);
-      this.drafts.get(id)?.();
-      this.drafts.delete(id);
+      this.forget(CALLS[call].args.parse(args).id);
     }
     return result;
+  }
+
+  private forget(id: string): void {
+    this.drafts.get(id)?.();
+    this.drafts.delete(id);
   }
 }

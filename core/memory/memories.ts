@@ -81,15 +81,32 @@ export class Memories {
   get(name: string): LocalMemory {
     const found = this.byName.get(name) ?? this.byName.get(`${name}:0`);
     if (found) return found;
+    const meant = this.misspelt(name);
+    const otherFix = meant
+      ? `Did you mean "${meant}"?`
+      : '"farbuf plugin list" on that node says why a plugin is unavailable';
     throw new FarbufError(
       'NOT_FOUND',
       `there is no memory of kind "${name}" here, only ${[...this.byName.keys()].join(', ')}`,
       {
         fix:
-          name === 'disk'
-            ? 'Start that node with "farbuf serve --store DIR", or set "store" in its target'
-            : '"farbuf plugin list" says why a plugin is unavailable',
+          name === 'disk' ? 'Start that node with "farbuf serve --store DIR", or set "store" in its target' : otherFix,
       },
     );
   }
+
+  /** The kind that `name` is one slip of the hand away from. */
+  misspelt(name: string): string | undefined {
+    const kinds = [...this.byName.keys(), 'disk'].flatMap((kind) => [kind, kind.replace(/:0$/, '')]);
+    return kinds.find((kind) => kind !== name && isOneSlipApart(kind.toLowerCase(), String(name).toLowerCase()));
+  }
+}
+
+/** A slip is a letter that is added, dropped or changed, or two neighbours swapped. */
+function isOneSlipApart(a: string, b: string): boolean {
+  let at = 0;
+  while (at < a.length && a[at] === b[at]) at++;
+  const sameAfter = (skipA: number, skipB: number) => a.slice(at + skipA) === b.slice(at + skipB);
+  const swapped = a[at] === b[at + 1] && a[at + 1] === b[at] && sameAfter(2, 2);
+  return swapped || sameAfter(1, 1) || sameAfter(1, 0) || sameAfter(0, 1);
 }

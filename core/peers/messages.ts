@@ -99,7 +99,10 @@ export const CALLS = {
   hello: { args: hello, result: hello },
 
   lookup: { args: z.object({ name: text }), result: share },
-  list: { args: z.object({ prefix: text }), result: listOf(listing.extend({ incomplete: z.boolean().optional() })) },
+  list: {
+    args: z.object({ prefix: text }),
+    result: listOf(listing.extend({ incomplete: z.boolean().optional(), unreadable: text.optional() })),
+  },
   room: { args: z.object({ memory: text.optional() }), result: z.object({ memory: text, bytes: z.number() }) },
   create: {
     args: z.object({
@@ -108,6 +111,8 @@ export const CALLS = {
       memory: text.optional(),
       meta: json.optional(),
       inPlace: z.boolean().optional(),
+      /** Refuse a new name that other names have as their folder. */
+      asFile: z.boolean().optional(),
     }),
     result: share,
   },

@@ -1,9 +1,11 @@
 import * as fs from 'node:fs';
 import { promisify } from 'node:util';
 import type { Allocation, Extents } from '../contracts/memory-provider.js';
+import { FarbufError } from '../errors.js';
+import { storeFailure } from './failures.js';
 
 const [read, write] = [promisify(fs.read), promisify(fs.write)];
-const [close, fsync, ftruncate] = [promisify(fs.close), promisify(fs.fsync), promisify(fs.ftruncate)];
+const [fsync, ftruncate] = [promisify(fs.fsync), promisify(fs.ftruncate)];
 
 /** What tells one content of a file from the next. */
 export interface Stamp {
@@ -13,52 +15,48 @@ export interface Stamp {
 
 export const sameStamp = (a: Stamp, b: Stamp) => a.size === b.size && a.mtimeMs === b.mtimeMs;
 
-/** An open file as memory. It notices changes that it did not make. */
+/** A file as memory. It notices changes that it did not make, and has a descriptor only while it is in use. */
 export class DiskFile implements Allocation {
-  /** As of this object's last write. */
-  stats: fs.Stats;
+  beforeWrite?: () => void;
   beforeClose?: () => void;
+  /** Keeps the descriptor between uses, so that `finish` hears of every write that the disk failed. */
+  staysOpen = false;
+  private descriptor?: number;
   private writes = 0;
   private readonly busy = new Set<Promise<unknown>>();
 
   constructor(
-    private readonly descriptor: number,
     public path: string,
-  ) {
-    this.stats = fs.fstatSync(descriptor);
-  }
+    /** As of this object's last write. */
+    public stats: fs.Stats,
+    private readonly flags: 'r' | 'r+',
+  ) {}
 
   /** Whether `now`, the state of a path, is this file with no change by anyone else. */
   is(now: fs.Stats | undefined): boolean {
     return now?.ino === this.stats.ino && now.dev === this.stats.dev && (this.writes > 0 || sameStamp(now, this.stats));
   }
 
-  async read(extents: Extents, host: Uint8Array): Promise<void> {
-    await this.using(() =>
-      this.each(
-        extents,
-        async (at, length, offset) => (await read(this.descriptor, host, at, length, offset)).bytesRead,
-      ),
-    );
-    if (!this.is(fs.fstatSync(this.descriptor))) throw changed();
+  read(extents: Extents, host: Uint8Array): Promise<void> {
+    return this.using(async (descriptor) => {
+      await each(extents, async (at, length, offset) => (await read(descriptor, host, at, length, offset)).bytesRead);
+      if (!this.is(fs.fstatSync(descriptor))) throw changed();
+    });
   }
 
   write(extents: Extents, host: Uint8Array): Promise<void> {
-    return this.changing(() =>
-      this.each(
-        extents,
-        async (at, length, offset) => (await write(this.descriptor, host, at, length, offset)).bytesWritten,
-      ),
+    return this.changing((descriptor) =>
+      each(extents, async (at, length, offset) => (await write(descriptor, host, at, length, offset)).bytesWritten),
     );
   }
 
   resize(size: number): Promise<void> {
-    return this.changing(() => ftruncate(this.descriptor, size));
+    return this.changing((descriptor) => ftruncate(descriptor, size));
   }
 
   /** Cuts it to its size and puts every byte on the disk. */
   finish(size: number): Promise<void> {
-    return this.using(() => this.resize(size).then(() => fsync(this.descriptor)));
+    return this.using((descriptor) => this.resize(size).then(() => fsync(descriptor)));
   }
 
   async free(): Promise<void> {
@@ -67,42 +65,61 @@ export class DiskFile implements Allocation {
     try {
       this.beforeClose?.();
     } finally {
-      await close(this.descriptor);
+      this.rest();
     }
   }
 
-  private async each(
-    extents: Extents,
-    step: (at: number, length: number, offset: number) => Promise<number>,
-  ): Promise<void> {
-    for (let index = 0, at = 0; index < extents.length; index += 2) {
-      const [offset, length] = [extents[index] as number, extents[index + 1] as number];
-      for (let done = 0; done < length;) {
-        const moved = await step(at + done, length - done, offset + done);
-        if (moved === 0) throw changed();
-        done += moved;
-      }
-      at += length;
-    }
+  /** Closes the descriptor, now or when the work in progress ends. */
+  rest(): void {
+    this.staysOpen = false;
+    const { descriptor } = this;
+    if (descriptor === undefined || this.busy.size > 0) return;
+    this.descriptor = undefined;
+    fs.closeSync(descriptor);
   }
 
-  private changing(work: () => Promise<void>): Promise<void> {
-    this.writes++;
-    return this.using(() =>
-      work().finally(() => {
-        this.stats = fs.fstatSync(this.descriptor);
+  private changing(work: (descriptor: number) => Promise<void>): Promise<void> {
+    return this.using(async (descriptor) => {
+      this.beforeWrite?.();
+      this.writes++;
+      await work(descriptor).finally(() => {
+        this.stats = fs.fstatSync(descriptor);
         this.writes--;
-      }),
-    );
+      });
+    });
   }
 
-  private using(work: () => Promise<void>): Promise<void> {
-    const working = work().finally(() => this.busy.delete(working));
+  private using(work: (descriptor: number) => Promise<void>): Promise<void> {
+    const start = async () => {
+      if (!this.is(fs.statSync(this.path, { throwIfNoEntry: false }))) throw changed();
+      await work((this.descriptor ??= fs.openSync(this.path, this.flags)));
+    };
+    const working: Promise<void> = start()
+      .finally(() => {
+        this.busy.delete(working);
+        if (!this.staysOpen) this.rest();
+      })
+      .catch((error) => Promise.reject(storeFailure(error)));
     this.busy.add(working);
     return working;
   }
 }
 
-function changed(): Error {
-  return new Error('another program changed the stored file while it was being read');
+async function each(
+  extents: Extents,
+  step: (at: number, length: number, offset: number) => Promise<number>,
+): Promise<void> {
+  for (let index = 0, at = 0; index < extents.length; index += 2) {
+    const [offset, length] = [extents[index] as number, extents[index + 1] as number];
+    for (let done = 0; done < length;) {
+      const moved = await step(at + done, length - done, offset + done);
+      if (moved === 0) throw changed();
+      done += moved;
+    }
+    at += length;
+  }
+}
+
+function changed(): FarbufError {
+  return new FarbufError('STALE', 'the name was replaced, or another program changed the stored file');
 }

@@ -1,10 +1,12 @@
-import { mkdirSync, openSync, rmSync, statfsSync } from 'node:fs';
+import { mkdirSync, rmSync, statfsSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { formatSize } from '../config/size.js';
 import type { Extents, MemoryKind, MemoryProvider } from '../contracts/memory-provider.js';
-import { asFarbufError, FarbufError } from '../errors.js';
+import { FarbufError } from '../errors.js';
 import { newName } from '../partial-files.js';
+import { checkWritable } from '../paths.js';
 import { DiskFile } from './disk-file.js';
+import { storeFailure } from './failures.js';
 
 const STAT_BLOCK = 512;
 
@@ -26,6 +28,10 @@ export class DiskMemory implements MemoryProvider<DiskFile> {
     return [this.kind];
   }
 
+  checkWritable(): void {
+    for (const folder of [this.root, this.partials]) checkWritable(folder, `the store ${this.root}`);
+  }
+
   /** Partial files are sparse, so what they have yet to take is counted too. */
   available(): number {
     const { bavail, bsize } = statfsSync(this.root);
@@ -37,6 +43,7 @@ export class DiskMemory implements MemoryProvider<DiskFile> {
   async allocate(_kind: string, size: number): Promise<DiskFile> {
     let file: DiskFile | undefined;
     try {
+      this.checkWritable();
       const available = this.available();
       if (size > available)
         throw new FarbufError(
@@ -45,17 +52,19 @@ export class DiskMemory implements MemoryProvider<DiskFile> {
         );
       mkdirSync(this.partials, { recursive: true });
       const path = join(this.partials, newName());
-      const made = (file = new DiskFile(openSync(path, 'wx+'), path));
+      writeFileSync(path, '', { flag: 'wx' });
+      const made = (file = new DiskFile(path, statSync(path), 'r+'));
       this.partial.add(made);
       made.beforeClose = () => {
         this.partial.delete(made);
         rmSync(path, { force: true });
       };
       await made.resize(size);
+      made.staysOpen = true;
       return made;
     } catch (error) {
       await file?.free();
-      throw asFarbufError(error, 'IO');
+      throw storeFailure(error);
     }
   }
 
@@ -63,6 +72,7 @@ export class DiskMemory implements MemoryProvider<DiskFile> {
   keep(file: DiskFile): void {
     this.partial.delete(file);
     file.beforeClose = undefined;
+    file.rest();
   }
 
   read(file: DiskFile, extents: Extents, host: Uint8Array): Promise<void> {

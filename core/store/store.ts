@@ -1,27 +1,22 @@
-import { createHash } from 'node:crypto';
+import { isUtf8 } from 'node:buffer';
 import * as fs from 'node:fs';
 import { open, readdir } from 'node:fs/promises';
 import { dirname, join, relative } from 'node:path';
-import * as z from 'zod';
 import { errnoOf } from '../config/files.js';
 import type { Json } from '../contracts/plugin.js';
-import { asFarbufError, FarbufError, messageOf } from '../errors.js';
+import { FarbufError, messageOf } from '../errors.js';
+import { LIMITS } from '../limits.js';
 import * as partialFiles from '../partial-files.js';
-import { isWithin, pathBelow, relativePathFault } from '../paths.js';
+import { checkWritable, folderInTheWay, isWithin, pathBelow, relativePathFault } from '../paths.js';
 import { ignore } from '../waiting.js';
-import { DiskFile, sameStamp } from './disk-file.js';
+import { DiskFile, type Stamp } from './disk-file.js';
 import { DiskMemory } from './disk-memory.js';
+import { onDisk, storeFailure } from './failures.js';
+import { Records } from './records.js';
 
 const OWN_FOLDER = '.farbuf';
-const RECORD_VERSION = 1;
-
-/** Kept for each file that a peer created. Its `meta` holds only while the file's size and time are these. */
-const recordSchema = z.object({
-  version: z.literal(RECORD_VERSION),
-  size: z.number(),
-  mtimeMs: z.number(),
-  meta: z.custom<Json>().optional(),
-});
+/** The longest name that a listing can carry. */
+const LISTED_CHARACTERS = 4096;
 
 export interface StoredFile {
   readonly file: DiskFile;
@@ -29,8 +24,20 @@ export interface StoredFile {
   readonly meta?: Json;
 }
 
+export interface StoreEntry {
+  readonly name: string;
+  readonly size: number;
+  readonly fromPeer: boolean;
+  /** Why it cannot be offered. */
+  readonly unreadable?: string;
+}
+
+/** What a name leads to: a plain file or a folder, or else why peers cannot have it. */
+type Found = { stats: fs.Stats; real: string; unreadable?: undefined } | { stats?: undefined; unreadable: string };
+
 // Case is ignored because some file systems ignore it.
 const isOwn = (name: string) => name.split('/')[0]?.toLowerCase() === OWN_FOLDER;
+const stampOf = ({ size, mtimeMs }: Stamp): Stamp => ({ size, mtimeMs });
 
 /**
  * A folder of plain files, each named as its share is. The folder is the only state, so other tools can add and remove
@@ -39,9 +46,13 @@ const isOwn = (name: string) => name.split('/')[0]?.toLowerCase() === OWN_FOLDER
 export class Store {
   readonly memory: DiskMemory;
   private readonly partials: string;
+  private readonly records: Records;
+  /** Files that peers wrote to after their commit, whose records are therefore behind. */
+  private readonly written = new Map<string, { file: DiskFile; meta?: Json }>();
 
   private constructor(private readonly root: string) {
     this.partials = join(root, OWN_FOLDER, 'partial');
+    this.records = new Records(root, join(root, OWN_FOLDER, 'records'), this.partials);
     this.memory = new DiskMemory(root, this.partials);
   }
 
@@ -57,72 +68,91 @@ export class Store {
     }
   }
 
-  async list(prefix: string, folder = ''): Promise<{ name: string; size: number; fromPeer: boolean }[]> {
-    const found = [];
-    for (const entry of await readdir(join(this.root, folder), { withFileTypes: true }).catch(() => [])) {
-      const name = folder + entry.name;
-      if (isOwn(name) || partialFiles.isName(entry.name)) continue;
-      if (entry.isDirectory()) {
-        if (name.startsWith(prefix) || prefix.startsWith(`${name}/`)) found.push(await this.list(prefix, `${name}/`));
-        continue;
-      }
-      const stats = name.startsWith(prefix) ? this.stat(name) : undefined;
-      if (stats) found.push({ name, size: stats.size, fromPeer: fs.existsSync(this.recordPath(name)) });
-    }
-    return found.flat();
+  /** Removes what killed nodes and deleted files left in the store's own folder. */
+  async tidy(): Promise<void> {
+    await partialFiles.removeAbandoned(this.partials);
+    await this.records.removeOrphans();
   }
 
-  /** Of the plain file with this name. Links are followed only while they stay in the store. */
+  /** Everything whose name begins with `prefix`, including what cannot be offered. */
+  list(prefix: string): Promise<StoreEntry[]> {
+    return this.walk(prefix, '', [this.root]).catch((error) => Promise.reject(storeFailure(error)));
+  }
+
+  /** Of the plain file with this name. */
   stat(name: string): fs.Stats | undefined {
-    if (relativePathFault(name) || isOwn(name)) return undefined;
-    try {
-      const real = fs.realpathSync(join(this.root, name));
-      const stats = isWithin(this.root, real) && !isOwn(relative(this.root, real)) ? fs.statSync(real) : undefined;
-      return stats?.isFile() ? stats : undefined;
-    } catch {
-      return undefined;
-    }
+    const stats = this.find(name)?.stats;
+    return stats?.isFile() ? stats : undefined;
+  }
+
+  /** Why the thing with this name cannot be offered, if there is such a thing. */
+  whyUnreadable(name: string): string | undefined {
+    return this.find(name)?.unreadable;
   }
 
   open(name: string): StoredFile | undefined {
-    if (!this.stat(name)) return undefined;
+    const stats = this.stat(name);
+    if (!stats) return undefined;
     return onDisk(() => {
+      this.settle(name);
       const path = join(this.root, name);
-      const fromPeer = fs.existsSync(this.recordPath(name)) && !fs.lstatSync(path).isSymbolicLink();
-      const file = new DiskFile(fs.openSync(path, fromPeer && isWritable(path) ? 'r+' : 'r'), path);
-      const record = fromPeer ? this.readRecord(name) : undefined;
-      const meta = record && sameStamp(record, file.stats) ? record.meta : undefined;
-      this.keepRecordCurrent(name, file, meta);
-      return { file, fromPeer, meta };
+      const record = this.recordOf(name);
+      const file = new DiskFile(path, stats, record && allows(path, fs.constants.W_OK) ? 'r+' : 'r');
+      if (record) this.trackWrites(name, file, record.meta);
+      return { file, fromPeer: record !== undefined, meta: record?.meta };
     });
   }
 
-  /** Throws unless a file can have this name. */
+  /** Throws unless a peer's file can take this name. */
   pathFor(name: string): string {
-    if (isOwn(name))
-      throw new FarbufError('INVALID', `${OWN_FOLDER} is the store's own folder`, { fix: 'Choose another name' });
-    return onDisk(() => pathBelow(this.root, name));
+    const fix = 'Choose another name';
+    if (isOwn(name)) throw new FarbufError('INVALID', `${OWN_FOLDER} is the store's own folder`, { fix });
+    if (name.split('/').some(partialFiles.isName))
+      throw new FarbufError('INVALID', `"${name}" is named like the store's partial files`, { fix });
+    if (this.find(name)?.stats?.isDirectory()) throw folderInTheWay(name);
+    return onDisk(() => {
+      const path = pathBelow(this.root, name);
+      if (fs.lstatSync(path, { throwIfNoEntry: false }) && !this.recordOf(name))
+        throw new FarbufError('EXISTS', `"${name}" is its own file, and peers may replace only what peers created`, {
+          fix,
+        });
+      this.memory.checkWritable();
+      checkWritable(dirname(path), `the store's folder "${dirname(name)}"`);
+      return path;
+    });
   }
 
   /** Gives a flushed partial file its name. The promise tells when the name itself is on the disk. */
   place(name: string, file: DiskFile, meta: Json | undefined): Promise<void> {
     const path = this.pathFor(name);
+    const changed = [dirname(path), this.records.pathOf(name), dirname(this.records.pathOf(name))];
     onDisk(() => {
-      fs.mkdirSync(dirname(path), { recursive: true });
-      // The record goes first: beside the old file it only lacks effect.
-      this.writeRecord(name, file, meta);
-      fs.renameSync(file.path, path);
+      const firstMade = fs.mkdirSync(dirname(path), { recursive: true });
+      for (let made = dirname(path); firstMade && isWithin(firstMade, made); made = dirname(made))
+        changed.push(dirname(made));
+      const old = this.stat(name);
+      const oldMeta = old && this.recordOf(name)?.meta;
+      this.written.delete(name);
+      this.records.write(name, { ...stampOf(file.stats), meta, writing: false, previous: old && stampOf(old) });
+      try {
+        fs.renameSync(file.path, path);
+      } catch (error) {
+        if (old) this.records.write(name, { ...stampOf(old), meta: oldMeta, writing: false });
+        throw error;
+      }
     });
     file.path = path;
     this.memory.keep(file);
-    this.keepRecordCurrent(name, file, meta);
-    return Promise.all([dirname(path), this.recordPath(name), dirname(this.recordPath(name))].map(flush)).then(ignore);
+    this.trackWrites(name, file, meta);
+    return Promise.all(changed.map(flush)).then(ignore);
   }
 
   remove(name: string): void {
+    this.memory.checkWritable();
     onDisk(() => {
       fs.rmSync(join(this.root, name), { force: true });
-      fs.rmSync(this.recordPath(name), { force: true });
+      this.written.delete(name);
+      this.records.remove(name);
     });
     try {
       for (let folder = dirname(name); folder !== '.'; folder = dirname(folder)) fs.rmdirSync(join(this.root, folder));
@@ -131,55 +161,112 @@ export class Store {
     }
   }
 
-  /** Peers may write to a file after its commit, and that must not cost it its `meta`. */
-  private keepRecordCurrent(name: string, file: DiskFile, meta: Json | undefined): void {
-    const recorded = file.stats;
-    if (meta === undefined) return;
-    file.beforeClose = () => {
-      if (!sameStamp(recorded, file.stats) && file.is(this.stat(name))) this.writeRecord(name, file, meta);
-    };
+  private async walk(prefix: string, folder: string, ancestors: readonly string[]): Promise<StoreEntry[]> {
+    const entries: StoreEntry[][] = [];
+    for (const bytes of await readdir(join(this.root, folder), { encoding: 'buffer' })) {
+      const name = folder + String(bytes);
+      const leadsToPrefix = prefix.startsWith(`${name}/`);
+      if (name === OWN_FOLDER || partialFiles.isName(String(bytes))) continue;
+      if (!name.startsWith(prefix) && !leadsToPrefix) continue;
+      const fault = nameFault(name, bytes);
+      const found = fault ? { unreadable: fault } : this.find(name);
+      let unreadable = found?.unreadable;
+      if (found?.stats?.isFile() && !leadsToPrefix) {
+        entries.push([{ name, size: found.stats.size, fromPeer: this.recordOf(name) !== undefined }]);
+      } else if (found?.stats?.isDirectory()) {
+        if (ancestors.includes(found.real)) unreadable = 'is a link to a folder that contains it';
+        else entries.push(await this.walk(prefix, `${name}/`, [...ancestors, found.real]).catch(emptyIfGone));
+      }
+      if (!unreadable) continue;
+      if (leadsToPrefix) throw new FarbufError('IO', `"${prefix}" cannot be listed: "${name}" ${unreadable}`);
+      entries.push([{ name: name.slice(0, LISTED_CHARACTERS), size: 0, fromPeer: false, unreadable }]);
+    }
+    return entries.flat();
   }
 
-  private recordPath(name: string): string {
-    return join(this.root, OWN_FOLDER, 'records', `${createHash('sha256').update(name).digest('hex')}.json`);
-  }
-
-  private readRecord(name: string): z.infer<typeof recordSchema> | undefined {
+  /** Links are followed only while they stay in the store. */
+  private find(name: string): Found | undefined {
+    if (relativePathFault(name) || isOwn(name)) return undefined;
+    const path = join(this.root, name);
+    const outside = (real: string) => !isWithin(this.root, real) || isOwn(relative(this.root, real));
+    let isLink = false;
     try {
-      return recordSchema.parse(JSON.parse(fs.readFileSync(this.recordPath(name), 'utf8')));
-    } catch {
-      return undefined;
+      if (outside(fs.realpathSync.native(dirname(path)))) return undefined;
+      isLink = fs.lstatSync(path).isSymbolicLink();
+      const real = fs.realpathSync.native(path);
+      if (outside(real)) return { unreadable: 'is a link that leads out of the store' };
+      const stats = fs.statSync(real);
+      if (!stats.isFile() && !stats.isDirectory()) return { unreadable: 'is not a plain file' };
+      fs.accessSync(real, fs.constants.R_OK | (stats.isDirectory() ? fs.constants.X_OK : 0));
+      return { stats, real };
+    } catch (error) {
+      if (isMissing(error)) return isLink ? { unreadable: 'is a link to a file that does not exist' } : undefined;
+      return { unreadable: `cannot be read: ${errnoOf(error) === 'EACCES' ? 'permission denied' : errnoOf(error)}` };
     }
   }
 
-  private writeRecord(name: string, { stats: { size, mtimeMs } }: DiskFile, meta: Json | undefined): void {
-    const [partial, path] = [join(this.partials, partialFiles.newName()), this.recordPath(name)];
-    for (const each of [partial, path]) fs.mkdirSync(dirname(each), { recursive: true });
-    fs.writeFileSync(partial, JSON.stringify({ version: RECORD_VERSION, name, size, mtimeMs, meta }));
-    fs.renameSync(partial, path);
+  /** Undefined unless the file that has the name now is one that a peer created. */
+  private recordOf(name: string): { meta?: Json } | undefined {
+    const stats = fs.lstatSync(join(this.root, name), { throwIfNoEntry: false });
+    const written = this.written.get(name);
+    if (written) return written.file.is(stats) ? written : undefined;
+    return stats && this.records.of(name, stats);
+  }
+
+  /** Peers may write to a file after its commit. It stays theirs and keeps its `meta`, even if the node is killed. */
+  private trackWrites(name: string, file: DiskFile, meta: Json | undefined): void {
+    const isTracked = () => this.written.get(name)?.file === file;
+    file.beforeWrite = () => {
+      if (isTracked()) return;
+      this.records.write(name, { ...stampOf(file.stats), meta, writing: true }, { flush: true });
+      this.written.set(name, { file, meta });
+    };
+    file.beforeClose = () => void (isTracked() && this.settle(name));
+  }
+
+  /** Brings a record up to date with peers' writes. */
+  private settle(name: string): void {
+    const { file, meta } = this.written.get(name) ?? {};
+    if (!file) return;
+    this.records.write(name, { ...stampOf(file.stats), meta, writing: false }, { flush: true });
+    this.written.delete(name);
   }
 }
 
-function onDisk<T>(work: () => T): T {
-  try {
-    return work();
-  } catch (error) {
-    throw asFarbufError(error, 'IO');
-  }
+/** Why a file cannot be a share, judging by its name. `last` is the name's last part as it is on the disk. */
+function nameFault(name: string, last: Buffer): string | undefined {
+  if (!isUtf8(last)) return 'has a name that is not UTF-8';
+  if (isOwn(name)) return "is named like the store's own folder";
+  if (Buffer.byteLength(name) > LIMITS.nameBytes) return `has a name longer than ${LIMITS.nameBytes} bytes`;
+  return relativePathFault(name);
 }
 
-function isWritable(path: string): boolean {
+function isMissing(error: unknown): boolean {
+  return ['ENOENT', 'ENOTDIR'].includes(errnoOf(error) ?? '');
+}
+
+function emptyIfGone(error: unknown): [] {
+  if (isMissing(error)) return [];
+  throw error;
+}
+
+function allows(path: string, mode: number): boolean {
   try {
-    fs.accessSync(path, fs.constants.W_OK);
+    fs.accessSync(path, mode);
     return true;
   } catch {
     return false;
   }
 }
 
-/** Some file systems cannot flush a folder, and the file's own bytes are safe already. */
+/** Some file systems cannot flush a folder, so only a failure of the disk itself counts. */
 async function flush(path: string): Promise<void> {
   const handle = await open(path).catch(ignore);
-  await handle?.sync().catch(ignore);
-  await handle?.close();
+  try {
+    await handle?.sync();
+  } catch (error) {
+    if (['EIO', 'ENOSPC', 'EDQUOT'].includes(errnoOf(error) ?? '')) throw storeFailure(error);
+  } finally {
+    await handle?.close();
+  }
 }

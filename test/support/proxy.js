@@ -19,6 +19,13 @@ export function useProxies() {
       };
       const pair = {
         cut,
+        /** Resets the caller's side, and leaves the node unaware. */
+        cutCaller: () =>
+          client
+            .off('close', cut)
+            .off('error', cut)
+            .on('error', () => {})
+            .resetAndDestroy(),
         sent: [],
         received: [],
         /** May change each piece on its way to the node. */

@@ -1,7 +1,15 @@
 // Where a copy writes: a node, or this machine's files. A name is empty when the place itself is the file.
-import { lstat, mkdir, rm, stat, statfs } from 'node:fs/promises';
-import { dirname, posix, resolve } from 'node:path';
-import { FarbufError, parseUrl, partialFiles, pathBelow, type Draft, type FarbufNode } from '../../../index.js';
+import { lstat, mkdir, realpath, rm, stat, statfs } from 'node:fs/promises';
+import { dirname, resolve } from 'node:path';
+import {
+  FarbufError,
+  folderInTheWay,
+  parseUrl,
+  partialFiles,
+  pathBelow,
+  type Draft,
+  type FarbufNode,
+} from '../../../index.js';
 import { onFile } from './file-errors.js';
 import { openOutput, type OutputFile } from './output-file.js';
 import { inside, isFar } from './places.js';
@@ -25,32 +33,39 @@ export interface Destination {
   placeOf(name: string): string;
   /** What these names hold now. Refuses names that cannot be written. */
   survey(names: readonly string[]): Promise<Map<string, Existing>>;
-  room(): Promise<Room>;
-  create(name: string, source: Source, inPlace: boolean): Promise<Draft | OutputFile>;
+  /** Removes what killed copies left beside these names. */
+  tidy(names: readonly string[]): Promise<void>;
+  /** In the given kind of memory, or else the node's default. */
+  room(memory?: string): Promise<Room>;
+  create(name: string, source: Source, options: { inPlace?: boolean; memory?: string }): Promise<Draft | OutputFile>;
   remove(name: string): Promise<void>;
 }
 
-export function destinationAt(node: FarbufNode, place: string, memory?: string): Destination {
-  return isFar(place) ? onNode(node, place, memory) : onDisk(place);
+export function destinationAt(node: FarbufNode, place: string): Destination {
+  return isFar(place) ? onNode(node, place) : onDisk(place);
 }
 
-function onNode(node: FarbufNode, url: string, memory?: string): Destination {
+function onNode(node: FarbufNode, url: string): Destination {
   const placeOf = (name: string) => (name ? inside(url, name) : url);
   return {
     placeOf,
     async survey(names) {
       const listings = new Map((await node.list(url)).map((it) => [it.name, { ...it, replaceable: it.removable }]));
+      const folders = new Set([...listings.keys()].flatMap(foldersOf));
       const found = new Map<string, Existing>();
       for (const name of names) {
         if (/\p{Cc}/u.test(name))
           throw new FarbufError('INVALID', `the name "${name}" has a control character`, { fix: 'Rename the file' });
-        const listing = listings.get(parseUrl(placeOf(name)).name);
+        const shared = parseUrl(placeOf(name)).name;
+        const listing = listings.get(shared);
         if (listing) found.set(name, listing);
+        else if (folders.has(shared)) throw folderInTheWay(shared);
       }
       return found;
     },
-    room: () => node.room(url, { memory }),
-    create: (name, { size, meta }, inPlace) => node.create(placeOf(name), size, { memory, meta, inPlace }),
+    tidy: async () => {},
+    room: (memory) => node.room(url, { memory }),
+    create: (name, { size, meta }, { inPlace, memory }) => node.create(placeOf(name), size, { memory, meta, inPlace }),
     remove: (name) => node.remove(placeOf(name)),
   };
 }
@@ -58,7 +73,6 @@ function onNode(node: FarbufNode, url: string, memory?: string): Destination {
 function onDisk(place: string): Destination {
   const placeOf = (name: string) => (name ? inside(place, name) : place);
   const checked = (name: string) => onFile('write', placeOf(name), async () => pathBelow(place, name));
-  const swept = new Set<string>();
   return {
     placeOf,
     async survey(names) {
@@ -71,14 +85,17 @@ function onDisk(place: string): Destination {
       }
       return found;
     },
+    async tidy(names) {
+      if (place === '-') return;
+      const paths = names.includes('') ? [await realpath(place).catch(() => place)] : names.map(placeOf);
+      for (const folder of new Set(paths.map(dirname))) await partialFiles.removeAbandoned(folder);
+    },
     room: async () => ({ bytes: place === '-' ? Infinity : await freeBytes(resolve(place)) }),
-    async create(name, _source, inPlace) {
+    async create(name, _source, { inPlace }) {
       if (!name) return openOutput(place, { inPlace });
       const path = await checked(name);
       const folder = dirname(path);
       await onFile('write', folder, () => mkdir(folder, { recursive: true }));
-      if (!swept.has(folder)) await partialFiles.removeAbandoned(folder);
-      swept.add(folder);
       return openOutput(path, { inPlace, follow: false });
     },
     remove: (name) => onFile('remove', placeOf(name), () => rm(placeOf(name), { force: true })),
@@ -89,11 +106,14 @@ function onDisk(place: string): Destination {
 function checkNoFileIsAFolder(names: readonly string[]): void {
   const files = new Set(names);
   for (const name of names) {
-    for (let folder = posix.dirname(name); !['.', '/', '//'].includes(folder); folder = posix.dirname(folder)) {
-      if (files.has(folder))
-        throw new FarbufError('INVALID', `"${folder}" cannot be both a file and the folder of "${name}"`);
-    }
+    const folder = foldersOf(name).find((it) => files.has(it));
+    if (folder) throw new FarbufError('INVALID', `"${folder}" cannot be both a file and the folder of "${name}"`);
   }
+}
+
+/** `a` and `a/b` for `a/b/c`. */
+function foldersOf(name: string): string[] {
+  return [...name.matchAll(/(?!^)\//g)].map(({ index }) => name.slice(0, index));
 }
 
 /** On the file system where a path is or would be. Devices, and file systems that do not say, have no limit. */

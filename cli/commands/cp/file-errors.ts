@@ -10,18 +10,21 @@ const CAUSES: Record<string, string> = {
   EROFS: 'the file system is read-only',
 };
 
+export function causeOf(error: unknown): string {
+  const { code = '', message } = error as NodeJS.ErrnoException;
+  return CAUSES[code] ?? message;
+}
+
 /** Runs file operations, and says in words why one failed. */
 export async function onFile<T>(doing: string, path: string, work: () => Promise<T>): Promise<T> {
   try {
     return await work();
   } catch (error) {
     if (error instanceof FarbufError) throw error;
-    const { code = '', message } = error as NodeJS.ErrnoException;
+    const { code } = error as NodeJS.ErrnoException;
     const what = path === '-' ? `standard ${doing === 'read' ? 'input' : 'output'}` : path;
-    throw new FarbufError(
-      code === 'ENOENT' ? 'NOT_FOUND' : 'IO',
-      `cannot ${doing} ${what}: ${CAUSES[code] ?? message}`,
-      { cause: error },
-    );
+    throw new FarbufError(code === 'ENOENT' ? 'NOT_FOUND' : 'IO', `cannot ${doing} ${what}: ${causeOf(error)}`, {
+      cause: error,
+    });
   }
 }

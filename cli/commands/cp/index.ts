@@ -7,7 +7,7 @@ import { collectGlob } from '../../tensor-globs.js';
 import { destinationAt } from './destinations.js';
 import { folderItems, singleItem, type Item, type Request } from './items.js';
 import { copyToMany, type ManyResult } from './many.js';
-import { checkApart, inside, isFar, isLocalFolder, isMany, namesBelow, real } from './places.js';
+import { checkApart, checkNotRemoteShell, inside, isFar, isLocalFolder, isMany, namesBelow, real } from './places.js';
 import { plan } from './plan.js';
 import { report, reportMany, type Result } from './report.js';
 import { isStale, send } from './send.js';
@@ -36,7 +36,10 @@ export function cp(program: Command): void {
     .option('--tensors <glob>', 'of safetensors files, only these tensors; may be repeated', collectGlob)
     .option('--in-place', 'give up each old version first, where there is no room for both')
     .option('-n, --dry-run', 'say what would be copied and whether it fits; change nothing')
-    .option('--memory <kind>', "where the destination node keeps it (default: that node's memory setting)")
+    .option(
+      '--memory <kind>',
+      "where the destination node keeps it (default: where the name is now, or else that node's memory setting)",
+    )
     .option('--transport <name>', 'use this transport or fail')
     .action(async (source: string, destination: string, flags: Flags) => {
       if (!source || !destination) throw new UsageError('the source and the destination cannot be empty');
@@ -72,6 +75,7 @@ async function copyOneVersion<T>(
 }
 
 async function gather(given: Request, flags: Flags): Promise<{ request: Request; items: Item[] }> {
+  await checkNotRemoteShell(given);
   const names = flags.recursive ? await namesBelow(given.node, given.source) : undefined;
   const request = { ...given, destination: await (names ? folderDestination(given) : fileDestination(given)) };
   if (flags.inPlace && !flags.dryRun && !isMany(request.destination)) await checkApart(request);
@@ -86,11 +90,12 @@ async function copyMany(given: Request, flags: Flags): Promise<ManyResult> {
 async function copyOne(given: Request, flags: Flags): Promise<Result> {
   const { request, items } = await gather(given, flags);
   const { node, source, destination, signal } = request;
-  const to = destinationAt(node, destination, flags.memory);
+  const to = destinationAt(node, destination);
   const planned = await plan(node, items, to, { ...flags, signal });
   const start = performance.now();
   const path = flags.dryRun ? undefined : await send(node, planned, to, { ...flags, signal });
-  const { steps, room, needed } = planned;
+  const { steps, needs } = planned;
+  const [room] = needs;
   const sent = steps.filter(({ skipped }) => !skipped);
   return {
     source,
@@ -98,12 +103,16 @@ async function copyOne(given: Request, flags: Flags): Promise<Result> {
     bytes: sent.reduce((sum, step) => sum + step.source.size, 0),
     seconds: (performance.now() - start) / 1000,
     memory: sent.length > 0 ? room.memory : steps[0]?.existing?.memory,
+    ...(needs.length > 1 && { memories: needs.flatMap(({ memory }) => memory ?? []) }),
     verified: !flags.dryRun && (isFar(source) || isFar(destination)),
     path: path ?? null,
     files: flags.recursive
       ? steps.map(({ name, source: { size }, skipped }) => ({ name: name || lastPart(destination), size, skipped }))
       : undefined,
-    ...(flags.dryRun && { dryRun: true, room: { needed, free: Number.isFinite(room.bytes) ? room.bytes : null } }),
+    ...(flags.dryRun && {
+      dryRun: true,
+      room: { needed: room.needed, free: Number.isFinite(room.bytes) ? room.bytes : null },
+    }),
   };
 }
 

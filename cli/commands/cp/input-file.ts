@@ -1,10 +1,10 @@
 // A file, pipe or standard input that a copy reads.
 import { randomBytes } from 'node:crypto';
-import { createReadStream, createWriteStream } from 'node:fs';
+import { createReadStream } from 'node:fs';
 import { open, stat, unlink, type FileHandle } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { pipeline } from 'node:stream/promises';
+import { addAbortSignal } from 'node:stream';
 import { FarbufError } from '../../../index.js';
 import { onFile } from './file-errors.js';
 
@@ -69,19 +69,18 @@ export function openInput(path: string, signal: AbortSignal): Promise<InputFile>
 /** The destination is allocated first, so a stream goes to a nameless file until its size is known. */
 async function spool(path: string, signal: AbortSignal): Promise<FileHandle> {
   const name = join(tmpdir(), `farbuf-${randomBytes(8).toString('hex')}`);
-  const file = await onFile('write to', tmpdir(), () => open(name, 'wx+', 0o600));
+  const inFolder = <T>(work: () => Promise<T>) =>
+    onFile('write to the temporary folder', tmpdir(), work).catch(({ code, reason, cause }: FarbufError) => {
+      throw new FarbufError(code, reason, { fix: 'Set TMPDIR to a folder with room for the whole input', cause });
+    });
+  const file = await inFolder(() => open(name, 'wx+', 0o600));
   try {
-    await unlink(name);
-    await pipeline(
-      path === '-' ? process.stdin : createReadStream(path),
-      createWriteStream('', { fd: file.fd, autoClose: false }),
-      { signal },
-    );
+    await inFolder(() => unlink(name));
+    for await (const bytes of addAbortSignal(signal, path === '-' ? process.stdin : createReadStream(path)))
+      await inFolder(() => file.writeFile(bytes as Buffer));
     return file;
   } catch (error) {
     await file.close();
-    if ((error as NodeJS.ErrnoException).syscall?.startsWith('write'))
-      await onFile('write to', tmpdir(), () => Promise.reject(error));
     throw error;
   }
 }

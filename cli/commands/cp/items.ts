@@ -2,7 +2,7 @@
 import { posix } from 'node:path';
 import { FarbufError, safetensors, type FarbufNode } from '../../../index.js';
 import { TensorGlobs } from '../../tensor-globs.js';
-import { inside, isFar, namesBelow } from './places.js';
+import { entriesBelow, inside, isFar, namesBelow } from './places.js';
 import { describe, literal, openAny, packed, readModel, rest, whole, type Input, type Source } from './sources.js';
 
 export interface Item {
@@ -31,7 +31,8 @@ export async function singleItem(request: Request): Promise<Item> {
     return { name: '', source: packed(shards) };
   }
   const input = await openAny(node, source, signal).catch(async (error: FarbufError) => {
-    if (error.code !== 'NOT_FOUND' || !isFar(source) || !(await namesBelow(node, source))?.length) throw error;
+    if (error.code !== 'NOT_FOUND' || !isFar(source) || !(await entriesBelow(node, source).catch(() => []))?.length)
+      throw error;
     throw new FarbufError('NOT_FOUND', `${source} is a folder`, { fix: 'Add -r' });
   });
   return { name: '', source: await plain(input, source, destination) };

@@ -23,6 +23,8 @@ export interface NodeResult {
   memory?: string;
   from?: string;
   path?: Path;
+  /** Why it needed no delivery. */
+  skipped?: string;
   error?: { code: string; message: string; fix?: string };
 }
 
@@ -54,7 +56,7 @@ class Recipient {
   ) {
     this.result = { node: name, bytes: 0 };
     this.url = `far://${name}/${parseUrl(request.destination).name}`;
-    this.to = destinationAt(request.node, this.url, options.memory);
+    this.to = destinationAt(request.node, this.url);
   }
 
   /** A plain copy of one file needs no plan, and so also gets to a node that only the others can reach. */
@@ -63,11 +65,12 @@ class Recipient {
     const { node, signal } = this.request;
     if (!recursive && !dryRun && !inPlace) return;
     this.plan = await plan(node, items, this.to, { ...this.options, signal, quiet: true });
-    this.markers = new Markers(this.plan.markers, this.to, async (name, empty) =>
-      (await this.to.create(name, empty, false)).commit(),
+    this.markers = new Markers(this.plan.markers, this.to, async (name, empty, memory) =>
+      (await this.to.create(name, empty, { memory })).commit(),
     );
-    this.result.memory = this.plan.room.memory;
+    this.result.memory = this.plan.needs[0].memory;
     const sending = this.plan.steps.filter(({ skipped }) => !skipped);
+    if (sending.length === 0) this.result.memory = this.plan.steps[0]?.memory;
     if (dryRun) this.result.bytes = sending.reduce((sum, { source }) => sum + source.size, 0);
     else if (inPlace && sending.length > 0) await checkApart({ ...this.request, destination: this.url });
   }
@@ -122,6 +125,7 @@ export async function copyToMany(request: Request, items: readonly Item[], optio
     const receipt = await node.broadcast(partsOf(content), name ? inside(folder, name) : folder, {
       memory,
       inPlace,
+      asFile: true,
       transport,
       signal,
       meta: content.meta,
@@ -134,6 +138,7 @@ export async function copyToMany(request: Request, items: readonly Item[], optio
     await rest(content);
     sentBySource += receipt.sentBySource;
     for (const { node: to, error } of receipt.failed) byName.get(to)?.fail(error);
+    for (const { node: to, reason } of receipt.skipped) (byName.get(to) as Recipient).result.skipped = reason;
     for (const { node: to, ...how } of receipt.delivered) {
       const { result } = byName.get(to) as Recipient;
       Object.assign(result, how.path ? how : { memory: how.memory }, { bytes: result.bytes + content.size });

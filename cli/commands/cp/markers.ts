@@ -13,8 +13,8 @@ export function markerOf(name: string): string | undefined {
 export interface MarkerPlan {
   /** Left by an earlier run. */
   readonly present: ReadonlySet<string>;
-  /** Needed by this one. */
-  readonly wanted: ReadonlySet<string>;
+  /** Needed by this one, each with its kind of memory. */
+  readonly wanted: ReadonlyMap<string, string | undefined>;
 }
 
 /** The markers at one destination. */
@@ -24,7 +24,7 @@ export class Markers {
   constructor(
     private readonly plan: MarkerPlan,
     private readonly to: Destination,
-    private readonly put: (name: string, source: Source) => Promise<unknown>,
+    private readonly put: (name: string, source: Source, memory?: string) => Promise<unknown>,
   ) {
     this.placed = new Set(plan.present);
   }
@@ -33,7 +33,7 @@ export class Markers {
   async beforeChanging(name: string): Promise<void> {
     const marker = markerOf(name);
     if (!marker || this.placed.has(marker) || !this.plan.wanted.has(marker)) return;
-    await this.put(marker, literal(new Uint8Array()));
+    await this.put(marker, literal(new Uint8Array()), this.plan.wanted.get(marker));
     this.placed.add(marker);
   }
 

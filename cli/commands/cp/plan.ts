@@ -9,21 +9,28 @@ import { holdsSame } from './transfer.js';
 
 export interface Step extends Item {
   readonly existing?: Existing;
+  /** The kind of memory that it goes to on a node. Unset for the node's default. */
+  readonly memory?: string;
   /** It has already arrived. */
   readonly skipped: boolean;
 }
 
-export interface Plan {
-  readonly steps: readonly Step[];
-  readonly room: Room;
+export interface Need extends Room {
   /** The most room that is taken at any moment. */
   readonly needed: number;
+}
+
+export interface Plan {
+  readonly steps: readonly Step[];
+  /** One for each kind of memory that is written to, the largest need first. */
+  readonly needs: readonly [Need, ...Need[]];
   readonly markers: MarkerPlan;
 }
 
 export interface PlanOptions {
   readonly recursive?: boolean;
   readonly inPlace?: boolean;
+  readonly dryRun?: boolean;
   readonly memory?: string;
   readonly signal: AbortSignal;
   /** Draw no progress bar, as when several plans are made at once. */
@@ -39,15 +46,20 @@ export async function plan(
   const names = items.map(({ name }) => name);
   const markers = [...new Set(names.flatMap((name) => markerOf(name) ?? []))];
   const found = await to.survey([...names, ...markers]);
-  const room = await to.room();
+  if (!options.dryRun) await to.tidy(names);
+  const chosen = options.memory === undefined ? undefined : await to.room(options.memory);
 
   const candidates = items.filter(({ name, source }) => {
     const existing = found.get(name);
-    const rightKind = options.memory === undefined || existing?.memory === room.memory;
+    const rightKind = !chosen || existing?.memory === chosen.memory;
     return options.recursive && existing?.size === source.size && !existing.incomplete && rightKind;
   });
   const arrived = await alreadyThere(node, candidates, to, found, options);
-  const steps = items.map((item) => ({ ...item, existing: found.get(item.name), skipped: arrived.has(item) }));
+  const steps = items.map((item) => {
+    const existing = found.get(item.name);
+    // A name keeps its kind of memory unless --memory names another.
+    return { ...item, existing, memory: (chosen ?? existing)?.memory, skipped: arrived.has(item) };
+  });
   const sending = steps.filter(({ skipped }) => !skipped);
 
   const blocked = sending.find(({ existing }) => existing?.replaceable === false);
@@ -58,19 +70,36 @@ export async function plan(
       { fix: 'Choose another name' },
     );
   }
-  const needed = peak(sending, room, options.inPlace);
-  if (needed > room.bytes) throw shortage(to.placeOf(''), needed, room, peak(sending, room, true) <= room.bytes);
+  const needs = await needsOf(sending, to, options.inPlace);
 
-  const mixes = (marker: string) => {
+  const wanted = new Map<string, string | undefined>();
+  for (const marker of markers) {
     const covered = sending.filter(({ name }) => markerOf(name) === marker);
-    return covered.length > 1 && covered.some(({ existing }) => existing);
-  };
+    if (covered.length < 2 || !covered.some(({ existing }) => existing)) continue;
+    // A marker must survive a restart if any of its shards does.
+    const onDisk = covered.some(({ existing, memory }) => [existing?.memory, memory].includes('disk'));
+    wanted.set(marker, onDisk ? 'disk' : chosen?.memory);
+  }
+  const [most = { ...(chosen ?? (await to.room())), needed: 0 }, ...others] = needs;
   return {
     steps,
-    room,
-    needed,
-    markers: { present: new Set(markers.filter((it) => found.has(it))), wanted: new Set(markers.filter(mixes)) },
+    needs: [most, ...others],
+    markers: { present: new Set(markers.filter((it) => found.has(it))), wanted },
   };
+}
+
+/** Throws if the files do not fit in one of their kinds of memory. */
+async function needsOf(sending: readonly Step[], to: Destination, inPlace?: boolean): Promise<Need[]> {
+  const rooms = new Map<string | undefined, Room>();
+  for (const { memory } of sending) if (!rooms.has(memory)) rooms.set(memory, await to.room(memory));
+  const needs: Need[] = [];
+  for (const room of new Map([...rooms.values()].map((it) => [it.memory, it])).values()) {
+    const steps = sending.filter(({ memory }) => rooms.get(memory)?.memory === room.memory);
+    const needed = peak(steps, room, inPlace);
+    if (needed > room.bytes) throw shortage(to.placeOf(''), needed, room, peak(steps, room, true) <= room.bytes);
+    needs.push({ ...room, needed });
+  }
+  return needs.sort((a, b) => b.needed - a.needed);
 }
 
 /** By content, since a time stamp says nothing of memory that peers can write to. */

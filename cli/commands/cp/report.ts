@@ -8,7 +8,10 @@ export interface Result {
   /** Sent, or in a dry run to be sent. */
   bytes: number;
   seconds: number;
+  /** Where most of the bytes go. */
   memory?: string;
+  /** Every kind of memory that is written to, if there are several. */
+  memories?: string[];
   verified: boolean;
   path: Path | null;
   /** Of a folder. */
@@ -25,7 +28,7 @@ export function report(result: Result, json?: boolean): void {
   // Standard output may be carrying the data.
   const print = destination === '-' ? printNote : printLine;
   if (json) return destination === '-' ? printNote(JSON.stringify(result)) : printJson(result);
-  const place = memory ? `${destination} (${memory})` : destination;
+  const place = memory ? `${destination} (${result.memories?.join(' and ') ?? memory})` : destination;
   const skipped = files?.filter((file) => file.skipped) ?? [];
   if (room && files)
     printTable(
@@ -61,7 +64,8 @@ export function reportMany(result: ManyResult, json?: boolean): void {
     if (dryRun) printLine(`Would copy ${reach}`);
     else printLine(`${reach} in ${seconds.toFixed(2)} s${rate}, verified; the source sent ${formatSize(sentBySource)}`);
   }
-  for (const { node, error } of nodes) {
+  for (const { node, error, skipped } of nodes) {
+    if (skipped && !error) printNote(`Nothing was sent to ${node}, since ${skipped}.`);
     if (!error) continue;
     printNote(`farbuf: ${node} was passed over: ${error.message} [${error.code}]`);
     if (error.fix) printNote(`  ${error.fix}`);

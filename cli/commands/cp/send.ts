@@ -26,10 +26,10 @@ export async function send(
   const progress = showProgress(sending.reduce((sum, { source }) => sum + source.size, 0));
   const markers = new Markers(plan.markers, to, put);
 
-  async function put(name: string, source: Source): Promise<Path | undefined> {
+  async function put(name: string, source: Source, memory?: string): Promise<Path | undefined> {
     signal.throwIfAborted();
     if (inPlace) await markers.beforeChanging(name);
-    const output = await to.create(name, source, inPlace);
+    const output = await to.create(name, source, { inPlace, memory });
     try {
       const path = await transfer(node, source, output, { transport, signal, onProgress: progress.add });
       for (const file of source.files) await file.checkUnchanged();
@@ -48,8 +48,8 @@ export async function send(
 
   try {
     let largest: { size: number; path: Path } | undefined;
-    for (const { name, source } of sending) {
-      const path = await put(name, source);
+    for (const { name, source, memory } of sending) {
+      const path = await put(name, source, memory);
       if (path && source.size > (largest?.size ?? 0)) largest = { size: source.size, path };
     }
     await markers.remove();

@@ -95,7 +95,15 @@ describe('a store', () => {
       await assert.rejects(put(name, 'x'), { code: 'INVALID' }, name);
     for (const name of ['../outside/private', 'door/private', 'leak'])
       await assert.rejects(text(name), { code: 'NOT_FOUND' }, name);
-    assert.deepEqual([await names(), await names('../'), await text('link')], [['blobs/1', 'link'], [], 'blob']);
+    assert.deepEqual(
+      [await names(), await names('../'), await text('link')],
+      [['blobs/1', 'door', 'leak', 'link'], [], 'blob'],
+    );
+    const unreadable = (await node.list(url)).filter((it) => it.unreadable);
+    assert.deepEqual(
+      unreadable.map(({ name, size }) => `${name} ${size}`),
+      ['door 0', 'leak 0'],
+    );
     assert.deepEqual(fs.readdirSync(join(top, 'outside')), ['private']);
   });
 

@@ -1,0 +1,82 @@
+import assert from 'node:assert/strict';
+import { execFileSync } from 'node:child_process';
+import * as fs from 'node:fs';
+import { join } from 'node:path';
+import { useCommandLine } from '../support/command-line.js';
+import { KEY, useNodes } from '../support/peers.js';
+import { writeFiles } from '../support/safetensors.js';
+import { slowMemory } from '../support/slow-memory.js';
+
+describe('farbuf cp and the names that it touches', () => {
+  const cli = useCommandLine();
+  const nodes = useNodes();
+  const at = (name) => join(cli.folder, name);
+  const run = (args, env) => cli.run(args, { env: { FARBUF_KEY: KEY, ...env }, input: 'bytes' });
+  async function fails(messages, args, env) {
+    const { code, stderr } = await run(args, env);
+    for (const message of [messages].flat()) assert.match(stderr, message);
+    assert.notEqual(code, 0);
+  }
+  const create = async (owner, name, memory) =>
+    (await (await nodes.node()).create(`${owner.url}/${name}`, 3, { memory })).commit();
+
+  it('keeps each name in its kind of memory, and checks the room there', async () => {
+    const owner = await nodes.node({ store: at('store'), limits: { memory: 10 } });
+    await create(owner, 'm/old', 'disk');
+    writeFiles(at('m'), { old: 'more than the ten bytes of host memory', new: 'one' });
+    const { code, stdout, stderr } = await run(['cp', '-r', 'm', owner.url, '--json']);
+    assert.equal(code, 0, stderr);
+    assert.deepEqual(JSON.parse(stdout).memories, ['disk', 'host']);
+    assert.deepEqual(fs.readFileSync(at('store/m/old')), fs.readFileSync(at('m/old')));
+  });
+
+  it('puts the update marker on disk with the shards that it covers', async () => {
+    const plugins = [slowMemory({ beforeWrite: () => assert.fail('the copy ends between the shards') })];
+    const owner = await nodes.node({ store: at('store'), plugins });
+    await create(owner, 'm/a.safetensors', 'disk');
+    await create(owner, 'm/b.safetensors', 'slow');
+    writeFiles(at('m'), { 'a.safetensors': 'first', 'b.safetensors': 'second' });
+    await fails(/between the shards/, ['cp', '-r', 'm', owner.url]);
+    assert.deepEqual(fs.readdirSync(at('store/m')).sort(), ['.farbuf-updating', 'a.safetensors']);
+  });
+
+  it('names all that a copy of a folder would leave out, here or in a store, and copies nothing', async () => {
+    const owner = await nodes.node({ store: at('store') });
+    writeFiles(at('store'), { 'm/fine': '1' });
+    fs.symlinkSync('gone', at('store/m/weights'));
+    execFileSync('mkfifo', [at('store/m/pipe')]);
+    const reasons = [/m\/weights is a link to a file that does not exist/, /m\/pipe is not a plain file/];
+    // Other systems refuse such a name.
+    if (process.platform === 'linux') {
+      fs.writeFileSync(Buffer.concat([Buffer.from(at('store/m/')), Buffer.from([0xff])]), '');
+      reasons.push(/is not UTF-8/);
+    }
+    await Promise.all([`${owner.url}/m`, 'store/m'].map((source) => fails(reasons, ['cp', '-r', source, 'out'])));
+    assert.equal(fs.existsSync(at('out')), false);
+    assert.match((await run(['ls', owner.url])).stderr, /"m\/pipe" is not a plain file/);
+  });
+
+  it("refuses a folder's name for a file, on one node or several", async () => {
+    const [a, b] = [await nodes.node(), await nodes.node()];
+    for (const owner of [a, b]) await create(owner, 'model/w');
+    cli.write('f', 'one');
+    const places = [`${a.url}/model`, `far://${a.address},${b.address}/model`];
+    await Promise.all(places.map((place) => fails(/end the name with a slash/, ['cp', 'f', place])));
+  });
+
+  it("does not take rsync's NODE:NAME for a local file", async () => {
+    cli.write('f', 'one');
+    const config = cli.write('rc.yaml', 'targets:\n  a:\n    host: 127.0.0.1\n');
+    await fails(/Write far:\/\/a\/f/, ['cp', 'f', 'a:f', '--config', config]);
+    assert.equal(fs.existsSync(at('a:f')), false);
+  });
+
+  it("removes a killed download's partial file when one file is copied", async () => {
+    writeFiles(cli.folder, { f: 'one', 'out/.farbuf-99999999-00000000-1.part': 'left' });
+    await run(['cp', 'f', 'out/f']);
+    assert.deepEqual(fs.readdirSync(at('out')), ['f']);
+  });
+
+  it('blames the temporary folder when that cannot take standard input', () =>
+    fails([/temporary folder .*missing/, /Set TMPDIR/], ['cp', '-', 'out'], { TMPDIR: at('missing') }));
+});
