@@ -2,8 +2,16 @@
 import * as farbuf from 'farbuf';
 import * as helpers from './pattern.js';
 
-const scope = { farbuf, ...helpers, node: await farbuf.open(JSON.parse(process.argv[2])), notifications: [] };
-scope.node.on('notify', (notification) => scope.notifications.push(notification));
+const scope = { farbuf, ...helpers, reopen };
+await reopen();
+
+/** Replaces the node with a new one of the same options. */
+async function reopen() {
+  await scope.node?.close();
+  scope.node = await farbuf.open(JSON.parse(process.argv[2]));
+  scope.notifications = [];
+  scope.node.on('notify', (notification) => scope.notifications.push(notification));
+}
 
 process.on('disconnect', () => process.exit());
 process.on('message', async ({ id, source, args }) => {

@@ -78,10 +78,19 @@ const titleOf = ({ from, to, op, transport }) =>
 
 describeCuda('CUDA copies', () => {
   const gpuPeer = useGpuPeers();
+  const lastingPeer = useGpuPeers(after);
   const trace = useTrace();
+  const lasting = {};
+
+  /** A new node. Starting a process costs more than most of these tests, so those without settings share two. */
+  async function peerAt(end, standInSettings) {
+    if (standInSettings) return gpuPeer(standInSettings);
+    if (lasting[end]) await lasting[end].run((scope) => scope.reopen());
+    return (lasting[end] ??= await lastingPeer());
+  }
 
   async function openRoute({ from, to, op, transport }, size, standInSettings) {
-    const [near, far] = await Promise.all([gpuPeer(standInSettings), op && gpuPeer(standInSettings)]);
+    const [near, far] = await Promise.all([peerAt('near', standInSettings), op && peerAt('far', standInSettings)]);
     const [sender, receiver] = [op === 'read' ? far : near, op === 'write' ? far : near];
     const sourceUrl = await shareOn(sender, 'source', size, { memory: from, seed: 1 });
     const targetUrl = await shareOn(receiver, 'target', size, { memory: to });

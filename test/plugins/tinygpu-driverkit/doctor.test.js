@@ -158,7 +158,8 @@ describe("tinygpu-driverkit's doctor", () => {
       );
     });
 
-    it('reads the card and neither allocates, writes nor boots, even where booting is allowed', async () => {
+    it('reads the card and neither allocates, writes nor boots, even where booting is allowed', async function () {
+      this.timeout(300_000); // a whole doctor run starts many processes
       const card = newCard();
       cli.write('.farbufrc.json', JSON.stringify({ plugins: card.plugins({ vram: 'tinygrad', python: '/absent' }) }));
       const { stdout } = await cli.run(['doctor', '--json', '--timeout', '120'], { env: { PATH: process.env.PATH } });
