@@ -34,6 +34,7 @@ import type { Session } from './peers/session.js';
 import { checkName, parseShareUrl, parseUrl } from './peers/url.js';
 import { resolveEach, type PluginStatus } from './plugins/loader.js';
 import { Hosting } from './shares/hosting.js';
+import { copyMeta } from './shares/meta.js';
 import { Draft, Remote, remoteShare } from './shares/remote.js';
 import { Shares, type Share, type ShareOptions } from './shares/shares.js';
 import { Statuses, type Diagnosis, type NodeStatus } from './survey/status.js';
@@ -197,7 +198,7 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
   }
 
   /** Whether two views hold the same bytes, by the checksums of `verify`. No payload moves. */
-  async equal(a: ViewLike, b: ViewLike, options: StopOptions = {}): Promise<boolean> {
+  async equal(a: ViewLike, b: ViewLike, options: StopOptions & { transport?: string } = {}): Promise<boolean> {
     return this.#use(Copies).equal(a, b, options);
   }
 
@@ -214,7 +215,7 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
     { memory, meta, inPlace, ...options }: CreateOptions = {},
   ): Promise<Draft> {
     const { node, name } = parseShareUrl(url);
-    const args = { name, size: parseSize(size), memory, meta, inPlace };
+    const args = { name, size: parseSize(size), memory, meta: copyMeta(meta), inPlace };
     return this.#withPeer(node, options, async (session, control) => {
       const discard = ({ id }: ShareFacts) => void session.call('discard', { id }).catch(ignore);
       return new Draft(remoteShare(session, await session.ask('create', args, control, discard)));

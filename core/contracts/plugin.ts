@@ -2,7 +2,7 @@ import type { DoctorCheck, KnownFailure, TestedPath } from './doctor.js';
 import type { GpuDriver } from './gpu-driver.js';
 import type { HostPages, MemoryProvider, PageUser } from './memory-provider.js';
 import type { Surveyor } from './survey.js';
-import type { Transport } from './transport.js';
+import type { MissingTransport, Transport } from './transport.js';
 
 export const API_VERSION = 1;
 
@@ -21,6 +21,8 @@ export function token<T>(name: string): Token<T> {
 export const TRANSPORT = token<Transport>('farbuf.transport');
 /** The end of a transport that peers write to. It is used only if no plugin provides a transport of that name. */
 export const TARGET_TRANSPORT = token<Transport>('farbuf.target-transport');
+/** For a transport that a plugin must leave out, although the rest of the plugin works. */
+export const MISSING_TRANSPORT = token<MissingTransport>('farbuf.missing-transport');
 export const MEMORY_PROVIDER = token<MemoryProvider>('farbuf.memory-provider');
 export const GPU_DRIVER = token<GpuDriver>('farbuf.gpu-driver');
 export const DOCTOR_CHECK = token<DoctorCheck>('farbuf.doctor-check');
@@ -63,6 +65,8 @@ type OptionsResult<Options> =
 export interface Plugin<Options = unknown> {
   readonly name: string;
   readonly apiVersion: number;
+  /** The transports that `setup` provides. If it fails, a copy that asks for one of them is told why. */
+  readonly transportNames?: readonly string[];
   /** Checks the rc file's `options`. A plugin without it takes none. */
   readonly options?: OptionsSchema<Options>;
   /**

@@ -42,6 +42,11 @@ export interface Refusal {
   readonly fix: string;
 }
 
+/** A transport that cannot be had on this machine. A copy that asks for it is told why. */
+export interface MissingTransport extends Refusal {
+  readonly name: string;
+}
+
 /** Both ends run `connect` at once, and must make the same calls on this in the same order. */
 export interface LinkSetup {
   readonly peer: PeerInfo;

@@ -64,7 +64,7 @@ export interface NativeEngine {
   ): NativeRegion;
   retire(region: NativeRegion['handle'], fenced: number): void;
   share(id: bigint, layout: Layout, writable: boolean): void;
-  revoke(id: bigint, fenced: number): void;
+  revoke(id: bigint, fenced: number, expired: boolean): void;
 
   openStreamLink(link: number, fds: number[]): void;
   openMappingLink(link: number, fds: number[], opener: MemoryHandle): void;

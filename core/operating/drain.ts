@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Settings } from '../config/settings.js';
 import type { Logger } from '../contracts/plugin.js';
+import { Control } from '../control.js';
 import { Roster } from '../directory/roster.js';
 import { Engine } from '../native/engine.js';
 import { Links } from '../peers/links.js';
@@ -37,7 +38,7 @@ export class Drain {
       const now = performance.now();
       const tallies = [...this.links.served().values()];
       const total = tallies.reduce((sum, { bytesRead, bytesWritten }) => sum + bytesRead + bytesWritten, 0);
-      const busy = this.isBusy() || tallies.some(({ inProgress }) => inProgress > 0);
+      const busy = this.isBusy() || tallies.some(({ inProgress }) => inProgress > 0) || (await this.movesOneSided());
       if (busy || total !== moved) [moved, lastActive] = [total, now];
       if (!busy && (now - lastActive >= QUIET_MS || this.peers.connected().length === 0)) return true;
       if (now - start >= drain) {
@@ -49,8 +50,19 @@ export class Drain {
     return false;
   }
 
-  /** An owner cannot see what a peer does with a one-sided link. */
   private isBusy(): boolean {
-    return this.hosting.hasDrafts() || this.engine.isBusy() || this.links.everyOpen().some(({ oneSided }) => oneSided);
+    return this.hosting.hasDrafts() || this.engine.isBusy();
+  }
+
+  /** An owner cannot see what a peer does with a one-sided link, so it asks. No answer counts as busy. */
+  private async movesOneSided(): Promise<boolean> {
+    const sessions = new Set(this.links.everyOpen().flatMap(({ oneSided, session }) => (oneSided ? session : [])));
+    const asking = [...sessions].map(async (session) => {
+      const theirs = await Control.during({ timeout: QUIET_MS }, (control) =>
+        session.ask('lastMove', null, control),
+      ).catch(() => 0);
+      return [theirs, this.links.msSinceMove(session)].some((ms) => ms !== null && ms < QUIET_MS / 2);
+    });
+    return (await Promise.all(asking)).includes(true);
   }
 }

@@ -24,6 +24,7 @@ const NO_ADDRESS = [{ host: '127.0.0.1', port: DEFAULT_PORT }];
 
 const sameName = (a: string, b: string) => a.toLowerCase() === b.toLowerCase();
 const placeIn = (authority: string) => authority.split('@')[1] ?? authority;
+const nameIn = (authority: string) => (authority.includes('@') ? authority.split('@')[0] : undefined);
 const undialled = () => new FarbufError('PEER_LOST', 'it has no address that others can dial');
 
 /** Finds the session for the node part of a URL, and connects if there is none. */
@@ -82,7 +83,7 @@ export class Directory {
 
   /** The authority itself, if it is a node's name and not an address. */
   async nameExpected(authority: string): Promise<string | undefined> {
-    return authority.includes('@') || (await this.locate(authority)).from === 'url' ? undefined : authority;
+    return nameIn(authority) ?? ((await this.locate(authority)).from === 'url' ? undefined : authority);
   }
 
   /** The same nodes by address too, for a peer that may not know their names. */
@@ -91,11 +92,20 @@ export class Directory {
     return [...new Set([...authorities, ...addresses])].slice(0, LIMITS.addresses);
   }
 
+  /** An open session with the node, unless several nodes fit. One that was dialled this way has been checked already. */
   private known(authority: string): Session | undefined {
-    const [name] = authority.split('@');
-    return this.peers
+    const dialled = this.peers.connected().find((session) => !session.leaving && session.dialled === authority);
+    if (dialled) return dialled;
+    const [only, ...others] = this.claiming(authority);
+    return others.length === 0 ? only : undefined;
+  }
+
+  /** A session with each connected node that gives this as its name, or as its `name@host:port`. */
+  private claiming(authority: string): Session[] {
+    const sessions = this.peers
       .connected()
-      .find(({ dialled, peer, leaving }) => !leaving && (dialled === authority || peer.name === name));
+      .filter(({ peer, leaving }) => !leaving && (nameIn(authority) ? peer.authority : peer.name) === authority);
+    return [...new Map(sessions.toReversed().map((session) => [session.peer.instance, session])).values()];
   }
 
   private dialOnce(key: string, connect: () => Promise<Session>): Promise<Session> {
@@ -126,20 +136,39 @@ export class Directory {
   private async connect(authority: string): Promise<Session> {
     const where = placeIn(authority);
     const { addresses, from } = await this.locate(where);
+    const namesakes = this.claiming(authority).length;
+    if (namesakes > 1 && (from === 'url' || addresses.length === 0))
+      throw new FarbufError('INVALID', `${namesakes} connected nodes are called "${authority}"`, {
+        fix: 'Give each its own --name, or use HOST:PORT. If that node has just restarted, try again shortly',
+      });
     if (addresses.length === 0) throw this.roster.trouble ?? this.unknown(where);
-    // An entry outlives its node by a lease, and some addresses, such as Docker's, are on every machine.
-    const check = ({ name }: Hello) => {
-      if (from === 'directory' && !sameName(name, where))
-        throw new FarbufError('PEER_LOST', `the directory gives an address at which ${name} answers`, {
-          fix: 'Start the node again, or set "advertise" there',
-        });
-    };
     try {
-      return await this.peers.connect(addresses, authority, check);
+      return await this.peers.connect(addresses, authority, ({ name }) => this.checkAnswerer(name, authority, from));
     } catch (error) {
       if (from !== 'url' || (error as { cause?: NodeJS.ErrnoException }).cause?.syscall !== 'getaddrinfo') throw error;
       throw this.unknown(where);
     }
+  }
+
+  /** Throws if the node that answers at an address is not the one that `authority` means. */
+  private checkAnswerer(name: string, authority: string, from: Place['from']): void {
+    const wrong = (reason: string, fix: string) => new FarbufError('PEER_LOST', reason, { fix });
+    const expected = nameIn(authority);
+    if (sameName(name, expected ?? authority)) return;
+    if (expected)
+      throw wrong(`${name} answers at its address`, 'That node has ended: get a new URL from its successor');
+    // An entry outlives its node by a lease, and some addresses, such as Docker's, are on every machine.
+    if (from === 'directory')
+      throw wrong(
+        `the directory gives an address at which ${name} answers`,
+        'Start the node again, or set "advertise" there',
+      );
+    // A target may be a plain alias for an address, but never for another target.
+    if (from === 'target' && this.settings.targets.some((target) => sameName(target.name, name)))
+      throw wrong(
+        `the target ${name} answers at its address`,
+        `Correct the address of ${authority} in ${this.settings.file}`,
+      );
   }
 
   private async connectInstance(instance: string, authorities: readonly string[]): Promise<Session> {
@@ -156,7 +185,9 @@ export class Directory {
           : restarted(peer.name);
       });
     } catch (error) {
-      const namesake = authorities.map((authority) => this.known(authority)).find(Boolean);
+      const namesake = authorities
+        .map((authority) => this.known(authority) ?? this.claiming(authority)[0])
+        .find(Boolean);
       if (namesake?.peer.instance === instance) return namesake;
       throw namesake ? restarted(namesake.peer.name) : error;
     }

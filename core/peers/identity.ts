@@ -1,30 +1,47 @@
-import { randomUUID } from 'node:crypto';
+import { randomBytes, randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 
+export const BOOT_ID_FILE = '/proc/sys/kernel/random/boot_id';
+
 export interface Identity {
   readonly name: string;
+  /** Different for every run of a node. */
   readonly instance: string;
+  /** The kernel's boot id, or the host name where there is none. */
   readonly host: string;
+  /** This is Linux, but the boot id cannot be read. */
+  readonly hostUnknown: boolean;
   readonly user: number;
   readonly key: Buffer;
 }
 
-let unnamedNodes = 0;
-
-export function createIdentity(key: Buffer, name?: string): Identity {
-  return { name: name ?? processName(), instance: randomUUID(), host: hostId(), user: process.geteuid?.() ?? -1, key };
+export function createIdentity(key: Buffer, name = uniqueName()): Identity {
+  const bootId = readBootId();
+  return {
+    name,
+    instance: randomUUID(),
+    host: bootId ?? hostname(),
+    hostUnknown: !bootId && process.platform === 'linux',
+    user: process.geteuid?.() ?? -1,
+    key,
+  };
 }
 
-function processName(): string {
-  const suffix = ++unnamedNodes > 1 ? `-${unnamedNodes}` : '';
-  return `${hostname().replace(/\.local$/i, '')}-${process.pid}${suffix}`;
+/** Two machines can have one host name, so an equal name counts only if the connection is local too. */
+export function isSameHost(ours: string, theirs: string, loopback: boolean): boolean {
+  return ours === theirs && (loopback || /^[0-9a-f-]{36}$/.test(ours));
 }
 
-function hostId(): string {
+/** Containers can share both a host name and a PID, so only the random part identifies the node. */
+function uniqueName(): string {
+  return `${hostname().replace(/\.local$/i, '')}-${process.pid}-${randomBytes(4).toString('hex')}`;
+}
+
+function readBootId(): string | undefined {
   try {
-    return readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
+    return readFileSync(BOOT_ID_FILE, 'utf8').trim() || undefined;
   } catch {
-    return hostname();
+    return undefined;
   }
 }

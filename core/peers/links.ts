@@ -31,8 +31,8 @@ export interface OpenLink {
   readonly memory?: string;
   /** Whether its bytes pass through JavaScript, which costs a host copy at each end. */
   readonly pumped: boolean;
-  /** When this end last asked for it, and its one-sided moves in flight. */
-  readonly usage: { at: number; moves: number };
+  /** When this end last asked for it, its one-sided moves in flight, and when the last of them ended. */
+  readonly usage: { at: number; moves: number; movedAt?: number };
   /** Released when the link closes. */
   readonly holds: Holds;
   close(reason: string): void;
@@ -61,6 +61,7 @@ function counted(link: OneSidedLink, usage: OpenLink['usage']): OneSidedLink {
         return await link.move(move);
       } finally {
         usage.moves--;
+        usage.movedAt = performance.now();
       }
     },
   };
@@ -93,6 +94,7 @@ export class Links {
       if (current?.id === id) current.close('a transfer of the peer failed');
       await Promise.all(this.closing);
     });
+    peers.handle('lastMove', (_args, session) => this.msSinceMove(session));
     peers.handle('wantLink', async ({ transport, broken }, session, call) => {
       call.keepAlive(timeouts.connect);
       const current = this.current(session, transport);
@@ -110,6 +112,14 @@ export class Links {
 
   of(session: Session): OpenLink[] {
     return [...(this.slots.get(session)?.values() ?? [])].flatMap(({ open }) => open ?? []);
+  }
+
+  /** How long ago this end last moved bytes on the session's one-sided links: 0 while it does, null if never. */
+  msSinceMove(session: Session): number | null {
+    const times = this.of(session).flatMap(({ usage }) =>
+      usage.moves > 0 ? performance.now() : (usage.movedAt ?? []),
+    );
+    return times.length > 0 ? Math.max(0, performance.now() - Math.max(...times)) : null;
   }
 
   everyOpen(): OpenLink[] {

@@ -5,7 +5,9 @@ import { LIMITS } from '../limits.js';
 
 export const PROTOCOL_VERSION = 1;
 
-const text = z.string().max(4096);
+export const LONGEST_TEXT = 4096;
+
+const text = z.string().max(LONGEST_TEXT);
 const count = z.int().nonnegative();
 const json = z.custom<Json>();
 const shareId = z.string().regex(/^[0-9a-f]{16}$/);
@@ -49,11 +51,15 @@ const hello = z.object({
   instance: text,
   /** Equal for processes under one running kernel. */
   host: text,
+  /** It cannot read its kernel's boot id, so `host` is only a host name. */
+  hostUnknown: z.boolean().optional(),
   user: z.int(),
   /** How others may reach it, as in a URL. */
   authority: text,
   memories: listOf(memory),
   transports: listOf(z.object({ name: text, bytesPerSecond: z.number(), versions: z.record(text, text).optional() })),
+  /** The transports that its plugins could not provide. */
+  missing: listOf(z.object({ name: text, reason: text, fix: text })).optional(),
   streams: z.int().min(1).max(64).optional(),
   cores: z.int().min(1),
   encrypt: z.boolean(),
@@ -185,6 +191,8 @@ export const CALLS = {
   wantLink: { args: z.object({ transport: text, broken: text.optional() }), result: nothing },
   /** From the client. The other end answers whether it agrees. */
   retireLink: { args: z.object({ transport: text, id: text }), result: z.boolean() },
+  /** How long ago the callee last moved bytes on its one-sided links to the caller: 0 while it does, null if never. */
+  lastMove: { args: nothing, result: z.number().nullable() },
   prove: { args: z.object({ nonce: z.string().max(64) }), result: z.array(text).max(16) },
   leave: { args: z.object({}), result: z.boolean() },
   exchange: { args: z.object({ id: text, value: json.optional() }), result: nothing },

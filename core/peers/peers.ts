@@ -5,8 +5,8 @@ import type { TLSSocket } from 'node:tls';
 import { injectAll } from 'tsyringe';
 import { formatAddress } from '../config/address.js';
 import type { Address, Settings } from '../config/settings.js';
-import { TRANSPORT, type Logger } from '../contracts/plugin.js';
-import type { Transport } from '../contracts/transport.js';
+import { MISSING_TRANSPORT, TRANSPORT, type Logger } from '../contracts/plugin.js';
+import type { MissingTransport, Transport } from '../contracts/transport.js';
 import { asFarbufError, FarbufError, hasCode } from '../errors.js';
 import { LIMITS } from '../limits.js';
 import { factsOf, Memories } from '../memory/memories.js';
@@ -22,7 +22,7 @@ import { Doorman } from './doorman.js';
 import type { Identity } from './identity.js';
 import { Keyring } from './keyring.js';
 import { Setup } from './link-setup.js';
-import type { Args, Hello, Method, Result } from './messages.js';
+import { LONGEST_TEXT, type Args, type Hello, type Method, type Result } from './messages.js';
 import { CONTROL, dial } from './preamble.js';
 import { Session } from './session.js';
 
@@ -58,6 +58,7 @@ export class Peers {
     @inject(Keyring) private readonly keyring: Keyring,
     @inject(Memories) private readonly memories: Memories,
     @injectAll(TRANSPORT.name) private readonly transports: Transport[],
+    @injectAll(MISSING_TRANSPORT.name, { isOptional: true }) private readonly missing: MissingTransport[],
   ) {
     this.authority = identity.name;
     this.doorman = new Doorman(settings.timeouts.connect, (socket) => this.accept(socket));
@@ -145,11 +146,12 @@ export class Peers {
   }
 
   private hello(): Hello {
-    const { name, instance, host, user } = this.identity;
+    const { name, instance, host, hostUnknown, user } = this.identity;
     return {
       name,
       instance,
       host,
+      hostUnknown,
       user,
       authority: this.authority,
       memories: this.memories.all().map(factsOf),
@@ -157,6 +159,11 @@ export class Peers {
         name,
         bytesPerSecond: capabilities.bytesPerSecond,
         versions,
+      })),
+      missing: this.missing.map(({ name: transport, reason, fix }) => ({
+        name: transport,
+        reason: reason.slice(0, LONGEST_TEXT),
+        fix: fix.slice(0, LONGEST_TEXT),
       })),
       streams: this.settings.streams,
       cores: availableParallelism(),

@@ -5,6 +5,7 @@ import { asFarbufError, type FarbufError } from '../errors.js';
 import { ignore } from '../waiting.js';
 import { Channel, type ServedCall } from './channel.js';
 import type { Pass } from './doorman.js';
+import { isSameHost } from './identity.js';
 import type { Args, Hello, Method, Result } from './messages.js';
 
 /** One authenticated connection to a peer, and the life of everything that rests on it. */
@@ -45,7 +46,7 @@ export class Session {
 
   greet(peer: Hello, host: string): void {
     this.peer = peer;
-    this.sameHost = peer.host === host;
+    this.sameHost = isSameHost(host, peer.host, this.loopback);
     this.channel.peerName = peer.name;
   }
 

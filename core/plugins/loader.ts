@@ -6,6 +6,7 @@ import {
   GPU_DRIVER,
   KNOWN_FAILURE,
   MEMORY_PROVIDER,
+  MISSING_TRANSPORT,
   TARGET_TRANSPORT,
   TESTED_PATH,
   TRANSPORT,
@@ -51,14 +52,19 @@ export async function loadPlugins(
   const [always, ...others] = builtIn as [Plugin, ...Plugin[]];
   const listed = settings.plugins ?? others.map((plugin) => request(plugin, true));
   const statuses: PluginStatus[] = [];
+  const explainMissing = (plugin: Plugin | undefined, reason: string, fix: string) => {
+    for (const name of plugin?.transportNames ?? [])
+      container.register(MISSING_TRANSPORT.name, { useValue: { name, reason, fix } });
+  };
 
   for (const asked of [request(always, false), ...listed.filter(({ use }) => use !== always.name && use !== always)]) {
     const wanted = await intercept(asked);
     if (!wanted) continue;
     let name = typeof wanted.use === 'string' ? wanted.use : String(wanted.use.name);
     const provided: Provided = new Map();
+    let plugin: Plugin | undefined;
     try {
-      const plugin = await importPlugin(wanted, builtIn);
+      plugin = await importPlugin(wanted, builtIn);
       name = plugin.name;
       if (statuses.some((status) => status.name === name))
         throw new FarbufError('CONFIG', 'another plugin has the same name', {
@@ -79,8 +85,11 @@ export async function loadPlugins(
         throw new FarbufError('CONFIG', `plugin "${name}" cannot be used: ${reason}`, { fix, cause: error });
       log[code === 'UNAVAILABLE' ? 'debug' : 'warn'](`plugin "${name}" is left out: ${reason}`);
       statuses.push({ ...describe(name, provided), available: false, reason, fix });
+      explainMissing(plugin, reason, fix ?? 'Run "farbuf doctor" on that machine');
     }
   }
+  for (const plugin of others.filter(({ name }) => !statuses.some((status) => status.name === name)))
+    explainMissing(plugin, `the plugin ${plugin.name} is not loaded`, 'Add it to "plugins" in the rc file');
   for (const useValue of resolveEach(container, TARGET_TRANSPORT)) {
     const provided = statuses.some(({ transports }) => transports.includes(useValue.name));
     if (!provided) container.register(TRANSPORT.name, { useValue });

@@ -13,6 +13,11 @@ import { checkName } from '../peers/url.js';
 import { inject, service } from '../service.js';
 import { LOGGER } from '../tokens.js';
 import { allSettledOrThrow, deadline } from '../waiting.js';
+import { copyMeta } from './meta.js';
+
+/** How many expired leases are remembered, so that a late peer is told what happened. The engine keeps as many. */
+const REMEMBERED_LEASES = 4096;
+const EXPIRED = 'the lease has expired';
 
 export interface ShareOptions {
   /** Without one, the share is not listed and its URL cannot be guessed. */
@@ -48,6 +53,8 @@ export interface Offered {
 export class Shares {
   private readonly byId = new Map<string, Offered>();
   private readonly byName = new Map<string, Offered>();
+  /** The names of the latest expired leases, by id. */
+  private readonly expired = new Map<string, string>();
 
   constructor(
     @inject(Engine) private readonly engine: Engine,
@@ -97,7 +104,7 @@ export class Shares {
       parts: Array.isArray(views)
         ? views.map((part: ViewLike) => flatten(part).reduce((sum, { size }) => sum + size, 0))
         : undefined,
-      meta: snapshot(meta),
+      meta: copyMeta(meta),
     };
     this.engine.native.share(BigInt(`0x${facts.id}`), view.layout, access === 'write');
 
@@ -109,8 +116,11 @@ export class Shares {
     };
     const offered: Offered = { facts, view, holds: new Holds(), listed: name !== undefined, revoke };
     const drops = place.blocks.map((block) => block.holds.add(revoke));
-    const expire = () =>
-      void revoke().catch((error) => this.log.error(`an expired share was not fenced: ${messageOf(error)}`));
+    const expire = () => {
+      this.expired.set(facts.id, facts.name);
+      if (this.expired.size > REMEMBERED_LEASES) this.expired.delete(this.expired.keys().next().value as string);
+      revoke().catch((error) => this.log.error(`an expired share was not fenced: ${messageOf(error)}`));
+    };
     const cancelExpiry = ttl === undefined ? undefined : deadline(ttl, expire);
     this.byId.set(facts.id, offered);
     return offered;
@@ -130,15 +140,22 @@ export class Shares {
 
   require(name: string): Offered {
     const found = this.byName.get(name);
-    if (!found)
-      throw new FarbufError('NOT_FOUND', `nothing is shared as "${name}"`, { fix: '"farbuf ls" shows what is' });
-    return found;
+    if (found) return found;
+    if ([...this.expired.values()].includes(name))
+      throw new FarbufError('NOT_FOUND', `the lease "${name}" has expired`, {
+        fix: 'Share it again, with a longer ttl',
+      });
+    throw new FarbufError('NOT_FOUND', `nothing is shared as "${name}"`, { fix: '"farbuf ls" shows what is' });
   }
 
   withId(id: string): Offered {
     const found = this.byId.get(id);
-    if (!found) throw new FarbufError('STALE', 'the share was revoked');
+    if (!found) throw new FarbufError('STALE', this.whyEnded(id));
     return found;
+  }
+
+  private whyEnded(id: string): string {
+    return this.expired.has(id) ? EXPIRED : 'the share was revoked';
   }
 
   private withdraw(offered: Offered): Promise<void> {
@@ -146,24 +163,11 @@ export class Shares {
     this.byId.delete(id);
     if (this.byName.get(name) === offered) this.byName.delete(name);
     const [ticket, fenced] = this.engine.expect();
-    this.engine.native.revoke(BigInt(`0x${id}`), ticket);
-    const quiet = allSettledOrThrow([fenced, offered.holds.releaseAll('the share was revoked')]).then(
+    this.engine.native.revoke(BigInt(`0x${id}`), ticket, this.expired.has(id));
+    const quiet = allSettledOrThrow([fenced, offered.holds.releaseAll(this.whyEnded(id))]).then(
       () => {},
       (error) => Promise.reject(fenceFailure(error)),
     );
     return this.engine.fenced(quiet);
   }
-}
-
-function snapshot(meta: Json | undefined): Json | undefined {
-  let text: string | undefined;
-  try {
-    text = JSON.stringify(meta);
-  } catch (error) {
-    throw new FarbufError('INVALID', `meta must be JSON: ${messageOf(error)}`);
-  }
-  if (text === undefined) return undefined;
-  if (Buffer.byteLength(text) > LIMITS.metaBytes)
-    throw new FarbufError('LIMIT', `meta holds at most ${LIMITS.metaBytes} bytes`);
-  return JSON.parse(text) as Json;
 }

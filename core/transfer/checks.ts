@@ -52,7 +52,7 @@ export function checkDestinations(destinations: readonly View[], sources: readon
   }
 }
 
-function checkLive(place: Place): void {
+export function checkLive(place: Place): void {
   if ('local' in place) for (const block of place.blocks) block.holds.check();
 }
 

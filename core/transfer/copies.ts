@@ -8,7 +8,7 @@ import { inject, service } from '../service.js';
 import type { RemoteShare } from '../shares/remote.js';
 import { SETTINGS } from '../tokens.js';
 import { allSettledOrThrow, within } from '../waiting.js';
-import { checkCopy, fencedUnlessTold, totalSize } from './checks.js';
+import { checkCopy, checkLive, fencedUnlessTold, totalSize } from './checks.js';
 import { Mover } from './mover.js';
 import { notificationBytes, Notifications } from './notifications.js';
 import { pairUp, stretchesOf } from './pairing.js';
@@ -24,6 +24,11 @@ export interface CopyOptions extends StopOptions, PathOptions {
   after?: GpuEvent;
   /** Compare checksums of the source and of the destination memory afterwards. */
   verify?: boolean;
+}
+
+export interface EqualOptions extends StopOptions {
+  /** The transport that the checksums should take. If it encrypts, they are encrypted. */
+  transport?: string;
 }
 
 /** A copy from start to finish: check, wait, move, verify, notify. */
@@ -50,9 +55,7 @@ export class Copies {
 
   private async copyInFull(from: ViewLike, to: ViewLike, options: CopyOptions): Promise<Receipt> {
     const [sources, destinations] = [stretchesOf(from), stretchesOf(to)];
-    for (const { place } of [...sources, ...destinations]) {
-      if ('local' in place) this.memories.checkOwn(place.local);
-    }
+    this.checkOwn([...sources, ...destinations]);
     checkCopy(sources, destinations);
     const pairs = pairUp(sources, destinations);
     const notice = options.notify === undefined ? undefined : notificationBytes(options.notify);
@@ -60,14 +63,23 @@ export class Copies {
 
     return Control.during(options, async (control) => {
       try {
+        control.check();
         if (options.after) await this.wait(options.after, control);
+        for (const view of emptyRemotes(sources, destinations))
+          await this.mover.checkStanding(view, control, options.transport);
         const [only] = pairs;
         const path =
           only && pairs.length === 1
             ? await this.move(...only, options, control)
             : await this.moveAll(pairs, options, control);
         for (const { session, facts } of audience)
-          await this.notifications.send(session, facts.name, notice as Buffer, path.transport, control);
+          await this.notifications.send(
+            session,
+            facts.name,
+            notice as Buffer,
+            options.transport ?? path.transport,
+            control,
+          );
         return { bytes: totalSize(sources), path };
       } catch (error) {
         throw fencedUnlessTold(asFarbufError(error, 'INTERNAL'));
@@ -75,17 +87,29 @@ export class Copies {
     });
   }
 
-  async equal(a: ViewLike, b: ViewLike, options: StopOptions): Promise<boolean> {
+  async equal(a: ViewLike, b: ViewLike, options: EqualOptions): Promise<boolean> {
     const [left, right] = [stretchesOf(a), stretchesOf(b)];
-    for (const { place } of [...left, ...right]) if ('local' in place) this.memories.checkOwn(place.local);
-    if (totalSize(left) !== totalSize(right)) return false;
+    this.checkOwn([...left, ...right]);
+    const { transport } = options;
     return Control.during(options, async (control) => {
+      control.check();
+      for (const view of emptyRemotes(left, right)) await this.mover.checkStanding(view, control, transport);
+      if (totalSize(left) !== totalSize(right)) return false;
       for (const pair of pairUp(left, right).filter(([view]) => view.size > 0)) {
-        const [ours, theirs] = await allSettledOrThrow(pair.map((view) => this.mover.checksums(view, control)));
+        const [ours, theirs] = await allSettledOrThrow(
+          pair.map((view) => this.mover.checksums(view, control, transport)),
+        );
         if (!ours?.equals(theirs as Buffer)) return false;
       }
       return true;
     });
+  }
+
+  private checkOwn(views: readonly View[]): void {
+    for (const { place } of views) {
+      if ('local' in place) this.memories.checkOwn(place.local);
+      checkLive(place);
+    }
   }
 
   private async wait(event: GpuEvent, control: Control): Promise<void> {
@@ -141,6 +165,10 @@ export class Copies {
       },
     );
   }
+}
+
+function emptyRemotes(a: readonly View[], b: readonly View[]): View[] {
+  return [...a, ...b].filter(({ size, place }) => size === 0 && !('local' in place));
 }
 
 function onlyMoves({ notify, after, verify, signal, timeout, zeroCopy }: CopyOptions): boolean {

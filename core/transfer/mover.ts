@@ -25,6 +25,10 @@ const MOST_FAULTS_OF_ITS_OWN = 2;
 const engineLinksOnly = ({ capabilities: { sort, maps } }: Transport) =>
   sort === 'direct' && !maps ? { reason: 'it carries only payload', fix: 'None is needed' } : undefined;
 
+const encryptedLinksOnly = (transport: Transport) =>
+  engineLinksOnly(transport) ??
+  (transport.capabilities.encrypted ? undefined : { reason: 'it does not encrypt', fix: 'None is needed' });
+
 const channelLinksOnly = ({ capabilities: { channels } }: Transport) =>
   channels ? undefined : { reason: 'kernels cannot post on it', fix: 'See the GPUNetIO check of "farbuf doctor"' };
 
@@ -102,7 +106,10 @@ export class Mover {
     }
   }
 
-  /** The engine's number for a link that carries requests: the given transport's if it does, else the best. */
+  /**
+   * The engine's number for a link that carries requests: the given transport's if that is open, else the best.
+   * Where the given transport encrypts, so does the link.
+   */
   async requestLink(session: Session, control: Control, transport?: string): Promise<number> {
     const host = factsOf(this.memories.get('host'));
     const open = transport === undefined ? undefined : this.planner.openLink(session, transport)?.number;
@@ -115,7 +122,7 @@ export class Mover {
       destination: host,
       bytes: 0,
       pieces: 0,
-      only: engineLinksOnly,
+      only: this.planner.encrypts(transport) ? encryptedLinksOnly : engineLinksOnly,
     };
     return (await this.planner.plan(need, control)).link.number as number;
   }
@@ -128,6 +135,14 @@ export class Mover {
       'local' in place ? engine.checksum(ticket, layout) : engine.checksumRemote(link, ticket, place.id, layout);
     const summing = this.engine.run({ link, start }, control);
     return (await ('local' in place ? summing : summing.catch(blame(place.session))))?.data ?? Buffer.alloc(0);
+  }
+
+  /** An empty view moves nothing, so nothing else would notice that its share has ended. */
+  async checkStanding(view: View, control: Control, transport?: string): Promise<void> {
+    // A released engine finds the share, and then refuses the empty request as INVALID.
+    await this.checksums(view, control, transport).catch((error) => {
+      if (!hasCode(error, 'INVALID')) throw error;
+    });
   }
 
   private async locally(from: View, to: View, { transport, zeroCopy }: PathOptions, control: Control): Promise<Path> {

@@ -1,10 +1,10 @@
 import { injectAll } from 'tsyringe';
 import type { Settings } from '../config/settings.js';
-import { TRANSPORT, type Logger } from '../contracts/plugin.js';
-import type { Refusal, Transport } from '../contracts/transport.js';
+import { MISSING_TRANSPORT, TRANSPORT, type Logger } from '../contracts/plugin.js';
+import type { MissingTransport, Refusal, Transport } from '../contracts/transport.js';
 import type { Control } from '../control.js';
 import { FarbufError, messageOf } from '../errors.js';
-import type { Identity } from '../peers/identity.js';
+import { BOOT_ID_FILE, type Identity } from '../peers/identity.js';
 import { Links, type OpenLink } from '../peers/links.js';
 import type { MemoryFacts } from '../peers/messages.js';
 import type { Session } from '../peers/session.js';
@@ -50,6 +50,7 @@ export class Planner {
 
   constructor(
     @injectAll(TRANSPORT.name) private readonly transports: Transport[],
+    @injectAll(MISSING_TRANSPORT.name, { isOptional: true }) private readonly missing: MissingTransport[],
     @inject(Links) private readonly links: Links,
     @inject(SETTINGS) private readonly settings: Settings,
     @inject(IDENTITY) private readonly identity: Identity,
@@ -90,6 +91,13 @@ export class Planner {
     }
     if (passedOver && !reopen) return this.plan(need, control, true);
     throw this.noPath(need, rejected);
+  }
+
+  /** Whether a copy's checksums and notification must be encrypted. An unknown transport is assumed to encrypt. */
+  encrypts(transport: string | undefined): boolean {
+    if (transport === undefined || transport === 'local') return false;
+    const known = this.transports.find(({ name }) => name === transport);
+    return !known || known.capabilities.encrypted === true;
   }
 
   openLink(session: Session, transport: string): OpenLink | undefined {
@@ -139,7 +147,7 @@ export class Planner {
     const ranked = [...ours, ...session.peer.transports].sort((a, b) => b.bytesPerSecond - a.bytesPerSecond);
     const candidates = [...new Set(ranked.map(({ name }) => name))].map((name): Candidate => {
       const transport = this.transports.find((it) => it.name === name);
-      if (!transport) return { name, refusal: missing('this node') };
+      if (!transport) return { name, refusal: lacking('this node', name, this.missing) };
       const refusal = this.refusePair(transport, session);
       return refusal ? { name, refusal } : { name, transport };
     });
@@ -148,7 +156,7 @@ export class Planner {
   }
 
   private refusePair({ name, capabilities }: Transport, { peer, sameHost }: Session): Refusal | undefined {
-    if (!peer.transports.some((theirs) => theirs.name === name)) return missing(peer.name);
+    if (!peer.transports.some((theirs) => theirs.name === name)) return lacking(peer.name, name, peer.missing);
     if (capabilities.scope === 'network') {
       if (capabilities.encrypted || !(this.settings.encrypt || peer.encrypt)) return undefined;
       return {
@@ -156,6 +164,12 @@ export class Planner {
         fix: 'Set encrypt to false at both ends, if the network is trusted',
       };
     }
+    const blind = this.identity.hostUnknown ? 'this node' : peer.hostUnknown && peer.name;
+    if (!sameHost && blind)
+      return {
+        reason: `farbuf cannot tell whether the peer is on this machine, because ${blind} cannot read ${BOOT_ID_FILE}`,
+        fix: 'Mount /proc for that process',
+      };
     if (!sameHost) return { reason: 'the peer is on another machine', fix: 'Run both processes on one machine' };
     if (peer.user === this.identity.user) return undefined;
     return {
@@ -187,6 +201,10 @@ export class Planner {
   private noPath({ session, transport }: Need, rejected: Rejection[]): FarbufError {
     const peer = session.peer.name;
     if (transport !== undefined) {
+      if (this.missing.some(({ name }) => name === transport)) {
+        const { reason, fix } = lacking('this node', transport, this.missing);
+        return new FarbufError('NO_PATH', `${transport} cannot be used: ${reason}`, { peer, fix });
+      }
       const fix = `Choose one of ${rejected.map((it) => it.transport).join(', ')}`;
       return new FarbufError('NO_PATH', `neither end has a transport "${transport}"`, { peer, fix });
     }
@@ -199,6 +217,8 @@ function routeKey({ op, source, destination }: Need, transport: string): string 
   return `${transport} ${op} ${source.name} ${destination.name}`;
 }
 
-function missing(where: string): Refusal {
+function lacking(where: string, transport: string, missing: readonly MissingTransport[] = []): Refusal {
+  const known = missing.find(({ name }) => name === transport);
+  if (known) return { reason: `${where} does not have it (${known.reason})`, fix: known.fix };
   return { reason: `${where} does not have it`, fix: `"farbuf plugin list" on ${where} says why` };
 }

@@ -21,7 +21,9 @@ class Engine {
   void retire(const RegionPtr& region, Ticket fenced);
 
   void share(uint64_t id, LayoutPtr layout, bool writable) { context_.registry.share(id, std::move(layout), writable); }
-  void revoke(uint64_t id, Ticket fenced) { context_.registry.revoke(id, settle_on_release(fenced)); }
+  void revoke(uint64_t id, Ticket fenced, bool expired = false) {
+    context_.registry.revoke(id, settle_on_release(fenced), expired);
+  }
 
   void open_stream_link(Ticket link, std::vector<Descriptor> sockets);
   void open_mapping_link(Ticket link, Descriptor socket, Descriptor lease, std::shared_ptr<Memory> opener);

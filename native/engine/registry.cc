@@ -6,6 +6,8 @@ namespace farbuf {
 namespace {
 
 constexpr char kRevoked[] = "the share was revoked";
+constexpr char kExpired[] = "the lease has expired";
+constexpr size_t kRememberedLeases = 4096;
 constexpr char kFreed[] = "the region was freed";
 
 bool uses(const Layout* layout, const RegionPtr& region) {
@@ -26,8 +28,13 @@ void Registry::share(uint64_t id, LayoutPtr layout, bool writable) {
 
 Registry::Share Registry::find(uint64_t share) {
   auto found = shares_.find(share);
-  if (found == shares_.end()) throw Error(Code::Stale, kRevoked);
-  return found->second;
+  if (found != shares_.end()) return found->second;
+  throw Error(Code::Stale, std::ranges::count(expired_, share) ? kExpired : kRevoked);
+}
+
+void Registry::require(uint64_t share) {
+  std::lock_guard lock(mutex_);
+  find(share);
 }
 
 JobPtr Registry::admit_peer(uint64_t id, const Layout& selection, bool writing, Job::Ended ended) {
@@ -61,10 +68,14 @@ JobPtr Registry::enrol(LayoutPtr layout, LayoutPtr source, uint64_t share, Job::
   return job;
 }
 
-void Registry::revoke(uint64_t share, std::shared_ptr<void> fence) {
+void Registry::revoke(uint64_t share, std::shared_ptr<void> fence, bool expired) {
   std::unique_lock lock(mutex_);
   auto revoked = shares_.extract(share);
-  stop(std::move(lock), [&](auto& entry) { return entry.share == share; }, {Code::Stale, kRevoked}, fence);
+  if (expired) expired_.push_back(share);
+  if (expired_.size() > kRememberedLeases) expired_.pop_front();
+  stop(
+      std::move(lock), [&](auto& entry) { return entry.share == share; }, {Code::Stale, expired ? kExpired : kRevoked},
+      fence);
 }
 
 void Registry::retire(const RegionPtr& region, std::shared_ptr<void> fence) {

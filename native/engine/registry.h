@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <unordered_map>
 
 #include "engine/job.h"
@@ -11,6 +12,9 @@ class Registry {
  public:
   void share(uint64_t id, LayoutPtr layout, bool writable);
 
+  // Throws unless the share exists.
+  void require(uint64_t share);
+
   // A peer's job on the part of a share that `selection` picks.
   JobPtr admit_peer(uint64_t share, const Layout& selection, bool writing, Job::Ended ended);
 
@@ -18,7 +22,7 @@ class Registry {
   JobPtr admit(LayoutPtr layout, LayoutPtr source, Job::Ended ended);
 
   // Each lets go of `fence` once none of the jobs that it stops can touch memory again.
-  void revoke(uint64_t share, std::shared_ptr<void> fence);
+  void revoke(uint64_t share, std::shared_ptr<void> fence, bool expired);
   void retire(const RegionPtr& region, std::shared_ptr<void> fence);
   void stop_all();
 
@@ -41,6 +45,7 @@ class Registry {
   std::mutex mutex_;
   std::unordered_map<uint64_t, Share> shares_;
   std::unordered_map<uint64_t, Entry> jobs_;
+  std::deque<uint64_t> expired_;  // the latest leases that ran out
   uint64_t last_job_ = 0;
 };
 

@@ -117,7 +117,7 @@ class Link : public Lane::Owner {
   void settle_if_ready(Request& request);
 
   void on_request(const wire::Header& header, Bytes body);
-  JobPtr admit(const wire::Header& header, Reader& body, const std::shared_ptr<std::vector<uint32_t>>& sums);
+  JobPtr admit(const wire::Header& header, const Layout& selection, const std::shared_ptr<std::vector<uint32_t>>& sums);
   void on_cancel(uint64_t id);
   void answer(uint64_t id, const Status& status, const Bytes& result);
 

@@ -21,7 +21,10 @@ void Link::on_request(const wire::Header& header, Bytes body) {
       return context_.events.push({.kind = Event::Kind::Notified, .ticket = ticket_, .data = std::move(body)});
     if (header.type < Type::Write || header.type > Type::Map)
       throw Error(Code::Protocol, "the request is of an unknown type");
-    job = admit(header, rest, sums);
+    LayoutPtr selection = wire::decode(rest);
+    // An empty checksum asks only whether the share still exists.
+    if (sums && selection->size() == 0) return context_.registry.require(header.subject);
+    job = admit(header, *selection, sums);
   });
 
   lock.lock();
@@ -40,11 +43,12 @@ void Link::on_request(const wire::Header& header, Bytes body) {
   if (!status.ok()) job->finish(status);
 }
 
-JobPtr Link::admit(const wire::Header& header, Reader& body, const std::shared_ptr<std::vector<uint32_t>>& sums) {
+JobPtr Link::admit(const wire::Header& header, const Layout& selection,
+                   const std::shared_ptr<std::vector<uint32_t>>& sums) {
   auto ended = [link = self(), id = header.id, sums](const Status& status) {
     link->answer(id, status, sums && status.ok() ? bytes_of(*sums) : Bytes{});
   };
-  JobPtr job = context_.registry.admit_peer(header.subject, *wire::decode(body), header.type == Type::Write, ended);
+  JobPtr job = context_.registry.admit_peer(header.subject, selection, header.type == Type::Write, ended);
   // A few bytes of request can pick all the runs of a share, or one page a million times over.
   uint64_t memory = job->layout().runs().size() * (sizeof(farbuf_run) + sizeof(Layout::Origin)) +
                     (sums ? job->layout().size() / FARBUF_CHECKSUM_BLOCK * sizeof(uint32_t) : 0);

@@ -8,6 +8,7 @@ import {
   KNOWN_FAILURE,
   MEMORY_PROVIDER,
   messageOf,
+  MISSING_TRANSPORT,
   RDMA,
   SURVEYOR,
   TESTED_PATH,
@@ -27,6 +28,7 @@ import { cudaSurveyor, gpunetioSurveyor } from './survey.js';
 export default definePlugin({
   name: 'linux-cuda-doca',
   apiVersion: API_VERSION,
+  transportNames: ['cuda-ipc', 'gpunetio'],
   options,
   async setup(ctx) {
     for (const check of checks) ctx.provide(DOCTOR_CHECK, check);
@@ -54,6 +56,8 @@ export default definePlugin({
     } catch (error) {
       const absent = error instanceof FarbufError && error.code === 'NO_PATH';
       ctx.log[absent ? 'debug' : 'warn'](`gpunetio is left out: ${messageOf(error)}`);
+      const fix = (error instanceof FarbufError && error.fix) || 'See the GPUNetIO check of "farbuf doctor"';
+      ctx.provide(MISSING_TRANSPORT, { name: 'gpunetio', reason: messageOf(error), fix });
     }
   },
 });

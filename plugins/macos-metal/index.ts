@@ -29,6 +29,7 @@ const testedPaths = ['metal', 'iosurface', 'thunderbolt'].map((name): TestedPath
 export default definePlugin({
   name: 'macos-metal',
   apiVersion: API_VERSION,
+  transportNames: ['thunderbolt'],
   options,
   setup(ctx) {
     for (const failure of knownFailures) ctx.provide(KNOWN_FAILURE, failure);

@@ -24,6 +24,7 @@ import { resourcesFor, verbsTransport } from './transport.js';
 export default definePlugin({
   name: 'verbs',
   apiVersion: API_VERSION,
+  transportNames: ['verbs', 'verbs-staged'],
   options,
   async setup(ctx) {
     const gpus = () => ctx.resolveAll(GPU_DRIVER).flatMap((driver) => driver.devices());

@@ -96,7 +96,8 @@ void define_memory(Napi::Object object, std::shared_ptr<Bound> bound) {
   define(object, "retire", [=](Info info) { bound->engine().retire(from_handle<Region>(info[0]), to_u64(info[1])); });
   define(object, "share",
          [=](Info info) { bound->engine().share(to_u64(info[0]), to_layout(info[1]), info[2].ToBoolean()); });
-  define(object, "revoke", [=](Info info) { bound->engine().revoke(to_u64(info[0]), to_u64(info[1])); });
+  define(object, "revoke",
+         [=](Info info) { bound->engine().revoke(to_u64(info[0]), to_u64(info[1]), info[2].ToBoolean()); });
 }
 
 void define_links(Napi::Object object, std::shared_ptr<Bound> bound) {

@@ -1,0 +1,56 @@
+import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { pattern } from '../support/pattern.js';
+import { useNodes } from '../support/peers.js';
+import { useProxies } from '../support/proxy.js';
+
+const SECRET = 'a secret notification';
+
+describe('a copy over tls', () => {
+  const nodes = useNodes();
+  const proxyTo = useProxies();
+  // With no shm, a look-up opens a tcp link, which is then the fastest way to send anything.
+  const remoteHost = { interceptPlugin: ({ use, ...request }) => ({ ...request, use: withoutShm(use) }) };
+  const withoutShm = (plugin) => ({
+    ...plugin,
+    setup: (ctx) => plugin.setup({ ...ctx, provide: (token, part) => part.name !== 'shm' && ctx.provide(token, part) }),
+  });
+
+  /** Two shares behind proxies, and a count of the bytes on the caller's tcp links to them. */
+  async function stage() {
+    const node = await nodes.node(remoteHost);
+    const ends = [];
+    for (const name of ['from', 'to']) {
+      const owner = await nodes.node();
+      await owner.share(owner.wrap(pattern(1000)), { name, access: 'write' });
+      const { url, pairs } = await proxyTo(owner.address);
+      ends.push({ owner, url, remote: await node.lookup(`${url}/${name}`), tcp: pairs.slice(2) });
+    }
+    const chunks = () => ends.flatMap(({ tcp }) => tcp).flatMap(({ sent, received }) => [...sent, ...received]);
+    const before = Buffer.concat(chunks()).length;
+    return { node, ends, inTheClear: () => Buffer.concat(chunks()).length - before };
+  }
+
+  const options = { transport: 'tls', notify: SECRET, verify: true };
+  for (const [road, copy] of Object.entries({
+    'between two peers': (node, from, to) => node.copy(from.remote, to.remote, options),
+    'of no bytes between two peers': (node, from, to) =>
+      node.copy(from.remote.slice(0, 0), to.remote.slice(0, 0), options),
+    'of an empty list': (node, _from, to) => node.copy([], to.remote.slice(0, 0), options),
+  })) {
+    it(`${road} sends neither its notification nor its checksums in the clear`, async () => {
+      const { node, ends, inTheClear } = await stage();
+      const [[{ data }]] = await Promise.all([once(ends[1].owner, 'notify'), copy(node, ...ends)]);
+      assert.equal(String(data), SECRET);
+      assert.equal(inTheClear(), 0);
+      await node.notify(ends[1].url, 'no secret');
+      assert.ok(inTheClear() > 0);
+    });
+  }
+
+  it('compares two views without sending checksums in the clear', async () => {
+    const { node, ends, inTheClear } = await stage();
+    assert.ok(await node.equal(ends[0].remote, ends[1].remote, { transport: 'tls' }));
+    assert.equal(inTheClear(), 0);
+  });
+});
