@@ -1,8 +1,10 @@
 import type { Settings } from './config/settings.js';
 import type { LogFields, Logger, LogLevel } from './contracts/plugin.js';
 import { printable } from './text.js';
+import { ignore } from './waiting.js';
 
 const LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
+const MOST_UNREAD_BYTES = 1 << 20;
 
 /** JSON leaves some control characters as they are, and a terminal would obey them. */
 const escaped = (json: string) =>
@@ -11,6 +13,16 @@ const escaped = (json: string) =>
     (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, '0')}`,
   );
 
+/** Drops a line that cannot be written, or that would pile up behind a stalled reader: a node must outlive its log. */
+function write(line: string): void {
+  const { stderr } = process;
+  if (stderr.writableLength > MOST_UNREAD_BYTES) return;
+  stderr.write(`${line}\n`, (error) => {
+    // The stream emits this error next. Listening only once leaves the program's own write errors to the program.
+    if (error && stderr.listenerCount('error') === 0) stderr.once('error', ignore);
+  });
+}
+
 export function createLogger({ log, logFormat }: Pick<Settings, 'log' | 'logFormat'>, node: string): Logger {
   const at = (level: LogLevel) => (message: string, fields?: LogFields) => {
     if (LEVELS.indexOf(level) < LEVELS.indexOf(log)) return;
@@ -18,7 +30,7 @@ export function createLogger({ log, logFormat }: Pick<Settings, 'log' | 'logForm
       logFormat === 'json'
         ? escaped(JSON.stringify({ ...fields, v: 1, time: new Date().toISOString(), level, node, message }))
         : `farbuf ${level}: ${printable(message)}`;
-    process.stderr.write(`${line}\n`);
+    write(line);
   };
   return { debug: at('debug'), info: at('info'), warn: at('warn'), error: at('error') };
 }

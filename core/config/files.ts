@@ -1,17 +1,4 @@
-import { homedir } from 'node:os';
-import { isAbsolute, join, resolve } from 'node:path';
 import { FarbufError } from '../errors.js';
-
-/** The user's own folder for farbuf's key and rc file. */
-export function userFolder(): string {
-  const base = process.env.XDG_CONFIG_HOME;
-  return join(base && isAbsolute(base) ? base : join(homedir(), '.config'), 'farbuf');
-}
-
-/** An absolute path, with `~` as the home folder. */
-export function resolvePath(path: string, base: string): string {
-  return /^~(\/|$)/.test(path) ? join(homedir(), path.slice(1)) : resolve(base, path);
-}
 
 /** Text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark. */
 export function decodeText(bytes: Buffer): string {

@@ -3,7 +3,7 @@ import { hostname } from 'node:os';
 import { dirname, join } from 'node:path';
 import { FarbufError } from '../errors.js';
 import { parseAddress } from './address.js';
-import { resolvePath, userFolder } from './files.js';
+import { resolvePath, userFolder, workingFolder } from './folders.js';
 import { findRcFile, readRcFile, type RcFile } from './rc-file.js';
 import {
   check,
@@ -19,8 +19,8 @@ import { isOff, shown } from './values.js';
 
 export interface Layer {
   readonly values: OptionValues;
-  /** The folder that relative paths start from. */
-  readonly base: string;
+  /** The folder that relative paths start from, unless it has been deleted. */
+  readonly base: string | undefined;
   readonly inFile?: boolean;
   /** Where the setting at this path was written, in words. */
   source(path: readonly string[]): string;
@@ -41,7 +41,7 @@ export async function readLayers(options: unknown): Promise<Layers> {
 
   const config = first('config');
   const rc =
-    config === false ? undefined : await (config ? readRcFile(resolvePath(config, process.cwd())) : findRcFile());
+    config === false ? undefined : await (config ? readRcFile(resolvePath(config, workingFolder())) : findRcFile());
   const content = rc ? checkFile(rc) : {};
   const targets = rc ? targetsIn(rc.path, content) : [];
   const target = chooseTarget(targets, first('target'), rc?.path);
@@ -71,12 +71,12 @@ function defaultsLayer(): Layer {
     log: 'warn',
     logFormat: 'text',
   };
-  return { values, base: process.cwd(), source: () => 'default' };
+  return { values, base: workingFolder(), source: () => 'default' };
 }
 
 function optionsLayer(options: unknown): Layer {
   const values = check(optionsSchema, options, (path) => (path.length > 0 ? `option ${dotted(path)}` : 'options'));
-  return { values, base: process.cwd(), source: () => 'option' };
+  return { values, base: workingFolder(), source: () => 'option' };
 }
 
 function variablesLayer(): Layer {
@@ -88,7 +88,7 @@ function variablesLayer(): Layer {
     else if (name === 'plugins' || name === 'advertise') input[name] = text.split(',').filter((item) => item.trim());
     else input[name] = name === 'config' && isOff(text) ? false : text;
   }
-  return { values: check(optionsSchema, input, variableFor), base: process.cwd(), source: variableFor };
+  return { values: check(optionsSchema, input, variableFor), base: workingFolder(), source: variableFor };
 }
 
 function checkFile({ path, content }: RcFile): FileValues {

@@ -3,7 +3,7 @@ import type { Json, LogLevel, Plugin } from '../contracts/plugin.js';
 import { FarbufError } from '../errors.js';
 import { formatAddress, parseAddress } from './address.js';
 import { parseDirectoryUrl } from './directory-url.js';
-import { resolvePath } from './files.js';
+import { resolvePath } from './folders.js';
 import { readLayers, type Layer, type Layers } from './layers.js';
 import { VARIABLES, type OptionValues } from './schema.js';
 import type { DirectorySettings, PluginRequest, Settings, Timeouts } from './settings.js';
@@ -124,7 +124,7 @@ function layerWith(layers: readonly Layer[], path: readonly string[]): Layer | u
 
 /** Gives a function that finds a setting in the strongest layer that has it. */
 function firstOf(layers: readonly Layer[]) {
-  return <T>(pick: (values: OptionValues, base: string) => T | undefined) =>
+  return <T>(pick: (values: OptionValues, base: Layer['base']) => T | undefined) =>
     layers.map(({ values, base }) => pick(values, base)).find((value) => value !== undefined);
 }
 
@@ -186,9 +186,9 @@ function merge({ layers, file, target, targets }: Layers): Settings {
   };
 }
 
-function requestFor(plugin: NonNullable<OptionValues['plugins']>[number], base: string): PluginRequest {
+function requestFor(plugin: NonNullable<OptionValues['plugins']>[number], base: Layer['base']): PluginRequest {
   const entry = typeof plugin === 'string' || 'setup' in plugin ? { use: plugin } : plugin;
   const { use, options, optional = false } = entry as { use: string | Plugin; options?: unknown; optional?: boolean };
   const isPath = typeof use === 'string' && /^(\.{1,2}|~)(\/|$)|^\/|^[^@/]+\.[cm]?[jt]s$/.test(use);
-  return { use: isPath ? resolvePath(use, base) : use, options: options ?? undefined, optional, base };
+  return { use: isPath ? resolvePath(use, base) : use, options: options ?? undefined, optional, base: base ?? '/' };
 }

@@ -4,7 +4,8 @@ import { basename, join } from 'node:path';
 import type { Loader, PublicExplorer } from 'cosmiconfig';
 import { FarbufError, messageOf } from '../errors.js';
 import { importFile } from '../modules.js';
-import { decodeText, errnoOf, userFolder } from './files.js';
+import { decodeText, errnoOf } from './files.js';
+import { userFolder, workingFolder } from './folders.js';
 import { requireTrusted } from './trust.js';
 
 export interface RcFile {
@@ -20,8 +21,9 @@ const NAMES = ['.farbufrc', ...named('.farbufrc'), ...named('farbuf.config')];
 
 /** The first rc file in the current folder, or else in the user's. */
 export async function findRcFile(): Promise<RcFile | undefined> {
+  const here = workingFolder();
   const places = [
-    ...[...NAMES, 'package.json'].map((name) => join(process.cwd(), name)),
+    ...(here ? [...NAMES, 'package.json'].map((name) => join(here, name)) : []),
     ...[...NAMES, 'config', ...named('config')].map((name) => join(userFolder(), name)),
   ];
   for (const path of places.filter((place) => existsSync(place))) {

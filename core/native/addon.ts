@@ -1,8 +1,8 @@
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { temporaryFolders } from '../config/folders.js';
 import { FarbufError, messageOf, type ErrorCode } from '../errors.js';
 
 interface SingleExecutable {
@@ -56,7 +56,7 @@ function loadEmbedded(name: string): unknown {
     throw new FarbufError('UNAVAILABLE', `this executable was built without its native part "${name}"`);
   }
   const failures: string[] = [];
-  for (const base of [process.env.XDG_RUNTIME_DIR, tmpdir(), '/dev/shm', dirname(process.execPath)]) {
+  for (const base of new Set([process.env.XDG_RUNTIME_DIR, ...temporaryFolders(), dirname(process.execPath)])) {
     if (!base) continue;
     let folder: string | undefined;
     try {

@@ -1,9 +1,9 @@
 import { setMaxListeners } from 'node:events';
-import { mkdtemp, rm } from 'node:fs/promises';
+import { rm } from 'node:fs/promises';
 import type { NetConnectOpts, Socket } from 'node:net';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { TLSSocket } from 'node:tls';
+import { makeSocketFolder } from '../config/folders.js';
 import type { Json } from '../contracts/plugin.js';
 import type { LinkSetup, PeerInfo } from '../contracts/transport.js';
 import { FarbufError } from '../errors.js';
@@ -12,9 +12,6 @@ import { secure } from './authentication.js';
 import { Doorman, type Pass } from './doorman.js';
 import { DATA, dial } from './preamble.js';
 import type { Session } from './session.js';
-
-// A Unix socket's path holds 104 bytes on macOS.
-const LONGEST_SOCKET_FOLDER = 80;
 
 /** One attempt, by both ends at once, to open one link. */
 export class Setup implements LinkSetup {
@@ -100,7 +97,7 @@ export class Setup implements LinkSetup {
   async localSockets(count: number): Promise<Socket[]> {
     if (this.role === 'client') return this.connect({ path: String(await this.exchange<string | null>(null)) }, count);
     // Only this user can enter the folder, and it is gone as soon as the peer has connected.
-    const folder = await mkdtemp(join(tmpdir().length > LONGEST_SOCKET_FOLDER ? '/tmp' : tmpdir(), 'farbuf-'));
+    const folder = await makeSocketFolder();
     const doorman = new Doorman(this.patienceMs);
     try {
       const path = join(folder, 'link');

@@ -1,4 +1,5 @@
 import type { DependencyContainer } from 'tsyringe';
+import { workingFolder } from '../config/folders.js';
 import type { PluginRequest, Settings } from '../config/settings.js';
 import type { DoctorCheck, KnownFailure, TestedPath } from '../contracts/doctor.js';
 import {
@@ -48,7 +49,7 @@ export async function loadPlugins(
   log: Logger,
   intercept: PluginInterceptor = (it) => it,
 ): Promise<PluginStatus[]> {
-  const request = (use: Plugin, optional: boolean): PluginRequest => ({ use, optional, base: process.cwd() });
+  const request = (use: Plugin, optional: boolean): PluginRequest => ({ use, optional, base: workingFolder() ?? '/' });
   const [always, ...others] = builtIn as [Plugin, ...Plugin[]];
   const listed = settings.plugins ?? others.map((plugin) => request(plugin, true));
   const statuses: PluginStatus[] = [];
