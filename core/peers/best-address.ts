@@ -45,11 +45,25 @@ export function failureOf(attempts: readonly Attempt[], peer: string): FarbufErr
     failures.find((it) => hasCode(it.cause, 'DENIED', 'STALE', 'LIMIT')) ??
     failures.find((it) => (it.cause as NodeJS.ErrnoException).syscall !== 'getaddrinfo') ??
     (failures[0] as (typeof failures)[number]);
-  if (cause instanceof FarbufError)
-    return hasCode(cause, 'STALE') ? cause : asFarbufError(cause, 'PEER_LOST', { peer });
+  if (hasCode(cause, 'STALE')) return cause;
+  if (hasCode(cause, 'TIMEOUT') && !cause.fix)
+    return asFarbufError(cause, 'TIMEOUT', {
+      peer,
+      fix: 'Check the address, that no firewall blocks the port, and that a running "farbuf serve" is what listens there',
+    });
+  if (cause instanceof FarbufError) return asFarbufError(cause, 'PEER_LOST', { peer });
+  const { syscall, code = '' } = cause as NodeJS.ErrnoException;
+  if (syscall === 'getaddrinfo')
+    return new FarbufError('PEER_LOST', `the host name "${address.host}" does not resolve (${code})`, {
+      peer,
+      fix: `Check ${code === 'ENOTFOUND' ? 'its spelling' : "this machine's DNS"}, or use an IP address`,
+      cause,
+    });
   return new FarbufError('PEER_LOST', `cannot connect to ${formatAddress(address)} (${messageOf(cause)})`, {
     peer,
-    fix: 'Check that "farbuf serve" runs there and listens on that address',
+    fix: /^E(HOST|NET)UNREACH$/.test(code)
+      ? 'Check the address, that the machine is up, and the route to it'
+      : 'Check that "farbuf serve" runs there and listens on that address',
     cause,
   });
 }

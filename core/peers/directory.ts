@@ -146,7 +146,10 @@ export class Directory {
       return await this.peers.connect(addresses, authority, ({ name }) => this.checkAnswerer(name, authority, from));
     } catch (error) {
       if (from !== 'url' || (error as { cause?: NodeJS.ErrnoException }).cause?.syscall !== 'getaddrinfo') throw error;
-      throw this.unknown(where);
+      // A port or a dot shows that a host was meant, and not a node's name.
+      if (!/[:.]/.test(where)) throw this.unknown(where);
+      const { reason, fix } = error as FarbufError;
+      throw new FarbufError('NOT_FOUND', reason, { fix, cause: error });
     }
   }
 

@@ -6,8 +6,11 @@ import { FarbufError, messageOf } from '../errors.js';
 import type { Peers } from './peers.js';
 
 const FIXES: Record<string, string> = {
-  EADDRINUSE: 'Stop what uses that port, or choose another with --listen HOST:PORT',
+  EADDRINUSE:
+    'A node may be running already: "farbuf doctor" tells. For a second one, choose another port with --listen HOST:PORT',
   EADDRNOTAVAIL: "Use one of this machine's own addresses",
+  ENOTFOUND: 'That host name does not resolve here. Use an IP address, or 0.0.0.0 for every interface',
+  EAI_AGAIN: 'No name server answered. Use an IP address, or 0.0.0.0 for every interface',
   EACCES: 'Use a port above 1023',
 };
 

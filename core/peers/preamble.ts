@@ -9,6 +9,14 @@ export const DATA = 2;
 
 const MAGIC = 'FARB';
 const SIZE = 40;
+/**
+ * A control connection's token, which no node reads. It ends in an empty line, so that a server of a text protocol
+ * such as HTTP answers at once, and is known not to be farbuf.
+ */
+const LINE_END = Buffer.from('\r\n\r\n'.padStart(32, '\0'));
+
+const notFarbuf = () =>
+  new FarbufError('PROTOCOL', 'what answers there is not farbuf', { fix: 'Check the address and the port' });
 
 export interface Preamble {
   /** The client sends the newest that it speaks, and the server the one that both will use. */
@@ -32,15 +40,16 @@ export function readPreamble(socket: Socket): Promise<Preamble> {
       settle();
     };
     const fail = (error: Error) => finish(() => reject(error));
-    const closed = () => fail(new Error('the connection was closed'));
+    let bytes = Buffer.alloc(0);
+    const closed = () => fail(bytes.length > 0 ? notFarbuf() : new Error('the connection was closed'));
     const read = () => {
-      const bytes = socket.read(SIZE) as Buffer | null;
-      if (!bytes) return;
-      if (bytes.length < SIZE || bytes.toString('latin1', 0, 4) !== MAGIC) {
-        return fail(
-          new FarbufError('PROTOCOL', 'what answers there is not farbuf', { fix: 'Check the address and the port' }),
-        );
-      }
+      // Another protocol's greeting may be shorter than a preamble, so each part is checked as it comes.
+      const part = socket.read(Math.min(SIZE - bytes.length, socket.readableLength)) as Buffer | null;
+      if (!part) return;
+      bytes = Buffer.concat([bytes, part]);
+      if (!MAGIC.startsWith(bytes.toString('latin1', 0, MAGIC.length))) return fail(notFarbuf());
+      // An empty read lets the stream go on to its end, if that has arrived.
+      if (bytes.length < SIZE) return void socket.read(0);
       finish(() => resolve({ version: bytes.readUInt8(4), purpose: bytes.readUInt8(5), token: bytes.subarray(8) }));
     };
     socket.on('readable', read).on('error', fail).on('close', closed);
@@ -52,7 +61,7 @@ export async function dial(
   where: NetConnectOpts,
   signal: AbortSignal,
   purpose: number,
-  token?: Buffer,
+  token: Buffer = LINE_END,
 ): Promise<[Socket, Preamble]> {
   signal.throwIfAborted();
   const socket = connect({ ...where, noDelay: true }).on('error', ignore);
