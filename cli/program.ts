@@ -30,17 +30,33 @@ export async function main(args: string[]): Promise<void> {
     .addHelpText('after', '\nExample:\n  farbuf bench');
   for (const register of COMMANDS) register(program);
 
-  // A reader that has gone away, as in `farbuf ls | head`, is no reason for a stack trace.
-  process.stdout.on('error', () => (process.exitCode = 1));
+  let reported = false;
+  process.stderr.on('error', () => {});
+  process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+    process.exitCode = 1;
+    // A reader that has gone away, as in `farbuf ls | head`, needs no message.
+    if (error.code === 'EPIPE') return;
+    process.once('exit', (code) => {
+      if (code !== 0 && !reported)
+        report(new FarbufError('IO', `cannot write to standard output (${error.message})`), false);
+      reported = true;
+    });
+  });
   try {
     await program.parseAsync(routeModes(args), { from: 'user' });
   } catch (error) {
+    reported = true;
     process.exitCode = report(error, args.includes('--json'));
   }
 }
 
 function report(error: unknown, json: boolean): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
+  if ((error as NodeJS.ErrnoException | undefined)?.syscall === 'uv_cwd')
+    return report(
+      new FarbufError('IO', 'the working folder has been deleted', { fix: 'Change to a folder that exists' }),
+      json,
+    );
   if (!(error instanceof FarbufError)) throw error;
   const { code, reason, peer, fix } = error;
   if (json) printJson({ error: { code, message: reason, peer, fix } });

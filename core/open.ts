@@ -2,7 +2,7 @@ import { IDENTITY, LOGGER, METRICS, SETTINGS, STORE } from './tokens.js';
 import { hostname } from 'node:os';
 import { container as root } from 'tsyringe';
 import { formatAddress } from './config/address.js';
-import { clusterKey } from './config/key.js';
+import { startingKey } from './config/key.js';
 import { loadSettings, type ConfigOptions } from './config/load.js';
 import { NODE_NAME, type Settings } from './config/settings.js';
 import { HOST_PAGES, MEMORY_PROVIDER, type Plugin } from './contracts/plugin.js';
@@ -57,7 +57,8 @@ export async function openNode(
 ): Promise<FarbufNode> {
   const settings = await loadSettings(options, { serve });
   const name = serve ? servingName(settings) : undefined;
-  const identity = createIdentity(await clusterKey(settings), name);
+  const key = await startingKey(settings, createLogger(settings, name ?? hostname()));
+  const identity = createIdentity(key, name);
   const log = createLogger(settings, identity.name);
   const metrics: { server?: MetricsServer } = {};
   const store = settings.store === undefined ? undefined : await Store.open(settings.store);

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { changeKeys, clusterKey, loadSettings, storeKey, type KeyChange } from '../../index.js';
+import { changeKeys, clusterKey, FarbufError, loadSettings, storeKey, type KeyChange } from '../../index.js';
 import { configOf, defineCommand, freshKey, UsageError, type CommonFlags } from '../command.js';
 import { printJson, printLine, printNote } from '../output.js';
 
@@ -14,7 +14,7 @@ export function key(program: Command): void {
 
   defineCommand(group, 'show', 'print the cluster key, making one if there is none', example).action(
     async (flags: CommonFlags) => {
-      const hex = (await clusterKey(await loadSettings(configOf(flags)))).toString('hex');
+      const hex = (await clusterKey(await loadSettings(configOf(flags)), { warn: printNote })).toString('hex');
       if (flags.json) printJson({ key: hex });
       else printLine(hex);
     },
@@ -22,22 +22,28 @@ export function key(program: Command): void {
 
   defineCommand(group, 'set', 'store the cluster key', example)
     .argument('<key>', '64 hex digits, or - to read them from standard input')
-    .option('--force', 'replace a different key')
+    .option('--force', 'replace a different key, and keep the old file beside it')
     .action(async (given: string, flags: CommonFlags & { force?: boolean }) => {
       const settings = await loadSettings(configOf(flags));
-      await storeKey(settings, given === '-' ? await readInput() : given, { force: flags.force });
-      if (flags.json) printJson({ keyFile: settings.keyFile });
+      let backup: string | undefined;
+      const onBackup = (file: string) => (backup = file);
+      await storeKey(settings, given === '-' ? await readInput() : given, { force: flags.force, onBackup });
+      if (flags.json) printJson({ keyFile: settings.keyFile, backup });
       else printLine(`The key is in ${settings.keyFile}`);
+      if (backup) printNote(`The old one is kept in ${backup}. To go back, move that file into its place.`);
       if (settings.key) printNote('FARBUF_KEY is set, and takes the place of that file.');
     });
 
-  defineCommand(group, 'new', 'print a fresh key, and store nothing', 'farbuf key new > next.key').action(
-    (flags: CommonFlags) => {
-      const hex = freshKey();
-      if (flags.json) printJson({ key: hex });
-      else printLine(hex);
-    },
-  );
+  defineCommand(
+    group,
+    'new',
+    'print a fresh key, and store nothing',
+    '(umask 077; set -C; farbuf key new > next.key)',
+  ).action((flags: CommonFlags) => {
+    const hex = freshKey();
+    if (flags.json) printJson({ key: hex });
+    else printLine(hex);
+  });
 
   for (const [step, description] of [
     ['add', 'step 1 of changing the key: accept another one too'],
@@ -69,5 +75,9 @@ async function readInput(): Promise<string> {
     if (text.length > LONGEST_INPUT)
       throw new UsageError('the input is far too long to be a key', 'A key is 64 hex digits');
   }
+  if (!text.trim())
+    throw new FarbufError('INVALID', 'standard input was empty, and a key is 64 hex digits', {
+      fix: 'Check that the command before the pipe worked',
+    });
   return text;
 }

@@ -103,7 +103,7 @@ async function ownFolder(folder: string): Promise<void> {
   const found = await lstat(folder);
   if (found.isDirectory() && found.uid === process.geteuid?.() && (found.mode & 0o077) === 0) return;
   throw new FarbufError('DENIED', `${folder} is not a folder that only this user can open`, {
-    fix: 'Remove it, or set FARBUF_SOCKET',
+    fix: 'Set FARBUF_SOCKET to a path in a folder of your own',
   });
 }
 

@@ -1,21 +1,15 @@
 import { createHmac, randomBytes } from 'node:crypto';
-import { link, mkdir, open, readFile, realpath, rename, rm, stat } from 'node:fs/promises';
-import { dirname } from 'node:path';
-import { FarbufError, hasCode, messageOf } from '../errors.js';
-import { decodeText, errnoOf } from './files.js';
+import { realpath } from 'node:fs/promises';
+import type { Logger } from '../contracts/plugin.js';
+import { FarbufError } from '../errors.js';
+import { backUp, exposureOf, keyIn, MOST_KEYS, readKeys, writeKeys } from './key-file.js';
 import type { Settings } from './settings.js';
 
 const KEY_BYTES = 32;
-const MAX_FILE_BYTES = 1024;
-const MOST_KEYS = 4;
+/** This command changes no key that exists, at either end. */
+export const FETCH_KEY = 'ssh OTHER farbuf key show | farbuf key set -';
 
 type KeySettings = Pick<Settings, 'key' | 'keyFile'>;
-
-/** The key in a text of 64 hex digits. Callers never quote a text that fails: it may be most of a key. */
-export function keyIn(text: string): Buffer | undefined {
-  const digits = text.trim();
-  return /^[0-9a-f]{64}$/i.test(digits) ? Buffer.from(digits, 'hex') : undefined;
-}
 
 /** Names a key, and tells nothing of it. */
 export function fingerprintOf(key: Uint8Array): string {
@@ -32,29 +26,65 @@ export async function existingKey(settings: KeySettings): Promise<Buffer | undef
   return (await existingKeys(settings))?.[0];
 }
 
-/** The key that peers must prove. It is made on first use. */
-export async function clusterKey({ key, keyFile }: KeySettings): Promise<Buffer> {
-  const existing = await existingKey({ key, keyFile });
-  if (existing) return existing;
+/** The key that peers must prove. It is made on first use, and `warn` is told of that, and of a key that others can read. */
+export async function clusterKey(
+  { key, keyFile }: KeySettings,
+  { warn }: Partial<Pick<Logger, 'warn'>> = {},
+): Promise<Buffer> {
+  if (key) return key;
+  const existing = await existingKey({ keyFile });
+  if (existing) {
+    const exposure = await exposureOf(keyFile);
+    if (exposure) warn?.(`${exposure.reason}. ${exposure.fix}`, { event: 'key-exposed' });
+    return existing;
+  }
   const fresh = randomBytes(KEY_BYTES);
-  if (await writeKey(keyFile, [fresh], { replace: false })) return fresh;
-  const winner = (await readKeys(keyFile))?.[0];
+  if (await writeKeys(keyFile, [fresh])) {
+    warn?.(`made a new cluster key in ${keyFile}. Only machines that hold the same key can connect`, {
+      event: 'key-made',
+    });
+    return fresh;
+  }
+  const winner = await existingKey({ keyFile });
   if (winner) return winner;
-  throw new FarbufError('CONFIG', `the key file ${keyFile} is a link to a file that does not exist`);
+  throw new FarbufError('CONFIG', `the key file ${keyFile} is a link to a file that does not exist`, {
+    fix: 'Mount or restore what it links to, or put the key in FARBUF_KEY',
+  });
 }
 
-/** Puts a key in the key file. Whatever else is there stays, unless `force` is set. */
-export async function storeKey({ keyFile }: KeySettings, text: string, { force = false } = {}): Promise<void> {
+/**
+ * The key that a node starts with. A node that only dials gains nothing from storing a key that no peer has, so it
+ * holds a throwaway one until the key file appears.
+ */
+export async function startingKey(settings: Settings, log: Pick<Logger, 'warn'>): Promise<Buffer> {
+  return settings.listen === false && !(await existingKey(settings))
+    ? randomBytes(KEY_BYTES)
+    : clusterKey(settings, log);
+}
+
+/** Puts a key in the key file. Only `force` replaces a different one, and `onBackup` is told where the old file is kept. */
+export async function storeKey(
+  { keyFile }: KeySettings,
+  text: string,
+  { force = false, onBackup }: { force?: boolean; onBackup?: (file: string) => void } = {},
+): Promise<void> {
   const key = requireKey(text);
   if (force) {
-    await writeKey(await realpath(keyFile).catch(() => keyFile), [key], { replace: true });
+    const file = await realpath(keyFile).catch(() => keyFile);
+    const held = await readKeys(file).catch(() => undefined);
+    if (held?.length === 1 && held[0]?.equals(key)) return;
+    const backup = await backUp(file);
+    await writeKeys(file, [key], { replace: true });
+    if (backup) onBackup?.(backup);
     return;
   }
-  if (await writeKey(keyFile, [key], { replace: false })) return;
-  const existing = await readKeys(keyFile, { mayBeMalformed: true });
-  if (existing?.[0]?.equals(key)) return;
+  const holdsIt = async () => (await readKeys(keyFile, { mayBeMalformed: true }))?.[0]?.equals(key);
+  // The first look spares a read-only folder the write; the second finds a writer that got there first.
+  if ((await holdsIt()) || (await writeKeys(keyFile, [key])) || (await holdsIt())) return;
   throw new FarbufError('EXISTS', `${keyFile} already holds a different key`, {
-    fix: 'Add --force to replace it; peers with the old key will be refused',
+    fix:
+      'To use both, put the new one in FARBUF_KEY or another keyFile. If no node here needs the old one, add --force, ' +
+      'which keeps a copy of it',
   });
 }
 
@@ -82,7 +112,7 @@ export async function changeKeys({ key: fixed, keyFile }: KeySettings, change: K
   }
   if (keys.length > MOST_KEYS)
     throw new FarbufError('LIMIT', `a node holds at most ${MOST_KEYS} keys`, { fix: 'Run "farbuf key retire" first' });
-  await writeKey(await realpath(keyFile), keys, { replace: true });
+  await writeKeys(await realpath(keyFile), keys, { replace: true });
   return keys.map(fingerprintOf);
 }
 
@@ -92,67 +122,4 @@ function requireKey(text: string): Buffer {
   throw new FarbufError('INVALID', 'a key is 64 hex digits', {
     fix: 'Use what "farbuf key show" prints on another node',
   });
-}
-
-async function readKeys(file: string, { mayBeMalformed = false } = {}): Promise<Buffer[] | undefined> {
-  let keys: Buffer[] | undefined;
-  try {
-    const status = await stat(file);
-    if (!status.isFile()) throw new FarbufError('CONFIG', `the key file ${file} is not a regular file`);
-    if (status.mode & 0o077) {
-      throw new FarbufError(
-        'CONFIG',
-        `the key file ${file} is open to other users (mode ${(status.mode & 0o777).toString(8)})`,
-        {
-          fix: 'Run chmod 600 on it',
-        },
-      );
-    }
-    if (status.size <= MAX_FILE_BYTES) keys = keysInBytes(await readFile(file));
-  } catch (error) {
-    if (errnoOf(error) === 'ENOENT') return undefined;
-    if (hasCode(error, 'CONFIG')) throw error;
-    throw new FarbufError('CONFIG', `cannot read the key file ${file} (${messageOf(error)})`, { cause: error });
-  }
-  if (keys || mayBeMalformed) return keys;
-  throw new FarbufError('CONFIG', `the key file ${file} does not hold 64 hex digits`, {
-    fix: 'Store the cluster\'s key with "farbuf key set --force", or delete the file to get a new key',
-  });
-}
-
-function keysInBytes(bytes: Buffer): Buffer[] | undefined {
-  try {
-    const keys = decodeText(bytes).trim().split(/\s+/).map(keyIn);
-    return keys.length <= MOST_KEYS && keys.every((key) => key !== undefined) ? keys : undefined;
-  } catch {
-    return undefined;
-  }
-}
-
-/** The file appears whole or not at all. Without `replace` the first writer wins, and the others get false. */
-async function writeKey(file: string, keys: readonly Buffer[], { replace }: { replace: boolean }): Promise<boolean> {
-  const draft = `${file}.${randomBytes(6).toString('hex')}.tmp`;
-  try {
-    await mkdir(dirname(file), { recursive: true, mode: 0o700 });
-    const handle = await open(draft, 'wx', 0o600);
-    try {
-      await handle.writeFile(keys.map((key) => `${key.toString('hex')}\n`).join(''));
-      // So that root can change the keys of a node that runs as another user.
-      const old = replace && process.geteuid?.() === 0 ? await stat(file).catch(() => undefined) : undefined;
-      if (old) await handle.chown(old.uid, old.gid);
-      await handle.sync();
-    } finally {
-      await handle.close();
-    }
-    await (replace ? rename : link)(draft, file);
-    return true;
-  } catch (error) {
-    if (errnoOf(error) === 'EEXIST' && (error as NodeJS.ErrnoException).syscall === 'link') return false;
-    throw new FarbufError('CONFIG', `cannot write the key file ${file} (${messageOf(error)})`, {
-      fix: 'Set keyFile or FARBUF_KEY_FILE to a writable place, or put the key in FARBUF_KEY',
-      cause: error,
-    });
-  } finally {
-    await rm(draft, { force: true }).catch(() => {});
-  }
 }

@@ -2,7 +2,7 @@
 import * as z from 'zod';
 import type { Plugin } from '../contracts/plugin.js';
 import { FarbufError } from '../errors.js';
-import { keyIn } from './key.js';
+import { keyIn } from './key-file.js';
 import { NODE_NAME } from './settings.js';
 import * as is from './values.js';
 

@@ -14,10 +14,7 @@ function secureContext(): SecureContext {
 }
 
 function wrongKey(cause?: unknown): FarbufError {
-  return new FarbufError('DENIED', 'it does not have the same cluster key', {
-    fix: 'Give both the same one: farbuf key show | ssh OTHER farbuf key set - --force',
-    cause,
-  });
+  return new FarbufError('DENIED', 'it does not have the same cluster key', { cause });
 }
 
 /** Secures a socket with a key that both ends hold; fails with DENIED if the other does not. A server also accepts `others`. */

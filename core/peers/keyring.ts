@@ -1,14 +1,15 @@
 import { createHmac } from 'node:crypto';
-import { unwatchFile, watchFile } from 'node:fs';
-import { existingKeys, fingerprintOf } from '../config/key.js';
+import { unwatchFile, watchFile, type Stats } from 'node:fs';
+import { existingKeys, FETCH_KEY, fingerprintOf } from '../config/key.js';
 import type { Settings } from '../config/settings.js';
 import type { Logger } from '../contracts/plugin.js';
-import { messageOf } from '../errors.js';
+import { asFarbufError, FarbufError, hasCode, messageOf } from '../errors.js';
 import { inject, service } from '../service.js';
 import { IDENTITY, LOGGER, SETTINGS } from '../tokens.js';
 import type { Identity } from './identity.js';
 
 const WATCH_INTERVAL_MS = 2000;
+const WATCHED = ['ino', 'mtimeMs', 'size', 'mode', 'uid', 'gid'] as const;
 
 /** The keys that this node holds, which follow its key file. It connects with the first, and accepts them all. */
 @service()
@@ -17,7 +18,12 @@ export class Keyring {
   private keys: readonly Buffer[];
   private reading?: Promise<readonly Buffer[]>;
   private complaint?: string;
-  private readonly changed = () => void this.current();
+  /** False while the node has only the throwaway key that it started with. */
+  private hasKey: boolean;
+  // Not ctime, which checking the file's mount can change.
+  private readonly changed = (now: Stats, before: Stats) => {
+    if (WATCHED.some((field) => now[field] !== before[field])) void this.current();
+  };
 
   constructor(
     @inject(SETTINGS) private readonly settings: Settings,
@@ -25,6 +31,7 @@ export class Keyring {
     @inject(LOGGER) private readonly log: Logger,
   ) {
     this.keys = [key];
+    this.hasKey = settings.listen !== false;
     if (settings.key) return;
     watchFile(settings.keyFile, { interval: WATCH_INTERVAL_MS, persistent: false }, this.changed);
   }
@@ -39,6 +46,20 @@ export class Keyring {
     return (await this.current()).map((key) => createHmac('sha256', key).update(challenge).digest('base64'));
   }
 
+  /** Adds the fix to a peer's refusal of our key. No fix replaces a key, since a cluster may depend on either. */
+  explain(error: unknown): unknown {
+    if (!hasCode(error, 'DENIED')) return error;
+    if (!this.hasKey)
+      return new FarbufError('DENIED', 'both ends need the same cluster key, and this machine has none yet', {
+        fix: `Fetch it from there: ${FETCH_KEY}`,
+        cause: error.cause,
+      });
+    const fix = this.settings.key
+      ? 'Put its key in FARBUF_KEY or the "key" option. "farbuf key show" prints it there'
+      : `To use its key in this shell: export FARBUF_KEY=$(ssh OTHER farbuf key show). To store it here: ${FETCH_KEY}`;
+    return asFarbufError(error, 'DENIED', { fix });
+  }
+
   close(): void {
     unwatchFile(this.settings.keyFile, this.changed);
   }
@@ -46,7 +67,8 @@ export class Keyring {
   private async read(): Promise<readonly Buffer[]> {
     const before = this.keys;
     try {
-      this.keys = (await existingKeys(this.settings)) ?? before;
+      const found = await existingKeys(this.settings);
+      if (found) [this.keys, this.hasKey] = [found, true];
       this.complaint = undefined;
     } catch (error) {
       if (this.complaint !== messageOf(error)) this.log.warn(`${messageOf(error)}. The keys stay as they were`);

@@ -184,7 +184,7 @@ export class Peers {
   private async secure(socket: Socket, role: 'client' | 'server'): Promise<TLSSocket> {
     const [key, ...others] = await this.keyring.current();
     if (socket.destroyed) throw new Error('the connection was closed');
-    return secure(socket, role, key as Buffer, ...others);
+    return secure(socket, role, key as Buffer, ...others).catch((error) => Promise.reject(this.keyring.explain(error)));
   }
 
   private async accept(socket: Socket): Promise<void> {

@@ -68,19 +68,19 @@ export const testedPaths: readonly TestedPath[] = ['host', 'shm', 'tcp', 'tls'].
 
 export const knownFailures: readonly KnownFailure[] = [
   {
-    pattern: /does not have the (same )?cluster key/,
-    cause: 'The two nodes have different cluster keys. Each machine makes its own on first use',
-    fix: 'Copy one to the other: farbuf key show | ssh OTHER farbuf key set - --force',
+    pattern: /does not have the (same )?cluster key|need the same cluster key/,
+    cause: 'The two nodes have different cluster keys. A machine that serves makes its own on first use',
+    fix: 'On the machine that joins: ssh OTHER farbuf key show | farbuf key set -',
   },
   {
     pattern: /key file .* is open to other users/,
-    cause: 'Other users can read the key file, so farbuf does not use it',
-    fix: 'Run chmod 600 on it',
+    cause: 'Other users can read the key file',
+    fix: 'Run chmod 600 on it. On a read-only volume, mount it with mode 0400 or 0440',
   },
   {
     pattern: /EADDRINUSE|Address already in use/i,
     cause: 'Another process listens on the port, often an earlier "farbuf serve"',
-    fix: 'Stop it ("lsof -i :PORT" finds it), or choose another port with --listen HOST:PORT',
+    fix: '"farbuf doctor" tells whether it is a node. For a second one, choose another port with --listen HOST:PORT',
   },
   {
     pattern: /EADDRNOTAVAIL|Cannot assign requested address/i,
@@ -90,12 +90,17 @@ export const knownFailures: readonly KnownFailure[] = [
   {
     pattern: /ECONNREFUSED|Connection refused/i,
     cause: 'Nothing listens at that address. A node with no address listens on loopback only',
-    fix: 'Run "farbuf serve --listen 0.0.0.0:7400" there, or give its target an address in the rc file',
+    fix: 'Run "farbuf serve --listen 0.0.0.0:PORT" there, or give its target an address in the rc file',
   },
   {
     pattern: /did not answer within \d+ ms|EHOSTUNREACH|ENETUNREACH|No route to host/i,
     cause: 'A firewall drops the connection, there is no route to the machine, or the peer is frozen',
     fix: "Check the address, and allow the node's TCP port (7400 by default)",
+  },
+  {
+    pattern: /ENOTFOUND|EAI_AGAIN/,
+    cause: 'A host name does not resolve on the machine that wrote the log',
+    fix: "Check its spelling and that machine's DNS, or use an IP address",
   },
   {
     pattern: /what answers there is not farbuf|speaks protocol version \d+/,

@@ -72,7 +72,7 @@ describe('farbuf doctor', () => {
       'host tls write': 'staged',
       'host tls read': 'staged',
     });
-    assert.match(named(report.checks, 'Port').evidence, /EADDRINUSE/);
+    assert.match(named(report.checks, 'Port').evidence, /is running, and answers on/);
     assert.deepEqual([report.code, report.peer], [0, peer.name]);
     assert.deepEqual(await (await nodes.node()).list(peer.url), []);
     assert.ok(!JSON.stringify(report).includes(KEY));

@@ -14,7 +14,7 @@ const NO_COPIES = { matrix: [], chosen: [] };
 
 export async function examine(config: ConfigOptions, url: string | undefined, deadlineMs: number): Promise<Report> {
   const settings = await loadSettings(config);
-  const checks = [checkSettings(settings), await checkKey(settings), await checkPort(config)];
+  const checks = [checkSettings(settings), await checkKey(settings), await checkPort(config, settings)];
   if (settings.store) checks.push(checkStore(settings.store));
   const realKey = url && (await existingKey(settings).catch(() => undefined))?.toString('hex');
   // Shorter than the deadline, so that farbuf's own error, which says more, comes first.

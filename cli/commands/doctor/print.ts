@@ -1,7 +1,7 @@
 import { formatSize } from '../../../index.js';
 import { printLine, printTable } from '../../output.js';
 import type { Match } from './explain.js';
-import type { Report, Trial } from './report.js';
+import type { Check, Report, Trial } from './report.js';
 
 const LEVELS: Record<string, string> = {
   hardware: 'hardware',
@@ -16,30 +16,31 @@ interface Entry {
   readonly fix?: string;
 }
 
+const entryOf = ({ status, name, evidence, fix }: Check): Entry => ({ status, name, text: evidence, fix });
+
 export function printReport(report: Report): void {
   const { version, platform, plugins, checks } = report;
   printLine(`farbuf ${version} on ${platform}`);
-  printEntries(
-    'Plugins',
-    plugins.map(({ name, status, reason, fix, memories, transports }) => {
-      const provides = [
-        memories.length > 0 && `memory ${memories.join(', ')}`,
-        transports.length > 0 && `transports ${transports.join(', ')}`,
-      ];
-      return { status, name, text: reason ?? provides.filter(Boolean).join('; '), fix };
-    }),
-  );
+  const pluginEntries = plugins.map(({ name, status, reason, fix, memories, transports }) => {
+    const provides = [
+      memories.length > 0 && `memory ${memories.join(', ')}`,
+      transports.length > 0 && `transports ${transports.join(', ')}`,
+    ];
+    return { status, name, text: reason ?? provides.filter(Boolean).join('; '), fix };
+  });
+  printEntries('Plugins', pluginEntries);
   // An absent device fails each of its plugin's checks in the same words, which are already above.
   const news = checks.filter(
     ({ plugin, evidence }) => !plugins.some(({ name, reason }) => name === plugin && reason === evidence),
   );
-  printEntries(
-    'Checks',
-    news.map(({ status, name, evidence, fix }) => ({ status, name, text: evidence, fix })),
-  );
+  printEntries('Checks', news.map(entryOf));
   printMatrix(report);
   printLevels(report);
-  heading(report.ok ? 'Nothing failed.' : 'Something failed: see above.');
+  if (report.ok) return heading('Nothing failed.');
+  const failures = [...pluginEntries, ...checks.map(entryOf), ...whyNot(report)].filter(({ status }) =>
+    status.startsWith('fail'),
+  );
+  printEntries('What failed', failures);
 }
 
 function heading(text: string): void {
@@ -62,7 +63,8 @@ function printEntries(title: string, entries: readonly Entry[]): void {
 const pairOf = ({ memory, remoteMemory }: Trial) => (memory === remoteMemory ? memory : `${memory} to ${remoteMemory}`);
 const unique = <T>(values: readonly T[]) => [...new Set(values)];
 
-function printMatrix({ peer, matrix, chosen }: Report): void {
+function printMatrix(report: Report): void {
+  const { peer, matrix, chosen } = report;
   if (matrix.length === 0) return;
   const bytes = matrix.find((trial) => trial.verifiedBytes)?.verifiedBytes;
   const how = bytes ? `, by writing, reading and comparing ${formatSize(bytes)}` : '';
@@ -75,18 +77,20 @@ function printMatrix({ peer, matrix, chosen }: Report): void {
     return ['', pairOf(choice), ...cells, choice.verifiedBytes ? (choice.path?.transport ?? '') : choice.result];
   });
   printTable([['', 'memory', ...transports, 'chosen'], ...rows]);
+  printEntries('Why not', whyNot(report));
+}
 
-  // One entry for each distinct reason, with all the memory that it applies to.
+/** One entry for each distinct reason, with all the memory that it applies to. */
+function whyNot({ matrix, chosen }: Report): Entry[] {
   const groups = new Map<string, Trial[]>();
   for (const trial of [...matrix, ...chosen].filter(({ reason }) => reason)) {
     const key = JSON.stringify([trial.result, trial.transport, trial.reason]);
     groups.set(key, [...(groups.get(key) ?? []), trial]);
   }
-  const entries = [...groups.values()].map((trials) => {
+  return [...groups.values()].map((trials) => {
     const { result, transport = 'chosen', reason, fix } = trials[0]!;
     return { status: result, name: transport, text: `${unique(trials.map(pairOf)).join(', ')}: ${reason}`, fix };
   });
-  printEntries('Why not', entries);
 }
 
 function cellOf(trials: readonly Trial[]): string {

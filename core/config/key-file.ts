@@ -1,0 +1,124 @@
+// Reading and writing the key file, which has one key on each line.
+import { randomBytes } from 'node:crypto';
+import type { Stats } from 'node:fs';
+import { chown, link, mkdir, open, readFile, rename, rm, stat } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { FarbufError, hasCode, messageOf } from '../errors.js';
+import { decodeText, errnoOf } from './files.js';
+
+export const MOST_KEYS = 4;
+const MAX_FILE_BYTES = 1024;
+/** Read-only for the owner and the group: how Kubernetes and administrators hand a secret to a service. */
+const GROUP_SECRET = 0o440;
+
+/** The key in a text of 64 hex digits. Callers never quote a text that fails: it may be most of a key. */
+export function keyIn(text: string): Buffer | undefined {
+  const digits = text.trim();
+  return /^[0-9a-f]{64}$/i.test(digits) ? Buffer.from(digits, 'hex') : undefined;
+}
+
+const permissions = ({ mode }: Stats) => mode & 0o777;
+const isPrivate = (status: Stats) => (status.mode & 0o077) === 0 || permissions(status) === GROUP_SECRET;
+const openToOthers = (file: string, status: Stats) =>
+  `the key file ${file} is open to other users (mode ${permissions(status).toString(8)})`;
+
+/** This chown changes no owner. Unlike access(), it reports a read-only mount to a user who may not write the file. */
+async function isOnReadOnlyMount(file: string): Promise<boolean> {
+  return (await chown(file, -1, -1).catch(errnoOf)) === 'EROFS';
+}
+
+/** A warning about a key file that was accepted although others can read it. */
+export async function exposureOf(file: string): Promise<{ reason: string; fix: string } | undefined> {
+  const status = await stat(file).catch(() => undefined);
+  if (!status || isPrivate(status)) return undefined;
+  return {
+    reason: `${openToOthers(file, status)}, on a read-only mount`,
+    fix: 'Mount it with mode 0400 or 0440 (defaultMode in Kubernetes), or put the key in FARBUF_KEY',
+  };
+}
+
+/** Undefined if there is no such file. */
+export async function readKeys(file: string, { mayBeMalformed = false } = {}): Promise<Buffer[] | undefined> {
+  let keys: Buffer[] | undefined;
+  try {
+    const status = await stat(file);
+    if (!status.isFile())
+      throw new FarbufError('CONFIG', `the key file ${file} is not a regular file`, {
+        fix: 'Set keyFile or FARBUF_KEY_FILE to the file that holds the key',
+      });
+    if (!isPrivate(status) && !(await isOnReadOnlyMount(file)))
+      throw new FarbufError('CONFIG', openToOthers(file, status), {
+        fix: 'As its owner, run chmod 600 on it, or chmod 440 if its group needs it. Or put the key in FARBUF_KEY',
+      });
+    if (status.size <= MAX_FILE_BYTES) keys = keysInBytes(await readFile(file));
+  } catch (error) {
+    // ENOTDIR: some services have /dev/null as their home.
+    if (errnoOf(error) === 'ENOENT' || errnoOf(error) === 'ENOTDIR') return undefined;
+    if (hasCode(error, 'CONFIG')) throw error;
+    throw new FarbufError('CONFIG', `cannot read the key file ${file} (${messageOf(error)})`, {
+      fix: 'Set keyFile or FARBUF_KEY_FILE to a file that this user can read, or put the key in FARBUF_KEY',
+      cause: error,
+    });
+  }
+  if (keys || mayBeMalformed) return keys;
+  throw new FarbufError('CONFIG', `the key file ${file} does not hold 64 hex digits`, {
+    fix: 'Check that keyFile names the right file. "farbuf key set --force" stores a key, and keeps the old file beside it',
+  });
+}
+
+function keysInBytes(bytes: Buffer): Buffer[] | undefined {
+  try {
+    const keys = decodeText(bytes).trim().split(/\s+/).map(keyIn);
+    return keys.length <= MOST_KEYS && keys.every((key) => key !== undefined) ? keys : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+function cannotWrite(file: string, cause: unknown): FarbufError {
+  return new FarbufError('CONFIG', `cannot write the key file ${file} (${messageOf(cause)})`, {
+    fix: 'Set keyFile or FARBUF_KEY_FILE to a writable place, or put the key in FARBUF_KEY',
+    cause,
+  });
+}
+
+/** Gives the file a second name, FILE.old-N, and returns it. Undefined if there is no such file. */
+export async function backUp(file: string): Promise<string | undefined> {
+  for (let number = 1; ; number++) {
+    const backup = `${file}.old-${number}`;
+    try {
+      await link(file, backup);
+      return backup;
+    } catch (error) {
+      if (errnoOf(error) === 'ENOENT') return undefined;
+      if (errnoOf(error) !== 'EEXIST') throw cannotWrite(file, error);
+    }
+  }
+}
+
+/** The file appears whole or not at all. Without `replace` the first writer wins, and the others get false. */
+export async function writeKeys(file: string, keys: readonly Buffer[], { replace = false } = {}): Promise<boolean> {
+  const draft = `${file}.${randomBytes(6).toString('hex')}.tmp`;
+  try {
+    await mkdir(dirname(file), { recursive: true, mode: 0o700 });
+    const handle = await open(draft, 'wx', 0o600);
+    try {
+      await handle.writeFile(keys.map((key) => `${key.toString('hex')}\n`).join(''));
+      // A node that runs as another user must still be able to read its keys.
+      const old = replace ? await stat(file).catch(() => undefined) : undefined;
+      const shared = old && permissions(old) === GROUP_SECRET;
+      if (old && (shared || process.geteuid?.() === 0)) await handle.chown(old.uid, old.gid);
+      if (shared) await handle.chmod(GROUP_SECRET);
+      await handle.sync();
+    } finally {
+      await handle.close();
+    }
+    await (replace ? rename : link)(draft, file);
+    return true;
+  } catch (error) {
+    if (errnoOf(error) === 'EEXIST' && (error as NodeJS.ErrnoException).syscall === 'link') return false;
+    throw cannotWrite(file, error);
+  } finally {
+    await rm(draft, { force: true }).catch(() => {});
+  }
+}

@@ -1,0 +1,151 @@
+import assert from 'node:assert/strict';
+import { spawn, spawnSync } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync, readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { MAIN, useCommandLine } from '../support/command-line.js';
+import { KEY, useNodes } from '../support/peers.js';
+
+const INDEX = JSON.stringify(import.meta.resolve('farbuf'));
+const FARBUF = [process.execPath, MAIN];
+const SERVE = [...FARBUF, 'serve', '--json', '--listen', '127.0.0.1:0'];
+const program = (code) => [process.execPath, '--input-type=module', '-e', `import * as farbuf from ${INDEX}; ${code}`];
+/** Prints its address as `serve --json` does, and closes on SIGTERM. */
+const LIBRARY_NODE = program(`const node = await farbuf.open();
+    process.on('SIGTERM', () => node.close());
+    console.log(JSON.stringify({ address: node.address }));`);
+
+function skipUnless(test, possible, need) {
+  if (possible) return;
+  test.test.title += ` (needs ${need})`;
+  test.skip();
+}
+
+describe("a node's surroundings", () => {
+  const cli = useCommandLine();
+  const nodes = useNodes();
+  const children = [];
+  afterEach(() => children.splice(0).forEach((child) => child.kill('SIGKILL')));
+
+  const optionsWith = (env) => ({
+    cwd: cli.folder,
+    encoding: 'utf8',
+    env: {
+      PATH: process.env.PATH,
+      HOME: cli.folder,
+      XDG_RUNTIME_DIR: cli.folder,
+      FARBUF_KEY: KEY,
+      FARBUF_PLUGINS: 'host',
+      FARBUF_LOG: 'info',
+      ...env,
+    },
+  });
+  /** Runs a command after a line of shell that changes its surroundings. */
+  const after = (shell, command) => ['sh', ['-c', `${shell}; exec "$@"`, 'sh', ...command]];
+  const run = (shell, command, env) => spawnSync(...after(shell, command), optionsWith(env));
+
+  async function start(shell, command, env) {
+    const child = spawn(...after(shell, command), optionsWith(env));
+    children.push(child);
+    const exited = once(child, 'exit');
+    const failed = exited.then(() => assert.fail('it ended before it was ready'));
+    const [line] = await Promise.race([once(createInterface(child.stdout), 'line'), failed]);
+    return { child, exited, url: `far://${JSON.parse(line).address}` };
+  }
+
+  /** Each new peer makes the node write to its log. */
+  async function assertServesAndStops({ child, exited, url }) {
+    for (let peers = 0; peers < 2; peers++) assert.deepEqual(await (await nodes.node()).list(url), []);
+    child.kill();
+    assert.deepEqual(await exited, [0, null]);
+  }
+
+  for (const [who, command] of [
+    ['serve', SERVE],
+    ['a library node', LIBRARY_NODE],
+  ]) {
+    it(`${who} outlives the reader of its output`, async () => {
+      const server = await start(':', command);
+      await Promise.all([server.child.stdout, server.child.stderr].map((pipe) => once(pipe.destroy(), 'close')));
+      await assertServesAndStops(server);
+    });
+
+    it(`${who} outlives a full disk under its log`, async function () {
+      skipUnless(this, existsSync('/dev/full'), '/dev/full');
+      await assertServesAndStops(await start('exec 2>/dev/full', command));
+    });
+  }
+
+  it('a library node outlives a log whose descriptor is not open for writing', async () => {
+    await assertServesAndStops(await start('exec 2</dev/null', LIBRARY_NODE));
+  });
+
+  it('serve outlives the hang-up of its terminal', async () => {
+    const server = await start(':', SERVE);
+    server.child.kill('SIGHUP');
+    await assertServesAndStops(server);
+  });
+
+  it('a log that nobody reads holds about 1 MiB, and does not keep serve from stopping', async () => {
+    const flood = `for (let line = 0; line < 4000; line++) ctx.log.warn('x'.repeat(4000));`;
+    const record = `writeFileSync('unread-' + Math.round(process.stderr.writableLength / 2 ** 20), '');`;
+    cli.write(
+      'loud.mjs',
+      `import { writeFileSync } from 'node:fs';
+      export default { name: 'loud', apiVersion: 1, setup(ctx) { ${flood} ${record} } };`,
+    );
+    const server = await start('mkfifo log; exec 2<>log', SERVE, { FARBUF_PLUGINS: './loud.mjs' });
+    assert.deepEqual(
+      readdirSync(cli.folder).filter((name) => name.startsWith('unread')),
+      ['unread-1'],
+    );
+    await assertServesAndStops(server);
+  });
+
+  it('a command says so when its result cannot be written', function () {
+    skipUnless(this, existsSync('/dev/full'), '/dev/full');
+    const { status, stderr } = run('exec >/dev/full', [...FARBUF, 'key', 'new']);
+    assert.match(stderr, /cannot write to standard output \(ENOSPC/);
+    assert.equal(status, 1);
+  });
+
+  it('serve starts with no HOME and no passwd entry', async function () {
+    const stranger = ['unshare', '--user', '--map-user=1000770000', '--map-group=1000770000'];
+    skipUnless(this, run(':', [...stranger, 'true']).status === 0, 'user namespaces');
+    await assertServesAndStops(await start('unset HOME', [...stranger, ...SERVE]));
+    const { stderr } = run('unset HOME', [...stranger, ...SERVE, '--store', '~/models']);
+    assert.match(stderr, /cannot find ~\/models: this user has no home folder/);
+  });
+
+  it('an empty HOME does not put the key in the working folder', () => {
+    const { stdout } = run(':', [...FARBUF, 'config', '--json'], { HOME: '', FARBUF_KEY: '' });
+    assert.equal(JSON.parse(stdout).find(({ name }) => name === 'keyFile').value, '/etc/farbuf/key');
+  });
+
+  it('a home that cannot be written gets the fix for the key that is missing', async () => {
+    const { url } = await nodes.node();
+    const env = { HOME: '/dev/null', FARBUF_KEY: '' };
+    assert.match(run(':', SERVE, env).stderr, /cannot write the key file.*\n.*FARBUF_KEY/);
+    assert.match((await cli.run(['ls', url], { env })).stderr, /this machine has none yet/);
+  });
+
+  it('serve starts in a deleted folder, where only relative paths fail', async () => {
+    const deleted = 'mkdir gone; cd gone; rmdir ../gone';
+    const env = { FARBUF_CONFIG: cli.write('rc.yaml', 'streams: 2') };
+    await assertServesAndStops(await start(deleted, SERVE, env));
+    for (const command of [
+      [...SERVE, '--store', 'models'],
+      [...FARBUF, 'run', 'script.js'],
+    ])
+      assert.match(run(deleted, command).stderr, /^farbuf: .*the working folder has been deleted/);
+  });
+
+  it('processes share memory although TMPDIR does not exist', async () => {
+    const peer = await nodes.peer({ plugins: [] }, { env: { TMPDIR: join(cli.folder, 'missing') } });
+    const node = await nodes.node();
+    const remote = await node.create(`${peer.url}/x`, 4096);
+    const { path } = await node.copy(await node.alloc(4096), remote, { transport: 'shm' });
+    assert.equal(path.transport, 'shm');
+  });
+});
