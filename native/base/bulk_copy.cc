@@ -20,6 +20,6 @@ void farbuf::copy_past_caches(uint8_t* to, const uint8_t* from, size_t size) {
   std::memcpy(to + done, from + done, size - done);
 }
 #else
-// Arm cores notice a stream of whole lines by themselves.
+// Arm cores detect streaming writes by themselves, so plain memcpy is enough.
 void farbuf::copy_past_caches(uint8_t* to, const uint8_t* from, size_t size) { std::memcpy(to, from, size); }
 #endif

@@ -25,7 +25,7 @@ void append(Bytes& out, const T& value) {
   append(out, &value, sizeof value);
 }
 
-// Reads a peer's bytes and never past their end.
+// Reads a peer's message with bounds checks.
 class Reader {
  public:
   explicit Reader(std::span<const uint8_t> bytes) : rest_(bytes) {}

@@ -9,7 +9,7 @@ namespace farbuf {
 using Clock = std::chrono::steady_clock;
 using Milliseconds = std::chrono::milliseconds;
 
-// Zero once it has passed.
+// Returns zero once the deadline has passed.
 inline Milliseconds time_until(Clock::time_point deadline) {
   return std::max(std::chrono::ceil<Milliseconds>(deadline - Clock::now()), Milliseconds::zero());
 }

@@ -8,7 +8,7 @@
 
 namespace farbuf {
 
-// At most `capacity` costly objects, made on demand. A borrower waits when all are out.
+// A pool of at most `capacity` costly objects, made on demand. borrow() blocks while all are in use.
 template <typename T>
 class LendingPool {
   struct GiveBack {
@@ -27,7 +27,7 @@ class LendingPool {
     std::unique_lock lock(mutex_);
     returned_.wait(lock, [&] { return !free_.empty() || unmade_ > 0; });
     if (!free_.empty()) {
-      Loan loan(free_.back().release(), GiveBack{this});  // the last one used is the warmest
+      Loan loan(free_.back().release(), GiveBack{this});  // the last one used is likeliest to be in cache
       free_.pop_back();
       return loan;
     }

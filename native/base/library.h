@@ -15,7 +15,7 @@ class Library {
 
   bool has(const char* name) const { return ::dlsym(handle_, name) != nullptr; }
 
-  // A symbol's address, as whatever pointer it is assigned to.
+  // A symbol's address, which converts to any pointer type.
   struct Symbol {
     void* address;
     template <typename T>
@@ -27,7 +27,7 @@ class Library {
   Symbol optional(const char* name) const { return {::dlsym(handle_, name)}; }
 
   Symbol operator[](const char* name) const {
-    if (!has(name)) throw Error(Code::Device, path_ + " lacks " + name + ", and so is too old");
+    if (!has(name)) throw Error(Code::Device, path_ + " lacks " + name + ", so it is too old");
     return optional(name);
   }
 

@@ -5,11 +5,11 @@
 
 namespace farbuf::numa {
 
-// Pins every thread, present and future, to those of `cpus` that it may use.
-// Returns whether the kernel also agreed to bind memory, which many containers forbid.
+// Pins all current and future threads to the permitted cores among `cpus`. Returns whether memory was bound too, which
+// many containers forbid.
 bool bind_process(unsigned node, std::span<const unsigned> cpus);
 
-// A memory policy belongs to one thread, so a thread that is older than the binding calls this before it allocates.
+// Memory policy is per thread, so a thread started before bind_process() must call this before it allocates.
 void adopt_binding();
 
 }  // namespace farbuf::numa

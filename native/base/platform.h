@@ -9,7 +9,7 @@
 
 namespace farbuf::platform {
 
-// Zeroed memory with no name, which a process that is handed the descriptor can map.
+// Creates zeroed anonymous memory that any process holding the descriptor can map.
 Descriptor create_shared_memory(uint64_t size);
 
 // Whether a peer's shared memory holds `size` bytes and cannot shrink under a mapping.
@@ -18,10 +18,10 @@ bool is_safe_to_map(int fd, uint64_t size);
 // Extra mmap flags that fault a mapping in at once.
 extern const int kPopulate;
 
-// Extra recvmsg flags that keep a received descriptor from child processes.
+// Extra recvmsg flags that set close-on-exec on a received descriptor.
 extern const int kReceiveCloseOnExec;
 
-// Has malloc reuse blocks of a few MiB, such as index tables, and not fault in fresh pages for each.
+// Makes malloc reuse blocks of a few MiB, such as index tables, instead of faulting in fresh pages each time.
 void reuse_large_blocks();
 
 void suppress_sigpipe(int socket);

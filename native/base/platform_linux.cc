@@ -16,7 +16,7 @@ const int kReceiveCloseOnExec = MSG_CMSG_CLOEXEC;
 Descriptor create_shared_memory(uint64_t size) {
   Descriptor file(::memfd_create("farbuf", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file) throw_errno(Code::Limit, "cannot create shared memory");
-  // Reserved now, so that running out is an error here and not a SIGBUS in the middle of a copy.
+  // Reserve the pages now, so that running out of memory is an error here instead of a SIGBUS during a copy.
   constexpr uint64_t kStep = 64 << 20;
   for (uint64_t done = 0; done < size;) {
     uint64_t step = std::min(kStep, size - done);
@@ -37,7 +37,7 @@ bool is_safe_to_map(int fd, uint64_t size) {
          static_cast<uint64_t>(info.st_size) >= size;
 }
 
-// glibc raises its thresholds to the largest block that was ever freed. mallopt would override the program's choice.
+// Freeing a large block raises glibc's mmap threshold. mallopt would do that too, but override the program's setting.
 void reuse_large_blocks() {
   void* volatile block = std::malloc(4 << 20);
   std::free(block);

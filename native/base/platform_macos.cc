@@ -23,13 +23,13 @@ Descriptor create_shared_memory(uint64_t size) {
   return file;
 }
 
-// Shared memory can be sized only once here, so it cannot shrink.
+// macOS lets shared memory be sized only once, so it cannot shrink.
 bool is_safe_to_map(int fd, uint64_t size) {
   struct stat info{};
   return ::fstat(fd, &info) == 0 && static_cast<uint64_t>(info.st_size) >= size;
 }
 
-void reuse_large_blocks() {}  // its malloc caches them
+void reuse_large_blocks() {}  // macOS's malloc already does
 
 void suppress_sigpipe(int socket) {
   int on = 1;

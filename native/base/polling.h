@@ -6,10 +6,10 @@
 
 namespace farbuf {
 
-// Asks `ready` until it says yes or the time is up. That saves the tens of microseconds of waking a thread.
+// Spins until `ready` returns true or `time` has passed. This saves the tens of microseconds of waking a thread.
 template <typename Ready>
 bool poll_for(Clock::duration time, Ready&& ready) {
-  // What is awaited may need this very core, so a wait that drags on gives way.
+  // Start yielding after this long, since the thread being waited for may need this core.
   constexpr std::chrono::microseconds kGiveWayAfter{5};
   if (ready()) return true;
   if (time == Clock::duration::zero()) return false;

@@ -7,7 +7,7 @@
 
 namespace farbuf {
 
-// The body of a function in a C table: what `work` throws becomes its error and a result of 1.
+// Runs `work` for a function in a C table. Returns 0, or fills in `error` and returns 1 if it throws.
 template <typename Work>
 int report(farbuf_error* error, Work&& work) {
   Status status = attempt(work);

@@ -54,7 +54,7 @@ size_t Socket::send_some(std::span<iovec> vectors, int passed) {
     std::memcpy(CMSG_DATA(&control.header), &passed, sizeof passed);
   }
   ssize_t result = ::sendmsg(fd(), &message, MSG_NOSIGNAL);
-  // This is how macOS says that a full socket has no room for the descriptor.
+  // macOS reports EMSGSIZE when a full socket has no room for the descriptor.
   if (result < 0 && passed >= 0 && errno == EMSGSIZE) return 0;
   return bytes_moved(result);
 }

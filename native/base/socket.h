@@ -21,7 +21,7 @@ class Socket {
   size_t send_some(std::span<iovec> vectors, int passed = -1);
   size_t receive_some(std::span<iovec> vectors, Descriptor* passed = nullptr);
 
-  // Both return false on time-out; a negative one never ends.
+  // Both return false on timeout. A negative timeout waits forever.
   bool wait_readable(Milliseconds timeout = Milliseconds(-1));
   bool wait_writable(Milliseconds timeout = Milliseconds(-1)) const;
 

@@ -10,16 +10,16 @@
 
 namespace farbuf {
 
-// Starts every task at once, so tasks may block. Threads are reused, and leave when they have been idle.
+// Starts every task at once, so tasks may block. Threads are reused, and exit after a few idle seconds.
 class ThreadPool {
  public:
-  // One idle thread at a time polls for this long before it sleeps.
+  // `polling` is how long one idle thread spins before it sleeps.
   explicit ThreadPool(Clock::duration polling = {}) { state_->polling = polling; }
   ~ThreadPool() { join(); }
 
   void run(std::function<void()> task);
 
-  // Waits for all tasks, those that they start included.
+  // Waits for all tasks, including those started by other tasks.
   void join();
 
  private:
@@ -31,7 +31,7 @@ class ThreadPool {
     bool joining = false;
     Clock::duration polling{};
     bool polled = false;
-    std::atomic<bool> wanted = false;  // tells the thread that polls
+    std::atomic<bool> wanted = false;  // tells the spinning thread that there is a task
   };
 
   static void work(State& state);

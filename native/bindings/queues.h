@@ -1,4 +1,4 @@
-// What the addons of message transports share.
+// Queue bindings shared by the verbs and Thunderbolt addons.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace farbuf::bindings {
 
-// Resolves with the `handle`, `address` and `table` of the queue that `make` returns, once it has a queue pair.
+// Makes a queue and its queue pair in the background, and resolves with its `handle`, `address` and `table`.
 template <typename Make>
 Napi::Value create_queue(Napi::Env on, Make make) {
   auto work = [make] {
@@ -27,7 +27,7 @@ Napi::Value create_queue(Napi::Env on, Make make) {
   });
 }
 
-// One that is too long keeps its length, for `connect` to refuse.
+// An overlong address is truncated but keeps its original length, so that `connect` rejects it.
 inline farbuf_handle to_queue_address(const Napi::Value& value) {
   auto given = value.As<Napi::Uint8Array>();
   farbuf_handle address{static_cast<uint32_t>(given.ByteLength()), {}};

@@ -1,4 +1,4 @@
-// What every addon's bindings share.
+// Helpers shared by all addons.
 #pragma once
 
 #include <napi.h>
@@ -58,7 +58,7 @@ inline unsigned count(const Napi::Value& object, const char* name) {
 }
 inline bool flag(const Napi::Value& object, const char* name) { return field(object, name).ToBoolean(); }
 
-// Hands JavaScript a reference to a native object. Callers are farbuf's own typed code, which keeps types apart.
+// Wraps a native object for JavaScript. The type is not checked at run time: only farbuf's typed code uses handles.
 template <typename T>
 Napi::Value to_handle(Napi::Env env, std::shared_ptr<T> object, int64_t weight = 0) {
   if (weight) Napi::MemoryManagement::AdjustExternalMemory(env, weight);
@@ -75,7 +75,7 @@ const std::shared_ptr<T>& from_handle(const Napi::Value& value) {
   return *value.As<Napi::External<std::shared_ptr<T>>>().Data();
 }
 
-// Runs `work` off the JavaScript thread, then resolves with what `result` makes on it.
+// Runs `work` on libuv's pool, then calls `result` on the JavaScript thread and resolves with its value.
 inline Napi::Value in_background(Napi::Env env, std::function<void()> work,
                                  std::function<Napi::Value(Napi::Env)> result = nullptr) {
   struct Worker : Napi::AsyncWorker {
@@ -97,7 +97,7 @@ inline Napi::Value in_background(Napi::Env env, std::function<void()> work,
   return worker->promise.Promise();
 }
 
-// Runs `work` off the JavaScript thread and resolves with what `convert` makes of its result.
+// Runs `work` on libuv's pool and resolves with `convert` applied to its result.
 template <typename Work, typename Convert>
 Napi::Value compute(Napi::Env env, Work work, Convert convert) {
   auto result = std::make_shared<decltype(work())>();
@@ -106,7 +106,7 @@ Napi::Value compute(Napi::Env env, Work work, Convert convert) {
       [result, convert](Napi::Env on) -> Napi::Value { return convert(on, *result); });
 }
 
-// For waits of any length, which would starve libuv's few threads.
+// Runs `work` on a new thread. Use it for unbounded waits, which would starve libuv's small pool.
 inline Napi::Value on_own_thread(Napi::Env env, std::function<void()> work) {
   auto promise = Napi::Promise::Deferred::New(env);
   auto settle = Napi::ThreadSafeFunction::New(env, Napi::Function(), "farbuf.wait", 0, 1);

@@ -1,4 +1,4 @@
-// The part of the CUDA driver API that farbuf uses. A test holds these lists against NVIDIA's cuda.h.
+// The part of the CUDA driver API that farbuf uses. A test checks these lists against NVIDIA's cuda.h.
 #pragma once
 
 #include <cstddef>

@@ -96,7 +96,7 @@ void Device::pin(void* host, size_t size) {
 
 void Device::unpin(void* host) {
   Current current(*this);
-  api().host_unregister(host);  // fails where another device's table got there first
+  api().host_unregister(host);  // fails harmlessly if another device unpinned it
 }
 
 bool Device::reaches(Device& other) {

@@ -27,7 +27,7 @@ struct Kernels {
   FunctionHandle checksum;
 };
 
-// One GPU. It has no context until something needs one, and then keeps the primary context for good.
+// One GPU. Its primary context is retained on first use and never released.
 class Device {
  public:
   // Starts the driver on first use. Devices are never destroyed: engine threads may use them during exit.
@@ -44,7 +44,7 @@ class Device {
 
   const DeviceInfo& info() const { return info_; }
 
-  // Lends `work` a worker. Nothing that it queued is still running afterwards, even if it threw.
+  // Runs `work` on a pooled worker and waits for all that it queued, even if it throws.
   template <typename Work>
   void run(Work&& work) {
     Current current(*this);
@@ -58,7 +58,7 @@ class Device {
   Address allocate_zeroed(uint64_t size);
   void free(Address address);
 
-  // Pins host memory for every device. Memory that is pinned already is left so.
+  // Pins host memory for every device. Does nothing if it is already pinned.
   void pin(void* host, size_t size);
   void unpin(void* host);
 
@@ -68,7 +68,8 @@ class Device {
   // These need the context to be current.
   const Kernels& kernels();
   StreamHandle launch_stream() { return lazy_stream(launch_stream_); }
-  // Large copies take turns here: side by side they compete for the same memory and finish later in all.
+  // Large copies share this stream to run one at a time: in parallel they compete for bandwidth and take longer
+  // overall.
   StreamHandle bulk_stream() { return lazy_stream(bulk_stream_); }
 
  private:

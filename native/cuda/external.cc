@@ -10,7 +10,7 @@ ExternalBuffer::ExternalBuffer(Device& device, Descriptor file, uint64_t size, b
     throw Error(Code::Invalid, "the descriptor is not " + std::to_string(size) + " bytes of exported memory on " +
                                    device.info().kind + ": " + describe(result));
   }
-  file.release();  // the driver has taken it
+  file.release();  // the driver now owns the descriptor
   ExternalRange whole{.size = size};
   Result mapped = api().external_map(&address_, memory_, &whole);
   if (mapped != kSuccess) api().external_destroy(memory_);

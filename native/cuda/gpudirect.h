@@ -1,4 +1,4 @@
-// What other devices need in order to read and write a GPU's memory.
+// GPUDirect: lets other devices, such as NICs, read and write a GPU's memory.
 #pragma once
 
 #include "cuda/device.h"
@@ -13,7 +13,7 @@ struct GpuDirect {
 
 struct Dmabuf {
   int fd;
-  // Of the range's first byte, since whole pages are exported.
+  // Where the range starts in the dma-buf, which covers whole pages.
   uint64_t offset;
 };
 

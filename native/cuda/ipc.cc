@@ -11,7 +11,7 @@ namespace farbuf::cuda {
 namespace {
 
 constexpr uint64_t kHandleVersion = 1;
-// The same layout, with a SegmentsTicket in place of the IPC handle.
+// Version 2 has the same layout, with a SegmentsTicket in place of the IPC handle.
 constexpr uint64_t kSegmentsHandleVersion = 2;
 
 using Token = std::array<uint32_t, 4>;
@@ -21,7 +21,7 @@ struct Exported {
   uint64_t version;
   IpcHandle allocation;
   uint64_t offset;
-  // The driver refuses a handle in the process that made it, so there these three stand in.
+  // The driver cannot open a handle in the process that made it, so that process uses these three fields instead.
   Token process;
   Uuid device;
   Address address;
@@ -48,7 +48,7 @@ Imports& imports() {
   return *all;
 }
 
-// Not the process id, which repeats across containers.
+// A random token identifies the process, because process ids repeat across containers.
 const Token& this_process() {
   static const Token token = [] {
     std::random_device random;
@@ -120,7 +120,7 @@ void unmap_ipc(Device& device, Address address) {
 }
 
 std::pair<IpcHandle, uint64_t> ipc_handle_of(Device& device, Address address) {
-  // Imported memory cannot be exported again; its owner's handle works for anyone.
+  // Imported memory cannot be exported again, so pass on the owner's handle.
   if (auto import = find_import(device, address)) return {import->handle, address - import->base};
   Device::Current current(device);
   IpcHandle handle{};

@@ -1,4 +1,4 @@
-// Device memory across the processes of one host.
+// Shares device memory between processes on one host.
 #pragma once
 
 #include "cuda/device.h"

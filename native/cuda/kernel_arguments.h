@@ -1,4 +1,4 @@
-// What the host and the kernels agree on. No includes: the PTX compiler has no standard headers.
+// Types shared by the host and the kernels. No includes: the PTX compiler has no standard headers.
 #pragma once
 
 namespace farbuf::cuda {
@@ -37,7 +37,8 @@ struct CopyArguments {
   u32 lanes;  // threads that share a tile: a power of two, up to a warp
 };
 
-// The span is the bytes [offset, offset + length) of `total`, whose blocks are summed into the zeroed `sums`.
+// `span` is bytes [offset, offset + length) of `total` bytes. Block checksums accumulate in `sums`, which starts
+// zeroed.
 struct ChecksumArguments {
   DeviceSpan span;
   u64 sums;

@@ -57,7 +57,7 @@ __device__ __forceinline__ void copy_words(u64 from, u64 to, u32 bytes, u32 lane
   }
 }
 
-// Both addresses are equally far from a multiple of the word.
+// `from` and `to` must have the same alignment modulo the word size.
 template <typename Word>
 __device__ __forceinline__ void copy_aligned(u64 from, u64 to, u32 bytes, u32 lane, u32 lanes) {
   u32 head = smaller(bytes, (0 - from) % sizeof(Word));
@@ -108,7 +108,7 @@ __device__ __forceinline__ u32 multiply(u32 a, u32 b) {
   return product;
 }
 
-// What `crc` becomes after that many zero bytes.
+// Returns `crc` extended by `bytes` zero bytes.
 __device__ __forceinline__ u32 advance(u32 crc, u32 bytes) {
   for (u32 power = 0x80000000u >> 8; bytes; bytes >>= 1, power = multiply(power, power)) {
     if (bytes & 1) crc = multiply(crc, power);
@@ -129,7 +129,7 @@ __device__ __forceinline__ u32 absorb_extent(u32 crc, u64 address, u32 bytes) {
   return crc;
 }
 
-// A CRC is linear, so a block's is the XOR of its chunks', each advanced to the end of the block.
+// A CRC is linear: a block's CRC is the XOR of its chunks' CRCs, each advanced to the end of the block.
 extern "C" __global__ void __launch_bounds__(kBlockThreads) farbuf_checksum(ChecksumArguments job) {
   u32 chunk = job.offset / kChecksumBytesPerThread + blockIdx.x * blockDim.x + threadIdx.x;
   u32 position = chunk * kChecksumBytesPerThread;

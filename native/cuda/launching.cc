@@ -5,10 +5,10 @@
 namespace farbuf::cuda {
 namespace {
 
-// A kernel must opt in to more.
+// A kernel must opt in to more shared memory than this.
 constexpr unsigned kDefaultSharedBytes = 48 << 10;
 
-// The driver takes numbers in arrays of pointers.
+// The driver takes numeric options cast to pointers.
 void* as_option(uintptr_t value) { return reinterpret_cast<void*>(value); }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Modules, launches and events. Each device has one stream for these, apart from the streams that copy.
+// Modules, launches and events. Each device runs these on one stream, separate from its copy streams.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 
 namespace farbuf::cuda {
 
-// Stays loaded until `unload`, since its kernels may still be running when the last reference goes.
+// A module stays loaded until `unload`, since its kernels may still be running when the last reference is dropped.
 class Module {
  public:
   // `image` is PTX with a terminating zero, a cubin or a fatbin.
@@ -34,7 +34,7 @@ struct LaunchShape {
 // `arguments` are packed as in a C struct.
 void launch(Device& device, FunctionHandle function, const LaunchShape& shape, std::span<uint8_t> arguments);
 
-// Marks all that has been launched on the device so far.
+// An event that completes when all work launched on the device so far has finished.
 class Event {
  public:
   explicit Event(Device& device);
@@ -42,7 +42,7 @@ class Event {
   Event& operator=(const Event&) = delete;
   ~Event() { destroy(); }
 
-  // Sleeps until the mark is reached, and then gives the event back to the driver. Call it once.
+  // Blocks until the event completes, then destroys it. Call it once.
   void wait();
 
  private:

@@ -6,7 +6,7 @@
 
 namespace farbuf::cuda {
 
-// Writes the spans of one launch into a host buffer, as kernels will read them once it is at `device`.
+// Builds one launch's span descriptions in a host buffer. Pointers in it assume that it will be uploaded to `device`.
 class PieceTable {
  public:
   static constexpr size_t kBytes = 4 << 20;

@@ -1,5 +1,5 @@
-// A memory handle has no room for descriptors, so it names a socket from which they are fetched: the borrower sends
-// a mapping's secret, and gets a count and then each segment's size with its descriptor.
+// Passes segment descriptors between processes. A memory handle cannot hold descriptors, so it names a socket. The
+// importer sends the mapping's secret there, and receives a count, then each segment's size and descriptor.
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -13,9 +13,9 @@
 namespace farbuf::cuda {
 namespace {
 
-constexpr Milliseconds kPatience(5000);
+constexpr Milliseconds kTimeout(5000);
 
-// Abstract, so that a process which is killed leaves nothing behind.
+// The socket is in the abstract namespace, so a killed process leaves no file behind.
 sockaddr_un address_of(const Secret& name) {
   sockaddr_un address{.sun_family = AF_UNIX};
   std::snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "farbuf-cuda-%08x%08x%08x%08x", name[0], name[1],
@@ -28,12 +28,12 @@ Socket trusted(Descriptor connected) {
   return Socket(std::move(connected));
 }
 
-// Messages are small enough to move whole.
+// Messages are small, so they are never sent or received in part.
 template <typename T>
 void send(Socket& socket, T value, int passed = -1) {
   iovec data{&value, sizeof value};
   while (socket.send_some({&data, 1}, passed) == 0) {
-    if (!socket.wait_writable(kPatience)) throw Error(Code::NoPath, "the peer takes no GPU memory segments");
+    if (!socket.wait_writable(kTimeout)) throw Error(Code::NoPath, "timed out sending GPU memory segments to the peer");
   }
 }
 
@@ -41,7 +41,7 @@ template <typename T>
 T receive(Socket& socket, Descriptor* passed = nullptr) {
   T value{};
   iovec data{&value, sizeof value};
-  if (!socket.wait_readable(kPatience) || socket.receive_some({&data, 1}, passed) != sizeof value) {
+  if (!socket.wait_readable(kTimeout) || socket.receive_some({&data, 1}, passed) != sizeof value) {
     throw Error(Code::NoPath, "the peer did not hand over its GPU memory segments");
   }
   return value;

@@ -7,7 +7,7 @@
 namespace farbuf::cuda {
 namespace {
 
-// Owns a range of addresses and what is mapped into it. The device's context must be current when it goes.
+// Owns a virtual address range and its mappings. Destroy it with the device's context current.
 struct Reservation {
   explicit Reservation(Segments all) : mapped{std::move(all), make_secret(), 0} {
     for (const Segment& segment : *mapped.segments) size += segment.size;
@@ -44,7 +44,7 @@ struct Reservation {
 std::mutex mutex;
 auto& reservations = *new std::list<Reservation>;
 
-// Peer access does not cover this memory, so each GPU that could be asked to copy it is let in by name.
+// Peer access does not apply to this memory, so each GPU is granted access explicitly.
 void grant_access(const Reservation& reservation, Device& owner) {
   const auto& devices = Device::all();
   for (size_t ordinal = 0; ordinal < devices.size(); ordinal++) {

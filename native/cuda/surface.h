@@ -4,8 +4,8 @@
 
 namespace farbuf::cuda {
 
-// A surface object and its array, whose layout only the GPU knows. The pixels are also kept as plain rows, which is
-// what everything but a kernel sees. Lasts until `destroy`.
+// A CUDA surface object and its array, whose layout is opaque. Kernels use the array; everything else uses a copy of
+// the pixels in plain rows. Lasts until `destroy`.
 class Surface {
  public:
   struct Shape {

@@ -10,7 +10,7 @@ namespace {
 
 static_assert(kChecksumBlock == FARBUF_CHECKSUM_BLOCK);
 
-// Up to here a call for each extent costs no more than a kernel, and never waits for other processes' kernels.
+// Up to this many extents, one memcpy call each is as fast as a kernel and never waits for other processes' kernels.
 constexpr int kCopyEngineExtents = 32;
 
 constexpr uint64_t kBulkBytes = 64 << 20;

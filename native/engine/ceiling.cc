@@ -17,7 +17,7 @@ double rate_since(Clock::time_point start, uint64_t bytes) {
   return static_cast<double>(bytes) / std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-// Blocking sockets, as a plain program would use.
+// Connects two blocking TCP sockets over loopback, as a plain program would.
 std::pair<Descriptor, Descriptor> loopback_pair() {
   Descriptor listener(::socket(AF_INET, SOCK_STREAM, 0)), client(::socket(AF_INET, SOCK_STREAM, 0));
   sockaddr_in address{};
@@ -33,7 +33,7 @@ std::pair<Descriptor, Descriptor> loopback_pair() {
   return {std::move(client), Descriptor(::accept(listener.get(), nullptr, nullptr))};
 }
 
-// Goes round a buffer with send or recv until the time is up or the connection ends.
+// Calls `move` (send or recv) over the buffer repeatedly, until the time is up or the connection ends.
 template <typename Move>
 uint64_t cycle(uint8_t* data, uint64_t size, Clock::time_point until, Move move) {
   uint64_t total = 0;

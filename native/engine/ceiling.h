@@ -1,4 +1,4 @@
-// What the machine does with the same bytes and none of farbuf's protocol. Results are bytes per second.
+// Measures ceilings: how fast the machine moves bytes without farbuf's protocol, in bytes per second.
 #pragma once
 
 #include "base/clock.h"
@@ -6,10 +6,10 @@
 
 namespace farbuf {
 
-// One thread's memcpy, one device copy or one gather kernel, again and again.
+// Times a repeated single-threaded memcpy, device copy or gather kernel.
 double copy_ceiling(const Layout& from, const Layout& to, Milliseconds duration);
 
-// One buffer of `size` bytes into another, split over loopback TCP connections with a thread at each end of each.
+// Times sending a `size`-byte buffer over `streams` loopback TCP connections, with a thread at each end of each.
 double socket_ceiling(uint64_t size, unsigned streams, Milliseconds duration);
 
 }  // namespace farbuf

@@ -10,12 +10,12 @@ namespace farbuf {
 struct Context {
   Context(std::function<void()> wake, Clock::duration polling_time) : polling(polling_time), events(std::move(wake)) {}
 
-  // How long a thread that expects work looks for it before it sleeps.
+  // How long a thread that expects work spins before it sleeps.
   const Clock::duration polling;
   EventQueue events;
   std::shared_ptr<Memory> host = std::make_shared<Memory>();
   Registry registry;
-  // Two pools, so that nodes whose senders hold every buffer can still receive from each other.
+  // Separate pools prevent a deadlock: a node can still receive while its senders hold every outbound buffer.
   StagingPool outbound, inbound;
   ThreadPool threads{polling};
   Copier copier{threads};

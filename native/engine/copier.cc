@@ -8,17 +8,17 @@
 namespace farbuf {
 namespace {
 
-// A slice is the longest that a fence waits: about a millisecond of each method.
+// A fence waits for at most one slice, so each size is about a millisecond of copying.
 constexpr uint64_t kHostSlice = FARBUF_STAGING_BYTES;
 constexpr uint64_t kDeviceSlice = uint64_t{1} << 30;
 
 // Below this, waking another thread costs more than the copy.
 constexpr uint64_t kInlineBytes = 128 << 10;
 
-// From here on, a copy would not stay in the caches.
+// Copies of this size or more would not fit in the caches, so they bypass them.
 constexpr uint64_t kUncachedBytes = 32 << 20;
 
-// The table of whichever side can copy between the two by itself.
+// Returns the table of a side that can copy directly between the two memories, or null.
 const farbuf_memory* device_for(const Memory& from, const Memory& to) {
   if (!from.table() || !to.table()) return nullptr;
   for (auto [side, other] : {std::pair{to.table(), from.table()}, std::pair{from.table(), to.table()}}) {

@@ -10,7 +10,7 @@ namespace farbuf {
 enum class CopyMethod { Cpu, Device, Reached, Staged };
 CopyMethod copy_method(const Memory& from, const Memory& to);
 
-// Copies the same range of two layouts at once, on the calling thread. Not for staged pairs.
+// Copies one range between two layouts on the calling thread, by the CPU or a device. Throws if neither can.
 void copy_directly(const Layout& from, const Layout& to, uint64_t position, uint64_t length);
 
 // Copies and checksums memory that this process can reach, on a bounded number of threads.
@@ -38,7 +38,7 @@ class Copier {
   static void perform(const Queue::Slice& slice);
 
   ThreadPool& threads_;
-  StagingPool staging_;  // its own, since a copy borrows inside a fence and so must not wait for a peer
+  StagingPool staging_;  // not shared with links: a copy takes buffers inside touch(), so cannot wait for a peer
   Queue queue_;
   std::mutex mutex_;
   size_t spare_workers_;

@@ -19,7 +19,7 @@ RegionPtr Engine::add_region(std::shared_ptr<Memory> memory, uint64_t address, u
 }
 
 void Engine::retire(const RegionPtr& region, Ticket fenced) {
-  // On a thread of its own, since unmapping a device's memory can take a while.
+  // `finish` runs on a pool thread, since unmapping device memory can be slow.
   auto finish = [this, region, fenced] {
     std::unique_lock lock(mutex_);
     auto links = links_;
@@ -38,8 +38,9 @@ void Engine::open_stream_link(Ticket link, std::vector<Descriptor> sockets) {
   add_link(link, std::make_shared<StreamLink>(context_, link, std::move(sockets)));
 }
 
-void Engine::open_mapping_link(Ticket link, Descriptor socket, Descriptor lease, std::shared_ptr<Memory> opener) {
-  add_link(link, std::make_shared<MappingLink>(context_, link, std::move(socket), std::move(lease), std::move(opener)));
+void Engine::open_mapping_link(Ticket link, Descriptor socket, Descriptor lifeline, std::shared_ptr<Memory> opener) {
+  add_link(link,
+           std::make_shared<MappingLink>(context_, link, std::move(socket), std::move(lifeline), std::move(opener)));
 }
 
 void Engine::open_message_link(Ticket link, std::vector<Descriptor> sockets, std::span<const farbuf_queue> queues) {
@@ -112,16 +113,16 @@ Clock::duration Engine::idle(Ticket link, Ticket ticket) {
   return found ? found->idle(ticket) : local_progress_.idle();
 }
 
-Tally Engine::tally(Ticket link) {
+LinkCounters Engine::counters(Ticket link) {
   auto found = find_link(link);
-  return found ? found->tally() : Tally{};
+  return found ? found->counters() : LinkCounters{};
 }
 
 std::vector<Event> Engine::take_events(bool expected) {
   auto events = context_.events.take(expected ? context_.polling : Clock::duration::zero());
   for (Event& event : events) {
     if (!event.region || !event.status.ok()) continue;
-    // A peer's memory that the program has mapped becomes a region like any other.
+    // Register a newly mapped peer region like a local one.
     event.region->id = ++last_region_;
     std::lock_guard lock(mutex_);
     regions_[event.region->id] = event.region;
@@ -138,7 +139,7 @@ void Engine::close() {
   links.clear();
   context_.watcher.stop();
   context_.threads.join();
-  // Views may outlive the engine, and their regions must not call back into it.
+  // Views may outlive the engine, so drop their regions' callbacks into it.
   for (auto& [id, region] : std::exchange(regions_, {})) {
     region->loan.reset();
     region->mapping.reset();

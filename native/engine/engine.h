@@ -4,7 +4,8 @@
 
 namespace farbuf {
 
-// Moves bytes and decides nothing. Call it from one thread; it answers through events, by ticket.
+// Moves bytes along paths that the caller chooses. Call it from one thread. Results arrive as events, matched by
+// ticket.
 class Engine {
  public:
   // `wake` is called, from any thread, when take_events() has something new.
@@ -26,7 +27,7 @@ class Engine {
   }
 
   void open_stream_link(Ticket link, std::vector<Descriptor> sockets);
-  void open_mapping_link(Ticket link, Descriptor socket, Descriptor lease, std::shared_ptr<Memory> opener);
+  void open_mapping_link(Ticket link, Descriptor socket, Descriptor lifeline, std::shared_ptr<Memory> opener);
   void open_message_link(Ticket link, std::vector<Descriptor> sockets, std::span<const farbuf_queue> queues);
   void close_link(Ticket link, const Status& why);
   Watcher& watcher() { return context_.watcher; }
@@ -35,12 +36,12 @@ class Engine {
   void copy(Ticket ticket, LayoutPtr from, LayoutPtr to);
   void checksum(Ticket ticket, LayoutPtr layout);
 
-  // Link 0 stands for the work within this process.
+  // Link 0 means copies and checksums within this process.
   void cancel(Ticket link, Ticket ticket);
   Clock::duration idle(Ticket link, Ticket ticket);
-  Tally tally(Ticket link);
+  LinkCounters counters(Ticket link);
 
-  // With `expected`, it first polls for one.
+  // If `expected` is set, spins briefly for an event first.
   std::vector<Event> take_events(bool expected = false);
 
   // Stops everything and waits for the engine's threads.

@@ -59,7 +59,7 @@ class EventQueue {
   std::mutex mutex_;
   std::vector<Event> events_;
   uint64_t undelivered_ = 0;
-  std::atomic<bool> polled_ = false;   // take() is about to look, so nobody need be woken
+  std::atomic<bool> polled_ = false;   // take() is spinning, so no wake-up is needed
   std::atomic<bool> waiting_ = false;  // a hint that events_ is not empty
 };
 

@@ -8,8 +8,8 @@
 
 namespace farbuf {
 
-// One end's use of its own memory for one transfer, and the fence around it. Memory is touched only inside
-// touch(), which never waits for a peer, so a job can always be stopped promptly.
+// One end of a transfer, and its fence. Memory is accessed only inside touch(), which never waits for a peer, so a job
+// can always be stopped promptly.
 class Job : public std::enable_shared_from_this<Job> {
  public:
   using Ended = std::function<void(const Status&)>;
@@ -39,8 +39,8 @@ class Job : public std::enable_shared_from_this<Job> {
     return ran;
   }
 
-  // For a device that goes on using the memory: the job cannot end until the token goes. Empty once it has finished.
-  // The holder must watch failed(), and stop the device.
+  // Keeps the job from ending until the token is released, for a device that uses the memory asynchronously. The holder
+  // must watch failed() and stop the device. Returns null if the job has finished.
   std::shared_ptr<void> hold() {
     if (!enter()) return nullptr;
     return {this, [job = shared_from_this()](void*) { job->leave(); }};
@@ -51,8 +51,8 @@ class Job : public std::enable_shared_from_this<Job> {
     if (left_.fetch_sub(bytes) == bytes) finish({});
   }
 
-  // The first call decides the outcome. Once no thread is inside touch(), `ended` hears it, and
-  // every call's `fence` is let go.
+  // Finishes the job; the first call sets its status. Once no thread is inside touch(), calls `ended` and releases the
+  // `fence` of every call.
   void finish(Status status, std::shared_ptr<void> fence = nullptr);
 
   uint64_t left() const { return left_; }
@@ -80,7 +80,7 @@ class Job : public std::enable_shared_from_this<Job> {
 
 using JobPtr = std::shared_ptr<Job>;
 
-// A token whose last copy calls `done` as it goes.
+// Returns a token that calls `done` when its last copy is destroyed.
 inline std::shared_ptr<void> when_released(std::function<void()> done) {
   return {nullptr, [done = std::move(done)](void*) { done(); }};
 }

@@ -8,7 +8,7 @@
 
 namespace farbuf {
 
-// Deals out slices of jobs in turn, so that a large copy never holds up a smaller one.
+// Hands out slices of jobs round-robin, so that a large copy never holds up a small one.
 template <typename Task>
 class JobQueue {
  public:

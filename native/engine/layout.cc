@@ -7,7 +7,7 @@
 namespace farbuf {
 namespace {
 
-// a * b + c, for numbers that a peer may have chosen.
+// Returns a * b + c, and throws on overflow, since the numbers may come from a peer.
 uint64_t checked(uint64_t a, uint64_t b, uint64_t c) {
   uint64_t result;
   if (__builtin_mul_overflow(a, b, &result) || __builtin_add_overflow(result, c, &result)) {
@@ -26,7 +26,7 @@ void add_mapped(LayoutBuilder& out, const RegionPtr& region, farbuf_run run, Map
   out.add(region, run, table);
 }
 
-// Keeps a paged pick as one run where it lies within one run of the base. Returns false where it cannot.
+// Fast path: adds a paged selection as a single run if it lies within one run of `base`. Returns false otherwise.
 bool select_pages(LayoutBuilder& out, const Layout& base, farbuf_run pick, const Layout::Origin& bounds) {
   const farbuf_run& host = *base.span(bounds.low, 1).runs;
   if (bounds.high > end_of(host) || pick.stride == 0) return false;

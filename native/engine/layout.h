@@ -13,11 +13,11 @@ class Layout;
 using LayoutPtr = std::shared_ptr<const Layout>;
 using IndexTable = std::shared_ptr<const std::vector<uint32_t>>;
 
-// An ordered run of bytes, immutable. Its pieces lie in regions of one memory or, in a selection, in no region:
-// then their addresses are positions in some other layout.
+// An immutable, ordered list of byte ranges in regions of one memory. A selection is a layout without regions, whose
+// addresses are positions in another layout.
 class Layout {
  public:
-  // What the engine knows of a run beyond what providers see.
+  // The engine's own data about a run, which providers do not see.
   struct Origin {
     RegionPtr region;
     IndexTable table;  // keeps the run's indices alive

@@ -14,10 +14,10 @@ class Memory {
   virtual void read(const Layout& from, uint64_t position, uint64_t length, uint8_t* host);
   virtual void write(const Layout& to, uint64_t position, uint64_t length, const uint8_t* host);
 
-  // Whether read and write can take the pieces of that CPU memory in place of a staging buffer.
+  // Whether read and write can use the given CPU memory directly, without a staging buffer.
   virtual bool reaches(const Memory&) const { return false; }
 
-  // The provider's C table, for what is optional.
+  // The provider's C table, which has the optional functions. Null if there is none.
   virtual const farbuf_memory* table() const { return nullptr; }
 };
 

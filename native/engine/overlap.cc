@@ -40,8 +40,8 @@ bool any_shared(const Intervals& a, const Intervals& b) {
   return false;
 }
 
-// The usual page table, proven free of repeats in one pass over a bitmap. False means "not proven".
-bool plainly_distinct(const farbuf_run& run, const Layout::Origin& bounds) {
+// Fast check with a bitmap that no two pages of a run overlap. False means "unknown".
+bool known_distinct(const farbuf_run& run, const Layout::Origin& bounds) {
   if (!run.indices) return true;
   if (run.stride < run.piece_size) return false;
   uint64_t lowest = (bounds.low - run.address) / run.stride;
@@ -59,9 +59,8 @@ bool plainly_distinct(const farbuf_run& run, const Layout::Origin& bounds) {
 
 bool overlaps_itself(const Layout& layout) {
   if (layout.pieces() <= 1) return false;
-  bool proven = !any_touch(sorted_bounds(layout)) && std::ranges::all_of(layout.runs(), [&](auto& run) {
-    return plainly_distinct(run, layout.origin(run));
-  });
+  bool proven = !any_touch(sorted_bounds(layout)) &&
+                std::ranges::all_of(layout.runs(), [&](auto& run) { return known_distinct(run, layout.origin(run)); });
   return !proven && any_touch(sorted_pieces(layout));
 }
 

@@ -17,16 +17,16 @@ struct Region {
   uint64_t size = 0;
   uint64_t id = 0;
 
-  // Shared memory whose first byte is the region's, if there is such.
+  // The shared memory file behind the region, if any. The region starts at its first byte, or at `arena_offset`.
   Descriptor file{};
 
-  // Links copy this while their peer maps the region; the memory may be reused once the last copy is gone.
+  // A token that links hold while their peer maps the region. The memory may be reused once all have released it.
   std::shared_ptr<void> loan{};
 
   // Keeps a peer's memory mapped.
   std::shared_ptr<void> mapping{};
 
-  // Set where the region is only a part of `file`, whose provider will hand it out again.
+  // The region's offset in `file`, set if the file is an arena whose parts the provider reuses.
   std::optional<uint64_t> arena_offset{};
 
   bool retired = false;  // guarded by the registry

@@ -45,15 +45,15 @@ JobPtr Registry::admit_peer(uint64_t id, const Layout& selection, bool writing, 
   LayoutPtr layout = share.layout->select(selection);
   lock.lock();
   find(id);  // it may have been revoked meanwhile
-  return enrol(std::move(layout), nullptr, id, std::move(ended));
+  return add_job(std::move(layout), nullptr, id, std::move(ended));
 }
 
 JobPtr Registry::admit(LayoutPtr layout, LayoutPtr source, Job::Ended ended) {
   std::lock_guard lock(mutex_);
-  return enrol(std::move(layout), std::move(source), 0, std::move(ended));
+  return add_job(std::move(layout), std::move(source), 0, std::move(ended));
 }
 
-JobPtr Registry::enrol(LayoutPtr layout, LayoutPtr source, uint64_t share, Job::Ended ended) {
+JobPtr Registry::add_job(LayoutPtr layout, LayoutPtr source, uint64_t share, Job::Ended ended) {
   if (layout->regions().empty()) throw Error(Code::Invalid, "a transfer needs at least one byte of memory");
   require_live(layout);
   require_live(source);

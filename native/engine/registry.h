@@ -7,7 +7,7 @@
 
 namespace farbuf {
 
-// What peers may reach, and every job in progress: the one place that admits work and fences it.
+// Tracks shares and running jobs. All work is admitted and fenced here.
 class Registry {
  public:
   void share(uint64_t id, LayoutPtr layout, bool writable);
@@ -15,13 +15,13 @@ class Registry {
   // Throws unless the share exists.
   void require(uint64_t share);
 
-  // A peer's job on the part of a share that `selection` picks.
+  // Starts a job for a peer on the part of a share that `selection` picks.
   JobPtr admit_peer(uint64_t share, const Layout& selection, bool writing, Job::Ended ended);
 
-  // This node's own job. A copy between local views also reads `source`.
+  // Starts a job for this node. `source` is set for a copy between local views.
   JobPtr admit(LayoutPtr layout, LayoutPtr source, Job::Ended ended);
 
-  // Each lets go of `fence` once none of the jobs that it stops can touch memory again.
+  // Both stop the affected jobs, and release `fence` once none of them can touch memory.
   void revoke(uint64_t share, std::shared_ptr<void> fence, bool expired);
   void retire(const RegionPtr& region, std::shared_ptr<void> fence);
   void stop_all();
@@ -38,7 +38,7 @@ class Registry {
   };
 
   Share find(uint64_t share);
-  JobPtr enrol(LayoutPtr layout, LayoutPtr source, uint64_t share, Job::Ended ended);
+  JobPtr add_job(LayoutPtr layout, LayoutPtr source, uint64_t share, Job::Ended ended);
   void stop(std::unique_lock<std::mutex> lock, const std::function<bool(const Entry&)>& affected, const Status& why,
             const std::shared_ptr<void>& fence);
 

@@ -4,8 +4,8 @@
 
 namespace farbuf {
 
-// A layout as a one-sided transport sees it: the part of each region that it spans, and its pieces as a
-// selection of those parts laid end to end.
+// A layout as a one-sided transport needs it: the range that it spans in each region, and a selection that picks its
+// pieces from those ranges laid end to end.
 struct Spanned {
   struct Range {
     RegionPtr region;

@@ -36,7 +36,7 @@ class Pins {
   std::vector<farbuf_memory> pinned_;
 };
 
-// Host memory through which a device's bytes pass.
+// A host buffer for staging copies to and from a device.
 class StagingBuffer {
  public:
   void pin_for(const Memory& memory) { pins_.pin_for(memory); }
@@ -57,7 +57,8 @@ class StagingPool {
     return buffer;
   }
 
-  // Waits outside the job's fence. Returns false if the job has finished, or finishes it for want of a buffer.
+  // Waits for a buffer without holding up the job's fence. Returns false if the job has finished. If no buffer can be
+  // made, fails the job and returns false.
   bool borrow_for(Job& job, Loan& buffer) {
     if (job.finished()) return false;
     Status status = attempt([&] { buffer = borrow_for(job.layout().memory()); });

@@ -21,25 +21,25 @@ void send_byte(Socket& socket) {
 
 Watcher::Watcher(EventQueue& events) : Watcher(events, Socket::pair()) {}
 
-Watcher::Watcher(EventQueue& events, std::pair<Descriptor, Descriptor> doorbell)
+Watcher::Watcher(EventQueue& events, std::pair<Descriptor, Descriptor> sockets)
     : events_(events),
-      bell_(std::move(doorbell.first)),
-      button_(std::move(doorbell.second)),
+      wake_reader_(std::move(sockets.first)),
+      wake_writer_(std::move(sockets.second)),
       thread_([this] { run(); }) {}
 
-void Watcher::ring() { send_byte(button_); }
+void Watcher::wake() { send_byte(wake_writer_); }
 
 void Watcher::when_readable(const Socket& socket, std::function<void()> ready) {
   std::lock_guard lock(mutex_);
   if (stopping_) return;
   parked_[socket.fd()] = std::move(ready);
-  ring();
+  wake();
 }
 
 void Watcher::start_heartbeat(Ticket ticket, Descriptor socket, Milliseconds interval, Milliseconds timeout) {
   std::lock_guard lock(mutex_);
   heartbeats_.emplace(ticket, Heartbeat{Socket(std::move(socket)), interval, timeout, Clock::now(), Clock::now()});
-  ring();
+  wake();
 }
 
 void Watcher::stop_heartbeat(Ticket ticket) {
@@ -50,7 +50,7 @@ void Watcher::stop_heartbeat(Ticket ticket) {
 void Watcher::stop() {
   std::unique_lock lock(mutex_);
   if (std::exchange(stopping_, true)) return;
-  ring();
+  wake();
   lock.unlock();
   thread_.join();
   lock.lock();
@@ -64,11 +64,11 @@ void Watcher::run() {
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     int timeout = exchange_heartbeats();
-    watched.assign(1, {bell_.fd(), POLLIN, 0});
+    watched.assign(1, {wake_reader_.fd(), POLLIN, 0});
     for (const auto& [fd, ready] : parked_) watched.push_back({fd, POLLIN, 0});
     lock.unlock();
     ::poll(watched.data(), static_cast<nfds_t>(watched.size()), timeout);
-    if (watched[0].revents) drain(bell_);
+    if (watched[0].revents) drain(wake_reader_);
     for (const pollfd& entry : std::span(watched).subspan(1)) {
       if (!entry.revents) continue;
       lock.lock();
@@ -80,7 +80,7 @@ void Watcher::run() {
   }
 }
 
-// Returns the milliseconds until the next is due, or -1.
+// Returns the milliseconds until the next heartbeat is due, or -1 if there are none.
 int Watcher::exchange_heartbeats() {
   auto now = Clock::now();
   auto next = Clock::time_point::max();
@@ -98,7 +98,7 @@ int Watcher::exchange_heartbeats() {
 
 void Watcher::beat(Heartbeat& heartbeat, Clock::time_point now) {
   if (now < heartbeat.due) return;
-  // On a common grid, so that one wake-up serves all peers.
+  // Align to multiples of the interval, so that one wake-up serves all peers.
   heartbeat.due = now + heartbeat.interval - now.time_since_epoch() % heartbeat.interval;
   if (drain(heartbeat.socket)) heartbeat.heard = now;
   if (now - heartbeat.heard > heartbeat.timeout) {

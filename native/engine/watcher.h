@@ -11,7 +11,7 @@
 
 namespace farbuf {
 
-// The one thread that an idle node keeps. It watches quiet sockets and exchanges heartbeats.
+// The only thread of an idle engine. It polls idle sockets and exchanges heartbeats.
 class Watcher {
  public:
   explicit Watcher(EventQueue& events);
@@ -33,14 +33,14 @@ class Watcher {
     Clock::time_point heard, due;
   };
 
-  explicit Watcher(EventQueue& events, std::pair<Descriptor, Descriptor> doorbell);
+  explicit Watcher(EventQueue& events, std::pair<Descriptor, Descriptor> sockets);
   void run();
-  void ring();
+  void wake();
   int exchange_heartbeats();
   static void beat(Heartbeat& heartbeat, Clock::time_point now);
 
   EventQueue& events_;
-  Socket bell_, button_;
+  Socket wake_reader_, wake_writer_;
   std::mutex mutex_;
   std::map<int, std::function<void()>> parked_;
   std::map<Ticket, Heartbeat> heartbeats_;

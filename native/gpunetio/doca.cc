@@ -11,7 +11,7 @@ namespace {
 // Each major version has changed the host interface, so only those that are known are opened.
 constexpr uint32_t kMajors[] = {4, 3};
 
-Api shake_hands(const Library& library, uint32_t major) {
+Api load_functions(const Library& library, uint32_t major) {
   Api found{};
 #define FUNCTION(ours, symbol, parameters) found.ours = library[#symbol];
 #define ADDRESS_FIELD(name, Type) found.set_##name = library["doca_verbs_ah_attr_set_" #name];
@@ -36,7 +36,7 @@ Api shake_hands(const Library& library, uint32_t major) {
 Api open_library() {
   for (uint32_t major : kMajors) {
     std::string name = "libdoca_gpunetio_host.so." + std::to_string(major);
-    if (attempt([&] { Library{name}; }).ok()) return shake_hands(Library(name), major);
+    if (attempt([&] { Library{name}; }).ok()) return load_functions(Library(name), major);
   }
   throw Error(Code::NoPath, "cannot load libdoca_gpunetio_host.so.4 or .3");
 }

@@ -1,4 +1,4 @@
-// The part of DOCA GPUNetIO's open-source host library that farbuf uses, as versions 3 and 4 lay it out.
+// The part of DOCA GPUNetIO's open-source host library that farbuf uses, with the ABI of versions 3 and 4.
 #pragma once
 
 #include <cstddef>
@@ -21,7 +21,7 @@ enum Doorbell : int { kAuto, kByProxy, kByGpu };
 enum State : int { kReset, kInit, kReadyToReceive, kReadyToSend };
 enum AddressType : int { kIpv4, kIpv6, kInfinibandGlobal, kInfinibandLocal };
 
-// Which attributes each change of state takes.
+// The attribute mask for each state transition.
 constexpr int kInitMask = 0x8037, kReadyToReceiveMask = 0x245a8, kReadyToSendMask = 0x13a20;
 
 struct Gid {
@@ -29,7 +29,7 @@ struct Gid {
 };
 
 // doca_gpu_verbs_qp_init_attr_hl. Zero is the default for the rest.
-struct Wish {
+struct InitAttributes {
   Gpu* gpu;
   Nic* nic;
   void* domain;
@@ -37,7 +37,7 @@ struct Wish {
   Doorbell doorbell;
   uint8_t rest[32];
 };
-static_assert(sizeof(Wish) == 64 && offsetof(Wish, doorbell) == 28);
+static_assert(sizeof(InitAttributes) == 64 && offsetof(InitAttributes, doorbell) == 28);
 
 // doca_gpu_verbs_qp_hl
 struct Bundle {
@@ -59,7 +59,7 @@ static_assert(sizeof(Bundle) == 96 && offsetof(Bundle, doorbell) == 80);
   X(close_gpu, doca_gpu_destroy, (Gpu*)) \
   X(open_nic, doca_verbs_dev_open, (void*, Nic**)) \
   X(close_nic, doca_verbs_dev_close, (Nic*)) \
-  X(create_bundle, doca_gpu_verbs_create_qp_hl, (Wish*, Bundle**)) \
+  X(create_bundle, doca_gpu_verbs_create_qp_hl, (InitAttributes*, Bundle**)) \
   X(destroy_bundle, doca_gpu_verbs_destroy_qp_hl, (Bundle*)) \
   X(pair_number, doca_verbs_qp_get_qpn, (const Pair*, uint32_t*)) \
   X(device_address, doca_gpu_verbs_get_qp_dev, (ExportedPair*, uint64_t*)) \

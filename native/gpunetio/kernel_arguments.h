@@ -1,20 +1,20 @@
-// What the host and the copy kernel agree on.
+// Types shared by the host and the copy kernel.
 #pragma once
 
 #include "farbuf_channel.h"
 
 namespace farbuf::gpunetio {
 
-// Of the DOCA headers that the kernel is compiled against: 2.0.2.
+// The version of the DOCA headers that the kernel is compiled against: 2.0.2.
 constexpr uint32_t kDeviceCodeVersion = 0x020002;
 
-// A round of this many threads' writes must fit in the ring.
+// One round of writes from this many threads must fit in the send ring.
 constexpr uint32_t kMostPostingThreads = 512;
 
 // Bounds the bytes in flight, and so how long a cancelled copy takes to drain.
 constexpr uint32_t kLargestUnit = 256 << 10;
 
-// A unit is no larger than a piece of either side, so each side cuts it at most once.
+// A unit is no larger than a piece of either side, so each side splits it at most once.
 constexpr uint32_t kWritesPerUnit = 3;
 
 // Byte N is in piece (skip + N) / piece_size, which is at address + indices[piece] * stride.
@@ -25,11 +25,11 @@ struct Side {
   uint32_t key;
 };
 
-// Bytes that lie in one run of each side. One thread posts each unit of them; the first lacks `unit_skip` bytes.
+// Bytes within one run of each side. They are split into units, one per thread. The first is `unit_skip` bytes short.
 struct Segment {
   Side local, remote;
   uint64_t length;
-  // Of this segment and those before it.
+  // The number of units in this segment and all earlier ones.
   uint64_t units_end;
   uint32_t unit_size, unit_skip;
 };

@@ -27,7 +27,7 @@ __device__ inline Segment segment_of(const PostArguments& job, uint64_t unit) {
   return *at<const Segment>(job.segments + low * sizeof(Segment));
 }
 
-// The address of a byte. Shortens `length` to the end of its piece.
+// Returns the address of the byte at `position`, and clips `length` to the end of its piece.
 __device__ inline uint64_t locate(const Side& side, uint64_t position, uint64_t& length) {
   if (!side.indices) return side.address + position;
   uint64_t piece = (side.skip + position) / side.piece_size;
@@ -60,7 +60,7 @@ __device__ inline bool may_go_on(const Queue& queue) {
   return false;
 }
 
-// An acknowledged write may still be crossing the peer's PCIe. A read behind it returns only once it has landed.
+// An acknowledged write may still be crossing the peer's PCIe bus. A read posted after it completes only once it lands.
 __device__ inline void read_back(const PostArguments& job) {
   uint64_t index;
   if (!reserve(job.queue, 1, &index)) return;
@@ -70,7 +70,7 @@ __device__ inline void read_back(const PostArguments& job) {
   if (publish(job.queue, index, 1)) wait_for_request(job.queue, index);
 }
 
-// One block. Each round fills a slot for every write of one unit for each thread, and rings the doorbell once.
+// Runs as one block. In each round, every thread fills the slots for one unit, then thread 0 rings the doorbell.
 extern "C" __global__ void __launch_bounds__(kMostPostingThreads) farbuf_post(PostArguments job) {
   __shared__ uint64_t first;
   __shared__ uint32_t total;

@@ -27,7 +27,7 @@ cuda::FunctionHandle kernel_on(cuda::Device& device) {
   return kernel;
 }
 
-// In libibverbs' words, so that the same fixes are found for both.
+// Uses libibverbs' wording, so that `doctor --explain` matches errors from both.
 std::string describe_syndrome(uint32_t syndrome) {
   const std::map<uint32_t, const char*> names{{0x01, "local length error"},
                                               {0x02, "local QP operation error"},
@@ -48,14 +48,14 @@ std::string describe_syndrome(uint32_t syndrome) {
   return std::string(name == names.end() ? "an unknown error" : name->second) + ", syndrome " + number;
 }
 
-Error error_for(uint32_t failure, uint32_t patience_ms) {
+Error error_for(uint32_t failure, uint32_t timeout_ms) {
   switch (failure & 0xff) {
     case kNicError:
       return {Code::Device, describe_syndrome(failure >> 8)};
     case kSilence:
-      return {Code::Device, "a kernel waited " + std::to_string(patience_ms) + " ms and the NIC completed nothing"};
+      return {Code::Device, "a kernel waited " + std::to_string(timeout_ms) + " ms and the NIC completed nothing"};
     case kOutOfRange:
-      return {Code::OutOfRange, "a kernel named bytes outside the views of its channel"};
+      return {Code::OutOfRange, "a kernel addressed bytes outside the views of its channel"};
     case kOtherVersion:
       return {Code::Invalid, "the kernel was compiled with the farbuf_gpunetio.cuh of another version of farbuf"};
     default:
@@ -71,7 +71,7 @@ Poster::Poster(cuda::Device& device, const Settings& settings)
   try {
     kernel_ = kernel_on(device);
     pair_.emplace(device.info().bus_id, settings.domain, settings.doorbell);
-    queue_ = {kChannelVersion, settings.patience_ms, pair_->device_address()};
+    queue_ = {kChannelVersion, settings.timeout_ms, pair_->device_address()};
     device.pin(host_.data(), kBufferBytes);
     queue_.mailbox = reinterpret_cast<uint64_t>(new (host_.data()) Mailbox{});
     queue_.failure = device.allocate_zeroed(kBufferBytes);

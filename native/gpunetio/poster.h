@@ -10,15 +10,15 @@
 
 namespace farbuf::gpunetio {
 
-// One queue pair, and what the copy kernel needs to post on it. `post` and `drain` block, and run one at a time.
-// They throw Aborted after a `cancel` that drained. After any other error only `close` stops the NIC.
+// A queue pair and the copy kernel that posts on it. `post` and `drain` block, and must not overlap. After `cancel`,
+// they throw Aborted once the queue has drained. After any other error, only `close` stops the NIC.
 class Poster {
  public:
   struct Settings {
     void* domain;
     doca::Doorbell doorbell;
-    uint32_t threads, patience_ms;
-    // Registered bytes that a read may overwrite.
+    uint32_t threads, timeout_ms;
+    // Registered scratch memory for read-backs.
     Window sink;
   };
 
@@ -30,7 +30,7 @@ class Poster {
   void connect(const QueuePair::Path& path);
 
   void post(RunCursor& local, RunCursor& remote);
-  // Waits until all that has been posted has landed. `probe` is memory of the peer that was written to.
+  // Waits until all posted writes have landed, by reading from `probe`: peer memory that they wrote to.
   void drain(const Window& probe);
 
   // Kernels may post from `retain` until `release`.
@@ -57,7 +57,7 @@ class Poster {
   Queue queue_{};
   std::optional<QueuePair> pair_;
   std::optional<Proxy> proxy_;
-  // The mailbox and then the table; on the GPU, the failure and then the table.
+  // Holds the mailbox, then the table. The matching GPU buffer holds the failure code, then the table.
   Mapping host_;
   cuda::FunctionHandle kernel_ = nullptr;
   cuda::StreamHandle stream_ = nullptr;

@@ -36,8 +36,8 @@ QueuePair::QueuePair(const std::string& gpu_bus_id, void* domain, doca::Doorbell
                 "open the GPU with DOCA")),
       bundle_(make(
           [&](auto out) {
-            doca::Wish wish{gpu_.get(), nic_.get(), domain, kDepth, wanted};
-            return api().create_bundle(&wish, out);
+            doca::InitAttributes attributes{gpu_.get(), nic_.get(), domain, kDepth, wanted};
+            return api().create_bundle(&attributes, out);
           },
           api().destroy_bundle, "make a queue pair in the GPU's memory")) {
   check(api().pair_number(bundle_->pair, &number_), "read a queue pair's number");
@@ -45,7 +45,7 @@ QueuePair::QueuePair(const std::string& gpu_bus_id, void* domain, doca::Doorbell
 }
 
 void QueuePair::ring_for_gpu() {
-  // A failure here shows as a NIC that completes nothing.
+  // The result is ignored: a failure shows up later as a completion timeout.
   bool rang;
   api().ring_for_gpu(bundle_->exported, &rang);
 }
@@ -66,7 +66,7 @@ void QueuePair::connect(const Path& path) {
   auto address = address_of(path);
   auto attributes = make(api().create_attributes, api().destroy_attributes, "make a queue pair's attributes");
   doca::Attributes* it = attributes.get();
-  // DOCA counts MTUs from 0 for 256 bytes. The peer never sends requests to this pair, so it is allowed none.
+  // DOCA's MTU code 0 means 256 bytes. Remote access is off, since the peer never sends requests to this pair.
   check_all(
       {api().set_port_num(it, path.port), api().set_pkey_index(it, 0), api().set_allow_remote_write(it, 0),
        api().set_allow_remote_read(it, 0), api().set_atomic_mode(it, 0),

@@ -22,7 +22,7 @@ uint64_t fitting(const Part& part, size_t room) {
   return room / sizeof(uint32_t) * part.side.piece_size - part.side.skip;
 }
 
-// Units follow the pieces of the side that has the smaller ones.
+// Aligns units with the pieces of the side whose pieces are smaller.
 void choose_units(Segment& segment) {
   segment.unit_size = kLargestUnit;
   for (const Side& side : {segment.local, segment.remote}) {
@@ -47,7 +47,7 @@ Part RunCursor::front() const {
               indices,
               run.piece_size * run.count - taken_};
     }
-    // Pages that are spread over several registrations go one by one.
+    // Pages that span several registrations are returned one at a time.
     offset += *indices * run.stride;
   }
   auto stretch = keys_.from(offset);

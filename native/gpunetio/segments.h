@@ -1,4 +1,4 @@
-// Describes a copy to the kernel. The work here is for each run; index tables are copied as they are.
+// Builds the kernel's description of a copy. Work is per run, not per page: index tables are copied unchanged.
 #pragma once
 
 #include <span>
@@ -9,7 +9,7 @@
 
 namespace farbuf::gpunetio {
 
-// As the transport contract's Runs has it.
+// One run, as in the transport contract's `Runs`.
 struct Run {
   uint64_t offset, piece_size, stride, count, low, high;
 };
@@ -46,7 +46,7 @@ struct Table {
   Window probe;
 };
 
-// Writes as much of the copy as fits into `host`, as the kernel will read it once it is at `device`.
+// Describes as much of the copy as fits in `host`. Pointers in the table assume that it will be uploaded to `device`.
 Table fill_table(RunCursor& local, RunCursor& remote, std::span<uint8_t> host, uint64_t device);
 
 }  // namespace farbuf::gpunetio

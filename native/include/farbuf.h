@@ -1,5 +1,4 @@
-/* The tables with which a native memory provider or message transport joins farbuf's fast path. Plain C, no
- * dependencies. */
+/* The function tables that a native memory provider or message transport implements. Plain C, no dependencies. */
 #ifndef FARBUF_H
 #define FARBUF_H
 
@@ -58,9 +57,9 @@ typedef struct farbuf_handle {
 #define FARBUF_MEMORY_CPU 1u
 
 /*
- * One kind of memory. The engine calls these from several threads at once. Each blocks until its work is
- * complete and visible to the device, and returns 0, or fills in the error and returns anything else.
- * Members after write are optional. New ones are only ever appended, and struct_size tells which exist.
+ * One kind of memory. The engine calls these functions from several threads at once. Each blocks until its work is
+ * complete and visible to the device. It returns 0 on success, or fills in the error and returns nonzero. Members after
+ * write are optional. New ones are only appended, and struct_size tells which exist.
  */
 typedef struct farbuf_memory {
   uint32_t abi_version;
@@ -71,7 +70,7 @@ typedef struct farbuf_memory {
   int (*read)(void* self, farbuf_span from, void* host, farbuf_error* error);
   int (*write)(void* self, farbuf_span to, const void* host, farbuf_error* error);
 
-  /* Copies without the host. Either side may be memory for which reaches returned 1, itself included. */
+  /* copy moves bytes without staging. Each side is memory for which reaches returned 1, which may be this one. */
   int (*reaches)(void* self, const struct farbuf_memory* other);
   int (*copy)(void* self, farbuf_span from, farbuf_span to, farbuf_error* error);
 
@@ -93,47 +92,47 @@ typedef struct farbuf_memory {
 #define FARBUF_QUEUE_TAG_UPPER 0x756575652d2d7631ULL
 
 typedef struct farbuf_completions {
-  uint32_t sent, received; /* those that succeeded, which complete in the order of posting */
-  uint32_t receive_failed; /* when poll fails: whether a receive did, and not a send */
+  uint32_t sent, received; /* counts of successes; they complete in posting order */
+  uint32_t receive_failed; /* if poll fails: 1 for a failed receive, 0 for a failed send */
 } farbuf_completions;
 
 /*
- * One connected queue of a message link: the n-th send fills the peer's n-th receive, unless a message is lost.
- * Every message is whole frames and has a receive of its own length posted first. reach is called from any thread,
- * the rest from one at a time. Functions return as those of farbuf_memory do. Members are only ever appended.
+ * One connected queue of a message link: the n-th send fills the peer's n-th receive, unless a message is lost. A
+ * message is a whole number of frames, and a receive of the same length is posted before it is sent. reach is called
+ * from any thread, the rest from one at a time. Return values are as in farbuf_memory. Members are only appended.
  */
 typedef struct farbuf_queue {
   uint32_t abi_version;
   uint32_t struct_size;
   void* self;
 
-  /* The first three are equal at both ends. */
+  /* frame_bytes, depth and message_frames must be equal at both ends. */
   uint32_t frame_bytes;
   uint32_t depth;          /* frames that may be posted in each direction; more than 2 * message_frames + 1 */
-  uint32_t message_frames; /* of the longest message */
-  uint32_t patience_ms;    /* after which a message that has not completed counts as lost */
+  uint32_t message_frames; /* frames in the longest message */
+  uint32_t patience_ms;    /* a message that has not completed by then counts as lost */
   void* staging;           /* 4 * depth frames that the device reaches */
 
-  /* The engine has the queue from retain until release. */
+  /* The engine owns the queue from retain until release. */
   void (*retain)(void* self);
   void (*release)(void* self);
 
-  /* The bytes from an address on that one message may span, or 0 if they must be staged. */
+  /* Returns how many bytes from address one message may cover, or 0 if they must be staged. */
   uint64_t (*reach)(void* self, uint64_t address);
 
   int (*send)(void* self, uint64_t address, uint32_t length, farbuf_error* error);
   int (*receive)(void* self, uint64_t address, uint32_t length, farbuf_error* error);
-  /* Never waits. At a completion that failed, counts those before it and fails. */
+  /* Never blocks. On a failed completion, it counts the earlier ones and returns an error. */
   int (*poll)(void* self, farbuf_completions* done, farbuf_error* error);
 
-  /* The fence: once it succeeds, nothing posted moves a byte or completes. It may be called again. */
+  /* The fence: once it succeeds, no posted work moves a byte or completes. It may be called repeatedly. */
   int (*destroy)(void* self, farbuf_error* error);
   /* After destroy, both ends create and then connect to the other's address. */
   int (*create)(void* self, farbuf_handle* address, farbuf_error* error);
   int (*connect)(void* self, const farbuf_handle* peer, farbuf_error* error);
 } farbuf_queue;
 
-/* The contiguous bytes at the front of a span that is not empty, up to the end of their piece. */
+/* Returns the first contiguous bytes of a non-empty span, up to the end of their piece. */
 static inline farbuf_extent farbuf_span_front(const farbuf_span* span) {
   const farbuf_run* run = span->runs;
   uint64_t inside = span->position - run->start;

@@ -1,4 +1,4 @@
-// What farbuf's host code and a kernel that posts RDMA requests agree on. Kernels include farbuf_gpunetio.cuh.
+// Types shared by farbuf's host code and kernels that post RDMA requests. Kernels include farbuf_gpunetio.cuh.
 #pragma once
 
 #include <stdint.h>
@@ -8,19 +8,19 @@ namespace farbuf::gpunetio {
 // Changes whenever a layout in this file does.
 constexpr uint32_t kChannelVersion = 1;
 
-// The first of these ends a queue for good. A NIC's syndrome is added in the second byte.
+// The first failure disables a queue permanently. For kNicError, the second byte holds the NIC's syndrome.
 enum Failure : uint32_t { kNone, kNicError, kSilence, kStopped, kOutOfRange, kOtherVersion };
 
-// In pinned host memory, where both sides see it while kernels run.
+// Lives in pinned host memory, so that the host and running kernels both see it.
 struct Mailbox {
-  // From the host: every wait ends at once.
+  // Set by the host to end every wait at once.
   uint32_t stop;
-  // From the host: the copy kernel posts no more.
+  // Set by the host to stop the copy kernel from posting more.
   uint32_t cancel;
   uint32_t failure;
-  // The copy kernel saw `cancel` before its end.
+  // Set by the copy kernel if `cancel` stopped it early.
   uint32_t cancelled;
-  // Requests that the NIC has completed, renewed now and then.
+  // How many requests the NIC has completed. Updated periodically.
   uint64_t completed;
 };
 
@@ -28,17 +28,17 @@ struct Queue {
   uint32_t version;
   // How long a wait may last with no completion.
   uint32_t patience_ms;
-  // DOCA's queue pair, a Mailbox, and the Failure again in the GPU's own memory.
+  // Addresses of DOCA's queue pair, the Mailbox, and a copy of the Failure in GPU memory.
   uint64_t pair, mailbox, failure;
 };
 
-// Bytes as a NIC knows them. The key is big-endian.
+// A registered memory range. The key is big-endian.
 struct Window {
   uint64_t address, size;
   uint32_t key;
 };
 
-// A kernel's way from one local view to one remote view.
+// What a kernel posts on to write from one local view to one remote view.
 struct Channel {
   Queue queue;
   Window local, remote;

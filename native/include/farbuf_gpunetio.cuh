@@ -1,5 +1,5 @@
-// Lets a CUDA kernel write to a peer's memory by itself. docs/gpunetio.md has the guide.
-// Any thread may call these at any time. Each returns false once the channel has failed, and none waits for ever.
+// Lets a CUDA kernel write to a peer's memory by itself. See docs/gpunetio.md. Any thread may call these functions at
+// any time. Each returns false once the channel has failed, and none waits forever.
 #pragma once
 
 // DOCA's headers, as NCCL ships them, expect these two.
@@ -37,7 +37,7 @@ __device__ inline uint64_t completed(const Queue& queue) {
   return *at<volatile uint64_t>(queue.pair + offsetof(doca_gpu_dev_verbs_qp, cq_sq.cqe_ci));
 }
 
-// Takes completions in order, so that it meets the first error and not one of the flushes behind it.
+// Polls completions in order, so that it reports the first error and not the flush errors that follow it.
 __device__ inline bool reap(const Queue& queue) {
   constexpr uint32_t kEntryBytes = 64, kSyndromeByte = 55;
   doca_gpu_dev_verbs_cq* completions = doca_gpu_dev_verbs_qp_get_cq_sq(pair_of(queue));
@@ -50,7 +50,7 @@ __device__ inline bool reap(const Queue& queue) {
   return fail(queue, kNicError | *at<volatile uint8_t>(entry + kSyndromeByte) << 8);
 }
 
-// DOCA's own waits have no end, so every wait goes through this one.
+// Spins with a timeout. Every wait uses this, because DOCA's own waits never time out.
 template <typename Condition>
 __device__ inline bool spin_until(const Queue& queue, Condition reached) {
   constexpr uint64_t kLookEveryNs = 1000 * 1000;
@@ -78,7 +78,7 @@ __device__ inline bool wait_for_request(const Queue& queue, uint64_t index) {
   return spin_until(queue, [&] { return doca_gpu_dev_verbs_poll_one_cq_at(completions, index) == 0; });
 }
 
-// Takes slots of the ring, at most as many as it has, and waits until the NIC has left them.
+// Reserves `count` slots, at most the ring's size, and waits until the NIC has finished with their old contents.
 __device__ inline bool reserve(const Queue& queue, uint32_t count, uint64_t* first) {
   if (queue.version != kChannelVersion) return fail(queue, kOtherVersion);
   if (failed(queue)) return false;
@@ -88,7 +88,7 @@ __device__ inline bool reserve(const Queue& queue, uint32_t count, uint64_t* fir
   return end <= pair->sq_wqe_num || wait_for_request(queue, end - 1 - pair->sq_wqe_num);
 }
 
-// Rings the doorbell for slots that have been filled, once all earlier ones have been.
+// Waits until all earlier slots are published, then rings the doorbell for these.
 __device__ inline bool publish(const Queue& queue, uint64_t first, uint32_t count) {
   auto* ready = at<volatile uint64_t>(queue.pair + offsetof(doca_gpu_dev_verbs_qp, sq_ready_index));
   if (!spin_until(queue, [&] { return *ready == first; })) return false;

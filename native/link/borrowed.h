@@ -7,16 +7,16 @@
 
 namespace farbuf {
 
-// A region that a peer has lent, mapped on demand.
+// A peer's region that this process may map. It is mapped on demand.
 class Borrowed {
  public:
   // `receipt` is held for as long as any mapping of the region lasts.
   Borrowed(uint64_t offset, uint64_t size, const Bytes& handle, Descriptor file, std::shared_ptr<void> receipt);
 
-  // A mapping to copy from, kept for the next copy.
+  // Returns a cached read-only mapping to copy from.
   RegionPtr source(const std::shared_ptr<Memory>& opener);
 
-  // A mapping of its own for the program. Stores to one that is not writable stay in this process.
+  // Returns a new mapping for the program. Unless `writable`, it is copy-on-write.
   RegionPtr alias(const std::shared_ptr<Memory>& opener, bool writable) const;
 
  private:

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "engine/context.h"
-#include "link/channel.h"
+#include "link/pipe.h"
 #include "link/wire.h"
 
 namespace farbuf {
@@ -17,35 +17,35 @@ struct Outgoing {
   uint64_t position = 0, length = 0;
 };
 
-// One channel of a link. It holds a thread for each direction only while it is busy.
+// Sends and receives frames on one pipe of a link. It uses a thread for each direction only while busy.
 class Lane {
  public:
   class Owner : public std::enable_shared_from_this<Owner> {
    public:
     virtual ~Owner() = default;
-    // The body and any payload are still in the channel.
+    // Called after the header is read. The body and any payload are still in the pipe.
     virtual void on_frame(Lane& lane, const wire::Header& header) = 0;
     virtual void close(const Status& why) = 0;
-    // Asked when the lane has nothing queued.
+    // Returns the next bulk frame to send. Called when a data lane's queue is empty.
     virtual std::optional<Outgoing> next_bulk() { return std::nullopt; }
     virtual void note_progress() = 0;
   };
 
   // An express lane carries control frames and small payloads; the others carry only large payloads.
-  Lane(Context& context, Owner& owner, std::unique_ptr<Channel> channel, bool express);
+  Lane(Context& context, Owner& owner, std::unique_ptr<Pipe> pipe, bool express);
 
   void start_receiving();
   Bytes receive_body(uint32_t size);
-  // With no job, or once it has finished, the bytes are dropped.
+  // Discards the bytes if `job` is null or has finished.
   void receive_payload(const JobPtr& job, uint64_t position, uint64_t length);
 
-  // Frames leave in the order of enqueue(), which may be called under a lock; flush() may not.
+  // Frames are sent in enqueue() order. enqueue() may be called under a lock; flush() may not.
   void enqueue(Outgoing frame);
   void flush();
 
-  void shut_down() { channel_->shut_down(); }
+  void shut_down() { pipe_->shut_down(); }
   bool express() const { return express_; }
-  Channel& channel() { return *channel_; }
+  Pipe& pipe() { return *pipe_; }
 
  private:
   struct Sending {
@@ -73,7 +73,7 @@ class Lane {
 
   Context& context_;
   Owner& owner_;
-  const std::unique_ptr<Channel> channel_;
+  const std::unique_ptr<Pipe> pipe_;
   const bool express_;
 
   std::mutex mutex_;

@@ -5,16 +5,16 @@
 namespace farbuf {
 namespace {
 
-// After this much quiet, the lane gives up its thread and waits with the watcher.
+// After this long idle, the lane releases its thread and lets the watcher poll its socket.
 constexpr Milliseconds kParkAfter{2000};
 
 }  // namespace
 
-Lane::Lane(Context& context, Owner& owner, std::unique_ptr<Channel> channel, bool express)
-    : context_(context), owner_(owner), channel_(std::move(channel)), express_(express) {}
+Lane::Lane(Context& context, Owner& owner, std::unique_ptr<Pipe> pipe, bool express)
+    : context_(context), owner_(owner), pipe_(std::move(pipe)), express_(express) {}
 
 void Lane::start_receiving() {
-  context_.watcher.when_readable(channel_->socket(), [this, owner = owner_.shared_from_this()] {
+  context_.watcher.when_readable(pipe_->socket(), [this, owner = owner_.shared_from_this()] {
     context_.threads.run([this, owner] {
       Status status = attempt([&] { receive_frames(); });
       if (!status.ok()) owner->close(status);
@@ -30,23 +30,23 @@ void Lane::receive_frames() {
 bool Lane::await_header(wire::Header& header) {
   iovec vector{&header, sizeof header};
   size_t received = 0;
-  auto arrived = [&] { return (received = channel_->receive_some({&vector, 1})) > 0; };
+  auto arrived = [&] { return (received = pipe_->receive_some({&vector, 1})) > 0; };
   while (!poll_for(polling(), arrived)) {
-    if (!channel_->wait_readable(kParkAfter)) return false;
+    if (!pipe_->wait_readable(kParkAfter)) return false;
   }
-  channel_->receive_all(reinterpret_cast<char*>(&header) + received, sizeof header - received);
+  pipe_->receive_all(reinterpret_cast<char*>(&header) + received, sizeof header - received);
   return true;
 }
 
 Bytes Lane::receive_body(uint32_t size) {
   if (size > limits::kFrameBodyBytes) throw Error(Code::Protocol, "a frame is too large");
-  // Grown as the bytes come, so that a claimed size allocates nothing.
+  // Grow the buffer as bytes arrive, so that a false size in a header cannot force a large allocation.
   constexpr size_t kStep = 1 << 20;
   Bytes body;
   while (body.size() < size) {
     size_t step = std::min(kStep, size - body.size());
     body.resize(body.size() + step);
-    channel_->receive_all(body.data() + body.size() - step, step, polling());
+    pipe_->receive_all(body.data() + body.size() - step, step, polling());
   }
   return body;
 }
@@ -67,13 +67,13 @@ void Lane::receive_payload(const JobPtr& job, uint64_t position, uint64_t length
 uint64_t Lane::receive_staged(Job& job, uint64_t position, uint64_t length) {
   const Layout& layout = job.layout();
   uint64_t taken = 0;
-  for (StagingPool::Loan buffer; context_.inbound.borrow_for(job, buffer); channel_->wait_for_bytes()) {
-    auto give_back = Clock::now() + limits::kStagingPatience;
+  for (StagingPool::Loan buffer; context_.inbound.borrow_for(job, buffer); pipe_->wait_for_bytes()) {
+    auto hold_until = Clock::now() + limits::kStagingTimeout;
     uint64_t held = 0;
     while (taken + held < length) {
       iovec rest{buffer->data() + held, length - taken - held};
-      size_t received = channel_->receive_some({&rest, 1});
-      if (received == 0 && !channel_->wait_readable(time_until(give_back))) break;
+      size_t received = pipe_->receive_some({&rest, 1});
+      if (received == 0 && !pipe_->wait_readable(time_until(hold_until))) break;
       held += received;
     }
     if (held > 0) job.try_touch([&] { layout.memory().write(layout, position + taken, held, buffer->data()); });
@@ -92,10 +92,10 @@ uint64_t Lane::receive_in_place(Job& job, uint64_t position, uint64_t length) {
     bool open = job.touch([&] {
       Vectors vectors;
       vectors.add(job.layout().span(position + landed, length - landed));
-      received = channel_->receive_some(vectors);
+      received = pipe_->receive_some(vectors);
     });
     if (!open) break;
-    if (received == 0) channel_->wait_for_bytes();
+    if (received == 0) pipe_->wait_for_bytes();
     if (received > 0 && !express_) owner_.note_progress();
     landed += received;
   }
@@ -106,7 +106,7 @@ void Lane::discard(uint64_t length) {
   char scrap[32 << 10];
   while (length > 0) {
     uint64_t step = std::min<uint64_t>(length, sizeof scrap);
-    channel_->receive_all(scrap, step);
+    pipe_->receive_all(scrap, step);
     length -= step;
   }
 }

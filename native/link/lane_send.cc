@@ -5,12 +5,12 @@
 namespace farbuf {
 namespace {
 
-// More than a peer that keeps to the window can make us owe it.
+// A peer that respects the request window can never make this much queue up.
 constexpr uint64_t kMaxQueuedBytes = 8 * limits::kWindowBytes;
 
 uint64_t cost_of(const Outgoing& frame) { return frame.head.size() + sizeof frame; }
 
-// Fills the rest of a frame whose job was stopped, which keeps the stream in step.
+// Pads out a frame whose job was stopped, so that the receiver still finds the next header.
 constexpr uint8_t kPadding[16 << 10] = {};
 
 }  // namespace
@@ -27,7 +27,7 @@ void Lane::flush() {
   flush_wanted_ = true;
   if (std::exchange(sending_, true)) return;
   lock.unlock();
-  // The caller sends what an express lane takes at once, which saves waking a thread.
+  // An express lane sends on the caller's thread until it would block, which saves waking a thread.
   if (express_) return send_frames(false);
   context_.threads.run([this, owner = owner_.shared_from_this()] { send_frames(true); });
 }
@@ -64,7 +64,7 @@ bool Lane::take_next() {
   return true;
 }
 
-// Returns false where going on would block and may not.
+// Returns false if it would block and `may_block` is unset.
 bool Lane::send_current(bool may_block) {
   Sending& sending = *current_;
   JobPtr job = sending.frame.job;
@@ -72,10 +72,10 @@ bool Lane::send_current(bool may_block) {
   bool on_device = job && !job->layout().memory().cpu_reachable();
   if (on_device && !may_block) return false;
 
-  for (Clock::time_point give_back; sending.sent < sending.frame.head.size() + length;) {
+  for (Clock::time_point hold_until; sending.sent < sending.frame.head.size() + length;) {
     if (on_device && !sending.staged) {
       stage(sending);
-      give_back = Clock::now() + limits::kStagingPatience;
+      hold_until = Clock::now() + limits::kStagingTimeout;
     }
     size_t sent = 0;
     poll_for(may_block ? polling() : Clock::duration::zero(), [&] { return (sent = send_some(sending)) > 0; });
@@ -83,10 +83,10 @@ bool Lane::send_current(bool may_block) {
     if (sent > 0 && !express_) owner_.note_progress();
     if (sent > 0) continue;
     if (!may_block) return false;
-    // Only a socket carries payload.
-    if (sending.staged && channel_->socket().wait_writable(time_until(give_back))) continue;
+    // Waiting on the socket is right here: only socket pipes carry payload.
+    if (sending.staged && pipe_->socket().wait_writable(time_until(hold_until))) continue;
     sending.staged.reset();
-    channel_->wait_writable();
+    pipe_->wait_writable();
   }
   current_.reset();
   if (job) job->advance(length);  // after padding the job has already failed, and this changes nothing
@@ -100,7 +100,7 @@ void Lane::stage(Sending& sending) {
     job.layout().memory().read(job.layout(), sending.frame.position + from, sending.frame.length - from,
                                sending.staged->data());
   };
-  // Unfilled, it holds some other transfer's bytes.
+  // If the fill did not run, drop the buffer: it still holds another transfer's bytes.
   if (context_.outbound.borrow_for(job, sending.staged) && !job.try_touch(fill)) sending.staged.reset();
 }
 
@@ -111,7 +111,7 @@ size_t Lane::send_some(Sending& sending) {
   vectors.add(frame.head.data() + head_sent, frame.head.size() - head_sent);
 
   size_t sent = 0;
-  auto send = [&] { sent = channel_->send_some(vectors, sending.sent == 0 ? frame.passed.get() : -1); };
+  auto send = [&] { sent = pipe_->send_some(vectors, sending.sent == 0 ? frame.passed.get() : -1); };
   auto send_in_place = [&] {
     vectors.add(frame.job->layout().span(frame.position + done, left));
     send();

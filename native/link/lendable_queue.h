@@ -6,20 +6,20 @@
 
 namespace farbuf {
 
-// A transport's queue behind the C table that a message link drives. farbuf.h gives each function's rules.
+// Base class that exposes a transport's queue as a farbuf_queue. farbuf.h gives each function's rules.
 class LendableQueue : public std::enable_shared_from_this<LendableQueue> {
  public:
   LendableQueue(const LendableQueue&) = delete;
   virtual ~LendableQueue() = default;
 
   farbuf_queue* table() { return &table_; }
-  // Whether the engine has taken it, and so will close it.
+  // Whether the engine has retained the queue, in which case the engine closes it.
   bool lent() const { return lent_; }
 
   virtual farbuf_handle create() = 0;
   virtual void connect(const farbuf_handle& peer) = 0;
 
-  // If this throws, the device may still write to the staging, so the queue is never freed.
+  // If this throws, the queue is leaked on purpose: the device may still write to its staging buffer.
   void close() {
     keep_ = shared_from_this();
     destroy();
@@ -29,7 +29,7 @@ class LendableQueue : public std::enable_shared_from_this<LendableQueue> {
 
  protected:
   struct Shape {
-    uint32_t frame_bytes, depth, message_frames, patience_ms;
+    uint32_t frame_bytes, depth, message_frames, timeout_ms;
     void* staging;
   };
 
@@ -41,7 +41,7 @@ class LendableQueue : public std::enable_shared_from_this<LendableQueue> {
   virtual void receive(uint64_t address, uint32_t length) = 0;
   virtual void poll(farbuf_completions& done) = 0;
   virtual void destroy() = 0;
-  // After destroy. It may be called again.
+  // Called after destroy(), possibly more than once.
   virtual void free_resources() = 0;
 
  private:
@@ -53,8 +53,8 @@ class LendableQueue : public std::enable_shared_from_this<LendableQueue> {
 };
 
 inline void LendableQueue::fill_table(const Shape& shape) {
-  table_ = {FARBUF_ABI_VERSION,   sizeof table_,     this,         shape.frame_bytes, shape.depth,
-            shape.message_frames, shape.patience_ms, shape.staging};
+  table_ = {FARBUF_ABI_VERSION,   sizeof table_,    this,         shape.frame_bytes, shape.depth,
+            shape.message_frames, shape.timeout_ms, shape.staging};
   table_.retain = [](void* self) {
     of(self).lent_ = true;
     of(self).keep_ = of(self).shared_from_this();

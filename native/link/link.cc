@@ -1,17 +1,16 @@
-// A link's life, and the frames that all links share.
+// Opening and closing a link, and the frames common to all links.
 #include "link/link.h"
 
 namespace farbuf {
 
 using wire::Type;
 
-Link::Link(Context& context, Ticket ticket, Channels channels) : context_(context), ticket_(ticket) {
-  for (auto& channel : channels)
-    lanes_.push_back(std::make_unique<Lane>(context, *this, std::move(channel), lanes_.empty()));
+Link::Link(Context& context, Ticket ticket, Pipes pipes) : context_(context), ticket_(ticket) {
+  for (auto& pipe : pipes) lanes_.push_back(std::make_unique<Lane>(context, *this, std::move(pipe), lanes_.empty()));
 }
 
 Link::Link(Context& context, Ticket ticket, std::vector<Descriptor> sockets)
-    : Link(context, ticket, channels_over<SocketChannel>(sockets)) {}
+    : Link(context, ticket, pipes_over<SocketPipe>(sockets)) {}
 
 void Link::start() {
   for (auto& lane : lanes_) lane->start_receiving();

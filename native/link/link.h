@@ -16,17 +16,16 @@ struct Order {
   LayoutPtr local{};      // what a Write reads or a Read fills
   Bytes message{};
   bool writable = false;  // of a Map
-  // On a message link: if the result would count host copies, give it and move nothing.
+  // Message links only: if the transfer would need host copies, report their count and move nothing.
   bool zero_copy = false;
 };
 
-// What a link has done at the peer's request.
-struct Tally {
+// Counts the requests that a link has served for its peer.
+struct LinkCounters {
   uint64_t bytes_read = 0, bytes_written = 0, failures = 0, in_progress = 0;
 };
 
-// Requests, answers, cancellation and fences with one peer, in both directions.
-// A subclass says only how the payload gets across.
+// Handles requests, answers, cancellation and fences with one peer, in both directions. Subclasses move the payload.
 class Link : public Lane::Owner {
  public:
   void start();
@@ -39,15 +38,15 @@ class Link : public Lane::Owner {
   // Asks the peer to unmap a region, if this link lent it.
   virtual void recall(const Region&) {}
 
-  // How long an order has gone without progress. It must be asked every so often to tell.
+  // How long an order has gone without progress. Call it periodically: it compares samples between calls.
   Clock::duration idle(Ticket ticket);
   void note_progress() override { progress_.touch(); }
-  Tally tally();
+  LinkCounters counters();
 
  protected:
-  // A striped request as idle() last saw it move. Requests take turns, so if one that was sent after that has
-  // succeeded, this one is stuck on a stream of its own, however busy the others are.
-  struct Sighting {
+  // A striped request's progress when idle() last saw it move. Requests are served round-robin, so if a later one has
+  // succeeded since then, this one is stuck on one stream, however busy the others are.
+  struct ProgressSample {
     uint64_t left = UINT64_MAX, last_sent = 0;
     std::optional<Clock::time_point> overtaken{};
   };
@@ -59,20 +58,20 @@ class Link : public Lane::Owner {
     Bytes body{};
     uint64_t cost = 0;
     uint64_t id = 0;                             // 0 until sent
-    std::optional<Clock::time_point> striped{};  // since when, if its payload is spread over the streams
-    Sighting sighting{};
+    std::optional<Clock::time_point> striped{};  // when it was sent, if its payload is striped
+    ProgressSample sample{};
     Event outcome{};
     bool local_ended = false, answered = false, settled = false;
   };
   using RequestPtr = std::shared_ptr<Request>;
 
-  // The first channel is the express lane.
-  Link(Context& context, Ticket ticket, Channels channels);
+  // The first pipe becomes the express lane.
+  Link(Context& context, Ticket ticket, Pipes pipes);
   Link(Context& context, Ticket ticket, std::vector<Descriptor> sockets);
 
-  // Adds what this sort of link sends along with a request. Called without the lock.
+  // Appends the subclass's own data to the request's body. Called without the lock.
   virtual void describe(Request&) {}
-  // Adds to or follows up the request's frame, which is about to be queued. Called with the lock held.
+  // Lets the subclass extend the request's frame just before it is queued. Called with the lock held.
   virtual void attach(Request&, Outgoing&) {}
   virtual void after_sending(const Request&) {}
   virtual void on_read_landed(uint64_t /*id*/) {}
@@ -84,9 +83,9 @@ class Link : public Lane::Owner {
 
   void send(wire::Header header, std::span<const uint8_t> body = {});
   RequestPtr find_request(uint64_t id);
-  // Waits until the request has been seen, since its payload may overtake it on another lane.
+  // With `wait`, blocks until the request has arrived: its payload may overtake it on another lane.
   JobPtr find_served(uint64_t id, wire::Type type, bool wait = false);
-  // What the Done of a served request is to carry.
+  // Sets the body of a served request's Done frame.
   void set_result(uint64_t id, Bytes result);
   void fail(const RequestPtr& request, const Status& why);
   void deliver_region(const RequestPtr& request, RegionPtr region);
@@ -134,7 +133,7 @@ class Link : public Lane::Owner {
 
   std::unordered_map<uint64_t, Served> served_;
   uint64_t last_seen_ = 0, served_bytes_ = 0, served_memory_ = 0;
-  Tally tally_;
+  LinkCounters counters_;
   std::condition_variable seen_;
 };
 

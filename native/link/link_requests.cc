@@ -1,4 +1,4 @@
-// The side of a link that asks.
+// The requesting side of a link.
 #include "link/link.h"
 
 namespace farbuf {
@@ -67,7 +67,7 @@ Clock::duration Link::idle(Ticket ticket) {
   auto found = unsettled_.find(ticket);
   if (found == unsettled_.end() || !found->second->striped) return std::min(progress_.idle(), backlog_moved_.idle());
   Request& request = *found->second;
-  Sighting& seen = request.sighting;
+  ProgressSample& seen = request.sample;
   auto now = Clock::now();
   if (uint64_t left = request.job->left(); left != seen.left) seen = {left, last_sent_};
   if (!seen.overtaken && last_striped_success_ > seen.last_sent) seen.overtaken = now;
@@ -100,7 +100,7 @@ void Link::deliver_region(const RequestPtr& request, RegionPtr region) {
 }
 
 void Link::on_local_end(const RequestPtr& request, const Status& status) {
-  // The failure is recorded first: the peer may already have answered "done" to a frame that we padded.
+  // Record the failure first: the peer may already have reported success for a frame that we padded.
   if (!status.ok()) {
     std::unique_lock lock(mutex_);  // orders this after submit() has stored the job
     lock.unlock();
@@ -118,7 +118,7 @@ void Link::on_local_end(const RequestPtr& request, const Status& status) {
 void Link::on_done(const wire::Header& header, Bytes body) {
   RequestPtr request = find_request(header.id);
   std::unique_lock lock(mutex_);
-  if (!request || request->answered) throw Error(Code::Protocol, "an answer came to no request");
+  if (!request || request->answered) throw Error(Code::Protocol, "an answer matches no pending request");
   request->answered = true;
   if (!backlog_.empty()) backlog_moved_.touch();
   Status status{header.status, header.status == Code::Ok ? "" : std::string(body.begin(), body.end())};
@@ -139,7 +139,7 @@ void Link::settle_if_ready(Request& request) {
   if (request.answered && in_flight_.erase(request.id)) window_bytes_ -= request.cost;
   if (request.settled) return;
 
-  // Only a write changes the peer's memory, so only a failed write waits for the peer's word that it has stopped.
+  // Only a write changes the peer's memory, so only a failed write waits for the peer to confirm that it has stopped.
   bool failed = !request.outcome.status.ok();
   bool awaits_fence = request.order.type == Type::Write && request.id != 0 && closed_.ok();
   if (!request.answered && (!failed || awaits_fence)) return;

@@ -1,4 +1,4 @@
-// The side of a link that answers. Nothing here waits for the program's thread.
+// The serving side of a link. Nothing here waits for the program's thread.
 #include "link/link.h"
 
 namespace farbuf {
@@ -49,13 +49,13 @@ JobPtr Link::admit(const wire::Header& header, const Layout& selection,
     link->answer(id, status, sums && status.ok() ? bytes_of(*sums) : Bytes{});
   };
   JobPtr job = context_.registry.admit_peer(header.subject, selection, header.type == Type::Write, ended);
-  // A few bytes of request can pick all the runs of a share, or one page a million times over.
+  // Limit memory use: a tiny request can select every run of a share, or one page a million times.
   uint64_t memory = job->layout().runs().size() * (sizeof(farbuf_run) + sizeof(Layout::Origin)) +
                     (sums ? job->layout().size() / FARBUF_CHECKSUM_BLOCK * sizeof(uint32_t) : 0);
   std::unique_lock lock(mutex_);
   if (served_memory_ + memory > limits::kServedMemoryBytes) {
     lock.unlock();
-    job->finish({Code::Limit, "the requests in progress on this link take too much memory to describe"});
+    job->finish({Code::Limit, "the views of the requests in progress on this link take too much memory"});
   } else if (!job->finished()) {  // a revoke may have ended it already
     uint64_t payload = header.type == Type::Read || header.type == Type::Write ? job->layout().size() : 0;
     served_[header.id] = {header.type == Type::Map ? Type::Read : header.type, job, header.body_size, memory, payload};
@@ -77,10 +77,10 @@ void Link::set_result(uint64_t id, Bytes result) {
   if (auto found = served_.find(id); found != served_.end()) found->second.result = std::move(result);
 }
 
-Tally Link::tally() {
+LinkCounters Link::counters() {
   std::lock_guard lock(mutex_);
-  tally_.in_progress = served_.size();
-  return tally_;
+  counters_.in_progress = served_.size();
+  return counters_;
 }
 
 void Link::on_cancel(uint64_t id) {
@@ -99,9 +99,9 @@ void Link::answer(uint64_t id, const Status& status, const Bytes& result) {
     served_bytes_ -= entry.mapped().cost;
     served_memory_ -= entry.mapped().memory;
     if (status.ok())
-      (entry.mapped().type == Type::Write ? tally_.bytes_written : tally_.bytes_read) += entry.mapped().payload;
+      (entry.mapped().type == Type::Write ? counters_.bytes_written : counters_.bytes_read) += entry.mapped().payload;
   }
-  if (!status.ok()) tally_.failures++;
+  if (!status.ok()) counters_.failures++;
   lock.unlock();
   send({.type = Type::Done, .status = status.code, .id = id},
        status.ok() ? (entry && result.empty() ? entry.mapped().result : result)

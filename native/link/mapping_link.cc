@@ -1,6 +1,6 @@
 #include "link/mapping_link.h"
 
-#include "link/ring_channel.h"
+#include "link/ring_pipe.h"
 
 namespace farbuf {
 namespace {
@@ -13,13 +13,13 @@ bool same_family(const Memory& a, const Memory& b) {
 
 }  // namespace
 
-MappingLink::MappingLink(Context& context, Ticket ticket, Descriptor socket, Descriptor lease,
+MappingLink::MappingLink(Context& context, Ticket ticket, Descriptor socket, Descriptor lifeline,
                          std::shared_ptr<Memory> opener)
-    : Link(context, ticket, channels_over<RingChannel>({&socket, 1})),
+    : Link(context, ticket, pipes_over<RingPipe>({&socket, 1})),
       opener_(std::move(opener)),
-      lease_(std::make_shared<Socket>(std::move(lease))),
-      borrowing_(when_released([lease = lease_] { lease->end_writing(); })) {
-  if (platform::peer_user(express().channel().socket().fd()) != ::geteuid())
+      lifeline_(std::make_shared<Socket>(std::move(lifeline))),
+      borrowing_(when_released([lifeline = lifeline_] { lifeline->end_writing(); })) {
+  if (platform::peer_user(express().pipe().socket().fd()) != ::geteuid())
     throw Error(Code::NoPath, "the peer runs as another user");
   if (opener_ != context.host && !(opener_->table() && opener_->table()->open_handle)) {
     throw Error(Code::Invalid, "the memory of a mapping link cannot open handles");
@@ -27,7 +27,7 @@ MappingLink::MappingLink(Context& context, Ticket ticket, Descriptor socket, Des
 }
 
 void MappingLink::lend(Job& job, Bytes& description) {
-  // Inside the fence, so that a region is never lent after it was recalled.
+  // Lend inside touch(), so that a region is never lent after it was recalled.
   job.touch([&] {
     std::lock_guard lock(loans_mutex_);
     for (const RegionPtr& region : job.layout().regions()) {
@@ -37,7 +37,7 @@ void MappingLink::lend(Job& job, Bytes& description) {
       if (!opener_->table() && region->file && !region->mapping) {
         header.id = region->arena_offset.value_or(0);
         express().enqueue({wire::frame(header), Descriptor::duplicate(region->file.get())});
-        // The kernel keeps shared memory for as long as anyone maps it, but does not stop an arena from reusing it.
+        // Only arena memory needs the loan token: the kernel keeps mapped memory alive, but an arena could reuse it.
         lent_[region->id] = region->arena_offset ? region->loan : nullptr;
       } else if (same_family(*region->memory, *opener_) && table->export_handle && !region->mapping) {
         farbuf_handle handle{};
@@ -67,7 +67,7 @@ void MappingLink::serve_read(uint64_t id, const JobPtr& job) {
 void MappingLink::on_read_landed(uint64_t id) { send({.type = Type::Taken, .id = id}); }
 
 void MappingLink::pull(const JobPtr& job, Reader& source) {
-  // Opened on the destination's own device where possible, which lets that device copy without the host.
+  // Open the source on the destination's device if possible, so that the device can copy without staging.
   const auto& destination = job->layout().regions().front()->memory;
   const auto& opener = same_family(*destination, *opener_) ? destination : opener_;
   auto layout = wire::decode(source, [&](uint64_t id) { return find_borrowed(id)->source(opener); });
@@ -91,7 +91,8 @@ void MappingLink::on_offer(const RequestPtr& request, const Bytes& body) {
   Reader source(body);
   Status status = attempt([&] {
     if (request->order.type == Type::Read) return pull(request->job, source);
-    if (request->order.type != Type::Map) throw Error(Code::Protocol, "an offer came to a request that takes none");
+    if (request->order.type != Type::Map)
+      throw Error(Code::Protocol, "an offer answers a request that is not a read or a map");
     deliver_region(request, alias(source, request->order.writable));
     on_read_landed(request->id);
   });
@@ -111,7 +112,7 @@ void MappingLink::on_lend(const wire::Header& header, const Bytes& handle, Descr
   if (borrowed_.contains(header.subject)) throw Error(Code::Protocol, "a region was lent twice");
   auto borrowing = borrowing_;
   lock.unlock();
-  // Sent from a thread of its own, since the last mapping may go while a lock is held.
+  // Returned is sent from a pool thread, since the last mapping may be destroyed while a lock is held.
   auto receipt = when_released([link = std::weak_ptr(self<MappingLink>()), id = header.subject, borrowing] {
     if (auto alive = link.lock())
       alive->context_.threads.run([alive, id] { alive->send({.type = Type::Returned, .subject = id}); });
@@ -137,8 +138,7 @@ void MappingLink::on_own_frame(Lane& lane, const wire::Header& header) {
   };
   switch (header.type) {
     case Type::Lend:
-      return on_lend(header, body,
-                     body.empty() ? static_cast<RingChannel&>(lane.channel()).take_descriptor() : Descriptor());
+      return on_lend(header, body, body.empty() ? static_cast<RingPipe&>(lane.pipe()).take_descriptor() : Descriptor());
     case Type::Offer:
       if (auto request = find_request(header.id)) on_offer(request, body);
       return;
@@ -160,8 +160,8 @@ void MappingLink::on_closed() {
   auto ours = std::pair(std::exchange(borrowing_, nullptr), std::exchange(borrowed_, {}));
   auto lent = std::exchange(lent_, {});
   lock.unlock();
-  // A frozen peer still maps what we lent, so the loans last until it wakes or dies.
-  context_.watcher.when_readable(*lease_, [lease = lease_, lent = std::move(lent)] {});
+  // A frozen peer may still map our regions, so keep the loans until it closes the lifeline or dies.
+  context_.watcher.when_readable(*lifeline_, [lifeline = lifeline_, lent = std::move(lent)] {});
 }
 
 }  // namespace farbuf

@@ -5,13 +5,13 @@
 
 namespace farbuf {
 
-// Between two processes of one user on one host. The destination maps the source and does the copying,
-// so an owner fences its memory without the other's help.
+// A link between two processes of one user on one host. The destination maps the source and does the copying, so an
+// owner can fence its memory without the peer's help.
 class MappingLink : public Link {
  public:
-  // `opener` maps what the peer lends: host memory for descriptors, or a device for its own handles.
-  // `lease` carries nothing. Each end closes its half once it maps nothing of the other's, even after the link broke.
-  MappingLink(Context& context, Ticket ticket, Descriptor socket, Descriptor lease, std::shared_ptr<Memory> opener);
+  // `opener` maps the peer's regions: host memory for descriptors, or a device for its own handles. `lifeline` carries
+  // no data. Each end closes its half once it has unmapped all of the other's regions, even after the link broke.
+  MappingLink(Context& context, Ticket ticket, Descriptor socket, Descriptor lifeline, std::shared_ptr<Memory> opener);
 
   void recall(const Region& region) override;
 
@@ -31,10 +31,10 @@ class MappingLink : public Link {
   std::shared_ptr<Borrowed> find_borrowed(uint64_t id);
 
   const std::shared_ptr<Memory> opener_;
-  const std::shared_ptr<Socket> lease_;
+  const std::shared_ptr<Socket> lifeline_;
 
   std::mutex loans_mutex_;
-  std::shared_ptr<void> borrowing_;  // ends our half of the lease; null once the link is closed
+  std::shared_ptr<void> borrowing_;  // closes our half of the lifeline when released; null after close
   std::unordered_map<uint64_t, std::shared_ptr<void>> lent_;
   std::unordered_map<uint64_t, std::shared_ptr<Borrowed>> borrowed_;
   bool open_ = true;

@@ -1,4 +1,4 @@
-// Where a transfer on a message link is cut into messages.
+// Splits a transfer on a message link into messages.
 #pragma once
 
 #include <functional>
@@ -9,7 +9,7 @@
 
 namespace farbuf {
 
-// One end's memory, without its addresses: stretches that a device can reach in one piece, and those between.
+// Describes one end's memory without addresses: which stretches the device reaches directly, and which need staging.
 class Shape {
  public:
   struct Stretch {
@@ -17,7 +17,7 @@ class Shape {
     uint32_t direct : 1;
   };
 
-  // `reach` gives the bytes from an address on that one message may span.
+  // `reach` returns how many bytes from an address one message may cover.
   static Shape of(const Layout& layout, uint32_t frame_bytes, const std::function<uint64_t(uint64_t address)>& reach);
   static Shape decode(Reader& in, uint64_t size);
   void encode(Bytes& out) const;
@@ -30,15 +30,15 @@ class Shape {
   std::vector<Stretch> stretches_;
 };
 
-// One message. It takes whole frames, so only a cut of whole frames can avoid staging.
+// One message of a transfer. Messages are whole frames, so a cut of any other length must be staged.
 struct Cut {
   uint64_t position;
   uint32_t length;
   uint16_t source_staged, destination_staged;
 };
 
-// Large pieces go from region to region; small ones are packed together. A piece that ends within a frame
-// ends with a message that goes back over its last whole frame's worth of bytes.
+// Sends large pieces directly and packs small ones together. If a large piece is not a whole number of frames, its last
+// message is its final `frame_bytes` bytes, which overlap the message before.
 class Cutter {
  public:
   Cutter(Shape source, Shape destination, uint64_t size, uint32_t frame_bytes, uint32_t message_bytes);
@@ -57,7 +57,7 @@ class Cutter {
     bool direct = false;
   };
 
-  // The bytes from here to the next edge on either side.
+  // The number of bytes until the next stretch boundary on either side.
   uint64_t common();
   bool goes_alone() { return common() >= frame_bytes_ && (source_.direct || destination_.direct); }
   Cut cut_alone();

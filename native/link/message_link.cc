@@ -9,10 +9,10 @@ namespace {
 using wire::Type;
 using Microseconds = std::chrono::microseconds;
 
-// A queue that could not be made anew, as with its cable out, gets another try after this.
+// A queue that could not be recreated, for example with its cable unplugged, is retried after this long.
 constexpr Milliseconds kRetryDownAfter{5000};
 
-// Completions wake nobody. The wait for one spans a message each way.
+// Completions must be polled. Spin for two polling periods, to cover a round trip, then sleep for longer and longer.
 Clock::duration pause_after(Clock::duration quiet, Clock::duration polling) {
   if (quiet < 2 * polling) return {};
   return std::clamp<Clock::duration>(quiet / 4, Microseconds(20), Milliseconds(2));
@@ -73,7 +73,7 @@ void MessageLink::expect(uint64_t id, bool own_request, const JobPtr& job, Reade
     while (!trial.cutter.done()) trial.cutter.next();
     if (trial.cutter.host_copies() > 0) return conclude(trial);
   }
-  hand_over([this, arrival = std::make_shared<Arrival>(Arrival{job, id, own_request, std::move(cutter)})] {
+  run_on_pump([this, arrival = std::make_shared<Arrival>(Arrival{job, id, own_request, std::move(cutter)})] {
     for (Rail& rail : rails_) {
       if (rail.state == Rail::State::Down && rail.went_down.idle() > kRetryDownAfter) renew(rail, rail.generation + 1);
     }
@@ -106,7 +106,7 @@ void MessageLink::on_own_frame(Lane& lane, const wire::Header& header) {
   if (header.type < Type::WriteCredit || header.type > Type::Ready || header.subject >= rails_.size()) {
     throw Error(Code::Protocol, "a frame is of a type or for a queue that this link does not have");
   }
-  hand_over([this, header, body = std::move(body)] {
+  run_on_pump([this, header, body = std::move(body)] {
     Rail& rail = rails_[header.subject];
     if (header.type >= Type::Renew) return on_renewal(rail, header, body);
     if (header.length != rail.generation || rail.state != Rail::State::Up) return;  // for a queue that is gone
@@ -117,13 +117,13 @@ void MessageLink::on_own_frame(Lane& lane, const wire::Header& header) {
 }
 
 void MessageLink::on_closed() {
-  hand_over([this] {
+  run_on_pump([this] {
     std::lock_guard lock(inbox_mutex_);
     closing_ = true;
   });
 }
 
-void MessageLink::hand_over(std::function<void()> task) {
+void MessageLink::run_on_pump(std::function<void()> task) {
   std::unique_lock lock(inbox_mutex_);
   if (closing_) return;
   inbox_.push_back(std::move(task));
@@ -159,7 +159,7 @@ void MessageLink::pump() {
       bool changed = !tasks.empty();
       for (Rail& rail : rails_) changed |= step(rail);
       if (changed) moved.touch();
-      // The second, to let go of transfers that were stopped while they waited.
+      // Also grant when idle, to drop transfers that were stopped while they waited.
       if (changed || moved.idle() > Milliseconds(10)) grant();
     });
   }

@@ -9,27 +9,26 @@ namespace farbuf {
 struct Arrival {
   JobPtr job;
   uint64_t id;
-  bool own_request;  // a Read of ours, and not a Write of the peer's
+  bool own_request;  // true for our Read, false for the peer's Write
   Cutter cutter;
-  std::deque<Cut> again{};  // cut already, and not yet landed
+  std::deque<Cut> pending{};  // cuts that wait for a window, including those to resend
   size_t windows = 0;
   bool waiting = false;
 
-  bool has_more() const { return !again.empty() || !cutter.done(); }
+  bool has_more() const { return !pending.empty() || !cutter.done(); }
 };
 
-// Carries payload over queues that only send and receive, and may lose messages. Control frames take a socket.
-//
-// The source describes its shape. The destination cuts the transfer, posts a window of receives and only then
-// grants credit for exactly those messages. A loss shifts later messages into the wrong receives, which the
-// window's trailer shows; its transfer then fails with NoPath. To fence or to get back in step, a queue is
-// destroyed and made anew, and the windows of other transfers that were on it go again.
+// Carries payload over send/receive queues that may lose messages. Control frames use a socket. The source sends its
+// Shape. The destination splits the transfer into messages, posts a window of receives, and then grants credit for
+// exactly those. A lost message shifts later ones into the wrong receives; the window's trailer detects this, and the
+// transfer fails with NoPath. To fence or to resynchronize, both ends destroy and recreate the queue, and other
+// transfers' windows on it are sent again.
 class MessageLink : public Link {
  public:
   MessageLink(Context& context, Ticket ticket, std::vector<Descriptor> sockets, std::span<const farbuf_queue> queues);
 
  private:
-  // A queue and its standing with the peer's.
+  // A queue and the state of its connection to the peer's queue.
   struct Rail {
     enum class State { Up, AwaitingAddress, AwaitingReady, Down };
 
@@ -40,7 +39,7 @@ class MessageLink : public Link {
     std::atomic<State> state = State::Up;
     uint64_t generation = 0;
     std::deque<Window> credits;
-    uint64_t sent_through = 0;  // the last of our windows that the peer says has left
+    uint64_t sent_through = 0;  // the last window that the peer reports as sent
     Status why_down;
     Activity went_down;
   };
@@ -54,7 +53,7 @@ class MessageLink : public Link {
   Shape shape_of(const Job& job) const;
   void expect(uint64_t id, bool own_request, const JobPtr& job, Reader& source, bool zero_copy);
   void conclude(const Arrival& arrival);
-  void hand_over(std::function<void()> task);
+  void run_on_pump(std::function<void()> task);
 
   // The rest runs only in pump(), on one thread at a time.
   void pump();
@@ -70,7 +69,7 @@ class MessageLink : public Link {
   void on_credit(Rail& rail, const wire::Header& header, const Bytes& body);
   void send_credited(Rail& rail);
 
-  void give_up(Rail& rail, JobPtr job, const Status& why);
+  void fail_and_renew(Rail& rail, JobPtr job, const Status& why);
   void renew(Rail& rail, uint64_t generation);
   void on_renewal(Rail& rail, const wire::Header& header, const Bytes& body);
   void go_down(Rail& rail, const Status& why);

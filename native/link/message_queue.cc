@@ -28,7 +28,7 @@ MessageQueue::MessageQueue(const farbuf_queue& table) {
   table_.retain(table_.self);
 }
 
-// A window may run past the end of its ring, which is why each ring has room for twice the depth.
+// Each ring has room for twice the depth, so a window can run past the end instead of wrapping.
 Window& MessageQueue::place(Direction& direction, Window window, uint8_t* ring) {
   if (direction.posted.empty()) direction.moved = Clock::now();
   window.staging = ring + uint64_t{direction.head} * table_.frame_bytes;
@@ -40,7 +40,7 @@ Window& MessageQueue::place(Direction& direction, Window window, uint8_t* ring) 
   return placed;
 }
 
-// Joins neighbours, since each call of a device costs more than a message's bytes.
+// Visits a window's staged ranges. Adjacent ones are merged, since a device call costs more than copying a message.
 template <typename Visit>
 void MessageQueue::each_staged(const Window& window, bool sending, Visit visit) const {
   uint64_t position = 0, length = 0;
@@ -71,7 +71,7 @@ void MessageQueue::post(const Window& window, bool sending) {
       farbuf_span_next(&span, &extent);
       if (!layout.memory().cpu_reachable() || extent.length != length ||
           table_.reach(table_.self, extent.address) < length) {
-        throw Error(Code::NoPath, "the device cannot reach memory that was to go without staging");
+        throw Error(Code::NoPath, "the device cannot reach memory that was planned for zero-copy");
       }
     } else if (sending) {
       std::memset(at + cut.length, 0, length - cut.length);
@@ -131,7 +131,7 @@ Status MessageQueue::destroy() {
     Direction ended = std::exchange(*direction, {});
     for (Window& window : ended.posted) {
       if (status.ok()) continue;
-      // Bytes may still land, so the job never ends, and its memory is never reused.
+      // Bytes may still land, so leak the hold: the job never ends, and its memory is never reused.
       window.job->finish(status);
       new std::shared_ptr<void>(std::move(window.hold));
     }

@@ -10,13 +10,13 @@ namespace farbuf {
 
 struct Arrival;
 
-// The last message of a window. If it arrives in its place, so did every message before it.
+// The last message of a window. If it lands in the right receive, no earlier message was lost.
 struct Trailer {
-  uint64_t nonce;  // so that no payload passes for one
+  uint64_t nonce;  // random, so that payload is never mistaken for a trailer
   uint64_t number;
 };
 
-// Messages of one transfer, and their trailer.
+// A batch of one transfer's messages, followed by a trailer.
 struct Window {
   JobPtr job;
   Trailer trailer{};
@@ -24,13 +24,13 @@ struct Window {
   uint32_t frames = 1;
   std::shared_ptr<Arrival> arrival{};  // at the receiver
 
-  // Once it is posted:
+  // Set when the window is posted:
   std::shared_ptr<void> hold{};
   uint8_t* staging = nullptr;
   size_t incomplete = 0;
 };
 
-// One queue of a message link, behind its transport's C table. It counts frames, since a device may not refuse more.
+// Wraps one farbuf_queue. It counts posted frames itself, since a device may accept more than it can hold.
 class MessageQueue {
  public:
   struct Direction {
@@ -55,14 +55,14 @@ class MessageQueue {
   void post_receives(Window window);
   void post_sends(Window window);
 
-  // Takes completions, and says whether there were any. `failure` gets the first that failed.
+  // poll() returns whether anything completed, and stores the first failed completion in `failure`.
   struct Failure {
     Status status;
     bool receiving = false;
   };
   bool poll(Failure& failure);
 
-  // Whether the oldest window has completed; and whether, as a received one, it is whole.
+  // completed(): the oldest window has no messages pending. whole(): a received window has the right trailer.
   static bool completed(const Direction& direction) {
     return !direction.posted.empty() && !direction.posted.front().incomplete;
   }
@@ -70,7 +70,7 @@ class MessageQueue {
   void unpack(const Window& window) const;
   static Window take(Direction& direction);
 
-  // Posted receives cannot be withdrawn, so this is the only fence. Lets go of every window's hold.
+  // Destroys the queue and releases every window's hold. This is the only fence: posted receives cannot be cancelled.
   Status destroy();
   Bytes create();
   void connect(const Bytes& peer);

@@ -1,4 +1,4 @@
-// Windows on a message link: granting, sending and landing them, and making a queue anew.
+// Granting, sending and receiving windows on a message link, and recreating its queues.
 #include "link/message_link.h"
 
 namespace farbuf {
@@ -29,7 +29,7 @@ MessageLink::Rail* MessageLink::emptiest_rail() {
   return best;
 }
 
-// Transfers take turns, a window at a time.
+// Posts receives and grants credit, one window per transfer in round-robin order.
 void MessageLink::grant() {
   bool all_down = std::ranges::all_of(rails_, [](const Rail& rail) { return rail.state == Rail::State::Down; });
   while (!arrivals_.empty()) {
@@ -43,7 +43,7 @@ void MessageLink::grant() {
     Rail* rail = emptiest_rail();
     if (!rail) return;
 
-    auto& ready = arrival->again;
+    auto& ready = arrival->pending;
     size_t count = 0;
     for (; count < ready.size() || !arrival->cutter.done(); count++) {
       if (count == ready.size()) ready.push_back(arrival->cutter.next());
@@ -65,7 +65,7 @@ void MessageLink::grant() {
     append(credit, window.trailer);
     for (const Cut& cut : window.cuts) append(credit, cut);
     if (Status status = attempt([&] { rail->queue.post_receives(std::move(window)); }); !status.ok()) {
-      give_up(*rail, arrival->job, status);
+      fail_and_renew(*rail, arrival->job, status);
       continue;
     }
     Type type = arrival->own_request ? Type::ReadCredit : Type::WriteCredit;
@@ -80,7 +80,7 @@ void MessageLink::on_credit(Rail& rail, const wire::Header& header, const Bytes&
   } else if (RequestPtr request = find_request(header.id); request && request->order.type == Type::Write) {
     job = request->job;
   }
-  if (!job) return renew(rail, rail.generation + 1);  // the receives that wait for it must go
+  if (!job) return renew(rail, rail.generation + 1);  // clears the peer's posted receives
 
   Reader in(body);
   Window window{job, in.read<Trailer>()};
@@ -106,11 +106,11 @@ void MessageLink::send_credited(Rail& rail) {
     JobPtr job = window.job;
     if (!(window.hold = job->hold())) return renew(rail, rail.generation + 1);
     if (Status status = attempt([&] { rail.queue.post_sends(std::move(window)); }); !status.ok())
-      return give_up(rail, job, status);
+      return fail_and_renew(rail, job, status);
   }
 }
 
-// Returns false if the oldest window is not what was sent.
+// Unpacks completed windows. Returns false if one has the wrong trailer.
 bool MessageLink::land(Rail& rail) {
   while (MessageQueue::completed(rail.queue.inbound)) {
     if (!rail.queue.whole(rail.queue.inbound.posted.front())) return false;
@@ -134,7 +134,7 @@ bool MessageLink::step(Rail& rail) {
   while (MessageQueue::completed(queue.outbound)) {
     uint64_t number = MessageQueue::take(queue.outbound).trailer.number;
     send_credited(rail);
-    // With nothing to follow, a loss would show only as silence.
+    // Tell the peer that the last window was sent: with nothing after it, only a timeout can reveal a loss.
     if (queue.outbound.posted.empty())
       send({.type = Type::Sent, .id = number, .subject = rail.index, .length = rail.generation});
   }
@@ -143,11 +143,11 @@ bool MessageLink::step(Rail& rail) {
                 queue.inbound.moved < overdue;
 
   if (!in_step || silent) {
-    give_up(rail, oldest(queue.inbound), {Code::NoPath, "a message was lost"});
+    fail_and_renew(rail, oldest(queue.inbound), {Code::NoPath, "a message was lost"});
   } else if (!failure.status.ok()) {
-    give_up(rail, oldest(failure.receiving ? queue.inbound : queue.outbound), failure.status);
+    fail_and_renew(rail, oldest(failure.receiving ? queue.inbound : queue.outbound), failure.status);
   } else if (!queue.outbound.posted.empty() && queue.outbound.moved < overdue) {
-    give_up(rail, oldest(queue.outbound), {Code::NoPath, "messages did not leave the device"});
+    fail_and_renew(rail, oldest(queue.outbound), {Code::NoPath, "messages did not leave the device"});
   } else if (has_stopped(queue.inbound) || has_stopped(queue.outbound)) {
     renew(rail, rail.generation + 1);
   } else {
@@ -156,16 +156,17 @@ bool MessageLink::step(Rail& rail) {
   return true;
 }
 
-// The job's holds keep its failure back until the queue is gone, so another path can safely take it over.
-void MessageLink::give_up(Rail& rail, JobPtr job, const Status& why) {
+// The job's holds delay its failure until the queue is destroyed, so the copy can safely be retried on another path.
+void MessageLink::fail_and_renew(Rail& rail, JobPtr job, const Status& why) {
   if (job) job->finish(why);
   renew(rail, rail.generation + 1);
 }
 
-// Either end begins, or both at once. Each sends its new address, connects to the other's, and says so.
+// Recreates a queue. Either end may start, or both at once. Each sends Renew with its address, connects, and sends
+// Ready.
 void MessageLink::renew(Rail& rail, uint64_t generation) {
   for (Window& window : rail.queue.inbound.posted) {
-    window.arrival->again.insert(window.arrival->again.end(), window.cuts.begin(), window.cuts.end());
+    window.arrival->pending.insert(window.arrival->pending.end(), window.cuts.begin(), window.cuts.end());
     window.arrival->windows--;
     if (!window.job->finished()) enqueue(window.arrival);
   }

@@ -14,7 +14,7 @@ class Vectors {
     if (size > 0) entries_[count_++] = {const_cast<void*>(data), size};
   }
 
-  // As much of the span as fits.
+  // Adds as much of the span as fits.
   void add(farbuf_span span) {
     for (farbuf_extent extent; count_ < entries_.size() && farbuf_span_next(&span, &extent);) {
       add(pointer_to(extent.address), extent.length);

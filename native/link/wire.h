@@ -27,7 +27,7 @@ enum class Type : uint8_t {
   WriteData = 32,
   ReadData = 33,
 
-  // Mapping links, whose frames pass through rings: see ring_channel.h.
+  // Mapping links, whose frames pass through rings: see ring_pipe.h.
   // A Lend's id is where the region begins in the descriptor's memory.
   Lend = 48,      // subject: a region of `length` bytes. Its handle is the body, or a descriptor comes along
   Offer = 49,     // body: the layout that a Read or Map may take
@@ -39,7 +39,7 @@ enum class Type : uint8_t {
   // Taken and Done carry one byte, the host copies. In the frames below, subject is a queue and length its generation.
   WriteCredit = 64,  // body: a Trailer and Cuts, whose receives are posted
   ReadCredit = 65,
-  Sent = 66,   // id: the number of a window that has left, with none behind it
+  Sent = 66,   // id: the number of the last window sent, when no other is pending
   Renew = 67,  // body: the new queue's address, or why there is none
   Ready = 68,  // the new queue is connected, or the body says why not
 };

@@ -62,7 +62,7 @@ template <typename Encode>
 Work Device::submit(const char* encoder_selector, Encode encode) {
   Pool pool;
   Owned commands = require(send<Id>(send<Id>(queue_.get(), "commandBuffer"), "retain"), "Metal gave no command buffer");
-  // Metal orders only work on the same buffer object, and two of ours may lie over the same pages.
+  // Wait for earlier work explicitly: Metal orders work only per buffer object, and two buffers may share pages.
   send(commands.get(), "encodeWaitForEvent:value:", event_.get(), submitted_);
   Id encoder = send<Id>(commands.get(), encoder_selector);
   if (!encoder) throw Error(Code::Device, "Metal gave no command encoder");
@@ -104,7 +104,7 @@ void Device::wait(Work work) const {
   Pool pool;
   send(work.commands.get(), "waitUntilCompleted");
   if (send<uint64_t>(work.commands.get(), "status") == kCompleted) return;
-  // Work that failed may not have signalled, and all later work waits for that.
+  // Failed work may not have signalled the event. Signal it here, or all later work would hang.
   if (send<uint64_t>(event_.get(), "signaledValue") < work.value) send(event_.get(), "setSignaledValue:", work.value);
   throw Error(Code::Device, "the GPU failed: " + describe(send<Id>(work.commands.get(), "error")));
 }

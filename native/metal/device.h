@@ -26,7 +26,7 @@ struct Launch {
   std::vector<Argument> arguments;
 };
 
-// A committed command buffer, and the value that it gives the device's event.
+// A committed command buffer, and the event value that it signals when done.
 struct Work {
   Owned commands;
   uint64_t value;
@@ -46,7 +46,7 @@ class Device {
 
   DeviceFacts facts() const;
 
-  // A buffer over whole pages, which stay the caller's and must outlive it.
+  // Makes a buffer over whole pages without copying. The caller owns the pages and must keep them alive.
   Owned wrap(uint64_t address, uint64_t size) const;
   Owned compile(const std::string& source) const;
   Owned pipeline(Id library, const std::string& name) const;

@@ -30,7 +30,7 @@ Result send(Id receiver, const char* selector, Arguments... arguments) {
   return method(receiver, runtime().selector(selector), arguments...);
 }
 
-// What a method returns without "new" in its name lasts until the innermost pool ends.
+// An autorelease pool. Objects from methods without "new" in their name live until the innermost pool ends.
 class Pool {
  public:
   Pool() : token_(runtime().push_pool()) {}
@@ -52,7 +52,7 @@ using Owned = std::unique_ptr<Object, Release>;
 Id to_ns_string(const std::string& text);
 std::string from_ns_string(Id string);
 
-// An NSError in its own words.
+// Returns an NSError's localizedDescription.
 std::string describe(Id error);
 
 }  // namespace farbuf::metal

@@ -50,7 +50,7 @@ Surface::Surface(const Properties& properties) {
                                          api().key_callbacks, api().value_callbacks));
   surface_ = own(api().create(dictionary.get()));
 
-  // Locking is slow, and unified memory has no second copy for it to bring up to date, so it is done only here.
+  // Lock only once, to get the address: locking is slow, and unified memory has no second copy to synchronize.
   if (api().lock(surface_.get(), 0, nullptr) != 0) throw Error(Code::Device, "cannot lock a new IOSurface");
   address_ = reinterpret_cast<uint64_t>(api().base(surface_.get()));
   api().unlock(surface_.get(), 0, nullptr);

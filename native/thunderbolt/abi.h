@@ -119,7 +119,7 @@ struct Wc {
   uint8_t after[24];
 };
 
-// Posting and polling are not symbols, but go through this.
+// Posting and polling are function pointers in the context, not exported symbols.
 struct Context {
   Device* device;
   void* before[11];

@@ -5,8 +5,8 @@
 
 namespace farbuf::thunderbolt {
 
-// There is no call to free a protection domain or close a device. Doing so again and again uses them up until a
-// reboot, and doing so while a cable goes can deadlock in the kernel.
+// Calls that free a protection domain or close a device are left out on purpose. Repeating them exhausts the driver
+// until a reboot, and making them while a cable is unplugged can deadlock in the kernel.
 struct Api {
   Library library{"/usr/lib/librdma.dylib"};
   ibv::Device** (*get_device_list)(int*) = library["ibv_get_device_list"];

@@ -6,7 +6,7 @@
 namespace farbuf::thunderbolt {
 namespace {
 
-// Arenas leave this many registrations for the staging of queues.
+// Registrations that arenas may not use, reserved for the queues' staging buffers.
 constexpr int kReservedRegistrations = 12;
 
 struct Exposed {
@@ -113,7 +113,7 @@ ibv::Pd* Port::domain() {
   return domain_;
 }
 
-// Apple documents local write alone, and users report that only all three rights are accepted.
+// Apple documents only local write access, but users report that all three access flags are required. Try both.
 ibv::Mr* Port::try_register(uint64_t address, uint64_t size) {
   for (int access : {ibv::kAllAccess, ibv::kLocalWrite}) {
     if (ibv::Mr* region = api().reg_mr(domain(), reinterpret_cast<void*>(address), size, access)) {
@@ -124,7 +124,7 @@ ibv::Mr* Port::try_register(uint64_t address, uint64_t size) {
   return nullptr;
 }
 
-uint32_t Port::enrol(uint64_t address, uint64_t size) {
+uint32_t Port::register_range(uint64_t address, uint64_t size) {
   std::lock_guard lock(mutex_);
   ibv::Mr* region = try_register(address, size);
   if (!region) fail("register memory");
@@ -136,7 +136,7 @@ void Port::forget(uint64_t address, uint64_t size) {
   std::lock_guard lock(mutex_);
   for (auto entry = registrations_.lower_bound(address);
        entry != registrations_.end() && entry->first < address + size;) {
-    // A release on a lost link can hang the process beyond killing, which is worse than the leak.
+    // Leak the registration if the port is down: deregistering then can hang the process so that it cannot be killed.
     if (entry->second.region && active() && api().dereg_mr(entry->second.region) == 0) registered_--;
     entry = registrations_.erase(entry);
   }

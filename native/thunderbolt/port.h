@@ -21,7 +21,7 @@ struct DeviceName {
 };
 std::vector<DeviceName> list_devices();
 
-// Offers memory to every port, each of which registers it on first use, in aligned parts of `part_bytes`.
+// Makes memory available to every port. Each registers it on first use, in aligned parts of `part_bytes`.
 void expose(uint64_t address, uint64_t size, uint64_t part_bytes);
 void withdraw(uint64_t address, uint64_t size);
 
@@ -33,7 +33,7 @@ struct PortState {
   ibv::Gid gid{};
 };
 
-// One Thunderbolt socket: a device, opened once and kept for the life of the process.
+// One Thunderbolt port. Its device is opened once and never closed.
 class Port {
  public:
   static Port& named(const std::string& name);
@@ -42,17 +42,17 @@ class Port {
   ibv::Context* context() const { return context_; }
   const ibv::DeviceAttr& limits() const { return limits_; }
 
-  // Read anew each time: both change when a cable is plugged in or has been idle.
+  // Neither is cached: both change when a cable is plugged in or has been idle.
   bool active() const;
   PortState state() const;
 
   ibv::Pd* domain();
 
   // Registers a range that crosses no multiple of kAddressWrap, and returns its key.
-  uint32_t enrol(uint64_t address, uint64_t size);
+  uint32_t register_range(uint64_t address, uint64_t size);
   void forget(uint64_t address, uint64_t size);
 
-  // The bytes from an address on that lie in one registration, and its key.
+  // How many bytes from an address lie in one registration, and that registration's key.
   struct Reach {
     uint64_t bytes = 0;
     uint32_t key = 0;
@@ -62,7 +62,7 @@ class Port {
   // Throws, naming the device and the system's reason.
   [[noreturn]] void fail(const std::string& action, int number = errno) const;
 
-  // Held to post, poll or destroy: posting while any queue pair of the device is being destroyed has crashed.
+  // Held to post, poll or destroy: posting while any queue pair of the device is being destroyed can crash.
   std::mutex queues_mutex;
 
  private:

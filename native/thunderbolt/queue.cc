@@ -15,7 +15,7 @@ struct Address {
   uint16_t lid, mtu, version, reserved;
 };
 
-// Comes back in a completion, which says no more than this if it failed.
+// The wr_id of a request. It carries these fields because a failed completion reports nothing else.
 struct WorkId {
   uint32_t length;
   uint16_t generation, sending;
@@ -39,7 +39,7 @@ SafePages::SafePages(uint64_t size)
 
 Queue::Queue(Port& port, QueueSettings settings) : port_(port), settings_(settings) {
   staging_.emplace(uint64_t{4} * settings.depth * kFrameBytes);
-  fill_table({kFrameBytes, settings.depth, settings.message_frames, settings.patience_ms,
+  fill_table({kFrameBytes, settings.depth, settings.message_frames, settings.timeout_ms,
               reinterpret_cast<void*>(staging_->address())});
 }
 
@@ -51,7 +51,7 @@ farbuf_handle Queue::create() {
   state_ = port_.state();
   if (!state_.active) throw Error(Code::Device, port_.name() + " is down");
   if (!state_.gid_index) throw Error(Code::Device, port_.name() + " has no IPv4 address");
-  if (!port_.reach(staging_->address()).bytes) port_.enrol(staging_->address(), staging_->size());
+  if (!port_.reach(staging_->address()).bytes) port_.register_range(staging_->address(), staging_->size());
   if (!completions_)
     completions_ = api().create_cq(port_.context(), static_cast<int>(2 * settings_.depth), nullptr, nullptr, 0);
   if (!completions_) port_.fail("make a completion queue");
@@ -106,17 +106,17 @@ void Queue::modify(ibv::QpAttr attributes, int mask, const std::string& action) 
   if (int result = api().modify_qp(pair_, &attributes, mask)) port_.fail(action, result);
 }
 
-// Straight away: a move to the error or reset state first has broken unmapping, and once panicked a Mac.
+// Destroy the pair directly: moving it to the error or reset state first can break unmapping, or panic the Mac.
 void Queue::destroy() {
   std::lock_guard lock(port_.queues_mutex);
   if (!pair_) return;
   if (int result = api().destroy_qp(pair_)) port_.fail("destroy a queue pair", result);
   pair_ = nullptr;
-  // What it left behind would take the next pair's room.
+  // Drain the old pair's completions, which would take up room in the completion queue.
   for (ibv::Wc stale[64]; port_.context()->poll_cq(completions_, std::size(stale), stale) > 0;) continue;
 }
 
-// Apple's order: the queue pair, its memory, its completion queue.
+// Apple requires this order: the queue pair, its memory, then its completion queue.
 void Queue::free_resources() {
   if (!staging_) return;
   port_.forget(staging_->address(), staging_->size());
@@ -125,7 +125,7 @@ void Queue::free_resources() {
 }
 
 void Queue::post(bool sending, uint64_t address, uint32_t length) {
-  // Posting after the cable has gone can crash inside the library. Looking first narrows that gap.
+  // Posting after the cable is unplugged can crash inside the library. Checking the port first makes that less likely.
   if (port_checked_.idle() > Milliseconds(1)) {
     if (!port_.active()) throw Error(Code::Device, port_.name() + " is down");
     port_checked_.touch();

@@ -9,12 +9,12 @@ namespace farbuf::thunderbolt {
 
 constexpr uint32_t kFrameBytes = 4096;
 
-// Equal at both ends.
+// These must be equal at both ends.
 struct QueueSettings {
-  uint32_t depth, message_frames, mtu_bytes, patience_ms;
+  uint32_t depth, message_frames, mtu_bytes, timeout_ms;
 };
 
-// Pages that start on one of Apple's, and cross no multiple of kAddressWrap.
+// A mapping that is aligned to Apple's page size and crosses no multiple of kAddressWrap.
 class SafePages {
  public:
   explicit SafePages(uint64_t size);
@@ -36,7 +36,7 @@ class Queue : public LendableQueue {
   farbuf_handle create() override;
   void connect(const farbuf_handle& peer) override;
 
-  // A new pair may be dead one way, or too deep for this Mac, so it first carries a full load in both directions.
+  // A self-test with a full queue each way: a new pair may work in only one direction, or be too deep for this Mac.
   void expect_proof();
   void send_proof();
   bool proven();

@@ -8,7 +8,7 @@
 namespace farbuf::tinygpu {
 
 Descriptor try_lock(const std::string& path) {
-  // As tinygrad does: anyone may take the lock next, and O_CREAT can be refused on another user's file.
+  // Like tinygrad, make the file writable by all, and reopen it without O_CREAT, which can fail on another user's file.
   constexpr int kFlags = O_RDWR | O_CLOEXEC | O_NOFOLLOW;
   Descriptor file(::open(path.c_str(), kFlags | O_CREAT | O_EXCL, 0666));
   if (file) {
@@ -37,22 +37,22 @@ Descriptor try_connect(const std::string& path) {
   return {};
 }
 
-bool send(Socket& socket, std::span<uint8_t> bytes, Milliseconds patience, int passed) {
+bool send(Socket& socket, std::span<uint8_t> bytes, Milliseconds timeout, int passed) {
   while (!bytes.empty()) {
     iovec rest{bytes.data(), bytes.size()};
     size_t sent = socket.send_some({&rest, 1}, passed);
-    if (sent == 0 && !socket.wait_writable(patience)) return false;
+    if (sent == 0 && !socket.wait_writable(timeout)) return false;
     if (sent > 0) passed = -1;
     bytes = bytes.subspan(sent);
   }
   return true;
 }
 
-bool receive(Socket& socket, std::span<uint8_t> bytes, Milliseconds patience, Descriptor& passed) {
+bool receive(Socket& socket, std::span<uint8_t> bytes, Milliseconds timeout, Descriptor& passed) {
   while (!bytes.empty()) {
     iovec rest{bytes.data(), bytes.size()};
     size_t received = socket.receive_some({&rest, 1}, &passed);
-    if (received == 0 && !socket.wait_readable(patience)) return false;
+    if (received == 0 && !socket.wait_readable(timeout)) return false;
     bytes = bytes.subspan(received);
   }
   if (passed) ::fcntl(passed.get(), F_SETFD, FD_CLOEXEC);  // macOS has no flag for this in recvmsg

@@ -14,9 +14,9 @@ Descriptor try_lock(const std::string& path);
 // Empty if nothing listens there. Never waits.
 Descriptor try_connect(const std::string& path);
 
-// Both return false if the other end does nothing for `patience`. A send starts with a write of its own, and the
-// kernel does not split a write as small as a request's header.
-bool send(Socket& socket, std::span<uint8_t> bytes, Milliseconds patience, int passed = -1);
-bool receive(Socket& socket, std::span<uint8_t> bytes, Milliseconds patience, Descriptor& passed);
+// Both return false if the other end is idle for `timeout`. Each send starts a new write, and the kernel does not split
+// a write as small as a request's header.
+bool send(Socket& socket, std::span<uint8_t> bytes, Milliseconds timeout, int passed = -1);
+bool receive(Socket& socket, std::span<uint8_t> bytes, Milliseconds timeout, Descriptor& passed);
 
 }  // namespace farbuf::tinygpu

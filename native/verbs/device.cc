@@ -9,7 +9,7 @@ template <typename Use>
 auto with_devices(Use use) {
   int count = 0;
   std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(api().list_devices(&count), api().free_devices);
-  // A kernel without RDMA support gives ENOSYS, which is only another way to have no device.
+  // ENOSYS means that the kernel has no RDMA support. Treat it as no devices.
   if (!list && errno != ENOSYS) throw_errno(Code::Device, "cannot list the RDMA devices");
   return use(std::span(list.get(), list ? count : 0));
 }

@@ -28,7 +28,7 @@ class Device {
   ibv_pd* domain() const { return domain_.get(); }
   const ibv_device_attr& limits() const { return limits_; }
 
-  // Both give the present state. Ports count from 1.
+  // Both query the device each time. Ports count from 1.
   ibv_port_attr port(int number) const;
   std::vector<ibv_gid_entry> gids() const;
 

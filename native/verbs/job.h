@@ -18,7 +18,7 @@ class KeyTable {
     uint32_t key;
   };
 
-  // From address, length, key, address...
+  // Builds a table from flat (address, length, key) triples.
   static KeyTable of_triples(std::span<const uint64_t> triples);
 
   void add(const Stretch& stretch);
@@ -47,8 +47,8 @@ class Cursor {
   uint64_t taken_ = 0;
 };
 
-// How one rail's NICs name the memory at the two ends.
-struct Route {
+// The memory keys of both ends for one rail.
+struct RailKeys {
   size_t rail;
   KeyTable local, remote;
 };
@@ -56,12 +56,12 @@ struct Route {
 // One read or write of any size and any number of pieces.
 struct Job {
   bool writes;
-  // The CPU can load from the local addresses, as sending inline needs.
+  // Whether the CPU can read the local memory, which inline sends require.
   bool local_is_host;
   Cursor local, remote;
-  std::shared_ptr<const std::vector<Route>> routes;
-  // Called once, when no further byte can move. Aborted means that the peer acknowledged all that was sent, Device
-  // that this job broke the link, and PeerLost that the link broke under it.
+  std::shared_ptr<const std::vector<RailKeys>> rail_keys;
+  // Called once, when no more bytes can move. Aborted: the job was cancelled and all that was sent is acknowledged.
+  // Device: this job broke the link. PeerLost: something else broke it.
   std::function<void(const Status&)> done;
 
   std::atomic<bool> cancelled{false};

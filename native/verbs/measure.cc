@@ -8,7 +8,7 @@
 namespace farbuf::verbs {
 namespace {
 
-// perftest gives no peak for longer runs.
+// perftest reports no peak bandwidth for runs with more messages than this.
 constexpr uint64_t kMostTimedMessages = 20000;
 constexpr double kLongestSilence = 30;
 constexpr unsigned kSpinsBeforeYielding = 4096;
@@ -18,19 +18,19 @@ double since(Clock::time_point start) { return std::chrono::duration<double>(Clo
 // Keeps a number of messages in flight by sending one whenever one completes.
 class Stream {
  public:
-  Stream(std::vector<std::shared_ptr<Rail>> rails, const std::vector<Route>& routes, const Workload& work)
+  Stream(std::vector<std::shared_ptr<Rail>> rails, const std::vector<RailKeys>& rail_keys, const Workload& work)
       : work_(work), sent_(rails.size()), pump_(std::move(rails), {UINT32_MAX, UINT64_MAX, false, nullptr}) {
-    for (const Route& route : routes) routes_.push_back(std::make_shared<std::vector<Route>>(1, route));
+    for (const RailKeys& keys : rail_keys) rail_keys_.push_back(std::make_shared<std::vector<RailKeys>>(1, keys));
     if (work.messages <= kMostTimedMessages) timings_.posted = timings_.completed = std::vector<double>(work.messages);
   }
 
   Timings run() {
-    // An empty job, so that all the sending happens on the pump's thread.
+    // Start from an empty job's callback, so that all sends happen on the pump's thread.
     auto opening = std::make_shared<Job>();
     opening->done = [this](const Status&) {
       start_ = Clock::now();
       for (unsigned slot = 0; slot < work_.depth; slot++) {
-        for (size_t rail = 0; rail < routes_.size(); rail++) send(rail);
+        for (size_t rail = 0; rail < rail_keys_.size(); rail++) send(rail);
       }
     };
     auto finished = finished_.get_future();
@@ -44,7 +44,7 @@ class Stream {
  private:
   void send(size_t rail) {
     double now = since(start_);
-    bool enough = work_.messages ? sent_[rail] == work_.messages / routes_.size() : total_ && now >= work_.seconds;
+    bool enough = work_.messages ? sent_[rail] == work_.messages / rail_keys_.size() : total_ && now >= work_.seconds;
     if (enough || !failure_.ok()) return;
     uint64_t number = total_++;
     sent_[rail]++;
@@ -53,7 +53,7 @@ class Stream {
     job->writes = work_.writes;
     job->local_is_host = true;
     job->local = job->remote = Cursor({0, static_cast<double>(work_.size)});
-    job->routes = routes_[rail];
+    job->rail_keys = rail_keys_[rail];
     job->done = [this, rail, number](const Status& status) {
       if (failure_.ok()) failure_ = status;
       timings_.seconds = since(start_);
@@ -65,7 +65,7 @@ class Stream {
   }
 
   const Workload work_;
-  std::vector<std::shared_ptr<const std::vector<Route>>> routes_;
+  std::vector<std::shared_ptr<const std::vector<RailKeys>>> rail_keys_;
   std::vector<uint64_t> sent_;
   uint64_t total_ = 0;
   Clock::time_point start_;
@@ -87,14 +87,14 @@ void spin_until(Condition reached) {
 
 }  // namespace
 
-Timings measure_bandwidth(std::vector<std::shared_ptr<Rail>> rails, const std::vector<Route>& routes,
+Timings measure_bandwidth(std::vector<std::shared_ptr<Rail>> rails, const std::vector<RailKeys>& rail_keys,
                           const Workload& work) {
-  return Stream(std::move(rails), routes, work).run();
+  return Stream(std::move(rails), rail_keys, work).run();
 }
 
-Timings measure_latency(Rail& rail, const Route& route, const volatile uint8_t* inbox, bool starts,
+Timings measure_latency(Rail& rail, const RailKeys& keys, const volatile uint8_t* inbox, bool starts,
                         const Workload& work) {
-  KeyTable::Stretch here = route.local.from(0), there = route.remote.from(0);
+  KeyTable::Stretch here = keys.local.from(0), there = keys.remote.from(0);
   ibv_sge piece{here.address, work.size, here.key};
   ibv_send_wr request{};
   request.sg_list = &piece;

@@ -23,12 +23,12 @@ struct Timings {
   std::vector<double> posted, completed;
 };
 
-// Sends through a Pump, as copies do. Rail N takes route N.
-Timings measure_bandwidth(std::vector<std::shared_ptr<Rail>> rails, const std::vector<Route>& routes,
+// Sends through a Pump, as copies do. Rail N uses rail_keys[N].
+Timings measure_bandwidth(std::vector<std::shared_ptr<Rail>> rails, const std::vector<RailKeys>& rail_keys,
                           const Workload& work);
 
-// Each end spins on the last byte of `inbox`, where message N ends in N modulo 256, and answers it.
-Timings measure_latency(Rail& rail, const Route& route, const volatile uint8_t* inbox, bool starts,
+// Ping-pong: each end spins until the last byte of `inbox` equals the message number modulo 256, then replies.
+Timings measure_latency(Rail& rail, const RailKeys& keys, const volatile uint8_t* inbox, bool starts,
                         const Workload& work);
 
 }  // namespace farbuf::verbs

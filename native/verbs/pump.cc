@@ -66,7 +66,7 @@ void Pump::stop() {
   sink_registrations_.clear();
 }
 
-// Needs the mutex.
+// Called with the mutex held.
 void Pump::wake() {
   orders_ = true;
   if (std::exchange(sleeping_, false)) ::eventfd_write(alarm_.get(), 1);
@@ -130,10 +130,10 @@ bool Pump::post_batch(Job& job) {
     Lane& lane = lanes_[next_lane_++ % lanes_.size()];
     unsigned depth = rails_[lane.rail]->shape().depth, reserved = job.writes && settings_.read_back;
     if (lane.requests + reserved >= depth || lane.bytes >= settings_.window_bytes) continue;
-    auto route = std::ranges::find(*job.routes, lane.rail, &Route::rail);
-    if (route == job.routes->end()) continue;
+    auto keys = std::ranges::find(*job.rail_keys, lane.rail, &RailKeys::rail);
+    if (keys == job.rail_keys->end()) continue;
     Status posted =
-        attempt([&] { post_chain(job, *route, lane, std::min(kLongestChain, depth - lane.requests - reserved)); });
+        attempt([&] { post_chain(job, *keys, lane, std::min(kLongestChain, depth - lane.requests - reserved)); });
     if (!posted.ok()) fail(posted, &job);
     return posted.ok();
   }
@@ -141,7 +141,7 @@ bool Pump::post_batch(Job& job) {
 }
 
 // Only the last request of a chain is signalled.
-void Pump::post_chain(Job& job, const Route& route, Lane& lane, unsigned room) {
+void Pump::post_chain(Job& job, const RailKeys& keys, Lane& lane, unsigned room) {
   Rail& rail = *rails_[lane.rail];
   std::array<ibv_send_wr, kLongestChain + 1> requests;
   std::array<ibv_sge, kLongestChain + 1> pieces;
@@ -160,8 +160,8 @@ void Pump::post_chain(Job& job, const Route& route, Lane& lane, unsigned room) {
 
   KeyTable::Stretch there{};
   while (batch.requests < room && batch.bytes < settings_.batch_bytes && !job.all_posted()) {
-    KeyTable::Stretch here = route.local.from(job.local.offset());
-    there = route.remote.from(job.remote.offset());
+    KeyTable::Stretch here = keys.local.from(job.local.offset());
+    there = keys.remote.from(job.remote.offset());
     there.length = std::min({here.length, there.length, job.local.left(), job.remote.left(),
                              settings_.batch_bytes - batch.bytes, uint64_t{rail.largest_message()}});
     auto length = static_cast<uint32_t>(there.length);
@@ -201,7 +201,7 @@ bool Pump::reap() {
         lane.batches.pop_front();
         reaped = true;
       } else if (!culprit) {
-        // A flush only follows some other failure, so it is reported only for want of that one.
+        // A flush error is a side effect of another failure, so prefer that failure if there is one.
         error = {Code::PeerLost, rail->describe(completion)};
         if (completion.status != IBV_WC_WR_FLUSH_ERR) culprit = lane.batches.front().job;
       }
@@ -231,7 +231,7 @@ void Pump::sleep() {
       rail->arm();
       descriptors.push_back({rail->descriptor(), POLLIN, 0});
     }
-    if (reap() || !failure_.ok()) return;  // what completed before the queues were armed raises no event
+    if (reap() || !failure_.ok()) return;  // completions from before arm() raise no event
   }
   {
     std::lock_guard lock(mutex_);

@@ -12,15 +12,15 @@
 
 namespace farbuf::verbs {
 
-// A thread that cuts jobs into chains of work requests, deals them over the queue pairs of its rails, and reaps
-// their completions. The first error destroys every queue pair and fails every job.
+// A thread that splits jobs into chains of work requests, spreads them over its rails' queue pairs, and polls their
+// completions. The first error destroys every queue pair and fails every job.
 class Pump {
  public:
   struct Settings {
     uint64_t batch_bytes = 1 << 20;
-    // In flight on one queue pair. It bounds how long a cancelled job takes to drain.
+    // The most bytes in flight on one queue pair. It bounds how long a cancelled job takes to drain.
     uint64_t window_bytes = 4 << 20;
-    // An acknowledged write may still be crossing the peer's PCIe. A read behind it returns only once it has landed.
+    // Follow writes with a read, which completes only once they have crossed the peer's PCIe bus.
     bool read_back = true;
     // Called now and then while bytes move.
     std::function<void()> progress;
@@ -56,7 +56,7 @@ class Pump {
   bool take_orders();
   bool post();
   bool post_batch(Job& job);
-  void post_chain(Job& job, const Route& route, Lane& lane, unsigned room);
+  void post_chain(Job& job, const RailKeys& keys, Lane& lane, unsigned room);
   bool reap();
   void finish_quiet_jobs();
   void sleep();
@@ -71,7 +71,7 @@ class Pump {
   std::vector<uint64_t> sinks_;
   std::vector<Registration> sink_registrations_;
 
-  std::list<std::shared_ptr<Job>> waiting_;  // have more to post, in turn
+  std::list<std::shared_ptr<Job>> waiting_;  // jobs with more to post, in round-robin order
   std::list<std::shared_ptr<Job>> posted_;
   Status failure_;
   // False once a queue pair could not be destroyed. Jobs are then never finished, since bytes may still move.

@@ -40,14 +40,14 @@ Rail::Rail(std::shared_ptr<Device> device, const Shape& wanted)
   }
 }
 
-// No call reports how much a device can take inline, so the wish is halved until it fits.
+// No call reports a device's inline limit, so halve the requested size until it is accepted.
 ibv_qp* Rail::create_queue_pair() {
   for (;; shape_.inline_bytes /= 2) {
-    ibv_qp_init_attr wish{};
-    wish.send_cq = wish.recv_cq = completions_.get();
-    wish.cap = {shape_.depth, std::max(shape_.receives, 1u), 1, 1, shape_.inline_bytes};
-    wish.qp_type = IBV_QPT_RC;
-    ibv_qp* made = api().create_qp(device_->domain(), &wish);
+    ibv_qp_init_attr attributes{};
+    attributes.send_cq = attributes.recv_cq = completions_.get();
+    attributes.cap = {shape_.depth, std::max(shape_.receives, 1u), 1, 1, shape_.inline_bytes};
+    attributes.qp_type = IBV_QPT_RC;
+    ibv_qp* made = api().create_qp(device_->domain(), &attributes);
     if (made || shape_.inline_bytes == 0) return check(made, "make a queue pair");
   }
 }

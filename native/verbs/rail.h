@@ -12,7 +12,7 @@ class Rail {
   struct Shape {
     int port;
     unsigned queue_pairs, depth, inline_bytes;
-    // For each queue pair. One-sided traffic needs none.
+    // Receive slots per queue pair. One-sided traffic needs none.
     unsigned receives = 0;
   };
 
@@ -31,7 +31,7 @@ class Rail {
   Rail(std::shared_ptr<Device> device, const Shape& wanted);
 
   const std::shared_ptr<Device>& device() const { return device_; }
-  // What the device granted.
+  // The sizes that the device granted, which may be less than requested.
   const Shape& shape() const { return shape_; }
   uint32_t largest_message() const { return largest_message_; }
   std::vector<uint32_t> numbers() const;
@@ -50,7 +50,7 @@ class Rail {
 
   // Destroys the queue pairs. Once this returns, they move no byte in either direction.
   void shut();
-  // Gives everything else back too. The rail must not be in use.
+  // Destroys the queue pairs and frees all other resources. The rail must not be in use.
   void close();
 
  private:

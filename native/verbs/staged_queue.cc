@@ -7,7 +7,7 @@
 namespace farbuf::verbs {
 namespace {
 
-// These and Address are version 1 of what both ends must agree on.
+// Both ends must agree on these constants and on Address. Changing them needs a new version.
 constexpr uint32_t kVersion = 1, kFrameBytes = 4096, kDepth = 1024, kMessageFrames = 64;
 
 struct Address {
@@ -15,11 +15,11 @@ struct Address {
 };
 
 constexpr uint64_t kStagingBytes = uint64_t{4} * kDepth * kFrameBytes;
-// The NIC itself reports a message that it cannot deliver, so silence means only a busy machine.
-constexpr uint32_t kPatienceMs = 3'600'000;
+// The timeout is an hour because the NIC reports undeliverable messages itself: silence only means a busy machine.
+constexpr uint32_t kTimeoutMs = 3'600'000;
 constexpr uint32_t kSequenceMask = 0xffffff;
 
-// A completion that failed keeps its id, but not its opcode.
+// The wr_id records the direction, because a failed completion has no valid opcode.
 enum WorkId : uint64_t { kSend, kReceive };
 
 }  // namespace
@@ -29,11 +29,11 @@ StagedQueue::StagedQueue(const Rail& proven)
   staging_.emplace(kStagingBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON);
   uint64_t start = staging_->address();
   registration_.emplace(device_, Registration::Request{-1, start, kStagingBytes, start, IBV_ACCESS_LOCAL_WRITE});
-  fill_table({kFrameBytes, kDepth, kMessageFrames, kPatienceMs, staging_->data()});
+  fill_table({kFrameBytes, kDepth, kMessageFrames, kTimeoutMs, staging_->data()});
 }
 
 farbuf_handle StagedQueue::create() {
-  // The engine counts frames, and a message may be as short as one.
+  // The queue needs one slot per frame, since a message may be a single frame.
   rail_.emplace(device_, Rail::Shape{port_, 1, kDepth, 0, kDepth});
   if (rail_->shape().depth < kDepth || rail_->largest_message() < kMessageFrames * kFrameBytes) {
     throw Error(Code::Device, "the device's queues or messages are too short for staging");

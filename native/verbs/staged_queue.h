@@ -8,11 +8,11 @@
 
 namespace farbuf::verbs {
 
-// One queue of a message link, on a reliable-connected queue pair. The NIC reaches only this queue's own host buffer,
-// through which the engine stages every byte.
+// A message link's queue on a reliable-connected queue pair. The NIC accesses only the queue's host buffer, and the
+// engine stages every byte through it.
 class StagedQueue : public LendableQueue {
  public:
-  // Takes the port and the path of a rail that has carried a test message.
+  // Reuses the port and path of a rail that has already carried a test message.
   explicit StagedQueue(const Rail& proven);
 
   farbuf_handle create() override;

@@ -1,7 +1,7 @@
 // The first byte of an input chooses what reads the rest: a piece list, or a live link of one of the three sorts.
 #include "cable.h"
 #include "engine/overlap.h"
-#include "link/ring_channel.h"
+#include "link/ring_pipe.h"
 #include "node.h"
 
 namespace farbuf::test {
@@ -63,7 +63,7 @@ class Target {
         node_.submit(link, {.type = Type::Map, .share = 9, .selection = Layout::range(0, 100)}),
         node_.submit(link, {.type = Type::Checksum, .share = 9, .selection = Layout::range(0, 100)}),
     };
-    Channels ends = converse(sort, theirs, bytes, sort == Sort::Stream ? std::min(bulk, bytes.size()) : 0);
+    Pipes ends = converse(sort, theirs, bytes, sort == Sort::Stream ? std::min(bulk, bytes.size()) : 0);
     node_.wait(link);
     for (Ticket ticket : pending) {
       RegionPtr mapped = node_.wait(ticket).region;
@@ -80,9 +80,8 @@ class Target {
 
  private:
   // Returns the far ends, which must last until the engine has read all.
-  Channels converse(Sort sort, std::span<Descriptor> sockets, std::span<const uint8_t> bytes, size_t bulk) {
-    Channels ends =
-        sort == Sort::Mapping ? channels_over<RingChannel>(sockets.first(1)) : channels_over<SocketChannel>(sockets);
+  Pipes converse(Sort sort, std::span<Descriptor> sockets, std::span<const uint8_t> bytes, size_t bulk) {
+    Pipes ends = sort == Sort::Mapping ? pipes_over<RingPipe>(sockets.first(1)) : pipes_over<SocketPipe>(sockets);
     // The engine may hang up first.
     attempt([&] { send_all(*ends.back(), bytes.last(bulk)); });
     attempt([&] { send_all(*ends.front(), bytes.first(bytes.size() - bulk), lent_.get()); });

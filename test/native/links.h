@@ -8,21 +8,21 @@ namespace farbuf::test {
 
 using wire::Type;
 
-struct Route {
+struct Setup {
   const char* name;
   Sort sort;
   Kind source, destination;
 };
 
 struct Pair {
-  explicit Pair(const Route& given, size_t rails = 2) : route(given), cables(route.sort == Sort::Message ? rails : 0) {
-    auto [ours, theirs] = socket_pairs(route.sort);
+  explicit Pair(const Setup& given, size_t rails = 2) : setup(given), cables(setup.sort == Sort::Message ? rails : 0) {
+    auto [ours, theirs] = socket_pairs(setup.sort);
     std::vector<farbuf_queue> queues[2];
     for (Cable& cable : cables) {
       for (int side : {0, 1}) queues[side].push_back(cable.queue(side));
     }
-    link = open_link(initiator, route.sort, std::move(ours), queues[0]);
-    owners_link = open_link(owner, route.sort, std::move(theirs), queues[1]);
+    link = open_link(initiator, setup.sort, std::move(ours), queues[0]);
+    owners_link = open_link(owner, setup.sort, std::move(theirs), queues[1]);
   }
 
   // The memory of one operation. The source has the seed 1, and the destination 2.
@@ -33,8 +33,8 @@ struct Pair {
 
   Ends prepare(Type type, uint64_t size) {
     bool writing = type == Type::Write;
-    Buffer& source = (writing ? initiator : owner).allocate(route.source, size, 1);
-    Buffer& destination = (writing ? owner : initiator).allocate(route.destination, size, 2);
+    Buffer& source = (writing ? initiator : owner).allocate(setup.source, size, 1);
+    Buffer& destination = (writing ? owner : initiator).allocate(setup.destination, size, 2);
     Buffer& remote = writing ? destination : source;
     return {writing ? source : destination, remote, source, destination, owner.share(remote.whole)};
   }
@@ -59,7 +59,7 @@ struct Pair {
     }
   }
 
-  Route route;
+  Setup setup;
   std::deque<Cable> cables;
   Node initiator, owner;
   Ticket link, owners_link;
@@ -67,8 +67,8 @@ struct Pair {
 
 constexpr uint64_t kFloodBytes = 3 * MiB;
 
-inline void carries_pages(const Route& route, Type type) {
-  Pair pair(route);
+inline void carries_pages(const Setup& setup, Type type) {
+  Pair pair(setup);
   for (uint64_t piece : {1ul, 13ul, 4 * KiB, 4 * KiB + 1, 50 * KiB + 3}) {
     auto indices = std::make_shared<std::vector<uint32_t>>();
     for (uint32_t i = 0; i < 31; i++) indices->push_back(i * 7 % 31);
@@ -91,8 +91,8 @@ inline void carries_pages(const Route& route, Type type) {
   }
 }
 
-inline void survives_frees(const Route& route, Type type) {
-  Pair pair(route);
+inline void survives_frees(const Setup& setup, Type type) {
+  Pair pair(setup);
   for (bool at_owner : {true, false}) {
     auto ends = pair.prepare(type, kFloodBytes);
     auto tickets = pair.flood(type, ends);
@@ -102,8 +102,8 @@ inline void survives_frees(const Route& route, Type type) {
   }
 }
 
-inline void fences_a_revoke(const Route& route, Type type) {
-  Pair pair(route);
+inline void fences_a_revoke(const Setup& setup, Type type) {
+  Pair pair(setup);
   auto ends = pair.prepare(type, kFloodBytes);
   Bytes marker = pattern(kFloodBytes, 3);
   auto tickets = pair.flood(type, ends);
@@ -114,9 +114,9 @@ inline void fences_a_revoke(const Route& route, Type type) {
   CHECK(pair.initiator.outcome(pair.initiator.copy(pair.link, type, ends.share, ends.local.whole)) == Code::Stale);
 }
 
-inline void fences_cancels(const Route& route, Type type) {
+inline void fences_cancels(const Setup& setup, Type type) {
   constexpr uint64_t kPiece = 70 * KiB, kCount = 60;
-  Pair pair(route);
+  Pair pair(setup);
   auto ends = pair.prepare(type, kPiece * kCount);
   Bytes expected = pattern(kPiece * kCount, 1);
   std::vector<Ticket> tickets;
@@ -135,9 +135,9 @@ inline void fences_cancels(const Route& route, Type type) {
   CHECK(ends.destination.holds(expected));
 }
 
-inline void settles_when_an_end_closes(const Route& route, Type type) {
+inline void settles_when_an_end_closes(const Setup& setup, Type type) {
   for (bool owner_goes : {true, false}) {
-    Pair pair(route);
+    Pair pair(setup);
     auto ends = pair.prepare(type, kFloodBytes);
     auto tickets = pair.flood(type, ends);
     (owner_goes ? pair.owner : pair.initiator).engine.close();
@@ -148,9 +148,9 @@ inline void settles_when_an_end_closes(const Route& route, Type type) {
   }
 }
 
-inline void carries_small_messages(const Route& route) {
+inline void carries_small_messages(const Setup& setup) {
   for (size_t rails : {1, 2, 3, 4}) {
-    Pair pair(route, rails);
+    Pair pair(setup, rails);
     for (uint64_t size : {1ul, 2ul, 4 * KiB - 1, 4 * KiB, 4 * KiB + 1, 64 * KiB}) {
       for (Type type : {Type::Write, Type::Read}) {
         auto ends = pair.prepare(type, size);
@@ -161,8 +161,8 @@ inline void carries_small_messages(const Route& route) {
   }
 }
 
-inline void notices_a_lost_message(const Route& route) {
-  Pair pair(route, 1);
+inline void notices_a_lost_message(const Setup& setup) {
+  Pair pair(setup, 1);
   auto ends = pair.prepare(Type::Write, MiB);
   auto write = [&] {
     return pair.initiator.outcome(pair.initiator.copy(pair.link, Type::Write, ends.share, ends.local.whole));
@@ -172,8 +172,8 @@ inline void notices_a_lost_message(const Route& route) {
   CHECK(write() == Code::Ok && ends.destination.holds(pattern(MiB, 1)));
 }
 
-inline void maps_a_share(const Route& route) {
-  Pair pair(route);
+inline void maps_a_share(const Setup& setup) {
+  Pair pair(setup);
   auto ends = pair.prepare(Type::Read, MiB);
   Order order{.type = Type::Map, .share = ends.share, .selection = Layout::range(100, 1000), .writable = true};
   RegionPtr mapped = pair.initiator.wait(pair.initiator.submit(pair.link, order)).region;
@@ -209,23 +209,23 @@ inline void misses_heartbeats() {
 }
 
 inline void add_link_tests(Tests& tests) {
-  static constexpr Route kStream{"a stream link", Sort::Stream, Kind::Heap, Kind::Heap},
+  static constexpr Setup kStream{"a stream link", Sort::Stream, Kind::Heap, Kind::Heap},
       kStaged{"a stream link between devices", Sort::Stream, Kind::Device, Kind::Device},
       kMapping{"a mapping link", Sort::Mapping, Kind::Shared, Kind::Heap},
       kMessage{"a message link", Sort::Message, Kind::Heap, Kind::Heap},
       kStagedMessage{"a message link between devices", Sort::Message, Kind::Device, Kind::Device};
-  const std::pair<const char*, void (*)(const Route&, Type)> for_all[] = {
+  const std::pair<const char*, void (*)(const Setup&, Type)> for_all[] = {
       {"carries pages", carries_pages},
       {"touches no memory that either end has freed", survives_frees},
       {"touches no memory after a revoke", fences_a_revoke},
       {"lands no byte after a cancel, and keeps other copies whole", fences_cancels},
       {"settles every copy when either end closes", settles_when_an_end_closes}};
-  for (const Route& route : {kStream, kStaged, kMapping, kMessage, kStagedMessage}) {
+  for (const Setup& setup : {kStream, kStaged, kMapping, kMessage, kStagedMessage}) {
     for (auto [title, test] : for_all) {
-      tests[std::string(route.name) + " " + title] = [route, run = test] {
+      tests[std::string(setup.name) + " " + title] = [setup, run = test] {
         for (Type type : {Type::Write, Type::Read}) {
           Node::polling_us = type == Type::Write ? 0 : 20;
-          run(route, type);
+          run(setup, type);
         }
       };
     }

@@ -168,15 +168,15 @@ inline std::pair<Sockets, Sockets> socket_pairs(Sort sort) {
   return ends;
 }
 
-inline void send_all(Channel& channel, std::span<const uint8_t> bytes, int passed = -1) {
+inline void send_all(Pipe& pipe, std::span<const uint8_t> bytes, int passed = -1) {
   while (!bytes.empty()) {
     iovec rest{const_cast<uint8_t*>(bytes.data()), bytes.size()};
-    bytes = bytes.subspan(channel.send_some({&rest, 1}, std::exchange(passed, -1)));
-    if (!bytes.empty()) channel.wait_writable();
+    bytes = bytes.subspan(pipe.send_some({&rest, 1}, std::exchange(passed, -1)));
+    if (!bytes.empty()) pipe.wait_writable();
   }
 }
 
-inline void end_writing(const Channel& channel) { ::shutdown(channel.socket().fd(), SHUT_WR); }
+inline void end_writing(const Pipe& pipe) { ::shutdown(pipe.socket().fd(), SHUT_WR); }
 
 inline Ticket open_link(Node& node, Sort sort, Sockets sockets, std::span<const farbuf_queue> queues = {}) {
   Ticket link = node.ticket();

@@ -35,7 +35,7 @@ class RawPeer {
         express_(std::move(sockets_[0])) {}
 
   Sockets sockets_;
-  SocketChannel express_;
+  SocketPipe express_;
   uint64_t last_id_ = 0;
 };
 

@@ -1,4 +1,4 @@
-// What serving a local client needs and Node lacks: descriptors over a Unix socket, and who is at its other end.
+// Calls for serving local clients that Node lacks: passing descriptors over a Unix socket, and reading the peer's user.
 #include "base/platform.h"
 #include "base/socket.h"
 #include "bindings/engine/exports.h"
@@ -13,7 +13,7 @@ void send_descriptor(Info info) {
   auto byte = static_cast<uint8_t>(to_int(info[1]));
   iovec data{&byte, 1};
   if (borrow_socket(info[0]).send_some({&data, 1}, to_int(info[2])) == 0) {
-    throw Error(Code::Limit, "the client is not taking the descriptors that it asked for");
+    throw Error(Code::Limit, "the client is not reading the descriptors that it asked for");
   }
 }
 

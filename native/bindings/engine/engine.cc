@@ -6,12 +6,12 @@
 namespace farbuf::bindings {
 namespace {
 
-// One engine and its way back to JavaScript.
-struct Bound {
+// An engine and its callbacks into JavaScript.
+struct BoundEngine {
   Napi::ThreadSafeFunction wake;
   std::shared_ptr<ScriptCalls> calls;
   std::unique_ptr<Engine> running;
-  Napi::Env::CleanupHook<void (*)(Bound*), Bound> cleanup;
+  Napi::Env::CleanupHook<void (*)(BoundEngine*), BoundEngine> cleanup;
 
   Engine& engine() {
     if (!running) throw Error(Code::Aborted, "the node was closed");
@@ -27,7 +27,7 @@ Napi::Value describe(Napi::Env env, const RegionPtr& region) {
   return object;
 }
 
-// A plain success, by far the most common event, is just its ticket.
+// A plain success, by far the most common event, is passed as just its ticket number.
 Napi::Value describe(Napi::Env env, const Event& event) {
   if (event.kind == Event::Kind::Settled && event.status.ok() && event.data.empty() && !event.region) {
     return Napi::Value::From(env, event.ticket);
@@ -53,7 +53,7 @@ Napi::Value describe(Napi::Env env, const ScriptCalls::Call& call) {
   return object;
 }
 
-Napi::Value take_events(Bound& bound, Napi::Env env, bool expected) {
+Napi::Value take_events(BoundEngine& bound, Napi::Env env, bool expected) {
   auto all = Napi::Array::New(env);
   if (!bound.running) return all;
   uint32_t count = 0;
@@ -69,7 +69,7 @@ std::vector<Descriptor> own_descriptors(const Napi::Value& value) {
   return all;
 }
 
-void define_memory(Napi::Object object, std::shared_ptr<Bound> bound) {
+void define_memory(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
   define(object, "hostMemory", [=](Info info) {
     return to_handle<Memory>(info.Env(), info[0].ToBoolean() ? std::make_shared<Memory>() : bound->engine().host());
   });
@@ -100,7 +100,7 @@ void define_memory(Napi::Object object, std::shared_ptr<Bound> bound) {
          [=](Info info) { bound->engine().revoke(to_u64(info[0]), to_u64(info[1]), info[2].ToBoolean()); });
 }
 
-void define_links(Napi::Object object, std::shared_ptr<Bound> bound) {
+void define_links(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
   define(object, "openStreamLink",
          [=](Info info) { bound->engine().open_stream_link(to_u64(info[0]), own_descriptors(info[1])); });
   define(object, "openMappingLink", [=](Info info) {
@@ -130,12 +130,12 @@ void define_links(Napi::Object object, std::shared_ptr<Bound> bound) {
     bound->engine().close_link(to_u64(info[0]), {Code::PeerLost, to_string(info[1])});
   });
   define(object, "tally", [=](Info info) {
-    Tally tally = bound->engine().tally(to_u64(info[0]));
+    LinkCounters counters = bound->engine().counters(to_u64(info[0]));
     auto result = Napi::Object::New(info.Env());
-    result["bytesRead"] = static_cast<double>(tally.bytes_read);
-    result["bytesWritten"] = static_cast<double>(tally.bytes_written);
-    result["failures"] = static_cast<double>(tally.failures);
-    result["inProgress"] = static_cast<double>(tally.in_progress);
+    result["bytesRead"] = static_cast<double>(counters.bytes_read);
+    result["bytesWritten"] = static_cast<double>(counters.bytes_written);
+    result["failures"] = static_cast<double>(counters.failures);
+    result["inProgress"] = static_cast<double>(counters.in_progress);
     return result;
   });
   define(object, "idleMs", [=](Info info) {
@@ -143,7 +143,7 @@ void define_links(Napi::Object object, std::shared_ptr<Bound> bound) {
   });
 }
 
-void define_work(Napi::Object object, std::shared_ptr<Bound> bound) {
+void define_work(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
   auto order_of = [](Info info, wire::Type type) {
     return Order{to_u64(info[1]), type, to_u64(info[2]), to_layout(info[3])};
   };
@@ -176,16 +176,16 @@ void define_work(Napi::Object object, std::shared_ptr<Bound> bound) {
 
 Napi::Value create_engine(Info creation) {
   Napi::Env env = creation.Env();
-  auto bound = std::make_shared<Bound>();
-  // The finalizer's reference keeps the engine alive for as long as its threads could call.
+  auto bound = std::make_shared<BoundEngine>();
+  // The finalizer holds `bound`, which keeps the engine alive while its threads can still call `wake`.
   bound->wake =
       Napi::ThreadSafeFunction::New(env, creation[0].As<Napi::Function>(), "farbuf", 0, 1, [bound](Napi::Env) {});
   auto wake = [function = bound->wake] { function.NonBlockingCall(); };
   bound->calls = std::make_shared<ScriptCalls>(wake);
   bound->running = std::make_unique<Engine>(wake, std::chrono::microseconds(to_u64(creation[1])));
-  // A worker thread that ends without close() must not leave threads that call into it.
+  // If a worker thread exits without close(), stop the engine so that its threads cannot call into the dead worker.
   bound->cleanup = env.AddCleanupHook(
-      +[](Bound* ending) {
+      +[](BoundEngine* ending) {
         ending->calls->close();
         ending->running.reset();
       },

@@ -1,4 +1,4 @@
-// Host memory, buffers over it, and what else needs no engine.
+// Bindings that need no engine: host memory, buffers over it, descriptors and ceiling measurements.
 #include "base/mapping.h"
 #include "base/numa.h"
 #include "base/socket.h"
@@ -9,7 +9,7 @@
 namespace farbuf::bindings {
 namespace {
 
-// Released only on request: memory that could not be fenced must outlive its handle.
+// Freed only by releasePages(), never by the collector: memory whose fence failed may still be written to.
 struct Pages {
   Descriptor file;
   Mapping* mapping = nullptr;

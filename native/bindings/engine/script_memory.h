@@ -1,4 +1,4 @@
-// Memory whose provider is written in JavaScript: the engine's threads ask the program's thread and wait.
+// Calls to memory providers written in JavaScript. An engine thread queues a call and blocks until it is answered.
 #pragma once
 
 #include <future>
@@ -73,7 +73,7 @@ class ScriptMemory : public Memory {
   }
 
  private:
-  // One call for each stretch that lies in one region.
+  // Makes one JavaScript call for each sequence of pieces that lie in the same region.
   void transfer(bool writing, const Layout& layout, uint64_t position, uint64_t length, const uint8_t* host) {
     ScriptCalls::Call call{0, writing, 0, {}, host, 0};
     layout.each_piece(position, length, [&](const RegionPtr& region, uint64_t address, uint64_t size) {

@@ -13,7 +13,7 @@ namespace {
 using namespace metal;
 using Info = const Napi::CallbackInfo&;
 
-// Released only on request: memory that could not be fenced must outlive its handle.
+// Freed only by releaseSurface(), never by the collector: memory whose fence failed may still be written to.
 struct HeldSurface {
   Surface* surface = nullptr;
 };
@@ -38,7 +38,7 @@ Launch to_launch(Info info) {
   return launch;
 }
 
-// The functions are closures, so the Metal objects go at close() and not whenever the collector runs.
+// The methods share one slot, so that close() frees the Metal objects without waiting for the collector.
 Napi::Value open_device(Info opening) {
   auto slot = std::make_shared<std::shared_ptr<Device>>(std::make_shared<Device>());
   auto device = [slot] { return *slot ? *slot : throw Error(Code::Aborted, "the node was closed"); };

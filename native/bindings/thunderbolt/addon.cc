@@ -14,7 +14,7 @@ using Info = const Napi::CallbackInfo&;
 const std::shared_ptr<Queue>& queue_of(Info info) { return from_handle<Queue>(info[0]); }
 uint32_t to_u32(const Napi::Value& value) { return static_cast<uint32_t>(to_u64(value)); }
 
-// Calls into the driver can be slow, or hang, so none is made on the program's thread while connecting.
+// Driver calls can be slow or hang, so those made while connecting run off the JavaScript thread.
 Napi::Value devices(Info info) {
   return compute(info.Env(), list_devices, [](Napi::Env env, const std::vector<DeviceName>& all) {
     auto array = Napi::Array::New(env);
@@ -54,12 +54,12 @@ Napi::Value connect(Info info) {
   });
 }
 
-// Registers a range as the transport would, in parts, and lets it go again.
+// Tests whether a range can be registered: registers it in parts, as the transport does, and then deregisters it.
 void try_register(Port& port, uint64_t address, uint64_t size) {
   Status status = attempt([&] {
     for (uint64_t at = address, end; at < address + size; at = end) {
       end = std::min(address + size, at - at % kAddressWrap + kAddressWrap);
-      port.enrol(at, end - at);
+      port.register_range(at, end - at);
     }
   });
   port.forget(address, size);

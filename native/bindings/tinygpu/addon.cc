@@ -12,10 +12,10 @@ std::span<uint8_t> bytes_of(const Napi::Value& value) {
   return {array.Data(), array.ByteLength()};
 }
 
-// Works on copies, so that JavaScript may close or free its own meanwhile.
+// One request and its reply. It copies the descriptor and buffers, so JavaScript may release its own meanwhile.
 struct Exchange {
   Socket socket;
-  Milliseconds patience;
+  Milliseconds timeout;
   std::vector<std::vector<uint8_t>> writes;
   std::vector<uint8_t> reply;
   Descriptor passed;
@@ -23,9 +23,9 @@ struct Exchange {
 
   void run() {
     for (auto& write : writes) {
-      if (!tinygpu::send(socket, write, patience)) return;
+      if (!tinygpu::send(socket, write, timeout)) return;
     }
-    answered = tinygpu::receive(socket, reply, patience, passed);
+    answered = tinygpu::receive(socket, reply, timeout, passed);
   }
 };
 

@@ -169,7 +169,7 @@ KeyTable to_table(const Napi::Value& value) {
   return KeyTable::of_triples({triples.Data(), triples.ElementLength()});
 }
 
-Route to_route(const Napi::Value& it) {
+RailKeys to_rail_keys(const Napi::Value& it) {
   return {count(it, "rail"), to_table(field(it, "local")), to_table(field(it, "remote"))};
 }
 
@@ -178,7 +178,7 @@ Cursor to_cursor(const Napi::Value& value) {
   return Cursor({extents.Data(), extents.Data() + extents.ElementLength()});
 }
 
-// A pump with its way back to JavaScript, which keeps the process alive only while jobs are unfinished.
+// A pump and its callback into JavaScript. The callback keeps the process alive only while jobs are unfinished.
 struct Reporter {
   Napi::ThreadSafeFunction calls;
   size_t unfinished = 0;
@@ -189,7 +189,7 @@ struct Reporter {
 void define_pumps(Napi::Object exports) {
   define(exports, "startPump", [](Info info) {
     auto reporter = std::make_shared<Reporter>();
-    // The finalizer also runs when the process or worker ends, and the thread must not call after it.
+    // The finalizer also runs when the process or worker exits. It stops the pump, which must not call back after that.
     reporter->calls = Napi::ThreadSafeFunction::New(info.Env(), info[1].As<Napi::Function>(), "farbuf.verbs", 0, 1,
                                                     [reporter](Napi::Env) {
                                                       reporter->released = true;
@@ -214,7 +214,7 @@ void define_pumps(Napi::Object exports) {
     job->local_is_host = flag(info[1], "localIsHost");
     job->local = to_cursor(field(info[1], "local"));
     job->remote = to_cursor(field(info[1], "remote"));
-    job->routes = std::make_shared<std::vector<Route>>(to_vector(field(info[1], "routes"), to_route));
+    job->rail_keys = std::make_shared<std::vector<RailKeys>>(to_vector(field(info[1], "routes"), to_rail_keys));
     auto promise = Napi::Promise::Deferred::New(info.Env());
     job->done = [promise, owner = reporter.get()](const Status& status) {
       owner->calls.NonBlockingCall([promise, owner, status](Napi::Env env, Napi::Function) {
@@ -260,14 +260,14 @@ Napi::Value from_timings(Napi::Env env, const Timings& it) {
 
 void define_measuring(Napi::Object exports) {
   define(exports, "measureBandwidth", [](Info info) {
-    auto work = [rails = to_vector(info[0], from_handle<Rail>), routes = to_vector(info[1], to_route),
-                 load = to_workload(info[2])] { return measure_bandwidth(rails, routes, load); };
+    auto work = [rails = to_vector(info[0], from_handle<Rail>), rail_keys = to_vector(info[1], to_rail_keys),
+                 load = to_workload(info[2])] { return measure_bandwidth(rails, rail_keys, load); };
     return compute(info.Env(), work, from_timings);
   });
   define(exports, "measureLatency", [](Info info) {
-    auto work = [rail = from_handle<Rail>(info[0]), route = to_route(info[1]),
+    auto work = [rail = from_handle<Rail>(info[0]), keys = to_rail_keys(info[1]),
                  inbox = reinterpret_cast<const uint8_t*>(to_u64(info[2])), starts = info[3].ToBoolean().Value(),
-                 load = to_workload(info[4])] { return measure_latency(*rail, route, inbox, starts, load); };
+                 load = to_workload(info[4])] { return measure_latency(*rail, keys, inbox, starts, load); };
     return compute(info.Env(), work, from_timings);
   });
 }

@@ -1,1 +1,1 @@
-// A library that is only a name: build.cmake gives it one of Apple's paths, and the library that does the work.
+// An empty library. build.cmake gives it one of Apple's paths as its name, and links it to the real stand-in.

@@ -1,4 +1,4 @@
-// Breaks the rule that its argument names, and prints what came of it, to show that the stand-ins enforce them.
+// Breaks the rule named by its argument and prints the result, to show that the stand-ins enforce their rules.
 #include <sys/mman.h>
 
 #include <cstring>
@@ -98,7 +98,7 @@ int main(int, char** arguments) {
   if (rule == "frames") b.receive(2 * kFrame), a.send(kFrame), b.report();
   if (rule == "depth") b.receive(kFrame), b.receive(kDepth * kFrame), a.send(kFrame), b.report();
   if (rule == "wrap") b.receive(kFrame, kRegion / 2), a.send(kFrame), b.report();
-  // Had the WRITE been carried out as a send, the receive would have failed on its two frames.
+  // The WRITE is two frames long, so the one-frame receive would fail if it were treated as a send.
   if (rule == "write") b.receive(kFrame), a.send(2 * kFrame, 0), a.send(kFrame), b.report();
   if (rule == "pairs") count([&] { return a.make_pair(); });
   if (rule == "regions") count([&] { return api().reg_mr(a.domain, a.bytes, kFrame, kAllAccess); });

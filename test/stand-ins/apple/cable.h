@@ -1,4 +1,4 @@
-// What is on its way to one queue pair: a ring of frames in a file, which the sending process writes.
+// Messages in flight to one queue pair: a ring of frames in a file, which the sending process writes.
 #pragma once
 
 #include <semaphore.h>
@@ -22,7 +22,7 @@ struct Cable {
     uint8_t bytes[kFrame];
   };
 
-  // With no frames, opens the peer's; that is null if the peer has gone.
+  // If `frames` is 0, opens the peer's existing ring, and returns null if the peer has gone.
   static std::shared_ptr<Cable> open(const std::string& path, uint64_t frames = 0) {
     int file = ::open(path.c_str(), O_RDWR | O_CLOEXEC | (frames ? O_CREAT | O_TRUNC : 0), 0600);
     if (file < 0) return nullptr;
@@ -37,7 +37,7 @@ struct Cable {
 
   Frame& at(uint64_t index) { return reinterpret_cast<Frame*>(this + 1)[index % capacity]; }
 
-  // A peer that takes nothing, being dead, goes unnoticed.
+  // Silently drops the message if the ring is full, as when the peer is dead.
   void put(const uint8_t* bytes, uint32_t length, uint32_t psn) {
     if (written - taken + frames_of(length) > capacity) return;
     for (uint32_t done = 0; done < length; done += kFrame) {

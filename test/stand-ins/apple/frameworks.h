@@ -14,7 +14,7 @@ using U = uint64_t;
 struct Object;
 using Methods = std::map<std::string, void*>;
 
-// Counts every retain and release. A message to an object that is gone, or one that it does not know, aborts.
+// Counts every retain and release. Aborts on a message to a freed object, or on an unknown selector.
 struct Object {
   Object(const char* class_name, const Methods& known);
   virtual ~Object() = default;

@@ -12,7 +12,7 @@ const FRAMEWORKS = ['objc', 'Foundation', 'CoreFoundation', 'CoreGraphics', 'Met
 /** Options for Macs that share one kernel, and maybe a busy one. */
 export const LOOPED = { loopedCable: true, lossTimeoutMs: 20_000 };
 
-/** Like `describe`, where the stand-ins can be built. */
+/** Like `describe`, but skipped where the stand-ins cannot be built. */
 export function describeOnStandIns(title, body) {
   if (process.platform === 'linux' && process.arch === 'x64') return describe(title, body);
   return describe.skip(`${title} (Apple's stand-ins need Linux on x86-64)`, body);

@@ -1,4 +1,4 @@
-// CoreFoundation and IOSurface. Every surface lies across a multiple of 4 GiB and starts out full of rubbish.
+// CoreFoundation and IOSurface. Every surface crosses a multiple of 4 GiB and starts out filled with garbage.
 #include <sys/mman.h>
 
 #include <cstring>

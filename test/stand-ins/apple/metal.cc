@@ -1,5 +1,5 @@
-// Metal. It compiles nothing: a kernel that the source names runs as its twin in kKernels.
-// Each command buffer runs on a thread of its own, so only events put them in order.
+// Metal. Nothing is compiled: each kernel named in the source runs as the C++ function of that name in kKernels. Each
+// command buffer runs on its own thread, so only events order them.
 #include <sys/mman.h>
 
 #include <condition_variable>

@@ -33,7 +33,7 @@ constexpr int kLengthError = 1, kProtectionError = 4;
 
 std::mutex& mutex = *new std::mutex;
 void broken(const std::string& rule) { trace("broken " + rule); }
-std::string in_room(const std::string& name) { return text_setting("FAKE_RDMA_CABLES") + "/" + name; }
+std::string in_cable_folder(const std::string& name) { return text_setting("FAKE_RDMA_CABLES") + "/" + name; }
 
 template <typename T = void>
 T* refuse(int number) {
@@ -49,8 +49,8 @@ Gid gid_of(const std::string& address) {
 
 struct Socket : Device {
   bool up() const {
-    return far != "-" && ::access(in_room("unplugged-" + own).c_str(), F_OK) &&
-           ::access(in_room("unplugged-" + far).c_str(), F_OK);
+    return far != "-" && ::access(in_cable_folder("unplugged-" + own).c_str(), F_OK) &&
+           ::access(in_cable_folder("unplugged-" + far).c_str(), F_OK);
   }
   std::string name, own, far;
   uint64_t pairs = 0, domains = 0, queues = 0, sends = 0;
@@ -89,7 +89,7 @@ struct Pair : Qp {
     completions->ready.push_back({id, status, 0, 0, length, {}});
   }
 
-  // Only the low 32 bits of an address count, so what lies past a multiple of 4 GiB is missed, with no error.
+  // The driver keeps only the low 32 bits of an address, so memory past a multiple of 4 GiB is silently missed.
   int check(const Sge& memory, bool& wrapped) {
     auto region = socket->regions.find(memory.lkey);
     auto start = region == socket->regions.end() ? UINT64_MAX : reinterpret_cast<uint64_t>(region->second.addr);
@@ -295,7 +295,7 @@ EXPORT Qp* ibv_create_qp(Socket* socket, QpInitAttr* wanted) {
   senders[pair->completions] = pair;
   pair->depth = std::min(wanted->cap.max_send_wr, 4095u);
   pair->qp_num = ::getpid() << 10 | (++made & 1023);
-  pair->path = in_room(socket->own + "-" + std::to_string(pair->qp_num));
+  pair->path = in_cable_folder(socket->own + "-" + std::to_string(pair->qp_num));
   pair->inbox = Cable::open(pair->path, 2 * pair->depth);
   pair->device = std::thread([pair] { pair->run(); });
   trace("new pair");
@@ -320,7 +320,7 @@ EXPORT int ibv_modify_qp(Pair* pair, QpAttr* to, int mask) {
     const AhAttr& path = to->ah_attr;
     if (!path.is_global || path.sgid_index != kIpv4Index || !text_setting("FAKE_BRIDGE_MEMBERS").empty()) return EINVAL;
     if (!pair->socket->up() || path.dgid != gid_of(pair->socket->far)) return ETIMEDOUT;
-    pair->outbox = Cable::open(in_room(pair->socket->far + "-" + std::to_string(to->dest_qp_num)));
+    pair->outbox = Cable::open(in_cable_folder(pair->socket->far + "-" + std::to_string(to->dest_qp_num)));
     pair->receive_psn = to->rq_psn;
     pair->mute = connected++ < setting("FAKE_RDMA_DEAD_PAIRS", 0);
   }

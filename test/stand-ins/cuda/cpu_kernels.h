@@ -7,12 +7,12 @@
 
 namespace farbuf::cuda {
 
-// A kernel that has been compiled for the CPU. A module has those that its PTX names.
+// A kernel compiled for the CPU. A module contains those that its PTX names.
 struct CpuKernel {
   const char* name;
   std::vector<size_t> parameter_sizes;
   std::function<void(const uint8_t* arguments)> run_thread;
-  // Its threads meet at barriers or wait, so they cannot run one after the other.
+  // Set if its threads use barriers or wait, so that they cannot run one after another.
   bool together = false;
 };
 

@@ -81,7 +81,7 @@ int current_device() {
   return static_cast<int>(context_stack.back() - contexts);
 }
 
-void spoil_context(int device, Result fault) { contexts[device].fault = fault; }
+void fail_context(int device, Result fault) { contexts[device].fault = fault; }
 bool peer_access_possible() { return setting("FAKE_CUDA_PEER_ACCESS", 1); }
 bool peer_access_enabled(int device, int peer) { return contexts[device].peers[peer]; }
 

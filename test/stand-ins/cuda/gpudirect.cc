@@ -1,4 +1,4 @@
-// A dma-buf is the allocation's memfd, opened anew, with its position at the start of the range.
+// A dma-buf is the allocation's memfd, reopened and positioned at the start of the range.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -28,7 +28,7 @@ Result cuFlushGPUDirectRDMAWrites(int target, int scope) {
   });
 }
 
-// Stands for nvidia_peermem: the stand-in libibverbs asks here what a device address refers to.
+// Stands in for nvidia_peermem: the stand-in libibverbs calls it to resolve a device address.
 extern "C" __attribute__((visibility("default"))) uint8_t* stand_in_peer_memory(Address address, uint64_t bytes) {
   auto range = find_range(address, bytes);
   return range && range->sort != Range::Sort::Pinned ? range->contents + (address - range->address) : nullptr;

@@ -51,7 +51,7 @@ void trace(const std::string& line);
 
 // The device whose context is current. Fails if there is none, or if a kernel has faulted in it.
 int current_device();
-void spoil_context(int device, Result fault);
+void fail_context(int device, Result fault);
 bool peer_access_possible();
 bool peer_access_enabled(int device, int peer);
 
@@ -78,7 +78,7 @@ std::shared_ptr<Range> find_range(Address address, uint64_t bytes);
 void add_range(std::shared_ptr<Range> range);
 std::shared_ptr<Range> take_range(Address address, Range::Sort sort, Result otherwise);
 
-// Where the physical allocation that is mapped at an address of a reserved range begins, and its size.
+// Returns the start and size of the physical allocation mapped at an address in a reserved range.
 std::pair<Address, uint64_t> mapping_at(Address address);
 
 // Fails outside the surface.

@@ -1,4 +1,4 @@
-// Streams and events. Queued work runs as late as it may: inside the call that waits for it.
+// Streams and events. Queued work runs as late as possible: inside the call that waits for it.
 #include <deque>
 #include <mutex>
 
@@ -39,7 +39,7 @@ void run_until(StreamHandle stream, uint64_t position) {
     auto work = std::move(stream->waiting.front());
     stream->waiting.pop_front();
     lock.unlock();
-    if (Result fault = entry(work)) spoil_context(stream->device, fault);
+    if (Result fault = entry(work)) fail_context(stream->device, fault);
   }
   current_device();
 }
@@ -85,7 +85,7 @@ Result cuEventSynchronize(EventHandle event) {
   });
 }
 
-// Called from Python only. Work that is waiting is reported once as not ready, and has run by the next time of asking.
+// Called from Python only. The first query of pending work reports "not ready" and runs it, so the second succeeds.
 #pragma GCC visibility push(default)
 extern "C" {
 

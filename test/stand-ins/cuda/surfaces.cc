@@ -1,4 +1,4 @@
-// Arrays and surface objects. An array keeps its rows bottom up, since nothing may rely on its layout.
+// Arrays and surface objects. An array stores its rows bottom up, to catch code that relies on its layout.
 #include <cstring>
 #include <mutex>
 #include <vector>
@@ -7,7 +7,7 @@
 
 namespace farbuf::cuda {
 
-// Never deleted, so that use after its end is an error and not a crash.
+// Never deleted, so that use after destruction is an error and not a crash.
 struct OpaqueArray {
   int device;
   size_t element_bytes, row_bytes, height;

@@ -59,7 +59,7 @@ bool put(int socket, const void* bytes, size_t size) {
   });
 }
 
-// Gives up when `alarm`, if there is one, becomes readable.
+// Gives up if the optional `alarm` descriptor becomes readable.
 bool take(int socket, void* bytes, size_t size, int alarm = -1) {
   return move_all(size, [&](size_t done) -> ssize_t {
     pollfd waits[] = {{socket, POLLIN, 0}, {alarm, POLLIN, 0}};
@@ -72,7 +72,7 @@ bool take(int socket, void* bytes, size_t size, int alarm = -1) {
 
 struct Endpoint::Burst {
   std::vector<Packet> packets;
-  // For each packet, its request's place and the offset into that request.
+  // For each packet, its request and the offset into that request.
   std::vector<std::pair<const Request*, uint32_t>> origins;
   size_t bytes = 0;
 };

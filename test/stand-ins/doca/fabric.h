@@ -48,7 +48,7 @@ struct Outcome {
   Syndrome syndrome;
 };
 
-// What the two ends must agree on, or packets vanish.
+// Both ends must agree on these, or packets are dropped.
 struct Path {
   uint32_t peer, sequence, peer_sequence, mtu;
   bool reaches_peer;
@@ -62,7 +62,7 @@ class Endpoint {
 
   uint32_t number() const { return number_; }
   void connect(const Path& path, bool answers);
-  // For one thread at a time. After a failure, everything is flushed.
+  // Call it from one thread at a time. After a failure, all requests are flushed.
   Outcome execute(std::span<const Request> requests);
   // Ends an `execute` that is waiting for the peer.
   void interrupt();

@@ -49,7 +49,7 @@ constexpr Result kNotSupported = 4, kInvalidValue = 6, kBadState = 18, kDriver =
 
 uint32_t version() { return static_cast<uint32_t>(setting("FAKE_DOCA_VERSION", 0x030000)); }
 
-// Whether every attribute that the mask names has been set, and the mask has all that the change needs.
+// Whether the mask includes all `needed` bits, and every attribute that it names has been set.
 bool is_complete(const Attributes& it, int mask, int needed) {
   const bool set[] = {!!it.allow_remote_write,
                       !!it.allow_remote_read,
@@ -87,7 +87,7 @@ bool is_reachable(const Nic& nic, const Address& it) {
 }
 
 template <typename T>
-Result hand_over(T** out, T* made) {
+Result return_new(T** out, T* made) {
   *out = made;
   return 0;
 }
@@ -129,7 +129,7 @@ Result doca_gpu_verbs_check_host_code_compatibility(uint32_t theirs) {
 
 Result doca_gpu_create(const char* bus_id, Gpu** out) {
   stand_in::trace(std::string("gpu ") + bus_id);
-  return hand_over(out, new Gpu);
+  return return_new(out, new Gpu);
 }
 
 Result doca_gpu_destroy(Gpu* gpu) {
@@ -137,23 +137,23 @@ Result doca_gpu_destroy(Gpu* gpu) {
   return dispose(gpu);
 }
 
-Result doca_verbs_dev_open(void* domain, Nic** out) { return hand_over(out, new Nic{static_cast<ibv_pd*>(domain)}); }
+Result doca_verbs_dev_open(void* domain, Nic** out) { return return_new(out, new Nic{static_cast<ibv_pd*>(domain)}); }
 
 Result doca_verbs_dev_close(Nic* nic) {
   if (nic->pairs) violation("a NIC was closed before its queue pairs");
   return dispose(nic);
 }
 
-Result doca_gpu_verbs_create_qp_hl(Wish* wish, Bundle** out) {
-  if (!wish->gpu || !wish->nic || wish->domain != wish->nic->domain || !wish->depth) return kInvalidValue;
+Result doca_gpu_verbs_create_qp_hl(InitAttributes* wanted, Bundle** out) {
+  if (!wanted->gpu || !wanted->nic || wanted->domain != wanted->nic->domain || !wanted->depth) return kInvalidValue;
   bool maps_doorbell = setting("FAKE_DOCA_GPU_DOORBELL", 1);
-  if (setting("FAKE_DOCA_NO_QUEUES", 0) || (wish->doorbell == kByGpu && !maps_doorbell)) return kDriver;
-  Doorbell doorbell = wish->doorbell == kByProxy || !maps_doorbell ? kByProxy : kByGpu;
-  auto rings = std::make_unique<ExportedPair>(wish->nic->domain, std::bit_ceil(wish->depth), doorbell == kByProxy);
-  auto* pair = new Pair{wish->gpu, wish->nic, std::move(rings)};
-  wish->gpu->pairs++, wish->nic->pairs++;
-  stand_in::trace(std::string("create ") + wish->nic->domain->context->device->name);
-  return hand_over(out, new Bundle{{}, pair, {}, doorbell, pair->rings.get()});
+  if (setting("FAKE_DOCA_NO_QUEUES", 0) || (wanted->doorbell == kByGpu && !maps_doorbell)) return kDriver;
+  Doorbell doorbell = wanted->doorbell == kByProxy || !maps_doorbell ? kByProxy : kByGpu;
+  auto rings = std::make_unique<ExportedPair>(wanted->nic->domain, std::bit_ceil(wanted->depth), doorbell == kByProxy);
+  auto* pair = new Pair{wanted->gpu, wanted->nic, std::move(rings)};
+  wanted->gpu->pairs++, wanted->nic->pairs++;
+  stand_in::trace(std::string("create ") + wanted->nic->domain->context->device->name);
+  return return_new(out, new Bundle{{}, pair, {}, doorbell, pair->rings.get()});
 }
 
 Result doca_gpu_verbs_destroy_qp_hl(Bundle* bundle) {
@@ -193,9 +193,9 @@ Result doca_verbs_qp_modify(Pair* pair, Attributes* change, int mask) {
   return 0;
 }
 
-Result doca_verbs_ah_attr_create(Nic*, Address** out) { return hand_over(out, new Address); }
+Result doca_verbs_ah_attr_create(Nic*, Address** out) { return return_new(out, new Address); }
 Result doca_verbs_ah_attr_destroy(Address* address) { return dispose(address); }
-Result doca_verbs_qp_attr_create(Attributes** out) { return hand_over(out, new Attributes); }
+Result doca_verbs_qp_attr_create(Attributes** out) { return return_new(out, new Attributes); }
 Result doca_verbs_qp_attr_destroy(Attributes* attributes) { return dispose(attributes); }
 
 }  // extern "C"

@@ -120,7 +120,7 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, size_t length, uint64_t 
   std::lock_guard lock(stand_in::mutex);
   last_key += 2;
   ibv_mr keys{domain->context, domain, address, length, 0, last_key, last_key + 1};
-  // The caller is told of a key that the NIC does not know.
+  // FAKE_DOCA_BAD_KEY: return a key that the NIC will reject.
   if (on_gpu && access & IBV_ACCESS_REMOTE_WRITE && stand_in::setting("FAKE_DOCA_BAD_KEY", 0)) keys.rkey ^= 1u << 31;
   return regions[last_key] = new Region{keys, iova, access, on_gpu};
 }

@@ -94,7 +94,7 @@ Request Rings::decode(const uint8_t* slot, uint64_t index) const {
   Request request{slot[3] == kRead, (length & kInline) != 0, false,           length & ~kInline, big32(slot + 36),
                   big32(slot + 24), big64(slot + 40),        big64(slot + 16)};
   std::memcpy(request.payload, slot + 36, sizeof request.payload);
-  // A length of 0 means 2 GiB to the real thing.
+  // Reject a length of 0, which a real NIC takes as 2 GiB.
   bool fits = request.length > 0 && (!request.is_inline || (!request.reads && request.length <= 12));
   request.malformed = !fits || (slot[3] != kWrite && !request.reads) ||
                       (big32(slot) >> 8 & 0xffff) != (index & 0xffff) ||
@@ -117,7 +117,7 @@ void Rings::serve(uint32_t count) {
     store(entry + 60, htobe16(static_cast<uint16_t>(done_ + i)));
     entry[63] = (entry[55] ? 0xd0 : 0) | ((done_ + i) / depth_ & 1);
   }
-  // One copy lands in any order, so the first error goes ahead of the flushes behind it.
+  // Write the first error before the flush errors that follow it, since the bytes of one copy may land in any order.
   size_t lead = std::min<size_t>(outcome.count + 1, count) * kSlot;
   for (auto [start, length] : {std::pair{size_t{0}, lead}, {lead, entries.size() - lead}}) {
     ring = {completions_ + done_ % depth_ * kSlot + start, length, true};

@@ -5,8 +5,8 @@
 
 namespace fabric {
 
-// The send and completion rings of a queue pair, in GPU memory, and the thread that plays the NIC for them.
-// It reads bytes at the documented offsets, not DOCA's structs.
+// A queue pair's send and completion rings in GPU memory, and a thread that acts as their NIC. It reads bytes at the
+// documented offsets instead of using DOCA's structs.
 class Rings {
  public:
   // Needs the GPU's context current, as does the destructor.
@@ -16,7 +16,7 @@ class Rings {
   Endpoint& endpoint() { return endpoint_; }
   uint64_t device_address() const { return memory_; }
   void start();
-  // What the CPU proxy does. Returns whether there was something new.
+  // Does the CPU proxy's work. Returns whether there were new requests.
   bool relay_doorbell();
 
  private:

@@ -78,11 +78,11 @@ int ibv_destroy_cq(ibv_cq* queue) {
 int ibv_get_cq_event(ibv_comp_channel*, ibv_cq**, void**) { return -1; }
 void ibv_ack_cq_events(ibv_cq*, unsigned) {}
 
-ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wish) {
-  if (wish->cap.max_inline_data > 0) return stand_in::refuse<ibv_qp>(EINVAL);
+ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wanted) {
+  if (wanted->cap.max_inline_data > 0) return stand_in::refuse<ibv_qp>(EINVAL);
   auto* made = new QueuePair(domain);
   made->context = domain->context;
-  made->send_cq = wish->send_cq;
+  made->send_cq = wanted->send_cq;
   made->qp_num = made->endpoint.number();
   return made;
 }

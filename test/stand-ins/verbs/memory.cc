@@ -31,17 +31,17 @@ uint8_t* gpu_memory_at(void* address, size_t length) {
   return resolve ? resolve(address, length) : nullptr;
 }
 
-int objection(uint64_t start, size_t length, uint64_t iova, unsigned access) {
+int check_request(uint64_t start, size_t length, uint64_t iova, unsigned access) {
   if (length == 0 || length > setting("FAKE_VERBS_MAX_REGISTRATION", UINT64_MAX)) return EINVAL;
   if (start % page_size() != iova % page_size()) return EINVAL;
   if ((access & IBV_ACCESS_REMOTE_WRITE) && !(access & IBV_ACCESS_LOCAL_WRITE)) return EINVAL;
   return pinned + length > setting("FAKE_VERBS_PINNABLE", UINT64_MAX) ? ENOMEM : 0;
 }
 
-Region* add(const char* route, ibv_pd* domain, uint8_t* contents, size_t length, uint64_t iova, unsigned access) {
+Region* add(const char* method, ibv_pd* domain, uint8_t* contents, size_t length, uint64_t iova, unsigned access) {
   last_key += 2;
   pinned += length;
-  trace("register " + std::string(route) + " " + domain->context->device->name + " " + std::to_string(length) + " " +
+  trace("register " + std::string(method) + " " + domain->context->device->name + " " + std::to_string(length) + " " +
         std::to_string(access));
   return regions[last_key] =
              new Region{{domain->context, domain, nullptr, length, 0, last_key, last_key + 1}, contents, iova, access};
@@ -66,7 +66,8 @@ using namespace stand_in;
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, size_t length, uint64_t iova, unsigned access) {
   std::lock_guard lock(mutex);
-  if (int number = objection(reinterpret_cast<uint64_t>(address), length, iova, access)) return refuse<ibv_mr>(number);
+  if (int number = check_request(reinterpret_cast<uint64_t>(address), length, iova, access))
+    return refuse<ibv_mr>(number);
   uint8_t* gpu = gpu_memory_at(address, length);
   if (!gpu) return add("host", domain, static_cast<uint8_t*>(address), length, iova, access);
   return setting("FAKE_VERBS_PEERMEM", 0) ? add("peermem", domain, gpu, length, iova, access) : refuse<ibv_mr>(EFAULT);
@@ -76,7 +77,7 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, size_t length, uint64_t 
 ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* domain, uint64_t offset, size_t length, uint64_t iova, int fd, int access) {
   std::lock_guard lock(mutex);
   if (!setting("FAKE_VERBS_DMABUF", 1)) return refuse<ibv_mr>(EOPNOTSUPP);
-  if (int number = objection(offset, length, iova, access)) return refuse<ibv_mr>(number);
+  if (int number = check_request(offset, length, iova, access)) return refuse<ibv_mr>(number);
   void* mapping = ::mmap(nullptr, offset + length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, ::lseek(fd, 0, SEEK_CUR));
   if (mapping == MAP_FAILED) return nullptr;
   Region* region = add("dma-buf", domain, static_cast<uint8_t*>(mapping) + offset, length, iova, access);

@@ -16,13 +16,13 @@ namespace {
 
 constexpr uint32_t kMostInline = 64, kFaultyLength = 65536;
 
-struct Channel : ibv_comp_channel {
+struct CompletionChannel : ibv_comp_channel {
   ibv_cq* queue;
 };
 
 struct Completion {
   ibv_wc entry;
-  // Send slots that polling it frees.
+  // How many send slots are freed when this is polled.
   unsigned slots;
 };
 
@@ -201,11 +201,11 @@ void install_data_path(ibv_context_ops& ops) {
 using namespace stand_in;
 
 ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
-  return new Channel{{context, ::eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE), 0}, nullptr};
+  return new CompletionChannel{{context, ::eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE), 0}, nullptr};
 }
 
 int ibv_destroy_comp_channel(ibv_comp_channel* handle) {
-  auto* channel = static_cast<Channel*>(handle);
+  auto* channel = static_cast<CompletionChannel*>(handle);
   if (channel->queue) violation("a channel was destroyed before its completion queue");
   ::close(channel->fd);
   delete channel;
@@ -217,7 +217,7 @@ ibv_cq* ibv_create_cq(ibv_context*, int entries, void*, ibv_comp_channel* channe
   queue->context = channel->context;
   queue->channel = channel;
   queue->cqe = entries;
-  return static_cast<Channel*>(channel)->queue = queue;
+  return static_cast<CompletionChannel*>(channel)->queue = queue;
 }
 
 int ibv_destroy_cq(ibv_cq* handle) {
@@ -227,7 +227,7 @@ int ibv_destroy_cq(ibv_cq* handle) {
   for (const auto& entry : queue_pairs) {
     if (entry.second->send_cq == queue) violation("a completion queue was destroyed before its queue pairs");
   }
-  static_cast<Channel*>(queue->channel)->queue = nullptr;
+  static_cast<CompletionChannel*>(queue->channel)->queue = nullptr;
   delete queue;
   return 0;
 }
@@ -237,7 +237,7 @@ int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** queue, void** context) 
   if (::eventfd_read(channel->fd, &one) != 0) return -1;
   std::lock_guard lock(mutex);
   *context = nullptr;
-  static_cast<Completions*>(*queue = static_cast<Channel*>(channel)->queue)->unacknowledged++;
+  static_cast<Completions*>(*queue = static_cast<CompletionChannel*>(channel)->queue)->unacknowledged++;
   return 0;
 }
 
@@ -246,16 +246,17 @@ void ibv_ack_cq_events(ibv_cq* queue, unsigned count) {
   static_cast<Completions*>(queue)->unacknowledged -= count;
 }
 
-ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wish) {
+ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wanted) {
   std::lock_guard lock(mutex);
-  bool too_deep = wish->cap.max_send_wr > setting("FAKE_VERBS_MAX_REQUESTS", 32768);
-  if (wish->qp_type != IBV_QPT_RC || too_deep || wish->cap.max_inline_data > kMostInline) return refuse<ibv_qp>(EINVAL);
+  bool too_deep = wanted->cap.max_send_wr > setting("FAKE_VERBS_MAX_REQUESTS", 32768);
+  if (wanted->qp_type != IBV_QPT_RC || too_deep || wanted->cap.max_inline_data > kMostInline)
+    return refuse<ibv_qp>(EINVAL);
   auto* made = new QueuePair{};
   made->context = domain->context;
   made->pd = domain;
-  made->send_cq = wish->send_cq;
-  made->recv_cq = wish->recv_cq;
-  made->capacity = wish->cap;
+  made->send_cq = wanted->send_cq;
+  made->recv_cq = wanted->recv_cq;
+  made->capacity = wanted->cap;
   made->qp_num = ++last_number;
   trace("create " + std::to_string(made->qp_num));
   return queue_pairs[made->qp_num] = made;

@@ -22,7 +22,7 @@ extern std::recursive_mutex& mutex;
 uint64_t setting(const char* name, uint64_t otherwise);
 void trace(const std::string& line);
 
-// Ends the process: the caller broke a rule in a way that real hardware would answer with corruption or a hang.
+// Aborts: the caller broke a rule that on real hardware would cause corruption or a hang.
 [[noreturn]] void violation(const char* rule);
 
 template <typename T>
@@ -35,7 +35,7 @@ uint64_t number_of(const ibv_context* context);
 ibv_gid gid_of(uint64_t nic, int index);
 ibv_mtu mtu_of(uint64_t nic);
 
-// Where a key leads, or null unless it covers the range, in that domain, with that access.
+// Resolves a key and address to memory. Returns null unless the key covers the range, in that domain, with that access.
 uint8_t* translate(const ibv_pd* domain, uint32_t key, uint64_t address, uint64_t length, unsigned access);
 
 // Lets every acknowledged write land.

@@ -44,7 +44,7 @@ struct doca_gpu_dev_verbs_qp {
 };
 static_assert(sizeof(doca_gpu_dev_verbs_qp) == 296 && offsetof(doca_gpu_dev_verbs_qp, cq_sq) == 160);
 
-inline void doca_insist(bool kept) { farbuf::cuda::require(kept, farbuf::cuda::kIllegalAddress); }
+inline void doca_require(bool kept) { farbuf::cuda::require(kept, farbuf::cuda::kIllegalAddress); }
 
 // Every wait reads the clock, so this is where a waiting thread lets the others run.
 inline uint64_t doca_gpu_dev_verbs_query_globaltimer() {
@@ -65,7 +65,7 @@ inline int doca_gpu_dev_verbs_poll_one_cq_at(doca_gpu_dev_verbs_cq* queue, uint6
 }
 
 inline uint64_t doca_gpu_dev_verbs_reserve_wq_slots(doca_gpu_dev_verbs_qp* pair, uint32_t count, int options) {
-  doca_insist(options == DOCA_GPUNETIO_VERBS_GPU_CODE_OPT_SKIP_AVAILABILITY_CHECK);
+  doca_require(options == DOCA_GPUNETIO_VERBS_GPU_CODE_OPT_SKIP_AVAILABILITY_CHECK);
   return (pair->sq_rsvd_index += count) - count;
 }
 
@@ -100,7 +100,7 @@ inline void doca_gpu_dev_verbs_prepare_inl_rdma_write_wqe_data(doca_gpu_dev_verb
 }
 
 inline void doca_gpu_dev_verbs_mark_wqes_ready(doca_gpu_dev_verbs_qp* pair, uint64_t first, uint64_t last) {
-  doca_insist(pair->sq_ready_index == first && last < pair->cq_sq.cqe_ci + pair->sq_wqe_num);
+  doca_require(pair->sq_ready_index == first && last < pair->cq_sq.cqe_ci + pair->sq_wqe_num);
   pair->sq_ready_index = last + 1;
 }
 

@@ -1,4 +1,4 @@
-#include "link/ring_channel.h"
+#include "link/ring_pipe.h"
 
 #include <algorithm>
 #include <thread>
@@ -6,20 +6,20 @@
 namespace farbuf {
 namespace {
 
-// A descriptor is sent just before its frame, so a reader never holds more than a few that it has no use for yet.
+// Each descriptor is sent just before its frame, so only a few are ever waiting.
 constexpr size_t kMaxDescriptors = 16;
 
-// A full ring is rare and the socket's only reader is another thread, so the sender naps instead of being woken.
+// On a full ring the sender sleeps and retries. That is rare, and a wake-up byte would go to the receiving thread.
 constexpr std::chrono::microseconds kFirstNap{20}, kLongestNap{20'000};
 
 // Calls `move` with each stretch of the vectors and its place in the ring, for at most `limit` bytes.
 template <typename Move>
-uint64_t walk(RingChannel::Ring& ring, uint64_t count, uint64_t limit, std::span<iovec> vectors, Move move) {
+uint64_t walk(RingPipe::Ring& ring, uint64_t count, uint64_t limit, std::span<iovec> vectors, Move move) {
   uint64_t moved = 0;
   for (const iovec& vector : vectors) {
     for (uint64_t done = 0; done < vector.iov_len && moved < limit;) {
-      uint64_t at = (count + moved) % RingChannel::kCapacity;
-      uint64_t step = std::min<uint64_t>({vector.iov_len - done, limit - moved, RingChannel::kCapacity - at});
+      uint64_t at = (count + moved) % RingPipe::kCapacity;
+      uint64_t step = std::min<uint64_t>({vector.iov_len - done, limit - moved, RingPipe::kCapacity - at});
       move(static_cast<uint8_t*>(vector.iov_base) + done, ring.bytes + at, step);
       done += step;
       moved += step;
@@ -29,30 +29,30 @@ uint64_t walk(RingChannel::Ring& ring, uint64_t count, uint64_t limit, std::span
 }
 
 uint64_t checked_fill(uint64_t written, uint64_t read) {
-  if (written - read > RingChannel::kCapacity) throw Error(Code::Protocol, "a ring's counts are impossible");
+  if (written - read > RingPipe::kCapacity) throw Error(Code::Protocol, "a ring's counts are impossible");
   return written - read;
 }
 
 }  // namespace
 
-RingChannel::RingChannel(Descriptor socket) : Channel(std::move(socket)) {
+RingPipe::RingPipe(Descriptor socket) : Pipe(std::move(socket)) {
   Descriptor file = platform::create_shared_memory(sizeof(Ring));
   outgoing_.emplace(sizeof(Ring), PROT_READ | PROT_WRITE, MAP_SHARED, file.get());
   if (!send_signal(kDescriptor, file.get())) throw Error(Code::NoPath, "cannot pass a descriptor to the peer");
 }
 
-// The peer's counts are looked at only when the last sight does not do, since that takes its cache line.
-uint64_t RingChannel::room(uint64_t wanted) {
+// Reload the peer's counter only when the cached value is not enough, since that pulls its cache line.
+uint64_t RingPipe::room(uint64_t wanted) {
   if (kCapacity - (written_ - peer_read_) < wanted) peer_read_ = ring_in(outgoing_).read.load();
   return kCapacity - checked_fill(written_, peer_read_);
 }
 
-uint64_t RingChannel::unread() {
+uint64_t RingPipe::unread() {
   if (peer_written_ == read_ && incoming_) peer_written_ = ring_in(incoming_).written.load();
   return checked_fill(peer_written_, read_);
 }
 
-size_t RingChannel::send_some(std::span<iovec> vectors, int passed) {
+size_t RingPipe::send_some(std::span<iovec> vectors, int passed) {
   require_open();
   uint64_t limit = room(vectors.front().iov_len);
   if (limit == 0 || (passed >= 0 && !send_signal(kDescriptor, passed))) return 0;
@@ -60,12 +60,12 @@ size_t RingChannel::send_some(std::span<iovec> vectors, int passed) {
   uint64_t sent =
       walk(ring, written_, limit, vectors, [](auto* ours, auto* at, size_t n) { std::memcpy(at, ours, n); });
   ring.written.store(written_ += sent);
-  // A socket too full for the byte is readable already.
+  // If the socket is too full for the byte, the reader will wake anyway.
   if (ring.reader_asleep.load() && ring.reader_asleep.exchange(0)) send_signal(kWake);
   return sent;
 }
 
-size_t RingChannel::receive_some(std::span<iovec> vectors) {
+size_t RingPipe::receive_some(std::span<iovec> vectors) {
   require_open();
   uint64_t limit = unread();
   if (limit == 0) return 0;
@@ -75,19 +75,19 @@ size_t RingChannel::receive_some(std::span<iovec> vectors) {
   return taken;
 }
 
-bool RingChannel::wait_readable(Milliseconds timeout) {
+bool RingPipe::wait_readable(Milliseconds timeout) {
   if (incoming_) ring_in(incoming_).reader_asleep.store(1);
   if (unread() == 0) {
     if (!socket_.wait_readable(timeout)) return false;
     Status status = attempt([&] { receive_signal(); });
-    // What a peer wrote before it left is still delivered.
+    // Deliver what the peer wrote before it closed.
     if (!status.ok() && unread() == 0) throw Error(status.code, status.message);
   }
   if (incoming_) ring_in(incoming_).reader_asleep.store(0);
   return true;
 }
 
-void RingChannel::wait_writable() {
+void RingPipe::wait_writable() {
   auto nap = kFirstNap;
   do {
     require_open();
@@ -95,12 +95,12 @@ void RingChannel::wait_writable() {
   } while (room(1) == 0);
 }
 
-void RingChannel::shut_down() {
+void RingPipe::shut_down() {
   open_ = false;
-  Channel::shut_down();
+  Pipe::shut_down();
 }
 
-Descriptor RingChannel::take_descriptor() {
+Descriptor RingPipe::take_descriptor() {
   while (descriptors_.empty()) {
     if (!receive_signal()) throw Error(Code::Protocol, "a frame came without its descriptor");
   }
@@ -109,12 +109,12 @@ Descriptor RingChannel::take_descriptor() {
   return taken;
 }
 
-bool RingChannel::send_signal(Signal signal, int passed) {
+bool RingPipe::send_signal(Signal signal, int passed) {
   iovec vector{&signal, 1};
   return socket_.send_some({&vector, 1}, passed) == 1;
 }
 
-bool RingChannel::receive_signal() {
+bool RingPipe::receive_signal() {
   Signal signal;
   iovec vector{&signal, 1};
   Descriptor passed;
@@ -131,7 +131,7 @@ bool RingChannel::receive_signal() {
   return true;
 }
 
-void RingChannel::require_open() const {
+void RingPipe::require_open() const {
   if (!open_) throw Error(Code::PeerLost, "the connection was closed");
 }
 

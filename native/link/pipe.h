@@ -7,17 +7,17 @@
 
 namespace farbuf {
 
-// Ordered bytes to and from a peer, for one sender and one receiver at a time. A broken channel throws PeerLost.
-class Channel {
+// An ordered byte stream to and from a peer, for one sender and one receiver at a time. Throws PeerLost when broken.
+class Pipe {
  public:
-  explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}
-  virtual ~Channel() = default;
+  explicit Pipe(Descriptor socket) : socket_(std::move(socket)) {}
+  virtual ~Pipe() = default;
 
-  // Both return 0 where they would block. Only a ring passes a descriptor.
+  // Both return 0 where they would block. Only RingPipe passes descriptors.
   virtual size_t send_some(std::span<iovec> vectors, int passed) = 0;
   virtual size_t receive_some(std::span<iovec> vectors) = 0;
 
-  // After a time-out, the socket becomes readable when the channel does.
+  // After this times out, the caller may poll socket() instead: it becomes readable when the pipe does.
   virtual bool wait_readable(Milliseconds timeout) = 0;
   virtual void wait_writable() = 0;
 
@@ -32,19 +32,19 @@ class Channel {
   Socket socket_;
 };
 
-using Channels = std::vector<std::unique_ptr<Channel>>;
+using Pipes = std::vector<std::unique_ptr<Pipe>>;
 
 template <typename Kind>
-Channels channels_over(std::span<Descriptor> sockets) {
-  Channels channels;
-  for (Descriptor& socket : sockets) channels.push_back(std::make_unique<Kind>(std::move(socket)));
-  return channels;
+Pipes pipes_over(std::span<Descriptor> sockets) {
+  Pipes pipes;
+  for (Descriptor& socket : sockets) pipes.push_back(std::make_unique<Kind>(std::move(socket)));
+  return pipes;
 }
 
-// The socket itself. It reads ahead, so that a small frame costs one system call and not one for each part.
-class SocketChannel : public Channel {
+// A pipe over a socket. It reads ahead, so that a small frame costs one system call instead of one per part.
+class SocketPipe : public Pipe {
  public:
-  using Channel::Channel;
+  using Pipe::Pipe;
 
   size_t send_some(std::span<iovec> vectors, int) override { return socket_.send_some(vectors); }
   size_t receive_some(std::span<iovec> vectors) override;

@@ -1,4 +1,4 @@
-#include "link/channel.h"
+#include "link/pipe.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 
 namespace farbuf {
 
-void Channel::receive_all(void* data, size_t size, Clock::duration polling) {
+void Pipe::receive_all(void* data, size_t size, Clock::duration polling) {
   for (size_t done = 0; done < size;) {
     iovec rest{static_cast<char*>(data) + done, size - done};
     size_t received = 0;
@@ -15,7 +15,7 @@ void Channel::receive_all(void* data, size_t size, Clock::duration polling) {
   }
 }
 
-size_t SocketChannel::receive_some(std::span<iovec> vectors) {
+size_t SocketPipe::receive_some(std::span<iovec> vectors) {
   if (ahead_.empty()) {
     if (vectors.size() > 1 || vectors.front().iov_len >= sizeof buffer_) return socket_.receive_some(vectors);
     iovec whole{buffer_, sizeof buffer_};

@@ -5,17 +5,17 @@
 #include <optional>
 
 #include "base/mapping.h"
-#include "link/channel.h"
+#include "link/pipe.h"
 
 namespace farbuf {
 
-// Between two processes of one host: a ring in shared memory each way, which costs no system call while both are awake.
-// The socket carries single bytes, which wake the reader or bring a descriptor. The first brings the sender's ring.
-class RingChannel : public Channel {
+// A pipe between two processes on one host: a shared-memory ring each way, with no system calls while both are awake.
+// The socket carries single bytes that wake the reader or pass a descriptor. The first descriptor is the sender's ring.
+class RingPipe : public Pipe {
  public:
   static constexpr uint64_t kCapacity = 256 << 10;
 
-  // Counts never wrap. Each has a cache line of its own, and nothing read from here is trusted.
+  // The counters never wrap, and each has its own cache line. The peer can write here, so every value is checked.
   struct Ring {
     alignas(128) std::atomic<uint64_t> written;
     alignas(128) std::atomic<uint64_t> read;
@@ -24,7 +24,7 @@ class RingChannel : public Channel {
   };
   enum Signal : uint8_t { kWake, kDescriptor };
 
-  explicit RingChannel(Descriptor socket);
+  explicit RingPipe(Descriptor socket);
 
   size_t send_some(std::span<iovec> vectors, int passed) override;
   size_t receive_some(std::span<iovec> vectors) override;
@@ -32,7 +32,7 @@ class RingChannel : public Channel {
   void wait_writable() override;
   void shut_down() override;
 
-  // The one that was passed with the bytes just received. Empty if this process could not open another.
+  // Returns the descriptor sent with the frame just received. Empty if this process is out of descriptors.
   Descriptor take_descriptor();
 
  private:
