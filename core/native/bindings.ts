@@ -33,7 +33,7 @@ export interface Outcome {
 }
 
 /** What a link has done at the peer's request. */
-export interface Tally {
+export interface LinkCounters {
   bytesRead: number;
   bytesWritten: number;
   failures: number;
@@ -71,7 +71,7 @@ export interface NativeEngine {
   openMessageLink(link: number, fds: number[], queues: readonly NativeTable[]): void;
   openHeartbeat(link: number, fd: number, intervalMs: number, timeoutMs: number): void;
   closeLink(link: number, reason: string): void;
-  tally(link: number): Tally;
+  counters(link: number): LinkCounters;
   idleMs(link: number, ticket: number): number;
 
   /** On a message link the outcome's data is the count of host copies. With `zeroCopy`, nothing moved unless that is 0. */

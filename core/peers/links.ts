@@ -7,7 +7,7 @@ import type { Link, OneSidedLink, Transport } from '../contracts/transport.js';
 import { FarbufError, messageOf } from '../errors.js';
 import { Holds } from '../memory/holds.js';
 import { Memories } from '../memory/memories.js';
-import type { Tally } from '../native/bindings.js';
+import type { LinkCounters } from '../native/bindings.js';
 import { Engine } from '../native/engine.js';
 import { inject, service } from '../service.js';
 import { LOGGER, SETTINGS } from '../tokens.js';
@@ -73,7 +73,7 @@ export class Links {
   onMessage?: (session: Session, message: Buffer) => void;
   private readonly slots = new WeakMap<Session, Map<string, Slot>>();
   private readonly all = new Set<OpenLink>();
-  private readonly servedByClosed = new Map<string, Tally>();
+  private readonly servedByClosed = new Map<string, LinkCounters>();
   private readonly closing = new Set<Promise<void>>();
 
   constructor(
@@ -127,7 +127,7 @@ export class Links {
   }
 
   /** What the engine has done at peers' request since the node opened, by transport. */
-  served(): Map<string, Tally> {
+  served(): Map<string, LinkCounters> {
     const totals = structuredClone(this.servedByClosed);
     for (const link of this.all) this.count(link, totals);
     return totals;
@@ -173,10 +173,10 @@ export class Links {
     await Promise.all(this.closing);
   }
 
-  private count({ number, transport }: OpenLink, totals: Map<string, Tally>, closing = false): void {
+  private count({ number, transport }: OpenLink, totals: Map<string, LinkCounters>, closing = false): void {
     if (number === undefined) return;
     const total = totals.get(transport.name) ?? { bytesRead: 0, bytesWritten: 0, failures: 0, inProgress: 0 };
-    const { bytesRead, bytesWritten, failures, inProgress } = this.engine.native.tally(number);
+    const { bytesRead, bytesWritten, failures, inProgress } = this.engine.native.counters(number);
     total.bytesRead += bytesRead;
     total.bytesWritten += bytesWritten;
     total.failures += failures;

@@ -92,7 +92,7 @@ export interface Job {
   readonly localIsHost: boolean;
   readonly local: Float64Array;
   readonly remote: Float64Array;
-  readonly routes: readonly RailKeys[];
+  readonly railKeys: readonly RailKeys[];
 }
 
 /** native/verbs/measure.h */
@@ -134,7 +134,7 @@ export interface VerbsAddon {
   /** Destroys the queue pairs and fails every job. */
   sever(pump: PumpHandle, why: string): void;
   stopPump(pump: PumpHandle): Promise<void>;
-  measureBandwidth(rails: readonly RailHandle[], routes: readonly RailKeys[], work: Workload): Promise<Timings>;
+  measureBandwidth(rails: readonly RailHandle[], railKeys: readonly RailKeys[], work: Workload): Promise<Timings>;
   measureLatency(rail: RailHandle, keys: RailKeys, inbox: bigint, starts: boolean, work: Workload): Promise<Timings>;
 }
 

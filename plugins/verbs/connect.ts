@@ -99,7 +99,7 @@ class Attempt {
     const { bytes, span } = this.#outbox;
     const outbox = await register(this.nic, span, 'destination', []);
     this.#registered.push(outbox);
-    const routes = [{ rail: 0, local: localTable([span], [outbox]), remote: remoteTable(peer.inbox) }];
+    const railKeys = [{ rail: 0, local: localTable([span], [outbox]), remote: remoteTable(peer.inbox) }];
     const sent = randomFillSync(bytes.subarray(0, PROBE_BYTES));
     const pump = addon().startPump([this.rail as RailHandle], () => {});
     const sever = () => addon().sever(pump, `no answer came (${this.label})`);
@@ -110,7 +110,7 @@ class Attempt {
           Float64Array.of(writes ? 0 : PROBE_BYTES, PROBE_BYTES),
           Float64Array.of(0, PROBE_BYTES),
         ];
-        await addon().submit(pump, { writes, localIsHost: true, local, remote, routes }).done;
+        await addon().submit(pump, { writes, localIsHost: true, local, remote, railKeys }).done;
       }
       if (!sent.equals(bytes.subarray(PROBE_BYTES))) throw new Error(`it came back changed (${this.label})`);
     } catch (error) {

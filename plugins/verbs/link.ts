@@ -117,11 +117,11 @@ export class VerbsLink implements OneSidedLink {
     const byNic = await onEachNic(nics, ranges, acquire, release);
     const held = [...byNic.values()].flat();
     try {
-      const routes = this.rails.flatMap(({ nic }, rail) => {
+      const railKeys = this.rails.flatMap(({ nic }, rail) => {
         const [ours, theirs] = [byNic.get(nic), tables[rail]];
         return ours && theirs ? [{ rail, local: localTable(ranges, ours), remote: theirs }] : [];
       });
-      await this.#run({ writes, localIsHost: ranges.every(({ memory }) => memory.cpu), local, remote, routes }, move);
+      await this.#run({ writes, localIsHost: ranges.every(({ memory }) => memory.cpu), local, remote, railKeys }, move);
       return summarize(held);
     } finally {
       await Promise.all(held.map(release));

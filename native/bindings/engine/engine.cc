@@ -129,7 +129,7 @@ void define_links(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
     bound->engine().watcher().stop_heartbeat(to_u64(info[0]));
     bound->engine().close_link(to_u64(info[0]), {Code::PeerLost, to_string(info[1])});
   });
-  define(object, "tally", [=](Info info) {
+  define(object, "counters", [=](Info info) {
     LinkCounters counters = bound->engine().counters(to_u64(info[0]));
     auto result = Napi::Object::New(info.Env());
     result["bytesRead"] = static_cast<double>(counters.bytes_read);

@@ -214,7 +214,7 @@ void define_pumps(Napi::Object exports) {
     job->local_is_host = flag(info[1], "localIsHost");
     job->local = to_cursor(field(info[1], "local"));
     job->remote = to_cursor(field(info[1], "remote"));
-    job->rail_keys = std::make_shared<std::vector<RailKeys>>(to_vector(field(info[1], "routes"), to_rail_keys));
+    job->rail_keys = std::make_shared<std::vector<RailKeys>>(to_vector(field(info[1], "railKeys"), to_rail_keys));
     auto promise = Napi::Promise::Deferred::New(info.Env());
     job->done = [promise, owner = reporter.get()](const Status& status) {
       owner->calls.NonBlockingCall([promise, owner, status](Napi::Env env, Napi::Function) {
