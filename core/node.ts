@@ -165,8 +165,10 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
   }
 
   /** The tensors of a safetensors share, of the shards that an index names, or of the folder that holds either. */
-  async tensors(url: string): Promise<Tensors> {
-    return openTensors(this, url);
+  tensors(url: string): Promise<Tensors>;
+  tensors(url: string, options?: StopOptions): Promise<Tensors>;
+  async tensors(url: string, options: StopOptions = {}): Promise<Tensors> {
+    return openTensors(this, url, options);
   }
 
   /** Resolves when every byte is in the destination. Each view may be local or remote. */

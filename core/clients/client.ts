@@ -5,7 +5,7 @@ import { stayAwake } from '../polling.js';
 import { deferred, ignore } from '../waiting.js';
 import { DescriptorChannel } from './descriptors.js';
 import { Requests } from './requests.js';
-import { describeError, frame, FrameReader } from './wire.js';
+import { checkMetaNumbers, describeError, frame, FrameReader } from './wire.js';
 
 /** A client that lets this much go unread is dropped. */
 const LARGEST_BACKLOG = 512 << 20;
@@ -15,6 +15,7 @@ interface Request {
   readonly id: number;
   readonly op: keyof Requests['handlers'];
   readonly forget?: readonly number[];
+  readonly meta?: unknown;
 }
 
 /**
@@ -52,7 +53,7 @@ export class Client {
   }
 
   send(event: object, data?: Uint8Array): void {
-    write(this.lanes[0], frame(event, data));
+    this.write(this.lanes[0], frame(event, data));
   }
 
   drop(): Promise<void> {
@@ -61,7 +62,7 @@ export class Client {
   }
 
   private listen(fd: number, onClose: () => void): Socket {
-    const reader = new FrameReader((request, data) => this.answer(lane, request as Request, data));
+    const reader = new FrameReader((request, data, text) => this.answer(lane, request as Request, data, text));
     const buffer = Buffer.allocUnsafe(READ_BYTES);
     const callback = (length: number) => {
       try {
@@ -77,12 +78,12 @@ export class Client {
     return lane.on('error', ignore).on('close', onClose).resume();
   }
 
-  private answer(lane: Socket, request: Request, data: Buffer): void {
+  private answer(lane: Socket, request: Request, data: Buffer, text: string): void {
     const { id, op, forget = [] } = request;
     if (!Number.isSafeInteger(id)) return void lane.destroy();
     const { handlers } = this.requests;
     const reply = (answer: object) => {
-      write(lane, frame(answer));
+      this.write(lane, frame(answer));
       if (this.polls) stayAwake();
     };
     const fail = (error: unknown) => reply({ id, error: describeError(error) });
@@ -91,14 +92,23 @@ export class Client {
       if (!Object.hasOwn(handlers, op)) {
         throw new FarbufError('PROTOCOL', `this node has no operation "${op}"`, { fix: 'Upgrade farbuf' });
       }
+      this.requests.checkOpen(op);
+      if (request.meta !== undefined) checkMetaNumbers(text);
       Promise.resolve(handlers[op](request as never, data)).then((result) => reply({ id, result }), fail);
     } catch (error) {
       fail(error);
     }
   }
-}
 
-function write(lane: Socket, bytes: Buffer): void {
-  if (lane.writableLength > LARGEST_BACKLOG) lane.destroy();
-  if (lane.writable) lane.write(bytes);
+  private write(lane: Socket, bytes: Buffer): void {
+    if (!lane.writable) return;
+    if (lane.writableLength <= LARGEST_BACKLOG) return void lane.write(bytes);
+    const reason = `the local node dropped this process, which left over ${LARGEST_BACKLOG >> 20} MiB of messages unread`;
+    const error = new FarbufError('LIMIT', reason, {
+      fix: 'Do not stop or block the process while peers notify it, and open a new node',
+    });
+    // The other lane has room. Older clients expect an id on every frame of the second lane.
+    this.lanes.find((other) => other !== lane)?.write(frame({ event: 'dropped', id: 0, error: describeError(error) }));
+    lane.destroy();
+  }
 }

@@ -10,6 +10,7 @@ import { PROTOCOL_VERSION } from './wire.js';
 export class DescriptorChannel {
   private received: number[] = [];
   private offered: readonly number[] = [];
+  private offeredRegion?: number;
 
   constructor(private readonly socket: number) {}
 
@@ -47,11 +48,17 @@ export class DescriptorChannel {
   }
 
   /** Keeps copies, for the client to ask for. */
-  offer(fds: readonly number[]): void {
+  offer(fds: readonly number[], region?: number): void {
+    this.offeredRegion = region;
     closeAll(this.offered);
     const copies: number[] = [];
     this.offered = copies;
     for (const fd of fds) copies.push(native().duplicate(fd));
+  }
+
+  /** Closes the copies of a freed region, which an interrupted client never asked for. */
+  withdraw(region: number): void {
+    if (this.offeredRegion === region) this.offer([]);
   }
 
   send(start: number, count: number): void {

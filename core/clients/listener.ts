@@ -48,8 +48,8 @@ class Clients {
   private readonly notified = ({ peer, name, data }: NodeEvents['notify'][0]) => {
     const newestFirst = [...this.all].toReversed();
     const owner = (of: string) =>
-      newestFirst.find(({ requests }) => requests.holdsName(of)) ??
-      newestFirst.find(({ requests }) => requests.heldName(of));
+      newestFirst.find(({ requests }) => requests.shares.holdsName(of)) ??
+      newestFirst.find(({ requests }) => requests.shares.heldName(of));
     for (const client of name === undefined ? newestFirst : [owner(name)])
       client?.send({ event: 'notify', peer, name }, data);
   };

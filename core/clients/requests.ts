@@ -1,23 +1,25 @@
 import type { Json } from '../contracts/plugin.js';
-import { Control } from '../control.js';
+import { Control, type StopOptions } from '../control.js';
 import { FarbufError } from '../errors.js';
 import type { Region } from '../memory/region.js';
 import type { FarbufNode } from '../node.js';
 import type { Draft, Remote } from '../shares/remote.js';
-import type { Share, ShareOptions } from '../shares/shares.js';
-import { checkDestinations } from '../transfer/checks.js';
+import type { ShareOptions } from '../shares/shares.js';
+import { checkDestinations, checkLive } from '../transfer/checks.js';
 import type { CopyOptions } from '../transfer/copies.js';
 import { stretchesOf } from '../transfer/pairing.js';
 import { ignore } from '../waiting.js';
 import { closeAll, type DescriptorChannel } from './descriptors.js';
 import { ClientRegion } from './regions.js';
+import { ClientShares } from './shares.js';
 import { ViewTable, type ViewSpec } from './views.js';
 import { bytesOf, type Span } from './wire.js';
 
-/** A notification can arrive after its share was revoked, so this many revoked names are remembered. */
-const REMEMBERED_NAMES = 4096;
+/** What a client may still ask after `close`. */
+const CLEANUP = new Set(['ping', 'close', 'cancel', 'free', 'revoke', 'discard']);
 
 type Args<T> = T & { readonly id: number };
+type Call<T> = Args<T> & { readonly timeout?: number };
 type Batch = { start: number; count: number };
 type Ends = { from: ViewSpec; to: ViewSpec };
 
@@ -37,15 +39,17 @@ function refuseUsedId(): never {
   throw new FarbufError('PROTOCOL', "the request's id already names something");
 }
 
+function refuseClosed(): never {
+  throw new FarbufError('CLOSED', 'the node was closed', { fenced: true });
+}
+
 /** What one client can ask, and all that it holds. What a request makes is known by that request's id. */
 export class Requests {
   readonly views = new ViewTable();
+  readonly shares = new ClientShares();
   private readonly regions = new Map<number, ClientRegion>();
-  private readonly shares = new Map<number, Share>();
   private readonly drafts = new Map<number, Draft>();
-  private readonly names = new Map<string, number>();
-  private readonly formerNames = new Set<string>();
-  private readonly copies = new Map<number, { readonly stop: Control; readonly settled: Promise<unknown> }>();
+  private readonly running = new Map<number, { readonly stop: Control; readonly settled: Promise<unknown> }>();
   private ended = false;
 
   constructor(
@@ -62,11 +66,13 @@ export class Requests {
     alloc: async ({ id, size, memory }: Args<{ size: number | string; memory?: string }>) =>
       this.keep(id, await this.node.alloc(size, { memory })),
     adopt: (args: Args<Adoption>, data: Buffer) => this.adopt(args, data),
-    map: async ({ id, url }: Args<{ url: string }>) => this.keep(id, await this.node.map(url), true),
+    map: (args: Call<{ url: string }>) =>
+      this.stoppable(args, async (options) => this.keep(args.id, await this.node.map(args.url, options), true)),
     export: async ({ region }: { region: number }) => {
       const { type, handle, fd, segments, offset = 0 } = await this.region(region).export();
       const fds = segments?.map((segment) => segment.fd) ?? (fd === undefined ? [] : [fd]);
-      if (!this.ended) this.descriptors.offer(fds);
+      if (this.ended) refuseClosed();
+      if (this.regions.has(region)) this.descriptors.offer(fds, region);
       return {
         type,
         offset,
@@ -78,92 +84,96 @@ export class Requests {
     free: ({ region, mapped }: { region: number; mapped: boolean }) => this.free(region, mapped),
 
     share: async ({ id, view, name, access, ttl, meta }: Args<ShareOptions & { view: ViewSpec }>, data: Buffer) => {
-      const share = await this.node.share(this.views.resolve(view, data), { name, access, ttl, meta });
+      const views = this.views.resolve(view, data);
+      const share = await this.node.share(views, { name, access, ttl, meta });
+      if (this.ended) return share.revoke().then(refuseClosed);
       if (this.shares.has(id)) return share.revoke().then(refuseUsedId);
-      this.shares.set(id, share);
-      this.names.set(share.name, id);
-      if (ttl !== undefined) this.expire(id, ttl);
+      this.shares.add(id, share, views, ttl);
       return share;
     },
-    revoke: ({ share }: { share: number }) => this.revoke(share),
-    lookup: async ({ id, url }: Args<{ url: string }>) => this.describe(id, await this.node.lookup(url)),
-    tensors: async ({ id, url }: Args<{ url: string }>) => {
-      const set = await this.node.tensors(url);
-      this.views.tensors.set(id, set);
-      return [...set].map(({ name, dtype, shape, size, memory }) => ({ name, dtype, shape, size, memory }));
-    },
-    create: async ({
-      id,
-      url,
-      size,
-      memory,
-      meta,
-    }: Args<{ url: string; size: number | string; memory?: string; meta?: Json }>) => {
-      const draft = await this.node.create(url, size, { memory, meta });
-      if (this.ended) return draft.discard();
-      this.drafts.set(id, draft);
-      return this.describe(id, draft);
-    },
-    commit: ({ draft }: { draft: number }) => this.finishDraft(draft, 'commit'),
-    discard: ({ draft }: { draft: number }) => this.finishDraft(draft, 'discard'),
-    list: ({ url }: { url: string }) => this.node.list(url),
-    remove: ({ url }: { url: string }) => this.node.remove(url),
-    notify: ({ peer }: { peer: string }, data: Buffer) => this.node.notify(peer, data),
+    revoke: ({ share }: { share: number }) => this.shares.revoke(share),
+    lookup: (args: Call<{ url: string }>) =>
+      this.stoppable(args, async (options) => this.describe(args.id, await this.node.lookup(args.url, options))),
+    tensors: (args: Call<{ url: string }>) =>
+      this.stoppable(args, async (options) => {
+        const set = await this.node.tensors(args.url, options);
+        this.views.tensors.set(args.id, set);
+        return [...set].map(({ name, dtype, shape, size, memory }) => ({ name, dtype, shape, size, memory }));
+      }),
+    create: (args: Call<{ url: string; size: number | string; memory?: string; meta?: Json }>) =>
+      this.stoppable(args, async (options) => {
+        const { id, url, size, memory, meta } = args;
+        const draft = await this.node.create(url, size, { memory, meta, ...options });
+        this.drafts.set(id, draft);
+        if (!this.ended) return this.describe(id, draft);
+        this.forget(id);
+        return refuseClosed();
+      }),
+    commit: (args: Call<{ draft: number }>) =>
+      this.stoppable(args, async (options) => {
+        await (this.views.get(args.draft) as Draft).commit(options);
+        this.drafts.delete(args.draft);
+      }),
+    discard: (args: Call<{ draft: number }>) =>
+      this.stoppable(args, async (options) => {
+        await this.drafts.get(args.draft)?.discard(options);
+        this.drafts.delete(args.draft);
+      }),
+    list: (args: Call<{ url: string }>) => this.stoppable(args, (options) => this.node.list(args.url, options)),
+    remove: (args: Call<{ url: string }>) => this.stoppable(args, (options) => this.node.remove(args.url, options)),
+    notify: (args: Call<{ peer: string }>, data: Buffer) =>
+      this.stoppable(args, (options) => this.node.notify(args.peer, data, options)),
 
     check: ({ from, to }: Ends, data: Buffer) => this.check(from, to, data),
-    copy: (args: Args<Ends & Omit<CopyOptions, 'notify'> & { notify?: Span }>, data: Buffer) => {
-      const { id, from, to, notify, timeout, transport, zeroCopy, verify } = args;
-      const stop = new Control();
-      const options = {
-        notify: notify && bytesOf(data, notify),
-        control: stop,
-        timeout,
-        transport,
-        zeroCopy,
-        verify,
-      };
-      const copying = this.node.copy(this.views.resolve(from, data), this.views.resolve(to, data), options);
-      const done = () => this.copies.delete(id);
-      this.copies.set(id, { stop, settled: copying.then(done, done) });
-      return copying;
-    },
+    copy: (args: Args<Ends & Omit<CopyOptions, 'notify'> & { notify?: Span }>, data: Buffer) =>
+      this.stoppable(args, ({ control, timeout }) => {
+        const { from, to, notify, transport, zeroCopy, verify } = args;
+        const options = { notify: notify && bytesOf(data, notify), control, timeout, transport, zeroCopy, verify };
+        return this.node.copy(this.views.resolve(from, data), this.views.resolve(to, data), options);
+      }),
     cancel: async ({ copy }: { copy: number }) => {
-      const running = this.copies.get(copy);
+      const running = this.running.get(copy);
       running?.stop.abort();
       await running?.settled;
     },
   };
 
-  holdsName(name: string): boolean {
-    return this.names.has(name);
-  }
-
-  heldName(name: string): boolean {
-    return this.formerNames.has(name);
+  checkOpen(op: string): void {
+    if (this.ended && !CLEANUP.has(op)) refuseClosed();
   }
 
   /** The client has no further use for a view. */
   forget(id: number): void {
     this.views.forget(id);
-    this.finishDraft(id, 'discard').catch(ignore);
+    this.drafts.get(id)?.discard().catch(ignore);
+    this.drafts.delete(id);
   }
 
   /** Stops the client's copies and takes back all that it held. With `gone`, it maps nothing any more. */
   async end(gone = false): Promise<void> {
     this.ended = true;
-    const copies = [...this.copies.values()];
-    for (const { stop } of copies) stop.abort();
+    const running = [...this.running.values()];
+    for (const { stop } of running) stop.abort();
     for (const id of this.drafts.keys()) this.forget(id);
     const results = await Promise.allSettled([
-      ...copies.map(({ settled }) => settled),
-      ...[...this.shares.keys()].map((id) => this.revoke(id)),
+      ...running.map(({ settled }) => settled),
+      ...this.shares.revokeAll(),
       ...[...this.regions.keys()].map((id) => this.free(id, !gone)),
     ]);
     for (const result of results) if (result.status === 'rejected') throw result.reason;
   }
 
+  /** Runs a request that `cancel`, its timeout and the client's end can stop. */
+  private stoppable<T>({ id, timeout }: Call<unknown>, work: (options: StopOptions) => Promise<T>): Promise<T> {
+    const stop = new Control();
+    const working = work({ control: stop, timeout });
+    const done = () => this.running.delete(id);
+    this.running.set(id, { stop, settled: working.then(done, done) });
+    return working;
+  }
+
   private async keep(id: number, region: Region, borrowed = false) {
-    if (this.ended) return region.free();
+    if (this.ended) return region.free().then(refuseClosed);
     if (this.regions.has(id)) return region.free().then(refuseUsedId);
     const kept = new ClientRegion(region, borrowed);
     this.regions.set(id, kept);
@@ -206,23 +216,9 @@ export class Requests {
     if (!mapped) region.unmapped();
     if (!region.isMapped) this.regions.delete(id);
     this.views.forget(id);
+    this.descriptors.withdraw(id);
     await region.free();
-  }
-
-  private async revoke(id: number): Promise<void> {
-    const share = this.shares.get(id);
-    if (!share) return;
-    await share.revoke();
-    if (!this.shares.delete(id)) return;
-    if (this.names.get(share.name) === id) this.names.delete(share.name);
-    this.formerNames.add(share.name);
-    if (this.formerNames.size > REMEMBERED_NAMES)
-      this.formerNames.delete(this.formerNames.values().next().value as string);
-  }
-
-  /** The share revokes itself; this lets go of it. */
-  private expire(share: number, ttl: number): void {
-    if (ttl < 2 ** 31) setTimeout(() => void this.revoke(share).catch(ignore), ttl).unref();
+    await this.shares.revokeOver(region.region);
   }
 
   private describe(id: number, remote: Remote) {
@@ -231,15 +227,10 @@ export class Requests {
     return { name, peer, access, meta, size, memory, parts: parts.map((part) => part.size) };
   }
 
-  private async finishDraft(id: number, how: 'commit' | 'discard'): Promise<void> {
-    if (how === 'commit') await (this.views.get(id) as Draft).commit();
-    else await this.drafts.get(id)?.discard();
-    this.drafts.delete(id);
-  }
-
   /** For a copy that the client sends in pieces, with its own arrays left out: refuses what no piece would show. */
   private check(from: ViewSpec, to: ViewSpec, data: Buffer): void {
-    this.views.resolve(from, data);
-    checkDestinations(stretchesOf(this.views.resolve(to, data)));
+    const sources = stretchesOf(this.views.resolve(from, data));
+    for (const { place } of sources) checkLive(place);
+    checkDestinations(stretchesOf(this.views.resolve(to, data)), sources);
   }
 }

@@ -23,6 +23,28 @@ export function bytesOf(data: Buffer, [offset, length]: Span): Buffer {
   return bytes;
 }
 
+/** Refuses a request whose `meta` has a number that JavaScript would change. Only the request's text shows that. */
+export function checkMetaNumbers(text: string): void {
+  let depth = 0;
+  let inMeta = false;
+  for (const [token, colon] of text.matchAll(/"[^"\\]*(?:\\.[^"\\]*)*"(\s*:)?|-?\d[\d.eE+-]*|[{}]/g)) {
+    if (token === '{') depth++;
+    else if (token === '}') depth--;
+    else if (colon && depth === 1) inMeta = token.startsWith('"meta"');
+    else if (inMeta && !token.startsWith('"') && !isKept(token)) {
+      throw new FarbufError('INVALID', `meta has the number ${token.slice(0, 40)}, which JSON does not keep exactly`, {
+        fix: 'Pass it as text',
+      });
+    }
+  }
+}
+
+function isKept(token: string): boolean {
+  const number = Number(token);
+  if (Object.is(number, -0)) return false;
+  return /[.eE]/.test(token) ? Number.isFinite(number) : Number.isSafeInteger(number);
+}
+
 export function describeError(error: unknown) {
   const { code, reason, peer, fix, fenced } = asFarbufError(error, 'INVALID');
   return { code, reason, peer, fix, fenced };
@@ -33,7 +55,7 @@ export class FrameReader {
   private held = 0;
   private wanted = HEADER_BYTES;
 
-  constructor(private readonly onFrame: (message: unknown, data: Buffer) => void) {}
+  constructor(private readonly onFrame: (message: unknown, data: Buffer, text: string) => void) {}
 
   push(chunk: Buffer): void {
     this.chunks.push(chunk);
@@ -44,7 +66,8 @@ export class FrameReader {
       this.wanted = textEnd + rest.readUInt32LE(4);
       if (this.wanted > LARGEST_FRAME) throw new FarbufError('LIMIT', `a frame holds at most ${LARGEST_FRAME} bytes`);
       if (rest.length < this.wanted) break;
-      this.onFrame(JSON.parse(rest.toString('utf8', HEADER_BYTES, textEnd)), rest.subarray(textEnd, this.wanted));
+      const text = rest.toString('utf8', HEADER_BYTES, textEnd);
+      this.onFrame(JSON.parse(text), rest.subarray(textEnd, this.wanted), text);
       rest = rest.subarray(this.wanted);
       this.wanted = HEADER_BYTES;
     }

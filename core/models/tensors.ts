@@ -1,4 +1,5 @@
 import { closest } from 'fastest-levenshtein';
+import { Control, type StopOptions } from '../control.js';
 import { FarbufError } from '../errors.js';
 import { checkCount, View } from '../memory/view.js';
 import type { FarbufNode } from '../node.js';
@@ -104,8 +105,12 @@ export class Tensors implements Iterable<Tensor> {
 }
 
 /** @internal */
-export async function openTensors(node: FarbufNode, url: string): Promise<Tensors> {
-  const shards = await readSharedSet(node, url);
+export async function openTensors(node: FarbufNode, url: string, options: StopOptions): Promise<Tensors> {
+  const shards = await Control.during(
+    options,
+    (control) => readSharedSet(node, url, { control }),
+    'reading the tensors',
+  );
   return new Tensors(
     shards.flatMap(({ file, tensors }) =>
       tensors.map((it) => new Tensor(file.remote.slice(it.offset, it.size), file.url, it)),
