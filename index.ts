@@ -31,7 +31,7 @@ export type {
 } from './core/contracts/gpu-driver.js';
 export type { ForeignMemory, MemoryKind } from './core/contracts/memory-provider.js';
 export type { Json, Plugin } from './core/contracts/plugin.js';
-export type { StopOptions } from './core/control.js';
+export type { StopOptions } from './core/cancellation.js';
 export { writeDeclarations } from './core/declarations.js';
 export type { Registration } from './core/contracts/transport.js';
 export { perftest, type PerftestOptions, type PerftestRow } from './plugins/verbs/perftest/index.js';
@@ -48,7 +48,7 @@ export { bindToNumaNode } from './core/numa.js';
 export type { OpenOptions } from './core/open.js';
 export * as partialFiles from './core/partial-files.js';
 export { folderInTheWay, pathBelow } from './core/paths.js';
-export type { Member } from './core/peers/directory.js';
+export type { Member } from './core/peers/finder.js';
 export { nodesIn, parseUrl } from './core/peers/url.js';
 export type { PluginStatus } from './core/plugins/loader.js';
 export type { Draft, Remote } from './core/shares/remote.js';

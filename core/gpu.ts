@@ -96,7 +96,7 @@ export class Gpu {
     const event = this.event();
     // free() waits for the kernels that use the memory.
     const finished = event.wait().catch(ignore);
-    const drops = blocks.map((block) => block.holds.add(() => finished));
+    const drops = blocks.map((block) => block.uses.add(() => finished));
     void finished.then(() => drops.forEach((drop) => drop()));
     return event;
   }
@@ -107,7 +107,7 @@ export class Gpu {
     }
     const [id = 0, offset = 0] = native().spanned(view.layout).ranges;
     const block = view.place.blocks.find((it) => it.native.id === id) as Block;
-    block.holds.check();
+    block.uses.check();
     if (!this.#regions.owns(block))
       throw new FarbufError('INVALID', 'the region belongs to another node of this process');
     blocks.push(block);

@@ -11,8 +11,8 @@ import { parseSize } from './config/size.js';
 import type { Channel } from './contracts/gpu-driver.js';
 import type { ForeignMemory, MemoryKind } from './contracts/memory-provider.js';
 import { GPU_DRIVER, MEMORY_PROVIDER, TRANSPORT, type Json } from './contracts/plugin.js';
-import { Control, type StopOptions } from './control.js';
-import { Roster } from './directory/roster.js';
+import { Cancellation, type StopOptions } from './cancellation.js';
+import { DirectoryCache } from './directory/cache.js';
 import { asFarbufError, FarbufError } from './errors.js';
 import { Gpu } from './gpu.js';
 import { Memories } from './memory/memories.js';
@@ -23,17 +23,17 @@ import { openTensors, type Tensors } from './models/tensors.js';
 import { Engine } from './native/engine.js';
 import { Drain } from './operating/drain.js';
 import type { MetricsServer } from './operating/metrics.js';
-import { Directory, type Member } from './peers/directory.js';
+import { PeerFinder, type Member } from './peers/finder.js';
 import { IdleCloser } from './peers/idle.js';
 import type { Identity } from './peers/identity.js';
 import { Links } from './peers/links.js';
-import type { Args, Method, Result, ShareFacts } from './peers/messages.js';
+import type { Args, Method, Result, ShareFacts } from './peers/calls.js';
 import { Peers } from './peers/peers.js';
 import { Recheck } from './peers/recheck.js';
 import type { Session } from './peers/session.js';
 import { checkName, parseShareUrl, parseUrl } from './peers/url.js';
 import { resolveEach, type PluginStatus } from './plugins/loader.js';
-import { Hosting } from './shares/hosting.js';
+import { PeerAllocations } from './shares/peer-allocations.js';
 import { copyMeta } from './shares/meta.js';
 import { Draft, Remote, remoteShare } from './shares/remote.js';
 import { Shares, type Share, type ShareOptions } from './shares/shares.js';
@@ -114,7 +114,7 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
     super();
     this.#container = container;
     this.#copies = container.resolve(Copies);
-    container.resolve(Hosting);
+    container.resolve(PeerAllocations);
     container.resolve(IdleCloser);
     container.registerInstance(Surveys, new Surveys(container));
     container.resolve(Relays);
@@ -156,10 +156,10 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
   lookup(url: string, options?: StopOptions): Promise<Remote>;
   async lookup(url: string, options: StopOptions = {}): Promise<Remote> {
     const { node, name } = parseShareUrl(url);
-    return this.#withPeer(node, options, async (session, control) => {
+    return this.#withPeer(node, options, async (session, cancellation) => {
       // A link opens now, while the peer is answering, so that copies need nothing of its event loop.
-      const linking = this.#use(Mover).requestLink(session, control).catch(ignore);
-      const [facts] = await Promise.all([session.ask('lookup', { name }, control), linking]);
+      const linking = this.#use(Mover).requestLink(session, cancellation).catch(ignore);
+      const [facts] = await Promise.all([session.ask('lookup', { name }, cancellation), linking]);
       return new Remote(remoteShare(session, facts));
     });
   }
@@ -206,8 +206,9 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
 
   /** A share's memory as a local region, on one host. It outlives the name until it is freed. */
   async map(url: string, options: StopOptions = {}): Promise<Region> {
-    const map = async (control: Control) => this.#use(Mappings).map(await this.lookup(url, { control }), control);
-    return Control.during(options, map, 'the call');
+    const map = async (cancellation: Cancellation) =>
+      this.#use(Mappings).map(await this.lookup(url, { cancellation }), cancellation);
+    return Cancellation.during(options, map, 'the call');
   }
 
   /** Allocates on a peer. The name appears at `commit()`. */
@@ -218,9 +219,9 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
   ): Promise<Draft> {
     const { node, name } = parseShareUrl(url);
     const args = { name, size: parseSize(size), memory, meta: copyMeta(meta), inPlace };
-    return this.#withPeer(node, options, async (session, control) => {
+    return this.#withPeer(node, options, async (session, cancellation) => {
       const discard = ({ id }: ShareFacts) => void session.call('discard', { id }).catch(ignore);
-      return new Draft(remoteShare(session, await session.ask('create', args, control, discard)));
+      return new Draft(remoteShare(session, await session.ask('create', args, cancellation, discard)));
     });
   }
 
@@ -247,14 +248,18 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
   /** Sends a message without a copy. `peer` is a name, an address or a URL. */
   async notify(peer: string, data: Uint8Array | string, options: StopOptions = {}): Promise<void> {
     const bytes = notificationBytes(data);
-    await this.#withPeer(authorityOf(peer), options, (session, control) =>
-      this.#use(Notifications).send(session, '', bytes, undefined, control),
+    await this.#withPeer(authorityOf(peer), options, (session, cancellation) =>
+      this.#use(Notifications).send(session, '', bytes, undefined, cancellation),
     );
   }
 
   /** The cluster's nodes: the rc file's targets, and those in the directory. None is contacted. */
   async members(options: StopOptions = {}): Promise<Member[]> {
-    return Control.during(options, (control) => control.race(this.#use(Directory).members()), 'the call');
+    return Cancellation.during(
+      options,
+      (cancellation) => cancellation.race(this.#use(PeerFinder).members()),
+      'the call',
+    );
   }
 
   /** Connects to a peer and says what it has. */
@@ -287,7 +292,7 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
 
   /** Times writes from one peer's share to another's, on the node that writes. */
   async time(from: View, to: View, options: TimingOptions): Promise<Timing> {
-    return Control.during(options, (control) => this.#use(ThirdParty).time(from, to, options, control));
+    return Cancellation.during(options, (cancellation) => this.#use(ThirdParty).time(from, to, options, cancellation));
   }
 
   /** What this node or a peer runs on; with a route, also the ports that it would use. */
@@ -340,26 +345,26 @@ export class FarbufNode extends EventEmitter<NodeEvents> {
   #withPeer<T>(
     peer: string,
     options: StopOptions,
-    work: (session: Session, control: Control) => Promise<T>,
+    work: (session: Session, cancellation: Cancellation) => Promise<T>,
   ): Promise<T> {
-    const run = async (control: Control) => {
+    const run = async (cancellation: Cancellation) => {
       try {
-        control.check();
-        return await work(await control.race(this.#use(Directory).find(peer)), control);
+        cancellation.check();
+        return await work(await cancellation.race(this.#use(PeerFinder).find(peer)), cancellation);
       } catch (error) {
-        throw error === control.reason ? asFarbufError(error, 'ABORTED', { peer }) : error;
+        throw error === cancellation.reason ? asFarbufError(error, 'ABORTED', { peer }) : error;
       }
     };
-    return Control.during(options, run, 'the call');
+    return Cancellation.during(options, run, 'the call');
   }
 
   #ask<M extends Method>(peer: string, method: M, args: Args<M>, options: StopOptions): Promise<Result<M>> {
-    return this.#withPeer(peer, options, (session, control) => session.ask(method, args, control));
+    return this.#withPeer(peer, options, (session, cancellation) => session.ask(method, args, cancellation));
   }
 
-  #use<T>(service: new (...dependencies: never[]) => T): T {
+  #use<T>(perNode: new (...dependencies: never[]) => T): T {
     if (this.#closing) throw closed();
-    return this.#container.resolve<T>(service as never);
+    return this.#container.resolve<T>(perNode as never);
   }
 }
 
@@ -380,9 +385,9 @@ export async function shutDown(container: DependencyContainer): Promise<void> {
   metricsOf(container)?.close();
   const engine = container.resolve(Engine);
   engine.stopWork(closed());
-  await container.resolve(Roster).close();
+  await container.resolve(DirectoryCache).close();
   container.resolve(IdleCloser).close();
-  container.resolve(Hosting).close();
+  container.resolve(PeerAllocations).close();
   await container.resolve(Regions).close();
   container.resolve(Peers).close(closed());
   await container.resolve(Links).close();

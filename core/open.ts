@@ -7,7 +7,7 @@ import { loadSettings, type ConfigOptions } from './config/load.js';
 import { NODE_NAME, type Settings } from './config/settings.js';
 import { HOST_PAGES, MEMORY_PROVIDER, type Plugin } from './contracts/plugin.js';
 import { advertised } from './directory/entry.js';
-import { Roster } from './directory/roster.js';
+import { DirectoryCache } from './directory/cache.js';
 import { FarbufError } from './errors.js';
 import { createLogger } from './log.js';
 import { hostPages } from './memory/host-pages.js';
@@ -80,7 +80,7 @@ export async function openNode(
     const address = await listen(container.resolve(Peers), settings, serve);
     const node = new FarbufNode(container, plugins, address && formatAddress(address));
     if (name && address && settings.directory)
-      await container.resolve(Roster).join(name, advertised(settings, address));
+      await container.resolve(DirectoryCache).join(name, advertised(settings, address));
     if (serve) log.info(`listening on ${node.address}`, { event: 'listening', address: node.address });
     return node;
   } catch (error) {

@@ -1,17 +1,17 @@
 import type { Settings } from '../config/settings.js';
 import type { Json } from '../contracts/plugin.js';
-import { Control, type StopOptions } from '../control.js';
+import { Cancellation, type StopOptions } from '../cancellation.js';
 import { asFarbufError, FarbufError } from '../errors.js';
 import { Memories } from '../memory/memories.js';
 import { Regions } from '../memory/regions.js';
 import { View, type ViewLike } from '../memory/view.js';
 import { native } from '../native/bindings.js';
-import { Directory } from '../peers/directory.js';
+import { PeerFinder } from '../peers/finder.js';
 import type { Identity } from '../peers/identity.js';
-import type { Args } from '../peers/messages.js';
+import type { Args } from '../peers/calls.js';
 import { Peers } from '../peers/peers.js';
 import { nodesIn, parseShareUrl } from '../peers/url.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import type { RemoteShare } from '../shares/remote.js';
 import { Shares } from '../shares/shares.js';
 import { IDENTITY, SETTINGS } from '../tokens.js';
@@ -75,11 +75,11 @@ function wholeShareIn([only, ...others]: readonly (View | Reader)[]): RemoteShar
 }
 
 /** One source to a name on many nodes, from start to finish. */
-@service()
+@perNode()
 export class Broadcasts {
   constructor(
     @inject(Peers) private readonly peers: Peers,
-    @inject(Directory) private readonly directory: Directory,
+    @inject(PeerFinder) private readonly finder: PeerFinder,
     @inject(Relays) private readonly relays: Relays,
     @inject(Shares) private readonly shares: Shares,
     @inject(Regions) private readonly regions: Regions,
@@ -95,15 +95,15 @@ export class Broadcasts {
     for (const part of parts) {
       if (!(part instanceof View) || !('local' in part.place)) continue;
       this.memories.checkOwn(part.place.local);
-      for (const block of part.place.blocks) block.holds.check();
+      for (const block of part.place.blocks) block.uses.check();
     }
-    return Control.during(options, async (control) => {
-      const nodes = nodesIn(authority) ?? (await control.race(this.everyOther()));
-      const source = new Source(parts, nodes.length, { ...this.tools(), self: await this.self() }, control);
+    return Cancellation.during(options, async (cancellation) => {
+      const nodes = nodesIn(authority) ?? (await cancellation.race(this.everyOther()));
+      const source = new Source(parts, nodes.length, { ...this.tools(), self: await this.self() }, cancellation);
       const { memory, meta, inPlace, asFile } = options;
       const draft: Args<'create'> = { name, size: source.size, memory, meta, inPlace, asFile };
-      const enrolment = new Enrolment(nodes, draft, wholeShareIn(parts), this.directory, this.relays, control);
-      const pipeline = new Pipeline(source, options, control);
+      const enrolment = new Enrolment(nodes, draft, wholeShareIn(parts), this.finder, this.relays, cancellation);
+      const pipeline = new Pipeline(source, options, cancellation);
       const committed = new Set<Receiver>();
       try {
         await enrolment.begin();
@@ -112,13 +112,13 @@ export class Broadcasts {
           await enrolment.searching;
         } while (enrolment.receivers().some(({ error, has }) => !error && has.size < source.chunks.length));
         await source.check();
-        await Promise.all(enrolment.receivers().map((it) => this.commit(it, committed, options, control)));
-        control.check();
+        await Promise.all(enrolment.receivers().map((it) => this.commit(it, committed, options, cancellation)));
+        cancellation.check();
       } catch (error) {
-        throw control.reason ?? error;
+        throw cancellation.reason ?? error;
       } finally {
         // Links that are still being tried are of no use now.
-        control.stop(new FarbufError('ABORTED', 'the broadcast has ended'));
+        cancellation.stop(new FarbufError('ABORTED', 'the broadcast has ended'));
         await enrolment.searching.catch(ignore);
         await this.discard(enrolment.everyDraft.filter((it) => !committed.has(it)));
         await source.close();
@@ -141,26 +141,26 @@ export class Broadcasts {
 
   private async self() {
     const { name, instance } = this.identity;
-    const { doorman, authority } = this.peers;
+    const { listener, authority } = this.peers;
     return {
       name,
       instance,
-      authorities: doorman.server.listening ? await this.directory.spelledOut([authority]) : [],
+      authorities: listener.server.listening ? await this.finder.withAddresses([authority]) : [],
     };
   }
 
   private async everyOther(): Promise<string[]> {
     const own = this.identity.name.toLowerCase();
-    const others = (await this.directory.members()).map(({ name }) => name).filter((it) => it.toLowerCase() !== own);
+    const others = (await this.finder.members()).map(({ name }) => name).filter((it) => it.toLowerCase() !== own);
     if (others.length > 0) return others;
     throw new FarbufError('NOT_FOUND', '* names no node', { fix: 'Add targets or a directory to the rc file' });
   }
 
-  private async commit(receiver: Receiver, done: Set<Receiver>, options: BroadcastOptions, control: Control) {
+  private async commit(receiver: Receiver, done: Set<Receiver>, options: BroadcastOptions, cancellation: Cancellation) {
     if (receiver.error) return;
     try {
       await options.beforeCommit?.(receiver.node);
-      await receiver.contact.call('commit', { id: receiver.draft.id }, control);
+      await receiver.contact.call('commit', { id: receiver.draft.id }, cancellation);
       done.add(receiver);
     } catch (error) {
       receiver.error = asFarbufError(error, 'INTERNAL');

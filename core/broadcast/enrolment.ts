@@ -1,8 +1,8 @@
 // Gets a draft on each node of a broadcast, by way of the others where this node has no route to it.
-import type { Control } from '../control.js';
+import type { Cancellation } from '../cancellation.js';
 import { asFarbufError, hasCode, type FarbufError } from '../errors.js';
-import type { Directory } from '../peers/directory.js';
-import type { Args } from '../peers/messages.js';
+import type { PeerFinder } from '../peers/finder.js';
+import type { Args } from '../peers/calls.js';
 import type { RemoteShare } from '../shares/remote.js';
 import { deadline, deferred, ignore } from '../waiting.js';
 import { Receiver } from './receiver.js';
@@ -51,9 +51,9 @@ export class Enrolment {
     private readonly draft: Args<'create'>,
     /** The peer's share, if the source is all of one. */
     private readonly source: RemoteShare | undefined,
-    private readonly directory: Directory,
+    private readonly finder: PeerFinder,
     private readonly relays: Relays,
-    private readonly control: Control,
+    private readonly cancellation: Cancellation,
   ) {
     this.seats = nodes.map((node) => ({ node, looking: 0, asked: new Set() }));
   }
@@ -77,9 +77,9 @@ export class Enrolment {
   }
 
   async begin(): Promise<void> {
-    this.control.check();
+    this.cancellation.check();
     for (const seat of this.seats) {
-      const reaching = this.directory.find(seat.node).then((session) => this.relays.contact(session));
+      const reaching = this.finder.find(seat.node).then((session) => this.relays.contact(session));
       void this.attempt(seat, reaching, (error) => {
         seat.error = asFarbufError(error, 'INTERNAL');
         seat.settled = !isOutOfReach(error);
@@ -114,14 +114,16 @@ export class Enrolment {
     while (true) {
       this.change = deferred();
       for (const [index, seat] of this.seats.entries())
-        if (!seat.settled && (seat.error || overdue) && !this.control.reason) this.scout(seat, index);
+        if (!seat.settled && (seat.error || overdue) && !this.cancellation.reason) this.scout(seat, index);
       const missing = this.seats.some(({ settled, looking }) => !settled && looking > 0);
-      if (this.creating === 0 && (!missing || this.control.reason)) break;
-      await (this.control.reason ? this.change.promise : this.control.race(this.change.promise).catch(ignore));
+      if (this.creating === 0 && (!missing || this.cancellation.reason)) break;
+      await (this.cancellation.reason
+        ? this.change.promise
+        : this.cancellation.race(this.change.promise).catch(ignore));
     }
     cancel();
     for (const seat of this.seats) seat.settled = true;
-    this.control.check();
+    this.cancellation.check();
   }
 
   private scout(seat: Seat, index: number): void {
@@ -132,9 +134,9 @@ export class Enrolment {
     }
     const reach = async (scout: Contact) =>
       scout.reach(
-        await this.directory.spelledOut([seat.node]),
-        await this.directory.nameExpected(seat.node),
-        this.control,
+        await this.finder.withAddresses([seat.node]),
+        await this.finder.nameExpected(seat.node),
+        this.cancellation,
       );
     for (const scout of scouts.filter((it) => !seat.asked.has(it))) {
       seat.asked.add(scout);
@@ -163,7 +165,7 @@ export class Enrolment {
     this.seatOfInstance.set(instance, seat);
     this.creating++;
     try {
-      seat.receiver = new Receiver(seat.node, contact, await contact.call('create', this.draft, this.control));
+      seat.receiver = new Receiver(seat.node, contact, await contact.call('create', this.draft, this.cancellation));
       this.everyDraft.push(seat.receiver);
     } catch (error) {
       seat.error = asFarbufError(error, 'INTERNAL');

@@ -1,7 +1,7 @@
 // Fills drafts from one source. Each node fetches a chunk from its parent as soon as the parent's is verified.
-import { Control } from '../control.js';
+import { Cancellation } from '../cancellation.js';
 import { asFarbufError, FarbufError, hasCode } from '../errors.js';
-import type { Result } from '../peers/messages.js';
+import type { Result } from '../peers/calls.js';
 import { isFailure, type Path } from '../transfer/receipt.js';
 import { ignore, within } from '../waiting.js';
 import { Receiver } from './receiver.js';
@@ -40,12 +40,12 @@ export class Pipeline {
   constructor(
     private readonly source: Source,
     private readonly options: PipelineOptions,
-    private readonly control: Control,
+    private readonly cancellation: Cancellation,
   ) {}
 
   /** Ends when each receiver has everything or an error. After any failure the tree is planned again. */
   async fill(receivers: readonly Receiver[], afterRound: () => void): Promise<void> {
-    const { source, control } = this;
+    const { source, cancellation } = this;
     while (true) {
       const live = receivers.filter(({ error }) => !error);
       const wanting = live.filter(({ has }) => has.size < source.chunks.length);
@@ -54,9 +54,9 @@ export class Pipeline {
       // A chain that is longer than the source has chunks would be mostly waiting.
       const fanOut = source.chunks.length < wanting.length ? 2 : 1;
       const judge = (from: Sender, to: Sender) => this.judge(from, to as Receiver);
-      const parents = await control.race(growTree<Sender>(roots, wanting, judge, fanOut));
+      const parents = await cancellation.race(growTree<Sender>(roots, wanting, judge, fanOut));
       const broken = await this.round(parents as Map<Receiver, Sender>);
-      control.check();
+      cancellation.check();
       await source.check();
       if (broken.length > 0) await this.assignBlame(broken);
       else await Promise.all(wanting.filter((it) => !parents.has(it)).map((it) => this.giveUp(it)));
@@ -66,9 +66,9 @@ export class Pipeline {
 
   /** The first failure stops new fetches. Those in flight are left to end, so that no late byte can surprise us. */
   private async round(parents: ReadonlyMap<Receiver, Sender>): Promise<Breakage[]> {
-    const round = new Control();
+    const round = new Cancellation();
     const broken: Breakage[] = [];
-    const forget = this.control.onStop((reason) => round.stop(reason));
+    const forget = this.cancellation.onStop((reason) => round.stop(reason));
     const feed = ([to, from]: [Receiver, Sender]) => {
       const missing = this.source.chunks.filter((chunk) => !to.has.has(chunk)).values();
       return Array.from({ length: WINDOW }, async () => {
@@ -91,7 +91,7 @@ export class Pipeline {
   private async move(chunk: Chunk, from: Sender, to: Receiver): Promise<void> {
     const { position, length } = chunk;
     const fetch = (location: ReturnType<Receiver['locate']>) =>
-      to.fetch(position, length, location, this.options.transport, this.control);
+      to.fetch(position, length, location, this.options.transport, this.cancellation);
     const result = await (from instanceof Receiver
       ? fetch(from.locate(position, length))
       : this.source.lend(chunk, fetch));
@@ -125,7 +125,7 @@ export class Pipeline {
 
   private async ask(receiver: Receiver): Promise<void> {
     if (receiver.error) return;
-    await receiver.contact.call('grant', { id: receiver.draft.id }, this.control).catch((error) => {
+    await receiver.contact.call('grant', { id: receiver.draft.id }, this.cancellation).catch((error) => {
       receiver.error = asFarbufError(error, 'PEER_LOST');
     });
   }
@@ -160,7 +160,7 @@ export class Pipeline {
   private async probe(from: Sender, to: Receiver): Promise<Path> {
     const { transport } = this.options;
     const start = from instanceof Receiver ? from.locate(0, 0) : await from.start();
-    const fetch = async () => pathIn(await to.fetch(0, 0, start, transport, this.control), to);
+    const fetch = async () => pathIn(await to.fetch(0, 0, start, transport, this.cancellation), to);
     const forward = fetch();
     const early = await within(REVERSE_AFTER_MS, forward.catch(ignore), ignore);
     const sender = from instanceof Receiver ? from.contact : await from.owner();
@@ -168,7 +168,7 @@ export class Pipeline {
 
     const own = { id: start.share.id, selection: start.selection };
     const reverse = sender
-      .call('copy', { op: 'write', own, other: to.locate(0, 0), transport }, this.control)
+      .call('copy', { op: 'write', own, other: to.locate(0, 0), transport }, this.cancellation)
       .then((result) => pathIn(result, to))
       .then(fetch);
     return Promise.any([forward, reverse]).catch(() => forward);

@@ -1,6 +1,6 @@
-import type { Control } from '../control.js';
+import type { Cancellation } from '../cancellation.js';
 import type { FarbufError } from '../errors.js';
-import type { Args, Result, ShareFacts } from '../peers/messages.js';
+import type { Args, Result, ShareFacts } from '../peers/calls.js';
 import type { Path } from '../transfer/receipt.js';
 import { rangeSelection, strippedFacts } from '../transfer/third-party.js';
 import { deferred, type Deferred } from '../waiting.js';
@@ -33,10 +33,10 @@ export class Receiver {
     return { share: strippedFacts(this.draft), selection, instance: peer.instance, authorities };
   }
 
-  fetch(position: number, length: number, other: Location, transport: string | undefined, control: Control) {
+  fetch(position: number, length: number, other: Location, transport: string | undefined, cancellation: Cancellation) {
     const own = { id: this.draft.id, selection: rangeSelection(position, length) };
     const args: Args<'copy'> = { op: 'read', own, other, transport, digest: length > 0 };
-    return this.contact.call('copy', args, control) as Promise<Result<'copy'>>;
+    return this.contact.call('copy', args, cancellation) as Promise<Result<'copy'>>;
   }
 
   async arrivalOf(chunk: Chunk): Promise<void> {

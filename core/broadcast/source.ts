@@ -1,12 +1,12 @@
 // What a broadcast reads, cut into chunks that other nodes can fetch.
-import type { Control } from '../control.js';
+import type { Cancellation } from '../cancellation.js';
 import { asFarbufError, FarbufError } from '../errors.js';
 import type { Region } from '../memory/region.js';
 import type { Regions } from '../memory/regions.js';
 import { View } from '../memory/view.js';
-import type { Args } from '../peers/messages.js';
+import type { Args } from '../peers/calls.js';
 import type { RemoteShare } from '../shares/remote.js';
-import type { Offered, Shares } from '../shares/shares.js';
+import type { LocalShare, Shares } from '../shares/shares.js';
 import type { Mover } from '../transfer/mover.js';
 import { digestOf, encodeSelection, rangeSelection, strippedFacts } from '../transfer/third-party.js';
 import { deferred, ignore, type Deferred } from '../waiting.js';
@@ -73,7 +73,7 @@ export class Source {
   private readonly remote?: RemoteShare;
   /** Set once it could not be read, which ends the broadcast. */
   private failure?: FarbufError;
-  private readonly offers = new Map<View, Offered>();
+  private readonly offers = new Map<View, LocalShare>();
   private readonly contacts = new Map<RemoteShare, Promise<Contact>>();
   private readonly buffers: Promise<Region>[] = [];
   private readonly spare: Region[] = [];
@@ -84,7 +84,7 @@ export class Source {
     parts: readonly (View | Reader)[],
     nodes: number,
     private readonly tools: SourceTools,
-    private readonly control: Control,
+    private readonly cancellation: Cancellation,
   ) {
     this.size = parts.reduce((sum, { size }) => sum + size, 0);
     this.chunks = cut(parts, this.size, nodes);
@@ -119,7 +119,7 @@ export class Source {
       const location = await this.own(async () => {
         const [view, at] = buffer ? [buffer, 0] : [part as View, offset];
         if (buffer) await (part as Reader).read(buffer.bytes(0, length), offset);
-        chunk.digest ??= digestOf(await this.tools.mover.checksums(view.slice(at, length), this.control));
+        chunk.digest ??= digestOf(await this.tools.mover.checksums(view.slice(at, length), this.cancellation));
         return this.locate(view, at, length);
       });
       return await use(location);
@@ -131,9 +131,9 @@ export class Source {
   /** Fails if the source has failed, or is gone. */
   async check(): Promise<void> {
     if (this.failure) throw this.failure;
-    for (const { holds } of this.offers.values()) holds.check();
+    for (const { uses } of this.offers.values()) uses.check();
     for (const [{ facts }, contact] of this.contacts)
-      await (await contact).call('grant', { id: facts.id }, this.control);
+      await (await contact).call('grant', { id: facts.id }, this.cancellation);
   }
 
   async close(): Promise<void> {
@@ -166,7 +166,8 @@ export class Source {
 
   private contactOf(share: RemoteShare): Promise<Contact> {
     const { mover, relays } = this.tools;
-    const contact = this.contacts.get(share) ?? mover.sessionOf(share, this.control).then((it) => relays.contact(it));
+    const contact =
+      this.contacts.get(share) ?? mover.sessionOf(share, this.cancellation).then((it) => relays.contact(it));
     this.contacts.set(share, contact);
     return contact;
   }

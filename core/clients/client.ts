@@ -3,7 +3,7 @@ import { FarbufError } from '../errors.js';
 import { FarbufNode } from '../node.js';
 import { stayAwake } from '../polling.js';
 import { deferred, ignore } from '../waiting.js';
-import { DescriptorChannel } from './descriptors.js';
+import { DescriptorSocket } from './descriptors.js';
 import { Requests } from './requests.js';
 import { checkMetaNumbers, describeError, frame, FrameReader } from './wire.js';
 
@@ -32,7 +32,7 @@ export class Client {
   /** Takes the descriptor of a connected Unix socket. */
   constructor(node: FarbufNode, socket: number) {
     this.polls = FarbufNode.polls(node);
-    const descriptors = new DescriptorChannel(socket);
+    const descriptors = new DescriptorSocket(socket);
     const gone = deferred();
     const lanes: Socket[] = [];
     this.requests = new Requests(node, descriptors);

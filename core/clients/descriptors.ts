@@ -7,7 +7,7 @@ import { PROTOCOL_VERSION } from './wire.js';
  * The socket by which a client connected. It carries only descriptors, a batch at a time and each batch announced by
  * a request, so nothing ever waits on it.
  */
-export class DescriptorChannel {
+export class DescriptorSocket {
   private received: number[] = [];
   private offered: readonly number[] = [];
   private offeredRegion?: number;

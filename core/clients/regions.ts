@@ -25,8 +25,8 @@ export class ClientRegion {
 
   /** How the client maps it. The descriptors stay the region's. */
   async export(): Promise<ForeignMemory> {
-    const { allocation, holds, memory, size } = this.block;
-    holds.check();
+    const { allocation, uses, memory, size } = this.block;
+    uses.check();
     const [fd = -1, offset] = native().fileOf(this.block.native.handle);
     this.block.lent = (this.loan ??= deferred()).promise;
     if (fd >= 0) return { type: 'fd', fd, offset, size };
@@ -49,7 +49,7 @@ export class ClientRegion {
     if (!this.borrowed || !this.loan) return this.region.free();
     // Freeing would tell the peer that nobody maps its memory any more.
     this.loan.promise.then(() => this.region.free()).catch(() => {});
-    await this.block.holds.releaseAll('the region was freed');
+    await this.block.uses.releaseAll('the region was freed');
   }
 
   get isMapped(): boolean {

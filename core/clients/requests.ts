@@ -1,5 +1,5 @@
 import type { Json } from '../contracts/plugin.js';
-import { Control, type StopOptions } from '../control.js';
+import { Cancellation, type StopOptions } from '../cancellation.js';
 import { FarbufError } from '../errors.js';
 import type { Region } from '../memory/region.js';
 import type { FarbufNode } from '../node.js';
@@ -9,7 +9,7 @@ import { checkDestinations, checkLive } from '../transfer/checks.js';
 import type { CopyOptions } from '../transfer/copies.js';
 import { stretchesOf } from '../transfer/pairing.js';
 import { ignore } from '../waiting.js';
-import { closeAll, type DescriptorChannel } from './descriptors.js';
+import { closeAll, type DescriptorSocket } from './descriptors.js';
 import { ClientRegion } from './regions.js';
 import { ClientShares } from './shares.js';
 import { ViewTable, type ViewSpec } from './views.js';
@@ -49,12 +49,12 @@ export class Requests {
   readonly shares = new ClientShares();
   private readonly regions = new Map<number, ClientRegion>();
   private readonly drafts = new Map<number, Draft>();
-  private readonly running = new Map<number, { readonly stop: Control; readonly settled: Promise<unknown> }>();
+  private readonly running = new Map<number, { readonly stop: Cancellation; readonly settled: Promise<unknown> }>();
   private ended = false;
 
   constructor(
     private readonly node: FarbufNode,
-    private readonly descriptors: DescriptorChannel,
+    private readonly descriptors: DescriptorSocket,
   ) {}
 
   readonly handlers = {
@@ -126,9 +126,9 @@ export class Requests {
 
     check: ({ from, to }: Ends, data: Buffer) => this.check(from, to, data),
     copy: (args: Args<Ends & Omit<CopyOptions, 'notify'> & { notify?: Span }>, data: Buffer) =>
-      this.stoppable(args, ({ control, timeout }) => {
+      this.stoppable(args, ({ cancellation, timeout }) => {
         const { from, to, notify, transport, zeroCopy, verify } = args;
-        const options = { notify: notify && bytesOf(data, notify), control, timeout, transport, zeroCopy, verify };
+        const options = { notify: notify && bytesOf(data, notify), cancellation, timeout, transport, zeroCopy, verify };
         return this.node.copy(this.views.resolve(from, data), this.views.resolve(to, data), options);
       }),
     cancel: async ({ copy }: { copy: number }) => {
@@ -165,8 +165,8 @@ export class Requests {
 
   /** Runs a request that `cancel`, its timeout and the client's end can stop. */
   private stoppable<T>({ id, timeout }: Call<unknown>, work: (options: StopOptions) => Promise<T>): Promise<T> {
-    const stop = new Control();
-    const working = work({ control: stop, timeout });
+    const stop = new Cancellation();
+    const working = work({ cancellation: stop, timeout });
     const done = () => this.running.delete(id);
     this.running.set(id, { stop, settled: working.then(done, done) });
     return working;

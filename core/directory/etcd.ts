@@ -71,7 +71,7 @@ export class EtcdConnection {
   constructor(
     endpoint: Address,
     private readonly credentials: Credentials,
-    private readonly patienceMs: number,
+    private readonly timeoutMs: number,
   ) {
     this.client = new etcd3.Etcd3({
       hosts: formatAddress(endpoint),
@@ -163,9 +163,9 @@ export class EtcdConnection {
     const { login } = this.credentials;
     if (login && !(this.token && performance.now() - this.token.at < TOKEN_LIFE_MS)) {
       this.token = undefined;
-      const { token } = await this.client.auth.authenticate(login, { deadline: Date.now() + this.patienceMs });
+      const { token } = await this.client.auth.authenticate(login, { deadline: Date.now() + this.timeoutMs });
       this.token = { value: token, at: performance.now() };
     }
-    return { deadline: Date.now() + this.patienceMs };
+    return { deadline: Date.now() + this.timeoutMs };
   }
 }

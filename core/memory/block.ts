@@ -1,6 +1,6 @@
 import type { Allocation } from '../contracts/memory-provider.js';
 import type { NativeRegion } from '../native/bindings.js';
-import type { Holds } from './holds.js';
+import type { ActiveUses } from './active-uses.js';
 import type { LocalMemory } from './memories.js';
 
 /** The core's record of a region. */
@@ -9,7 +9,7 @@ export interface Block {
   readonly allocation: Allocation;
   readonly native: NativeRegion;
   readonly size: number;
-  readonly holds: Holds;
+  readonly uses: ActiveUses;
   /** The types of handle by which another process of this host can map it. */
   readonly handles: readonly string[];
   readonly readOnly?: boolean;

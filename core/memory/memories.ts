@@ -4,8 +4,8 @@ import { MEMORY_PROVIDER } from '../contracts/plugin.js';
 import { FarbufError, messageOf } from '../errors.js';
 import type { MemoryHandle } from '../native/bindings.js';
 import { Engine } from '../native/engine.js';
-import type { MemoryFacts } from '../peers/messages.js';
-import { inject, service } from '../service.js';
+import type { MemoryFacts } from '../peers/calls.js';
+import { inject, perNode } from '../injection.js';
 
 /** A kind of memory, its provider, and the engine's way into it. */
 export interface LocalMemory {
@@ -56,7 +56,7 @@ function reach(
 }
 
 /** Every kind of memory that this node has. */
-@service()
+@perNode()
 export class Memories {
   private readonly byName = new Map<string, LocalMemory>();
 

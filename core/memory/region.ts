@@ -17,8 +17,8 @@ export class Region extends View {
 
   /** The memory itself, where the CPU can reach it. `free()` detaches it. */
   bytes(offset = 0, length: number = this.size - offset): Uint8Array {
-    const { holds, memory, wrapped } = this.#block;
-    holds.check();
+    const { uses, memory, wrapped } = this.#block;
+    uses.check();
     checkRange(offset, length, this.size);
     if (wrapped) return wrapped.subarray(offset, offset + length);
     if (!memory.kind.cpu) {
@@ -37,8 +37,8 @@ export class Region extends View {
 
   /** A dma-buf over a range, for another device. The range begins `offset` bytes into it; close `fd` when done. */
   dmabuf(offset = 0, length: number = this.size - offset): { fd: number; offset: number } {
-    const { holds, allocation } = this.#block;
-    holds.check();
+    const { uses, allocation } = this.#block;
+    uses.check();
     checkRange(offset, length, this.size);
     if (!allocation.dmabuf) throw new FarbufError('NO_PATH', `${this.memory} memory cannot be exported as a dma-buf`);
     return allocation.dmabuf(offset, length);

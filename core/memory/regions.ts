@@ -7,11 +7,11 @@ import type { Logger } from '../contracts/plugin.js';
 import { asFarbufError, FarbufError, messageOf } from '../errors.js';
 import { native, type NativeRegion } from '../native/bindings.js';
 import { Engine } from '../native/engine.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { LOGGER, SETTINGS } from '../tokens.js';
 import { allocationMs, answered, ignore, within } from '../waiting.js';
 import type { Block } from './block.js';
-import { Holds } from './holds.js';
+import { ActiveUses } from './active-uses.js';
 import { Memories, type LocalMemory } from './memories.js';
 import { Region } from './region.js';
 import { checkCount } from './view.js';
@@ -30,7 +30,7 @@ function withDmabuf(allocation: Allocation, given: { fd: number; offset: number 
 }
 
 /** Makes this node's regions and takes them back. */
-@service()
+@perNode()
 export class Regions {
   private readonly blocks = new Map<number, Block>();
   private nextScriptAddress = 1n;
@@ -151,12 +151,12 @@ export class Regions {
     return this.track({ memory, allocation, native: region, size, handles, wrapped }, unmappedByPeers);
   }
 
-  private track(facts: Omit<Block, 'holds' | 'buffers' | 'free'>, unmappedByPeers: Promise<void>): Region {
+  private track(facts: Omit<Block, 'uses' | 'buffers' | 'free'>, unmappedByPeers: Promise<void>): Region {
     let fencing: Promise<void> | undefined;
     let returning: Promise<void> | undefined;
     const block: Block = {
       ...facts,
-      holds: new Holds(),
+      uses: new ActiveUses(),
       buffers: new Set(),
       // A client frees again once it has unmapped, and may count on the memory being back after that.
       free: async () => {
@@ -170,7 +170,7 @@ export class Regions {
   }
 
   private async fence(block: Block): Promise<void> {
-    const held = block.holds.releaseAll('the region was freed');
+    const held = block.uses.releaseAll('the region was freed');
     for (const reference of block.buffers) {
       const buffer = reference.deref();
       if (buffer) native().detach(buffer);

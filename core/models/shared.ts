@@ -1,5 +1,5 @@
 // Safetensors files that a peer shares.
-import type { StopOptions } from '../control.js';
+import type { StopOptions } from '../cancellation.js';
 import { hasCode } from '../errors.js';
 import type { FarbufNode } from '../node.js';
 import { parseUrl } from '../peers/url.js';

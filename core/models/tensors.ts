@@ -1,5 +1,5 @@
 import { closest } from 'fastest-levenshtein';
-import { Control, type StopOptions } from '../control.js';
+import { Cancellation, type StopOptions } from '../cancellation.js';
 import { FarbufError } from '../errors.js';
 import { checkCount, View } from '../memory/view.js';
 import type { FarbufNode } from '../node.js';
@@ -106,9 +106,9 @@ export class Tensors implements Iterable<Tensor> {
 
 /** @internal */
 export async function openTensors(node: FarbufNode, url: string, options: StopOptions): Promise<Tensors> {
-  const shards = await Control.during(
+  const shards = await Cancellation.during(
     options,
-    (control) => readSharedSet(node, url, { control }),
+    (cancellation) => readSharedSet(node, url, { cancellation }),
     'reading the tensors',
   );
   return new Tensors(

@@ -1,8 +1,8 @@
 import type { Settings } from '../config/settings.js';
-import type { Control } from '../control.js';
+import type { Cancellation } from '../cancellation.js';
 import { asFarbufError, FarbufError } from '../errors.js';
 import { POLL_MICROSECONDS, polls } from '../polling.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { SETTINGS } from '../tokens.js';
 import { deadline, within } from '../waiting.js';
 import { native, type NativeEngine, type Outcome, type ScriptCall } from './bindings.js';
@@ -11,7 +11,7 @@ import { decodeFailure, encodeFailure } from './provider-failures.js';
 /** The link number of work within this process. */
 export const LOCAL = 0;
 
-const OWN_FENCE_PATIENCE = 5;
+const OWN_FENCE_TIMEOUTS = 5;
 
 // Larger work is not done before a poll gives up.
 const LARGEST_POLLED_BYTES = 64 << 10;
@@ -43,7 +43,7 @@ interface Pending {
 }
 
 /** Turns the native engine's tickets into promises, and gives each a deadline. */
-@service()
+@perNode()
 export class Engine {
   readonly native: NativeEngine;
   onScriptCall?: (call: ScriptCall, host: Uint8Array) => void | Promise<void>;
@@ -78,7 +78,7 @@ export class Engine {
 
   // Longer than a peer gets, since giving up here costs the memory for good.
   private get ownFenceMs(): number {
-    return this.settings.timeouts.fence * OWN_FENCE_PATIENCE;
+    return this.settings.timeouts.fence * OWN_FENCE_TIMEOUTS;
   }
 
   openLink(listener: LinkListener, open: (link: number) => void): number {
@@ -97,9 +97,9 @@ export class Engine {
     });
   }
 
-  run({ link, writesPeer, bytes = Infinity, start }: Work, control?: Control): Promise<Outcome | undefined> {
+  run({ link, writesPeer, bytes = Infinity, start }: Work, cancellation?: Cancellation): Promise<Outcome | undefined> {
     return new Promise((resolve, reject) => {
-      const refusal = control?.reason ?? this.closing;
+      const refusal = cancellation?.reason ?? this.closing;
       if (refusal) throw refusal;
       const ticket = ++this.lastTicket;
       start(ticket);
@@ -115,7 +115,7 @@ export class Engine {
           reject(writesPeer ? asFarbufError(reason, 'ABORTED', { fenced: false }) : fenceFailure(reason));
         });
       };
-      const forget = control?.onStop(stop);
+      const forget = cancellation?.onStop(stop);
       const settle = (outcome?: Outcome) => {
         forget?.();
         cancelFenceDeadline?.();
@@ -125,7 +125,7 @@ export class Engine {
         );
       };
       const since = performance.now();
-      const stall = Math.min(this.settings.timeouts.stall, control?.stallMs ?? Infinity);
+      const stall = Math.min(this.settings.timeouts.stall, cancellation?.stallMs ?? Infinity);
       this.pending.set(ticket, { settle, watch: { link, since, stall, stop } });
       if (this.polls && bytes <= LARGEST_POLLED_BYTES) this.pollSoon(since);
       this.watchdog ??= setInterval(() => this.stopStalled(), Math.min(1000, this.settings.timeouts.stall / 4)).unref();

@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Settings } from '../config/settings.js';
 import type { Logger } from '../contracts/plugin.js';
-import { Control } from '../control.js';
-import { Roster } from '../directory/roster.js';
+import { Cancellation } from '../cancellation.js';
+import { DirectoryCache } from '../directory/cache.js';
 import { Engine } from '../native/engine.js';
 import { Links } from '../peers/links.js';
 import { Peers } from '../peers/peers.js';
-import { inject, service } from '../service.js';
-import { Hosting } from '../shares/hosting.js';
+import { inject, perNode } from '../injection.js';
+import { PeerAllocations } from '../shares/peer-allocations.js';
 import { LOGGER, SETTINGS } from '../tokens.js';
 
 const POLL_MS = 50;
@@ -15,14 +15,14 @@ const POLL_MS = 50;
 const QUIET_MS = 1000;
 
 /** Stops new work from coming, and waits for what has begun. */
-@service()
+@perNode()
 export class Drain {
   constructor(
     @inject(Peers) private readonly peers: Peers,
     @inject(Links) private readonly links: Links,
     @inject(Engine) private readonly engine: Engine,
-    @inject(Hosting) private readonly hosting: Hosting,
-    @inject(Roster) private readonly roster: Roster,
+    @inject(PeerAllocations) private readonly allocations: PeerAllocations,
+    @inject(DirectoryCache) private readonly directory: DirectoryCache,
     @inject(SETTINGS) private readonly settings: Settings,
     @inject(LOGGER) private readonly log: Logger,
   ) {}
@@ -32,7 +32,7 @@ export class Drain {
     const start = performance.now();
     this.peers.draining = true;
     this.log.info('draining', { event: 'draining' });
-    await this.roster.leave();
+    await this.directory.leave();
     let [moved, lastActive] = [-1, start];
     while (!isClosed()) {
       const now = performance.now();
@@ -51,15 +51,15 @@ export class Drain {
   }
 
   private isBusy(): boolean {
-    return this.hosting.hasDrafts() || this.engine.isBusy();
+    return this.allocations.hasDrafts() || this.engine.isBusy();
   }
 
   /** An owner cannot see what a peer does with a one-sided link, so it asks. No answer counts as busy. */
   private async movesOneSided(): Promise<boolean> {
     const sessions = new Set(this.links.everyOpen().flatMap(({ oneSided, session }) => (oneSided ? session : [])));
     const asking = [...sessions].map(async (session) => {
-      const theirs = await Control.during({ timeout: QUIET_MS }, (control) =>
-        session.ask('lastMove', null, control),
+      const theirs = await Cancellation.during({ timeout: QUIET_MS }, (cancellation) =>
+        session.ask('lastMove', null, cancellation),
       ).catch(() => 0);
       return [theirs, this.links.msSinceMove(session)].some((ms) => ms !== null && ms < QUIET_MS / 2);
     });

@@ -1,4 +1,4 @@
-import { service } from '../service.js';
+import { perNode } from '../injection.js';
 import type { Path } from '../transfer/receipt.js';
 
 export interface CopyObserver {
@@ -7,7 +7,7 @@ export interface CopyObserver {
 }
 
 /** Where this node's own copies with peers are counted. With no observer, they cost nothing. */
-@service()
+@perNode()
 export class Meter {
   observer?: CopyObserver;
 }

@@ -6,7 +6,7 @@ import prometheus, { type Registry } from 'prom-client';
 import type { DependencyContainer } from 'tsyringe';
 import { formatAddress } from '../config/address.js';
 import type { Address, Settings } from '../config/settings.js';
-import { Roster } from '../directory/roster.js';
+import { DirectoryCache } from '../directory/cache.js';
 import { asFarbufError, FarbufError, messageOf } from '../errors.js';
 import { Links } from '../peers/links.js';
 import { Peers } from '../peers/peers.js';
@@ -78,7 +78,11 @@ function watchServing(links: Links, registers: Registry[]): void {
 function registryOf(container: DependencyContainer): Registry {
   const registry = new prometheus.Registry();
   const registers = [registry];
-  const [peers, links, roster] = [container.resolve(Peers), container.resolve(Links), container.resolve(Roster)];
+  const [peers, links, directory] = [
+    container.resolve(Peers),
+    container.resolve(Links),
+    container.resolve(DirectoryCache),
+  ];
   watchOwnCopies(container.resolve(Meter), registers);
   watchServing(links, registers);
   const gauge = (name: string, help: string, read: () => number | boolean) => {
@@ -89,7 +93,7 @@ function registryOf(container: DependencyContainer): Registry {
   gauge('farbuf_draining', 'Whether the node takes no new work.', () => peers.draining);
   gauge('process_resident_memory_bytes', 'Resident memory.', () => process.memoryUsage.rss());
   if (container.resolve<Settings>(SETTINGS).directory)
-    gauge('farbuf_directory_up', 'Whether etcd answers.', () => !roster.trouble);
+    gauge('farbuf_directory_up', 'Whether etcd answers.', () => !directory.trouble);
   const info = new prometheus.Gauge({ name: 'farbuf_info', help: 'The version.', labelNames: ['version'], registers });
   info.set({ version: VERSION }, 1);
   return registry;

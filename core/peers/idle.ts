@@ -1,7 +1,7 @@
 import type { Settings } from '../config/settings.js';
 import { FarbufError } from '../errors.js';
 import { Engine } from '../native/engine.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { SETTINGS } from '../tokens.js';
 import { Links, type OpenLink } from './links.js';
 import { Peers } from './peers.js';
@@ -11,7 +11,7 @@ import type { Session } from './session.js';
  * Closes what neither end has used for `timeouts.idle`: links, and then sessions that served only other nodes' copies.
  * The end that dialled asks, and the other agrees only if it is idle too, so no copy is ever cut short.
  */
-@service()
+@perNode()
 export class IdleCloser {
   private readonly idleMs: number;
   private readonly timer: NodeJS.Timeout;

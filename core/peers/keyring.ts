@@ -4,7 +4,7 @@ import { existingKeys, FETCH_KEY, fingerprintOf } from '../config/key.js';
 import type { Settings } from '../config/settings.js';
 import type { Logger } from '../contracts/plugin.js';
 import { asFarbufError, FarbufError, hasCode, messageOf } from '../errors.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { IDENTITY, LOGGER, SETTINGS } from '../tokens.js';
 import type { Identity } from './identity.js';
 
@@ -12,7 +12,7 @@ const WATCH_INTERVAL_MS = 2000;
 const WATCHED = ['ino', 'mtimeMs', 'size', 'mode', 'uid', 'gid'] as const;
 
 /** The keys that this node holds, which follow its key file. It connects with the first, and accepts them all. */
-@service()
+@perNode()
 export class Keyring {
   onRetired?: () => void;
   private keys: readonly Buffer[];

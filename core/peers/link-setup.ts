@@ -9,7 +9,7 @@ import type { LinkSetup, PeerInfo } from '../contracts/transport.js';
 import { FarbufError } from '../errors.js';
 import { deadline, deferred, type Deferred } from '../waiting.js';
 import { secure } from './authentication.js';
-import { Doorman, type Pass } from './doorman.js';
+import { Listener, type ConnectionToken } from './listener.js';
 import { DATA, dial } from './preamble.js';
 import type { Session } from './session.js';
 
@@ -21,14 +21,14 @@ export class Setup implements LinkSetup {
   private readonly mail: Deferred<Json>[] = [];
   private sent = 0;
   private received = 0;
-  private passes = 0;
+  private tokensMade = 0;
 
   constructor(
     readonly id: string,
     private readonly session: Session,
-    private readonly doorman: Doorman,
+    private readonly listener: Listener,
     private readonly countStreams: () => number,
-    private readonly patienceMs: number,
+    private readonly timeoutMs: number,
   ) {
     this.role = session.role;
     this.signal = this.aborter.signal;
@@ -48,8 +48,8 @@ export class Setup implements LinkSetup {
     const failed = deferred<never>();
     this.signal.addEventListener('abort', () => failed.reject(this.signal.reason));
     const forget = this.session.onLost((why) => this.abort(why));
-    const cancel = deadline(this.patienceMs, () =>
-      this.abort(new FarbufError('TIMEOUT', `the link was not ready within ${this.patienceMs} ms`)),
+    const cancel = deadline(this.timeoutMs, () =>
+      this.abort(new FarbufError('TIMEOUT', `the link was not ready within ${this.timeoutMs} ms`)),
     );
     try {
       return await Promise.race([work(), failed.promise]);
@@ -83,13 +83,13 @@ export class Setup implements LinkSetup {
   }
 
   async sockets(count: number): Promise<Socket[]> {
-    if (this.role === 'server') return this.accept(this.doorman, count, null);
+    if (this.role === 'server') return this.accept(this.listener, count, null);
     await this.exchange(null);
     return this.connect(this.session.remote, count);
   }
 
   async encryptedSockets(count: number): Promise<TLSSocket[]> {
-    const label = `tls/${this.passes}`;
+    const label = `tls/${this.tokensMade}`;
     const sockets = await this.sockets(count);
     return Promise.all(sockets.map((socket, index) => secure(socket, this.role, this.secret(`${label}/${index}`))));
   }
@@ -98,13 +98,13 @@ export class Setup implements LinkSetup {
     if (this.role === 'client') return this.connect({ path: String(await this.exchange<string | null>(null)) }, count);
     // Only this user can enter the folder, and it is gone as soon as the peer has connected.
     const folder = await makeSocketFolder();
-    const doorman = new Doorman(this.patienceMs);
+    const listener = new Listener(this.timeoutMs);
     try {
       const path = join(folder, 'link');
-      await doorman.listen({ path });
-      return await this.accept(doorman, count, path);
+      await listener.listen({ path });
+      return await this.accept(listener, count, path);
     } finally {
-      doorman.close();
+      listener.close();
       await rm(folder, { recursive: true, force: true });
     }
   }
@@ -113,19 +113,19 @@ export class Setup implements LinkSetup {
     return (this.mail[index] ??= deferred());
   }
 
-  private nextPasses(count: number): Pass[] {
-    return Array.from({ length: count }, () => this.session.pass(`${this.id}/${this.passes++}`));
+  private nextTokens(count: number): ConnectionToken[] {
+    return Array.from({ length: count }, () => this.session.connectionToken(`${this.id}/${this.tokensMade++}`));
   }
 
-  private async accept(doorman: Doorman, count: number, where: string | null): Promise<Socket[]> {
-    const arrivals = this.nextPasses(count).map((pass) => doorman.expect(pass, this.signal));
+  private async accept(listener: Listener, count: number, where: string | null): Promise<Socket[]> {
+    const arrivals = this.nextTokens(count).map((token) => listener.expect(token, this.signal));
     await this.exchange(where);
     return Promise.all(arrivals);
   }
 
   private connect(where: NetConnectOpts, count: number): Promise<Socket[]> {
     return Promise.all(
-      this.nextPasses(count).map(async ({ token, answer }) => {
+      this.nextTokens(count).map(async ({ token, answer }) => {
         const [socket, preamble] = await dial(where, this.signal, DATA, token);
         if (preamble.token.equals(answer)) return socket;
         throw new FarbufError('DENIED', 'a data connection reached some other process');

@@ -5,11 +5,11 @@ import type { Settings } from '../config/settings.js';
 import { TRANSPORT, type Logger } from '../contracts/plugin.js';
 import type { Link, OneSidedLink, Transport } from '../contracts/transport.js';
 import { FarbufError, messageOf } from '../errors.js';
-import { Holds } from '../memory/holds.js';
+import { ActiveUses } from '../memory/active-uses.js';
 import { Memories } from '../memory/memories.js';
 import type { LinkCounters } from '../native/bindings.js';
 import { Engine } from '../native/engine.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { LOGGER, SETTINGS } from '../tokens.js';
 import { ignore } from '../waiting.js';
 import { handOver, isPlainSocket } from './descriptors.js';
@@ -34,7 +34,7 @@ export interface OpenLink {
   /** When this end last asked for it, its one-sided moves in flight, and when the last of them ended. */
   readonly usage: { at: number; moves: number; movedAt?: number };
   /** Released when the link closes. */
-  readonly holds: Holds;
+  readonly uses: ActiveUses;
   close(reason: string): void;
 }
 
@@ -68,7 +68,7 @@ function counted(link: OneSidedLink, usage: OpenLink['usage']): OneSidedLink {
 }
 
 /** Each session's links: one for each transport, opened on first use and again after it broke. */
-@service()
+@perNode()
 export class Links {
   onMessage?: (session: Session, message: Buffer) => void;
   private readonly slots = new WeakMap<Session, Map<string, Slot>>();
@@ -239,7 +239,7 @@ export class Links {
       },
     );
 
-    const holds = new Holds();
+    const uses = new ActiveUses();
     const close = (reason: string) => {
       if (!this.all.delete(open)) return;
       const slot = this.slot(session, transport.name);
@@ -247,7 +247,7 @@ export class Links {
       this.count(open, this.servedByClosed, true);
       if (number !== undefined) this.engine.closeLink(number, reason);
       for (const stream of streams) stream.destroy();
-      const closing = holds
+      const closing = uses
         .releaseAll(reason)
         .catch(ignore)
         .then(() => link.close?.())
@@ -258,7 +258,7 @@ export class Links {
     };
     const usage = { at: performance.now(), moves: 0 };
     const oneSided = link.type === 'one-sided' ? counted(link, usage) : undefined;
-    const open: OpenLink = { id: setup.id, transport, session, number, oneSided, memory, pumped, usage, holds, close };
+    const open: OpenLink = { id: setup.id, transport, session, number, oneSided, memory, pumped, usage, uses, close };
     this.all.add(open);
     const forget = session.onLost((why) => setTimeout(close, CLOSING_GRACE_MS, why.reason).unref());
     return open;

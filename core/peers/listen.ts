@@ -28,13 +28,13 @@ export async function listen(peers: Peers, settings: Settings, serving: boolean)
   if (settings.listen === false) return undefined;
   const where = whereToListen(settings, serving);
   try {
-    await peers.doorman.listen(where);
+    await peers.listener.listen(where);
   } catch (error) {
     const shown = formatAddress({ host: where.host ?? '::', port: where.port });
     const fix = FIXES[(error as NodeJS.ErrnoException).code ?? ''];
     throw new FarbufError('IO', `cannot listen on ${shown} (${messageOf(error)})`, { fix, cause: error });
   }
-  const { address: host, port } = peers.doorman.server.address() as AddressInfo;
+  const { address: host, port } = peers.listener.server.address() as AddressInfo;
   const reachable = formatAddress({ host: host === '0.0.0.0' || host === '::' ? hostname() : host, port });
   if (serving && settings.directory) return { host, port }; // its name is how it is found
   if (settings.listen || (serving && !settings.target)) peers.authority = reachable;

@@ -11,18 +11,18 @@ import { asFarbufError, FarbufError, hasCode } from '../errors.js';
 import { LIMITS } from '../limits.js';
 import { factsOf, Memories } from '../memory/memories.js';
 import { Engine } from '../native/engine.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { IDENTITY, LOGGER, SETTINGS } from '../tokens.js';
 import { deadline, ignore } from '../waiting.js';
 import { secure } from './authentication.js';
 import { bestFirst, failureOf, type Attempt } from './best-address.js';
-import type { ServedCall } from './channel.js';
+import type { ServedCall } from '../rpc/connection.js';
 import { handOver } from './descriptors.js';
-import { Doorman } from './doorman.js';
+import { Listener } from './listener.js';
 import type { Identity } from './identity.js';
 import { Keyring } from './keyring.js';
 import { Setup } from './link-setup.js';
-import { LONGEST_TEXT, type Args, type Hello, type Method, type Result } from './messages.js';
+import { LONGEST_TEXT, type Args, type Hello, type Method, type Result } from './calls.js';
 import { CONTROL, dial } from './preamble.js';
 import { Session } from './session.js';
 
@@ -35,14 +35,14 @@ type Handler<M extends Method> = (
 const tooManyPeers = () => new FarbufError('LIMIT', `a node has at most ${LIMITS.peers} peers`);
 
 /** The sessions of this node: the handshake, the heartbeat, and who answers which call. */
-@service()
+@perNode()
 export class Peers {
   /** How others may reach this node, as in a URL. */
   authority: string;
   /** Refuses the calls with which new work begins. */
   draining = false;
   onLost?: (session: Session, why: FarbufError) => void;
-  readonly doorman: Doorman;
+  readonly listener: Listener;
 
   private readonly sessions = new Set<Session>();
   private readonly greeted = new Set<Session>();
@@ -61,7 +61,7 @@ export class Peers {
     @injectAll(MISSING_TRANSPORT.name, { isOptional: true }) private readonly missing: MissingTransport[],
   ) {
     this.authority = identity.name;
-    this.doorman = new Doorman(settings.timeouts.connect, (socket) => this.accept(socket));
+    this.listener = new Listener(settings.timeouts.connect, (socket) => this.accept(socket));
     this.handle('hello', (peer, session) => {
       if (session.peer) throw new FarbufError('PROTOCOL', 'it was greeted twice');
       if (this.greeted.size >= LIMITS.peers) throw tooManyPeers();
@@ -134,13 +134,13 @@ export class Peers {
 
   close(why: FarbufError): void {
     this.closed = why;
-    this.doorman.close();
+    this.listener.close();
     this.keyring.close();
     for (const session of this.sessions) session.close(why);
   }
 
   private newSetup(session: Session, id: string): Setup {
-    const setup = new Setup(id, session, this.doorman, () => this.streams(session), this.settings.timeouts.connect);
+    const setup = new Setup(id, session, this.listener, () => this.streams(session), this.settings.timeouts.connect);
     this.setups.get(session)?.set(id, setup);
     return setup;
   }

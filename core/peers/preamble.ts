@@ -2,7 +2,7 @@
 import { connect, type NetConnectOpts, type Socket } from 'node:net';
 import { FarbufError } from '../errors.js';
 import { ignore } from '../waiting.js';
-import { PROTOCOL_VERSION } from './messages.js';
+import { PROTOCOL_VERSION } from './calls.js';
 
 export const CONTROL = 1;
 export const DATA = 2;

@@ -1,15 +1,15 @@
 import { randomUUID } from 'node:crypto';
 import type { Settings } from '../config/settings.js';
-import { Control } from '../control.js';
+import { Cancellation } from '../cancellation.js';
 import { FarbufError } from '../errors.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { SETTINGS } from '../tokens.js';
 import { Keyring } from './keyring.js';
 import { Peers } from './peers.js';
 import type { Session } from './session.js';
 
 /** When a key is retired, each peer proves that it has one that is left, without losing its connection. */
-@service()
+@perNode()
 export class Recheck {
   constructor(
     @inject(Peers) private readonly peers: Peers,
@@ -35,8 +35,8 @@ export class Recheck {
 
   private async challenge(session: Session): Promise<void> {
     const nonce = randomUUID();
-    const theirs = await Control.during({ timeout: this.settings.timeouts.stall }, (control) =>
-      session.call('prove', { nonce }, control),
+    const theirs = await Cancellation.during({ timeout: this.settings.timeouts.stall }, (cancellation) =>
+      session.call('prove', { nonce }, cancellation),
     );
     const role = session.role === 'client' ? 'server' : 'client';
     const expected = await this.keyring.proofs(session.secret(`proof/${role}/${nonce}`));

@@ -1,12 +1,12 @@
 import type { TLSSocket } from 'node:tls';
 import type { Timeouts } from '../config/settings.js';
-import type { Control } from '../control.js';
+import type { Cancellation } from '../cancellation.js';
 import { asFarbufError, type FarbufError } from '../errors.js';
 import { ignore } from '../waiting.js';
-import { Channel, type ServedCall } from './channel.js';
-import type { Pass } from './doorman.js';
+import { RpcConnection, type ServedCall } from '../rpc/connection.js';
+import type { ConnectionToken } from './listener.js';
 import { isSameHost } from './identity.js';
-import type { Args, Hello, Method, Result } from './messages.js';
+import type { Args, Hello, Method, Result } from './calls.js';
 
 /** One authenticated connection to a peer, and the life of everything that rests on it. */
 export class Session {
@@ -22,7 +22,7 @@ export class Session {
   readonly remote: { readonly host: string; readonly port: number };
   /** Whether its TCP traffic stays off every NIC. */
   readonly loopback: boolean;
-  private readonly channel: Channel;
+  private readonly rpc: RpcConnection;
   private readonly lossListeners = new Set<(why: FarbufError) => void>();
 
   constructor(
@@ -35,37 +35,37 @@ export class Session {
   ) {
     this.remote = { host: socket.remoteAddress ?? '', port: socket.remotePort ?? 0 };
     this.loopback = socket.remoteAddress === socket.localAddress || /^(::ffff:)?127\./.test(this.remote.host);
-    this.channel = new Channel(
+    this.rpc = new RpcConnection(
       socket,
       timeouts,
       (...call) => dispatch(this, ...call),
       (why) => this.close(why),
     );
-    this.channel.peerName = dialled;
+    this.rpc.peerName = dialled;
   }
 
   greet(peer: Hello, host: string): void {
     this.peer = peer;
     this.sameHost = isSameHost(host, peer.host, this.loopback);
-    this.channel.peerName = peer.name;
+    this.rpc.peerName = peer.name;
   }
 
-  call<M extends Method>(method: M, args: Args<M>, control?: Control): Promise<Result<M>> {
-    return this.channel.call(method, args, control);
+  call<M extends Method>(method: M, args: Args<M>, cancellation?: Cancellation): Promise<Result<M>> {
+    return this.rpc.call(method, args, cancellation);
   }
 
   /** A call that touches no memory, so it fails as soon as it is stopped. `undo` gets a result that nobody took. */
   async ask<M extends Method>(
     method: M,
     args: Args<M>,
-    control: Control,
+    cancellation: Cancellation,
     undo?: (result: Result<M>) => void,
   ): Promise<Result<M>> {
-    const calling = this.channel.call(method, args, control, undo);
+    const calling = this.rpc.call(method, args, cancellation, undo);
     try {
-      return await control.race(calling);
+      return await cancellation.race(calling);
     } catch (error) {
-      if (error !== control.reason) throw error;
+      if (error !== cancellation.reason) throw error;
       calling.then(undo, ignore);
       throw asFarbufError(error, 'ABORTED', { peer: this.peer.name });
     }
@@ -77,7 +77,7 @@ export class Session {
     return this.socket.exportKeyingMaterial(32, 'EXPORTER-farbuf', Buffer.from(label));
   }
 
-  pass(label: string): Pass {
+  connectionToken(label: string): ConnectionToken {
     return { token: this.secret(`token/${label}`), answer: this.secret(`answer/${label}`) };
   }
 
@@ -90,8 +90,8 @@ export class Session {
 
   close(why: FarbufError): void {
     if (this.lost) return;
-    this.lost = asFarbufError(why, 'PEER_LOST', { peer: this.channel.peerName });
-    this.channel.close(this.lost);
+    this.lost = asFarbufError(why, 'PEER_LOST', { peer: this.rpc.peerName });
+    this.rpc.close(this.lost);
     for (const listener of this.lossListeners) listener(this.lost);
     this.lossListeners.clear();
   }

@@ -1,9 +1,9 @@
 import type { Json } from '../contracts/plugin.js';
-import { Control, type StopOptions } from '../control.js';
+import { Cancellation, type StopOptions } from '../cancellation.js';
 import { FarbufError } from '../errors.js';
 import { View } from '../memory/view.js';
 import { native } from '../native/bindings.js';
-import type { MemoryFacts, ShareFacts } from '../peers/messages.js';
+import type { MemoryFacts, ShareFacts } from '../peers/calls.js';
 import type { Session } from '../peers/session.js';
 
 /** @internal A peer's share, as one run of that peer offered it. */
@@ -78,6 +78,10 @@ export class Draft extends Remote {
 
   async #finish(method: 'commit' | 'discard', options: StopOptions): Promise<void> {
     const { session, facts } = this.#share;
-    await Control.during(options, (control) => session.ask(method, { id: facts.id }, control), `the ${method}`);
+    await Cancellation.during(
+      options,
+      (cancellation) => session.ask(method, { id: facts.id }, cancellation),
+      `the ${method}`,
+    );
   }
 }

@@ -3,14 +3,14 @@ import type { Json, Logger } from '../contracts/plugin.js';
 import { FarbufError, messageOf } from '../errors.js';
 import { LIMITS } from '../limits.js';
 import { commonHandles } from '../memory/block.js';
-import { Holds } from '../memory/holds.js';
+import { ActiveUses } from '../memory/active-uses.js';
 import { Memories } from '../memory/memories.js';
 import { concat, flatten, type View, type ViewLike } from '../memory/view.js';
 import { Engine, fenceFailure } from '../native/engine.js';
-import type { ShareFacts } from '../peers/messages.js';
+import type { ShareFacts } from '../peers/calls.js';
 import { Peers } from '../peers/peers.js';
 import { checkName } from '../peers/url.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { LOGGER } from '../tokens.js';
 import { allSettledOrThrow, deadline } from '../waiting.js';
 import { copyMeta } from './meta.js';
@@ -40,19 +40,19 @@ export interface Share {
 }
 
 /** @internal */
-export interface Offered {
+export interface LocalShare {
   readonly facts: ShareFacts;
   readonly view: View;
-  readonly holds: Holds;
+  readonly uses: ActiveUses;
   readonly listed: boolean;
   revoke(): Promise<void>;
 }
 
 /** @internal What this node offers its peers, by id and by name. */
-@service()
+@perNode()
 export class Shares {
-  private readonly byId = new Map<string, Offered>();
-  private readonly byName = new Map<string, Offered>();
+  private readonly byId = new Map<string, LocalShare>();
+  private readonly byName = new Map<string, LocalShare>();
   /** The names of the latest expired leases, by id. */
   private readonly expired = new Map<string, string>();
 
@@ -69,14 +69,14 @@ export class Shares {
         fix: 'Revoke that share first, or choose another name',
       });
     }
-    const offered = this.offer(views, options, false);
-    const { name, size, access } = offered.facts;
-    this.publish(offered);
-    return { name, size, access, url: `far://${this.peers.authority}/${name}`, revoke: offered.revoke };
+    const share = this.offer(views, options, false);
+    const { name, size, access } = share.facts;
+    this.publish(share);
+    return { name, size, access, url: `far://${this.peers.authority}/${name}`, revoke: share.revoke };
   }
 
   /** Opens a share to those who know its id. Its name appears only with `publish`. */
-  offer(views: ViewLike, { name, access = 'read', ttl, meta }: ShareOptions, removable: boolean): Offered {
+  offer(views: ViewLike, { name, access = 'read', ttl, meta }: ShareOptions, removable: boolean): LocalShare {
     const view = concat(views);
     const { place } = view;
     if (!('local' in place)) throw new FarbufError('INVALID', "a peer's memory cannot be shared again");
@@ -91,7 +91,7 @@ export class Shares {
     if (access === 'write' && place.blocks.some((block) => block.readOnly))
       throw new FarbufError('DENIED', 'the region is a read-only mapping');
     if (this.byId.size >= LIMITS.shares) throw new FarbufError('LIMIT', `a node has at most ${LIMITS.shares} shares`);
-    for (const block of place.blocks) block.holds.check();
+    for (const block of place.blocks) block.uses.check();
 
     const facts: ShareFacts = {
       id: randomBytes(8).toString('hex'),
@@ -112,33 +112,33 @@ export class Shares {
     const revoke = () => {
       cancelExpiry?.();
       // A share that cannot be fenced keeps its hold, so that its memory is never reused.
-      return (revoking ??= this.withdraw(offered).then(() => drops.forEach((drop) => drop())));
+      return (revoking ??= this.withdraw(share).then(() => drops.forEach((drop) => drop())));
     };
-    const offered: Offered = { facts, view, holds: new Holds(), listed: name !== undefined, revoke };
-    const drops = place.blocks.map((block) => block.holds.add(revoke));
+    const share: LocalShare = { facts, view, uses: new ActiveUses(), listed: name !== undefined, revoke };
+    const drops = place.blocks.map((block) => block.uses.add(revoke));
     const expire = () => {
       this.expired.set(facts.id, facts.name);
       if (this.expired.size > REMEMBERED_LEASES) this.expired.delete(this.expired.keys().next().value as string);
       revoke().catch((error) => this.log.error(`an expired share was not fenced: ${messageOf(error)}`));
     };
     const cancelExpiry = ttl === undefined ? undefined : deadline(ttl, expire);
-    this.byId.set(facts.id, offered);
-    return offered;
+    this.byId.set(facts.id, share);
+    return share;
   }
 
-  publish(offered: Offered): void {
-    this.byName.set(offered.facts.name, offered);
+  publish(share: LocalShare): void {
+    this.byName.set(share.facts.name, share);
   }
 
   listed(): ShareFacts[] {
     return [...this.byName.values()].filter(({ listed }) => listed).map(({ facts }) => facts);
   }
 
-  named(name: string): Offered | undefined {
+  named(name: string): LocalShare | undefined {
     return this.byName.get(name);
   }
 
-  require(name: string): Offered {
+  require(name: string): LocalShare {
     const found = this.byName.get(name);
     if (found) return found;
     if ([...this.expired.values()].includes(name))
@@ -148,7 +148,7 @@ export class Shares {
     throw new FarbufError('NOT_FOUND', `nothing is shared as "${name}"`, { fix: '"farbuf ls" shows what is' });
   }
 
-  withId(id: string): Offered {
+  withId(id: string): LocalShare {
     const found = this.byId.get(id);
     if (!found) throw new FarbufError('STALE', this.whyEnded(id));
     return found;
@@ -158,13 +158,13 @@ export class Shares {
     return this.expired.has(id) ? EXPIRED : 'the share was revoked';
   }
 
-  private withdraw(offered: Offered): Promise<void> {
-    const { id, name } = offered.facts;
+  private withdraw(share: LocalShare): Promise<void> {
+    const { id, name } = share.facts;
     this.byId.delete(id);
-    if (this.byName.get(name) === offered) this.byName.delete(name);
+    if (this.byName.get(name) === share) this.byName.delete(name);
     const [ticket, fenced] = this.engine.expect();
     this.engine.native.revoke(BigInt(`0x${id}`), ticket, this.expired.has(id));
-    const quiet = allSettledOrThrow([fenced, offered.holds.releaseAll(this.whyEnded(id))]).then(
+    const quiet = allSettledOrThrow([fenced, share.uses.releaseAll(this.whyEnded(id))]).then(
       () => {},
       (error) => Promise.reject(fenceFailure(error)),
     );

@@ -3,15 +3,15 @@ import { readdirSync } from 'node:fs';
 import type { DependencyContainer } from 'tsyringe';
 import { fingerprintOf } from '../config/key.js';
 import { GPU_DRIVER } from '../contracts/plugin.js';
-import { Roster } from '../directory/roster.js';
+import { DirectoryCache } from '../directory/cache.js';
 import { FarbufError } from '../errors.js';
 import type { Identity } from '../peers/identity.js';
 import { Keyring } from '../peers/keyring.js';
 import { Links } from '../peers/links.js';
-import type { Result } from '../peers/messages.js';
+import type { Result } from '../peers/calls.js';
 import { Peers } from '../peers/peers.js';
 import { resolveEach, type PluginStatus } from '../plugins/loader.js';
-import { Hosting } from '../shares/hosting.js';
+import { PeerAllocations } from '../shares/peer-allocations.js';
 import { IDENTITY } from '../tokens.js';
 import { VERSION } from '../version.js';
 
@@ -51,7 +51,7 @@ export class Statuses {
       machine: createHash('sha256').update(host).digest('hex').slice(0, 16),
       seconds: (performance.now() - this.opened) / 1000,
       gpus: gpus.map(({ kind, model, memoryBytes }) => ({ kind, model, memoryBytes })),
-      ...(await container.resolve(Hosting).inventory()),
+      ...(await container.resolve(PeerAllocations).inventory()),
       plugins: this.plugins.map((it) => ({
         name: it.name,
         available: it.available,
@@ -61,7 +61,7 @@ export class Statuses {
       })),
       keys: (await container.resolve(Keyring).current()).map(fingerprintOf),
       draining: container.resolve(Peers).draining,
-      entries: container.resolve(Roster).size,
+      entries: container.resolve(DirectoryCache).size,
       peers: sessions.length,
       links: container.resolve(Links).everyOpen().length,
       descriptors: countDescriptors(),

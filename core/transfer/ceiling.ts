@@ -1,12 +1,12 @@
 import { injectAll } from 'tsyringe';
 import { TRANSPORT } from '../contracts/plugin.js';
 import type { Transport } from '../contracts/transport.js';
-import { Control } from '../control.js';
-import { Holds } from '../memory/holds.js';
+import { Cancellation } from '../cancellation.js';
+import { ActiveUses } from '../memory/active-uses.js';
 import type { LocalPlace, View } from '../memory/view.js';
 import { native } from '../native/bindings.js';
 import { Peers } from '../peers/peers.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import type { RemoteShare } from '../shares/remote.js';
 import { checkCopy } from './checks.js';
 
@@ -18,7 +18,7 @@ export interface CeilingOptions {
 }
 
 /** Measures what the machine does with the same bytes and none of farbuf's protocol. */
-@service()
+@perNode()
 export class Ceiling {
   constructor(
     @injectAll(TRANSPORT.name) private readonly transports: Transport[],
@@ -34,7 +34,9 @@ export class Ceiling {
     const [source, destination] = [from.place as LocalPlace, to.place as LocalPlace];
     if (!maps || native().isStaged(source.local.handle, destination.local.handle)) return null;
     checkCopy([from], [to]);
-    const holds = [...source.blocks, ...destination.blocks].map((block) => block.holds);
-    return Holds.during(holds, new Control(), () => native().copyCeiling(from.layout, to.layout, milliseconds));
+    const uses = [...source.blocks, ...destination.blocks].map((block) => block.uses);
+    return ActiveUses.during(uses, new Cancellation(), () =>
+      native().copyCeiling(from.layout, to.layout, milliseconds),
+    );
   }
 }

@@ -1,10 +1,10 @@
 import type { Channel } from '../contracts/gpu-driver.js';
-import { Control, type StopOptions } from '../control.js';
+import { Cancellation, type StopOptions } from '../cancellation.js';
 import { FarbufError } from '../errors.js';
 import { Memories } from '../memory/memories.js';
 import { View, type LocalPlace } from '../memory/view.js';
 import { native } from '../native/bindings.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { checkDestinations } from './checks.js';
 import { Mover } from './mover.js';
 import type { Path } from './receipt.js';
@@ -12,7 +12,7 @@ import type { Path } from './receipt.js';
 const isWhole = (view: View) => view instanceof View && native().pieces(view.layout) === 1;
 
 /** Writes that users' own kernels post. */
-@service()
+@perNode()
 export class Channels {
   constructor(
     @inject(Mover) private readonly mover: Mover,
@@ -39,7 +39,7 @@ export class Channels {
         thrown.push(error);
       }
     };
-    const path = await Control.during(options, (control) => this.mover.lend(from, to, guarded, control));
+    const path = await Cancellation.during(options, (cancellation) => this.mover.lend(from, to, guarded, cancellation));
     if (thrown.length > 0) throw thrown[0];
     return path;
   }

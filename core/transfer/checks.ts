@@ -8,7 +8,7 @@ export function totalSize(views: readonly View[]): number {
 }
 
 /** A failure that says nothing of a fence came while no byte was on its way. */
-export function fencedUnlessTold(failure: FarbufError): FarbufError {
+export function fencedByDefault(failure: FarbufError): FarbufError {
   return failure.fenced === undefined ? asFarbufError(failure, 'INTERNAL', { fenced: true }) : failure;
 }
 
@@ -53,7 +53,7 @@ export function checkDestinations(destinations: readonly View[], sources: readon
 }
 
 export function checkLive(place: Place): void {
-  if ('local' in place) for (const block of place.blocks) block.holds.check();
+  if ('local' in place) for (const block of place.blocks) block.uses.check();
 }
 
 function byPlace(views: readonly View[]): readonly View[] {

@@ -1,14 +1,14 @@
 import type { Settings } from '../config/settings.js';
 import type { GpuEvent } from '../contracts/gpu-driver.js';
-import { Control, type StopOptions } from '../control.js';
+import { Cancellation, type StopOptions } from '../cancellation.js';
 import { asFarbufError, FarbufError } from '../errors.js';
 import { Memories } from '../memory/memories.js';
 import { View, type ViewLike } from '../memory/view.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import type { RemoteShare } from '../shares/remote.js';
 import { SETTINGS } from '../tokens.js';
 import { allSettledOrThrow, within } from '../waiting.js';
-import { checkCopy, checkLive, fencedUnlessTold, totalSize } from './checks.js';
+import { checkCopy, checkLive, fencedByDefault, totalSize } from './checks.js';
 import { Mover } from './mover.js';
 import { notificationBytes, Notifications } from './notifications.js';
 import { pairUp, stretchesOf } from './pairing.js';
@@ -32,7 +32,7 @@ export interface EqualOptions extends StopOptions {
 }
 
 /** A copy from start to finish: check, wait, move, verify, notify. */
-@service()
+@perNode()
 export class Copies {
   constructor(
     @inject(Mover) private readonly mover: Mover,
@@ -61,28 +61,28 @@ export class Copies {
     const notice = options.notify === undefined ? undefined : notificationBytes(options.notify);
     const audience = notice ? audienceOf(sources, destinations) : [];
 
-    return Control.during(options, async (control) => {
+    return Cancellation.during(options, async (cancellation) => {
       try {
-        control.check();
-        if (options.after) await this.wait(options.after, control);
+        cancellation.check();
+        if (options.after) await this.wait(options.after, cancellation);
         for (const view of emptyRemotes(sources, destinations))
-          await this.mover.checkStanding(view, control, options.transport);
+          await this.mover.checkShareExists(view, cancellation, options.transport);
         const [only] = pairs;
         const path =
           only && pairs.length === 1
-            ? await this.move(...only, options, control)
-            : await this.moveAll(pairs, options, control);
+            ? await this.move(...only, options, cancellation)
+            : await this.moveAll(pairs, options, cancellation);
         for (const { session, facts } of audience)
           await this.notifications.send(
             session,
             facts.name,
             notice as Buffer,
             options.transport ?? path.transport,
-            control,
+            cancellation,
           );
         return { bytes: totalSize(sources), path };
       } catch (error) {
-        throw fencedUnlessTold(asFarbufError(error, 'INTERNAL'));
+        throw fencedByDefault(asFarbufError(error, 'INTERNAL'));
       }
     });
   }
@@ -91,13 +91,13 @@ export class Copies {
     const [left, right] = [stretchesOf(a), stretchesOf(b)];
     this.checkOwn([...left, ...right]);
     const { transport } = options;
-    return Control.during(options, async (control) => {
-      control.check();
-      for (const view of emptyRemotes(left, right)) await this.mover.checkStanding(view, control, transport);
+    return Cancellation.during(options, async (cancellation) => {
+      cancellation.check();
+      for (const view of emptyRemotes(left, right)) await this.mover.checkShareExists(view, cancellation, transport);
       if (totalSize(left) !== totalSize(right)) return false;
       for (const pair of pairUp(left, right).filter(([view]) => view.size > 0)) {
         const [ours, theirs] = await allSettledOrThrow(
-          pair.map((view) => this.mover.checksums(view, control, transport)),
+          pair.map((view) => this.mover.checksums(view, cancellation, transport)),
         );
         if (!ours?.equals(theirs as Buffer)) return false;
       }
@@ -112,44 +112,44 @@ export class Copies {
     }
   }
 
-  private async wait(event: GpuEvent, control: Control): Promise<void> {
+  private async wait(event: GpuEvent, cancellation: Cancellation): Promise<void> {
     if (typeof event.wait !== 'function')
       throw new FarbufError('INVALID', '"after" must be an event from node.gpu(kind).event()');
     const { stall } = this.settings.timeouts;
-    await within(stall, control.race(event.wait()), () => {
+    await within(stall, cancellation.race(event.wait()), () => {
       throw new FarbufError('TIMEOUT', `the GPU did not reach the event within ${stall} ms`);
     });
   }
 
-  private async move(from: View, to: View, options: CopyOptions, control: Control): Promise<Path> {
+  private async move(from: View, to: View, options: CopyOptions, cancellation: Cancellation): Promise<Path> {
     const mover = 'local' in from.place || 'local' in to.place ? this.mover : this.thirdParty;
-    const path = await mover.move(from, to, options, control);
-    if (options.verify && from.size > 0) await this.verify(from, to, path, control);
+    const path = await mover.move(from, to, options, cancellation);
+    if (options.verify && from.size > 0) await this.verify(from, to, path, cancellation);
     return path;
   }
 
   /** The receipt gives the path of the largest part. The first failure stops the others, and waits for their fences. */
-  private async moveAll(pairs: [View, View][], options: CopyOptions, control: Control): Promise<Path> {
+  private async moveAll(pairs: [View, View][], options: CopyOptions, cancellation: Cancellation): Promise<Path> {
     let fenced = true;
     const moving = pairs
       .toSorted(([a], [b]) => b.size - a.size)
       .map(([from, to]) =>
-        this.move(from, to, options, control).catch((error) => {
+        this.move(from, to, options, cancellation).catch((error) => {
           const failure = asFarbufError(error, 'INTERNAL');
           fenced &&= failure.fenced !== false;
-          control.stop(failure);
+          cancellation.stop(failure);
           return undefined;
         }),
       );
     const paths = await Promise.all(moving);
-    if (paths.includes(undefined)) throw asFarbufError(control.reason, 'INTERNAL', { fenced });
+    if (paths.includes(undefined)) throw asFarbufError(cancellation.reason, 'INTERNAL', { fenced });
     return paths[0] ?? { transport: 'local', hostCopies: 0, pcieCrossings: 0, rejected: [] };
   }
 
-  private async verify(from: View, to: View, { transport }: Path, control: Control): Promise<void> {
+  private async verify(from: View, to: View, { transport }: Path, cancellation: Cancellation): Promise<void> {
     const [sent, landed] = await Promise.all([
-      this.mover.checksums(from, control, transport),
-      this.mover.checksums(to, control, transport),
+      this.mover.checksums(from, cancellation, transport),
+      this.mover.checksums(to, cancellation, transport),
     ]);
     if (sent.equals(landed)) return;
     const block =

@@ -1,6 +1,6 @@
 // What a route costs, derived from what its two memories and its link are.
 import type { OpenLink } from '../peers/links.js';
-import type { MemoryFacts } from '../peers/messages.js';
+import type { MemoryFacts } from '../peers/calls.js';
 import type { Path } from './receipt.js';
 
 type Costs = Pick<Path, 'hostCopies' | 'pcieCrossings'>;

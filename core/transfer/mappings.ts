@@ -1,20 +1,20 @@
 import type { Transport } from '../contracts/transport.js';
-import type { Control } from '../control.js';
+import type { Cancellation } from '../cancellation.js';
 import { Memories } from '../memory/memories.js';
 import type { Region } from '../memory/region.js';
 import { Regions } from '../memory/regions.js';
 import type { NativeRegion } from '../native/bindings.js';
 import { Engine } from '../native/engine.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import type { Remote, RemoteShare } from '../shares/remote.js';
 import { blame } from './checks.js';
-import { Planner, type Need } from './planner.js';
+import { Planner, type PathRequest } from './planner.js';
 
 const mappingLinksOnly = ({ capabilities: { maps } }: Transport) =>
   maps ? undefined : { reason: 'it copies, and does not map', fix: 'Use copy() instead' };
 
 /** Makes a share of another process on this host a region of this one. */
-@service()
+@perNode()
 export class Mappings {
   constructor(
     @inject(Engine) private readonly engine: Engine,
@@ -23,10 +23,10 @@ export class Mappings {
     @inject(Regions) private readonly regions: Regions,
   ) {}
 
-  async map(remote: Remote, control: Control): Promise<Region> {
+  async map(remote: Remote, cancellation: Cancellation): Promise<Region> {
     const share = remote.place as RemoteShare;
     const { session, kind, facts } = share;
-    const need: Need = {
+    const request: PathRequest = {
       session,
       op: 'read',
       source: kind,
@@ -36,11 +36,11 @@ export class Mappings {
       pieces: 1,
       only: mappingLinksOnly,
     };
-    const { link } = await this.planner.plan(need, control);
+    const { link } = await this.planner.plan(request, cancellation);
     const number = link.number as number;
     const writable = facts.access === 'write';
     const start = (ticket: number) => this.engine.native.map(number, ticket, share.id, remote.layout, writable);
-    const outcome = await this.engine.run({ link: number, start }, control).catch(blame(session));
+    const outcome = await this.engine.run({ link: number, start }, cancellation).catch(blame(session));
     return this.regions.mapped(
       outcome?.region as NativeRegion,
       this.memories.get(link.memory ?? 'host'),

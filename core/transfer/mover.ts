@@ -1,5 +1,5 @@
 import type { Move, Transport } from '../contracts/transport.js';
-import type { Control, StopOptions } from '../control.js';
+import type { Cancellation, StopOptions } from '../cancellation.js';
 import { asFarbufError, FarbufError, hasCode } from '../errors.js';
 import { commonHandles } from '../memory/block.js';
 import { factsOf, Memories } from '../memory/memories.js';
@@ -7,14 +7,14 @@ import type { LocalPlace, View } from '../memory/view.js';
 import { native, type Outcome } from '../native/bindings.js';
 import { Engine, LOCAL } from '../native/engine.js';
 import { Meter } from '../operating/meter.js';
-import { Directory } from '../peers/directory.js';
+import { PeerFinder } from '../peers/finder.js';
 import type { Session } from '../peers/session.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { authoritiesOf, type RemoteShare } from '../shares/remote.js';
-import { blame, fencedUnlessTold } from './checks.js';
+import { blame, fencedByDefault } from './checks.js';
 import { bounces, localCosts } from './costs.js';
 import { OneSided } from './one-sided.js';
-import { Planner, type Need } from './planner.js';
+import { Planner, type PathRequest } from './planner.js';
 import type { Path, PathOptions, Receipt } from './receipt.js';
 import { Routes } from './routes.js';
 
@@ -36,22 +36,22 @@ const channelLinksOnly = ({ capabilities: { channels } }: Transport) =>
 const copyOf = (path: Path): Path => ({ ...path, rejected: [...path.rejected] });
 
 /** Does one thing with views that each lie in one place, at least one of them in this process. */
-@service()
+@perNode()
 export class Mover {
   constructor(
     @inject(Engine) private readonly engine: Engine,
     @inject(Planner) private readonly planner: Planner,
     @inject(Routes) private readonly routes: Routes,
     @inject(OneSided) private readonly oneSided: OneSided,
-    @inject(Directory) private readonly directory: Directory,
+    @inject(PeerFinder) private readonly finder: PeerFinder,
     @inject(Memories) private readonly memories: Memories,
     @inject(Meter) private readonly meter: Meter,
   ) {}
 
-  move(from: View, to: View, options: PathOptions, control: Control): Promise<Path> {
-    if (!('local' in to.place)) return this.metered('write', from, to, options, control);
-    if (!('local' in from.place)) return this.metered('read', to, from, options, control);
-    return this.locally(from, to, options, control);
+  move(from: View, to: View, options: PathOptions, cancellation: Cancellation): Promise<Path> {
+    if (!('local' in to.place)) return this.metered('write', from, to, options, cancellation);
+    if (!('local' in from.place)) return this.metered('read', to, from, options, cancellation);
+    return this.locally(from, to, options, cancellation);
   }
 
   /**
@@ -61,7 +61,7 @@ export class Mover {
   repeat(
     from: View,
     to: View,
-    { transport, control }: PathOptions & StopOptions,
+    { transport, cancellation }: PathOptions & StopOptions,
     otherwise: () => Promise<Receipt>,
   ): Promise<Receipt> | undefined {
     const writing = 'local' in from.place;
@@ -69,17 +69,17 @@ export class Mover {
     const [local, remote] = writing ? [from, to] : [to, from];
     const route = this.routes.recall(writing ? 'write' : 'read', local, remote, transport);
     if (!route) return undefined;
-    const { need, link, path } = route;
+    const { request, link, path } = route;
     const { observer } = this.meter;
     const start = observer ? performance.now() : 0;
-    return this.onEngineLink(link.number as number, need, local, remote, control).then(
+    return this.onEngineLink(link.number as number, request, local, remote, cancellation).then(
       () => {
-        observer?.copied(need.op, local.size, path, performance.now() - start);
+        observer?.copied(request.op, local.size, path, performance.now() - start);
         return { bytes: local.size, path: copyOf(path) };
       },
       (error) => {
         try {
-          this.passOver(need, path, remote, error);
+          this.passOver(request, path, remote, error);
         } catch (failure) {
           observer?.failed(failure);
           throw failure;
@@ -90,19 +90,19 @@ export class Mover {
   }
 
   /** A write whose requests come from the kernels that `launch` starts. They are never run twice. */
-  lend(from: View, to: View, launch: Move['launch'], control: Control): Promise<Path> {
-    return this.withPeer('write', from, to, {}, control, launch);
+  lend(from: View, to: View, launch: Move['launch'], cancellation: Cancellation): Promise<Path> {
+    return this.withPeer('write', from, to, {}, cancellation, launch);
   }
 
-  async sessionOf(share: RemoteShare, control: Control): Promise<Session> {
+  async sessionOf(share: RemoteShare, cancellation: Cancellation): Promise<Session> {
     const { session } = share;
     if (!session.lost) return session;
     try {
-      share.session = await control.race(this.directory.findInstance(session.peer.instance, authoritiesOf(session)));
+      share.session = await cancellation.race(this.finder.findInstance(session.peer.instance, authoritiesOf(session)));
       share.session.kept ||= session.kept;
       return share.session;
     } catch (error) {
-      throw control.reason ?? (hasCode(error, 'STALE') ? error : session.lost);
+      throw cancellation.reason ?? (hasCode(error, 'STALE') ? error : session.lost);
     }
   }
 
@@ -110,11 +110,11 @@ export class Mover {
    * The engine's number for a link that carries requests: the given transport's if that is open, else the best.
    * Where the given transport encrypts, so does the link.
    */
-  async requestLink(session: Session, control: Control, transport?: string): Promise<number> {
+  async requestLink(session: Session, cancellation: Cancellation, transport?: string): Promise<number> {
     const host = factsOf(this.memories.get('host'));
     const open = transport === undefined ? undefined : this.planner.openLink(session, transport)?.number;
     if (open !== undefined) return open;
-    const need: Need = {
+    const request: PathRequest = {
       session,
       op: 'write',
       source: host,
@@ -124,28 +124,35 @@ export class Mover {
       pieces: 0,
       only: this.planner.encrypts(transport) ? encryptedLinksOnly : engineLinksOnly,
     };
-    return (await this.planner.plan(need, control)).link.number as number;
+    return (await this.planner.plan(request, cancellation)).link.number as number;
   }
 
-  async checksums({ place, layout }: View, control: Control, transport?: string): Promise<Buffer> {
+  async checksums({ place, layout }: View, cancellation: Cancellation, transport?: string): Promise<Buffer> {
     const { native: engine } = this.engine;
     const link =
-      'local' in place ? LOCAL : await this.requestLink(await this.sessionOf(place, control), control, transport);
+      'local' in place
+        ? LOCAL
+        : await this.requestLink(await this.sessionOf(place, cancellation), cancellation, transport);
     const start = (ticket: number) =>
       'local' in place ? engine.checksum(ticket, layout) : engine.checksumRemote(link, ticket, place.id, layout);
-    const summing = this.engine.run({ link, start }, control);
+    const summing = this.engine.run({ link, start }, cancellation);
     return (await ('local' in place ? summing : summing.catch(blame(place.session))))?.data ?? Buffer.alloc(0);
   }
 
   /** An empty view moves nothing, so nothing else would notice that its share has ended. */
-  async checkStanding(view: View, control: Control, transport?: string): Promise<void> {
+  async checkShareExists(view: View, cancellation: Cancellation, transport?: string): Promise<void> {
     // A released engine finds the share, and then refuses the empty request as INVALID.
-    await this.checksums(view, control, transport).catch((error) => {
+    await this.checksums(view, cancellation, transport).catch((error) => {
       if (!hasCode(error, 'INVALID')) throw error;
     });
   }
 
-  private async locally(from: View, to: View, { transport, zeroCopy }: PathOptions, control: Control): Promise<Path> {
+  private async locally(
+    from: View,
+    to: View,
+    { transport, zeroCopy }: PathOptions,
+    cancellation: Cancellation,
+  ): Promise<Path> {
     const [source, destination] = [(from.place as LocalPlace).local, (to.place as LocalPlace).local];
     const costs = localCosts(
       factsOf(source),
@@ -163,7 +170,7 @@ export class Mover {
       });
     }
     const start = (ticket: number) => this.engine.native.copy(ticket, from.layout, to.layout);
-    if (from.size > 0) await this.engine.run({ link: LOCAL, bytes: from.size, start }, control);
+    if (from.size > 0) await this.engine.run({ link: LOCAL, bytes: from.size, start }, cancellation);
     return { transport: 'local', ...costs, rejected: [] };
   }
 
@@ -172,11 +179,11 @@ export class Mover {
     local: View,
     remote: View,
     options: PathOptions,
-    control: Control,
+    cancellation: Cancellation,
   ): Promise<Path> {
     const { observer } = this.meter;
     const start = observer ? performance.now() : 0;
-    const moving = this.withPeer(op, local, remote, options, control);
+    const moving = this.withPeer(op, local, remote, options, cancellation);
     if (observer && local.size > 0)
       moving.then((path) => observer.copied(op, local.size, path, performance.now() - start), observer.failed);
     return moving;
@@ -187,15 +194,15 @@ export class Mover {
     local: View,
     remote: View,
     { transport, zeroCopy }: PathOptions,
-    control: Control,
+    cancellation: Cancellation,
     launch?: Move['launch'],
   ): Promise<Path> {
     const share = remote.place as RemoteShare;
     const place = local.place as LocalPlace;
-    const session = share.session.lost ? await this.sessionOf(share, control) : share.session;
+    const session = share.session.lost ? await this.sessionOf(share, cancellation) : share.session;
     const ours = factsOf(place.local);
     const writing = op === 'write';
-    let need: Need = {
+    let request: PathRequest = {
       session,
       op,
       source: writing ? ours : share.kind,
@@ -216,54 +223,54 @@ export class Mover {
       });
     let [faults, faultsOfItsOwn] = [0, 0];
     while (true) {
-      const { link, path } = await this.planner.plan(need, control);
+      const { link, path } = await this.planner.plan(request, cancellation);
       const { number } = link;
       if (local.size === 0) return path;
       try {
         if (number === undefined) {
-          const { fault, ...more } = await this.oneSided.move(link, op, local, remote, control, launchOnce);
+          const { fault, ...more } = await this.oneSided.move(link, op, local, remote, cancellation, launchOnce);
           if (!fault) return { ...path, ...more };
           if (launched) throw fault;
           if (fault.code !== 'PEER_LOST') faultsOfItsOwn++;
           if (++faults < MOST_FAULTS && faultsOfItsOwn < MOST_FAULTS_OF_ITS_OWN) continue;
           if (transport !== undefined) throw fault;
-          this.planner.reportFailure(need, path.transport, fault);
+          this.planner.reportFailure(request, path.transport, fault);
           continue;
         }
-        const outcome = await this.onEngineLink(number, need, local, remote, control);
+        const outcome = await this.onEngineLink(number, request, local, remote, cancellation);
         // Only a message link reports this: what it stages depends on the pieces at both ends.
         const staged = outcome?.data[0];
         if (staged === undefined) {
-          if (!zeroCopy) this.routes.remember(share, { link, path: copyOf(path), need, memory: place.local });
+          if (!zeroCopy) this.routes.remember(share, { link, path: copyOf(path), request, memory: place.local });
           return path;
         }
-        const hostCopies = staged + bounces(need.source, need.destination);
+        const hostCopies = staged + bounces(request.source, request.destination);
         if (!zeroCopy || hostCopies === 0) return { ...path, hostCopies };
-        need = { ...need, wouldStage: [...(need.wouldStage ?? []), path.transport] };
+        request = { ...request, wouldStage: [...(request.wouldStage ?? []), path.transport] };
       } catch (error) {
         if (launch) throw asFarbufError(error, 'INTERNAL', { peer: session.peer.name });
-        this.passOver(need, path, remote, error);
+        this.passOver(request, path, remote, error);
       }
     }
   }
 
   private onEngineLink(
     link: number,
-    { op, zeroCopy }: Need,
+    { op, zeroCopy }: PathRequest,
     local: View,
     remote: View,
-    control?: Control,
+    cancellation?: Cancellation,
   ): Promise<Outcome | undefined> {
     const { id } = remote.place as RemoteShare;
     const start = (ticket: number) => this.engine.native[op](link, ticket, id, remote.layout, local.layout, zeroCopy);
-    return this.engine.run({ link, writesPeer: op === 'write', bytes: local.size, start }, control);
+    return this.engine.run({ link, writesPeer: op === 'write', bytes: local.size, start }, cancellation);
   }
 
   /** Throws the failure, unless the next path can be tried: after NO_PATH and a fence, no byte of this attempt can land. */
-  private passOver(need: Need, path: Path, remote: View, error: unknown): void {
+  private passOver(request: PathRequest, path: Path, remote: View, error: unknown): void {
     this.routes.forget(remote.place as RemoteShare);
-    if (!hasCode(error, 'NO_PATH') || error.fenced === false || need.transport !== undefined)
-      throw fencedUnlessTold(asFarbufError(error, 'INTERNAL', { peer: need.session.peer.name }));
-    this.planner.reportFailure(need, path.transport, error);
+    if (!hasCode(error, 'NO_PATH') || error.fenced === false || request.transport !== undefined)
+      throw fencedByDefault(asFarbufError(error, 'INTERNAL', { peer: request.session.peer.name }));
+    this.planner.reportFailure(request, path.transport, error);
   }
 }

@@ -1,10 +1,10 @@
-import { Control } from '../control.js';
+import { Cancellation } from '../cancellation.js';
 import { asFarbufError, FarbufError } from '../errors.js';
 import { LIMITS } from '../limits.js';
 import { Engine } from '../native/engine.js';
 import { Links } from '../peers/links.js';
 import type { Session } from '../peers/session.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { Mover } from './mover.js';
 
 export interface Notification {
@@ -25,7 +25,7 @@ export function notificationBytes(data: Uint8Array | string): Buffer {
 }
 
 /** On the wire: a u16 length, the share's name, then the program's bytes. */
-@service()
+@perNode()
 export class Notifications {
   onNotification?: (notification: Notification) => void;
 
@@ -46,12 +46,18 @@ export class Notifications {
   }
 
   /** Resolves once the peer has it. */
-  async send(session: Session, name: string, data: Buffer, transport?: string, control = new Control()): Promise<void> {
+  async send(
+    session: Session,
+    name: string,
+    data: Buffer,
+    transport?: string,
+    cancellation = new Cancellation(),
+  ): Promise<void> {
     const message = Buffer.concat([Buffer.alloc(2), Buffer.from(name), data]);
     message.writeUInt16LE(Buffer.byteLength(name));
-    const link = await this.mover.requestLink(session, control, transport);
+    const link = await this.mover.requestLink(session, cancellation, transport);
     await this.engine
-      .run({ link, start: (ticket) => this.engine.native.notify(link, ticket, message) }, control)
+      .run({ link, start: (ticket) => this.engine.native.notify(link, ticket, message) }, cancellation)
       .catch((error) => {
         throw asFarbufError(error, 'INTERNAL', { peer: session.peer.name });
       });

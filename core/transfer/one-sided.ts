@@ -1,20 +1,20 @@
 import type { Settings } from '../config/settings.js';
 import type { Json, Logger } from '../contracts/plugin.js';
 import type { MemoryRange, Move, OneSidedLink, Registration } from '../contracts/transport.js';
-import { Control } from '../control.js';
+import { Cancellation } from '../cancellation.js';
 import { asFarbufError, FarbufError, hasCode } from '../errors.js';
 import type { Block } from '../memory/block.js';
-import { Holds } from '../memory/holds.js';
+import { ActiveUses } from '../memory/active-uses.js';
 import { Regions } from '../memory/regions.js';
 import type { LocalPlace, View } from '../memory/view.js';
 import { native, type Layout } from '../native/bindings.js';
 import { fenceFailure } from '../native/engine.js';
 import { Links, type OpenLink } from '../peers/links.js';
-import type { Result } from '../peers/messages.js';
+import type { Result } from '../peers/calls.js';
 import { Peers } from '../peers/peers.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import type { RemoteShare } from '../shares/remote.js';
-import { Shares, type Offered } from '../shares/shares.js';
+import { Shares, type LocalShare } from '../shares/shares.js';
 import { LOGGER, SETTINGS } from '../tokens.js';
 import { allocationMs, answered, deadline, deferred, ignore } from '../waiting.js';
 import type { Path } from './receipt.js';
@@ -50,10 +50,10 @@ function piecesOf(ours: Layout, theirs: Layout): Pick<Move, 'local' | 'remote' |
 }
 
 /** Keys, deadlines and fences for links on which the initiator moves the bytes alone. */
-@service()
+@perNode()
 export class OneSided {
   private readonly received = new WeakMap<RemoteShare, { link: OpenLink; access: Promise<Access> }>();
-  private readonly granted = new WeakMap<Offered, WeakMap<OpenLink, Promise<Result<'grant'>>>>();
+  private readonly granted = new WeakMap<LocalShare, WeakMap<OpenLink, Promise<Result<'grant'>>>>();
 
   constructor(
     @inject(Peers) peers: Peers,
@@ -68,7 +68,7 @@ export class OneSided {
       if (transport === undefined) return null;
       const link = await links.ready(session, transport);
       call.keepAlive(allocationMs(spannedBytes(offered.view)));
-      if (!link?.oneSided || !link.holds.live) throw new FarbufError('CLOSED', `no ${transport} link is open`);
+      if (!link?.oneSided || !link.uses.live) throw new FarbufError('CLOSED', `no ${transport} link is open`);
       const byLink = this.granted.get(offered) ?? new WeakMap<OpenLink, Promise<Result<'grant'>>>();
       const grant = byLink.get(link) ?? this.grant(offered, link, link.oneSided);
       this.granted.set(offered, byLink.set(link, grant));
@@ -85,45 +85,46 @@ export class OneSided {
     op: 'read' | 'write',
     local: View,
     remote: View,
-    control: Control,
+    cancellation: Cancellation,
     launch?: Move['launch'],
   ): Promise<Outcome> {
     const share = remote.place as RemoteShare;
     let access: Access;
     try {
-      access = await control.race(this.access(link, share));
+      access = await cancellation.race(this.access(link, share));
     } catch (error) {
-      if (control.reason || link.session.lost || (link.holds.live && !hasCode(error, 'CLOSED'))) throw error;
-      return this.recover(asFarbufError(error, 'PEER_LOST'), link, share, op, control);
+      if (cancellation.reason || link.session.lost || (link.uses.live && !hasCode(error, 'CLOSED'))) throw error;
+      return this.recover(asFarbufError(error, 'PEER_LOST'), link, share, op, cancellation);
     }
     const { blocks } = local.place as LocalPlace;
     const { ranges, selection } = this.spanned(local);
     const theirSelection = native().select(access.layout, remote.layout);
-    control.check();
+    cancellation.check();
     // The link's end stops only this attempt, not the copy.
-    const attempt = new Control();
-    const forget = control.onStop((reason) => attempt.stop(reason));
+    const attempt = new Cancellation();
+    const forget = cancellation.onStop((reason) => attempt.stop(reason));
     const move = (signal: AbortSignal, progress: () => void) =>
       (link.oneSided as OneSidedLink).move(
         Object.assign(piecesOf(selection, theirSelection), { op, ranges, key: access.key, launch, signal, progress }),
       );
-    const stall = Math.min(this.settings.timeouts.stall, control.stallMs ?? Infinity);
-    const stalled = (reason: FarbufError) => control.stop(reason);
+    const stall = Math.min(this.settings.timeouts.stall, cancellation.stallMs ?? Infinity);
+    const stalled = (reason: FarbufError) => cancellation.stop(reason);
     let ours: Registration | void;
     try {
-      ours = await Holds.during(
-        blocks.map((block) => block.holds),
-        control,
-        () => Holds.during([link.holds], attempt, () => this.supervise(attempt, stall, stalled, move)),
+      ours = await ActiveUses.during(
+        blocks.map((block) => block.uses),
+        cancellation,
+        () => ActiveUses.during([link.uses], attempt, () => this.supervise(attempt, stall, stalled, move)),
       );
     } catch (error) {
-      for (const { holds } of blocks) if (!holds.live) control.stop(new FarbufError('STALE', 'the region was freed'));
-      return await this.recover(asFarbufError(error, 'DEVICE'), link, share, op, control);
+      for (const { uses } of blocks)
+        if (!uses.live) cancellation.stop(new FarbufError('STALE', 'the region was freed'));
+      return await this.recover(asFarbufError(error, 'DEVICE'), link, share, op, cancellation);
     } finally {
       forget();
     }
     if (op === 'read') await this.flush(blocks);
-    else if (access.flush) await link.session.call('flush', { id: share.facts.id }, control);
+    else if (access.flush) await link.session.call('flush', { id: share.facts.id }, cancellation);
 
     const theirs = access.registration;
     if (!ours || !theirs) return {};
@@ -139,12 +140,12 @@ export class OneSided {
   }
 
   private async supervise<T>(
-    control: Control,
+    cancellation: Cancellation,
     stall: number,
     stalled: (reason: FarbufError) => void,
     move: (signal: AbortSignal, progress: () => void) => Promise<T>,
   ): Promise<T> {
-    control.check();
+    cancellation.check();
     const { fence } = this.settings.timeouts;
     const aborter = new AbortController();
     const unfenced = deferred<never>();
@@ -156,7 +157,7 @@ export class OneSided {
       cancelWatch &&= watch();
     };
     let cancelFence: (() => void) | undefined;
-    const forget = control.onStop((reason) => {
+    const forget = cancellation.onStop((reason) => {
       cancelFence = deadline(fence, () => unfenced.reject(fenceFailure(reason)));
       aborter.abort(reason);
     });
@@ -176,26 +177,26 @@ export class OneSided {
     link: OpenLink,
     share: RemoteShare,
     op: 'read' | 'write',
-    control: Control,
+    cancellation: Cancellation,
   ): Promise<Outcome> {
     const { session, transport, id } = link;
-    if (error.code === 'FENCE_FAILED' || (error.code === 'NO_PATH' && link.holds.live)) throw error;
-    if (control.reason && error.fenced) throw asFarbufError(control.reason, 'ABORTED', { fenced: true });
-    const blameless = !link.holds.live || hasCode(error, 'PEER_LOST', 'CLOSED');
+    if (error.code === 'FENCE_FAILED' || (error.code === 'NO_PATH' && link.uses.live)) throw error;
+    if (cancellation.reason && error.fenced) throw asFarbufError(cancellation.reason, 'ABORTED', { fenced: true });
+    const blameless = !link.uses.live || hasCode(error, 'PEER_LOST', 'CLOSED');
     link.close('a transfer failed');
 
     // Even a copy that is already stopped asks, and then waits only as long as for any fence.
-    const patience = new Control();
+    const patience = new Cancellation();
     const dropping = session.call('dropLink', { transport: transport.name, id }, patience);
-    const forget = control.onStop((reason) => patience.stop(reason));
-    if (control.reason) patience.stop(control.reason);
+    const forget = cancellation.onStop((reason) => patience.stop(reason));
+    if (cancellation.reason) patience.stop(cancellation.reason);
     const unconfirmed = await dropping.then(ignore, (why: unknown) => why).finally(forget);
     const fenced = op === 'read' || !unconfirmed;
-    const ended = control.reason ?? session.lost ?? unconfirmed;
+    const ended = cancellation.reason ?? session.lost ?? unconfirmed;
     if (ended) throw asFarbufError(ended, 'PEER_LOST', { fenced });
 
     // A key that stops working looks like any other fault, so the owner is asked which it was.
-    await session.call('grant', { id: share.facts.id }, control);
+    await session.call('grant', { id: share.facts.id }, cancellation);
     const { reason, fix } = error;
     if (!blameless)
       this.log.warn(`the ${transport.name} link to ${session.peer.name} broke: ${reason}${fix ? `. ${fix}` : ''}`);
@@ -214,14 +215,14 @@ export class OneSided {
     return access;
   }
 
-  private async grant(offered: Offered, link: OpenLink, oneSided: OneSidedLink): Promise<Result<'grant'>> {
-    offered.holds.check();
+  private async grant(offered: LocalShare, link: OpenLink, oneSided: OneSidedLink): Promise<Result<'grant'>> {
+    offered.uses.check();
     const { ranges, selection } = this.spanned(offered.view);
     const granting = (async () => oneSided.grant(ranges, offered.facts.access))();
     let revoking: Promise<void> | undefined;
     const revoke = (): Promise<void> =>
       (revoking ??= granting.then((grant) => grant.revoke(), ignore).then(() => drops.forEach((drop) => drop())));
-    const drops = [offered.holds.add(revoke), link.holds.add(revoke)];
+    const drops = [offered.uses.add(revoke), link.uses.add(revoke)];
     try {
       const { key, registration } = await granting;
       const needsFlush = ranges.some(({ allocation }) => allocation.flush);
@@ -236,14 +237,14 @@ export class OneSided {
     const { ranges: triples, selection } = native().spanned(view.layout);
     const ranges = Array.from({ length: triples.length / 3 }, (_, index) => {
       const [id = 0, offset = 0, length = 0] = triples.subarray(index * 3);
-      const { memory, allocation, size, holds } = this.regions.block(id);
+      const { memory, allocation, size, uses } = this.regions.block(id);
       return {
         memory: memory.kind,
         allocation,
         offset,
         length,
         size,
-        beforeFree: (release: () => Promise<void>) => holds.add(release),
+        beforeFree: (release: () => Promise<void>) => uses.add(release),
       };
     });
     return { ranges, selection };

@@ -2,20 +2,20 @@ import { injectAll } from 'tsyringe';
 import type { Settings } from '../config/settings.js';
 import { MISSING_TRANSPORT, TRANSPORT, type Logger } from '../contracts/plugin.js';
 import type { MissingTransport, Refusal, Transport } from '../contracts/transport.js';
-import type { Control } from '../control.js';
+import type { Cancellation } from '../cancellation.js';
 import { FarbufError, messageOf } from '../errors.js';
 import { BOOT_ID_FILE, type Identity } from '../peers/identity.js';
 import { Links, type OpenLink } from '../peers/links.js';
-import type { MemoryFacts } from '../peers/messages.js';
+import type { MemoryFacts } from '../peers/calls.js';
 import type { Session } from '../peers/session.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { IDENTITY, LOGGER, SETTINGS } from '../tokens.js';
 import { linkCosts } from './costs.js';
 import { FAILED, type Path, type PathOptions, type Rejection } from './receipt.js';
 
 const RETRY_FAILED_PATH_MS = 30_000;
 
-export interface Need extends PathOptions {
+export interface PathRequest extends PathOptions {
   readonly session: Session;
   readonly op: 'read' | 'write';
   readonly source: MemoryFacts;
@@ -44,7 +44,7 @@ interface PeerPlans {
 }
 
 /** Picks the fastest link for a copy from capabilities alone, and keeps the reason for each faster one. */
-@service()
+@perNode()
 export class Planner {
   private readonly plans = new WeakMap<Session, PeerPlans>();
 
@@ -58,39 +58,39 @@ export class Planner {
   ) {}
 
   /** A link that failed to open is passed over for a while, but never for the sake of no path at all. */
-  async plan(need: Need, control: Control, reopen = false): Promise<Plan> {
-    const { session, source, destination } = need;
+  async plan(request: PathRequest, cancellation: Cancellation, reopen = false): Promise<Plan> {
+    const { session, source, destination } = request;
     const { failures } = this.plansFor(session);
     let passedOver = false;
     const rejected: Rejection[] = [];
     for (const candidate of this.plansFor(session).candidates) {
       const { name } = candidate;
-      const forced = need.transport === name;
-      let refusal = candidate.refusal ?? this.refuseRoute(candidate.transport, need);
+      const forced = request.transport === name;
+      let refusal = candidate.refusal ?? this.refuseRoute(candidate.transport, request);
       // Asking for a transport by name is asking to try it again.
       if (!refusal && !forced) {
-        refusal = this.failure(need, name, reopen);
+        refusal = this.failure(request, name, reopen);
         passedOver ||= refusal !== undefined && refusal === failures.get(name);
       }
-      if (!refusal && need.transport !== undefined && !forced) {
-        refusal = { reason: `the copy asked for ${need.transport}`, fix: 'Leave out the transport option' };
+      if (!refusal && request.transport !== undefined && !forced) {
+        refusal = { reason: `the copy asked for ${request.transport}`, fix: 'Leave out the transport option' };
       }
       if (!refusal && !candidate.refusal) {
-        const link = this.links.current(session, name) ?? (await this.open(need, candidate.transport, control));
+        const link = this.links.current(session, name) ?? (await this.open(request, candidate.transport, cancellation));
         const costs = link && linkCosts(link, source, destination);
-        if (link && costs && !(need.zeroCopy && (costs.hostCopies > 0 || need.wouldStage?.includes(name))))
+        if (link && costs && !(request.zeroCopy && (costs.hostCopies > 0 || request.wouldStage?.includes(name))))
           return { link, path: { transport: name, ...costs, rejected } };
         refusal = link
           ? { reason: 'it would put the bytes down in a host buffer', fix: 'Leave out zeroCopy' }
-          : this.failure(need, name);
+          : this.failure(request, name);
       }
       const { reason, fix } = refusal as Refusal;
       if (forced)
         throw new FarbufError('NO_PATH', `${name} cannot be used: ${reason}`, { peer: session.peer.name, fix });
       rejected.push({ transport: name, reason, fix });
     }
-    if (passedOver && !reopen) return this.plan(need, control, true);
-    throw this.noPath(need, rejected);
+    if (passedOver && !reopen) return this.plan(request, cancellation, true);
+    throw this.noPath(request, rejected);
   }
 
   /** Whether a copy's checksums and notification must be encrypted. An unknown transport is assumed to encrypt. */
@@ -105,35 +105,43 @@ export class Planner {
   }
 
   /** Passes over a path that should have worked, for a while, and says so once. */
-  reportFailure(need: Need, transport: string, error: unknown, forAllRoutes = false): void {
-    const { failures } = this.plansFor(need.session);
-    const key = forAllRoutes ? transport : routeKey(need, transport);
+  reportFailure(request: PathRequest, transport: string, error: unknown, forAllRoutes = false): void {
+    const { failures } = this.plansFor(request.session);
+    const key = forAllRoutes ? transport : routeKey(request, transport);
     const fix =
-      (error instanceof FarbufError && error.fix) || `Run "farbuf doctor far://${need.session.peer.authority}"`;
+      (error instanceof FarbufError && error.fix) || `Run "farbuf doctor far://${request.session.peer.authority}"`;
     if (!failures.has(key))
-      this.log.warn(`${transport} to ${need.session.peer.name} failed: ${messageOf(error)}. ${fix}`, {
+      this.log.warn(`${transport} to ${request.session.peer.name} failed: ${messageOf(error)}. ${fix}`, {
         event: 'fallback',
         transport,
-        peer: need.session.peer.name,
+        peer: request.session.peer.name,
       });
     failures.set(key, { reason: FAILED + messageOf(error), fix, at: performance.now() });
   }
 
-  private async open(need: Need, transport: Transport, control: Control): Promise<OpenLink | undefined> {
+  private async open(
+    request: PathRequest,
+    transport: Transport,
+    cancellation: Cancellation,
+  ): Promise<OpenLink | undefined> {
     try {
-      return await control.race(this.links.open(need.session, transport));
+      return await cancellation.race(this.links.open(request.session, transport));
     } catch (error) {
-      control.check();
-      if (need.session.lost) throw need.session.lost;
-      this.reportFailure(need, transport.name, error, true);
+      cancellation.check();
+      if (request.session.lost) throw request.session.lost;
+      this.reportFailure(request, transport.name, error, true);
       return undefined;
     }
   }
 
-  private failure(need: Need, transport: string, ofRouteOnly = false): (Refusal & { at: number }) | undefined {
-    const { failures } = this.plansFor(need.session);
+  private failure(
+    request: PathRequest,
+    transport: string,
+    ofRouteOnly = false,
+  ): (Refusal & { at: number }) | undefined {
+    const { failures } = this.plansFor(request.session);
     if (failures.size === 0) return undefined;
-    const recent = [...(ofRouteOnly ? [] : [transport]), routeKey(need, transport)].map((key) => failures.get(key));
+    const recent = [...(ofRouteOnly ? [] : [transport]), routeKey(request, transport)].map((key) => failures.get(key));
     return recent.find((failure) => failure && performance.now() - failure.at < RETRY_FAILED_PATH_MS);
   }
 
@@ -178,10 +186,10 @@ export class Planner {
     };
   }
 
-  private refuseRoute(transport: Transport, need: Need): Refusal | undefined {
+  private refuseRoute(transport: Transport, request: PathRequest): Refusal | undefined {
     const { maps } = transport.capabilities;
-    const { session, op, source, destination, bytes, pieces } = need;
-    if (maps && !need.handles.includes(maps)) {
+    const { session, op, source, destination, bytes, pieces } = request;
+    if (maps && !request.handles.includes(maps)) {
       return maps === (source.cpu ? 'fd' : source.handle)
         ? {
             reason: 'the source was not allocated by its node, so no other process can map it',
@@ -194,11 +202,11 @@ export class Planner {
     }
     const peer = { name: session.peer.name, sameHost: session.sameHost };
     const route = { peer, op, source, destination, bytes, pieces };
-    const chosen = need.transport === transport.name || need.only;
-    return need.only?.(transport) ?? transport.refuse?.(route) ?? (chosen ? undefined : transport.unsuited?.(route));
+    const chosen = request.transport === transport.name || request.only;
+    return request.only?.(transport) ?? transport.refuse?.(route) ?? (chosen ? undefined : transport.unsuited?.(route));
   }
 
-  private noPath({ session, transport }: Need, rejected: Rejection[]): FarbufError {
+  private noPath({ session, transport }: PathRequest, rejected: Rejection[]): FarbufError {
     const peer = session.peer.name;
     if (transport !== undefined) {
       if (this.missing.some(({ name }) => name === transport)) {
@@ -213,7 +221,7 @@ export class Planner {
   }
 }
 
-function routeKey({ op, source, destination }: Need, transport: string): string {
+function routeKey({ op, source, destination }: PathRequest, transport: string): string {
   return `${transport} ${op} ${source.name} ${destination.name}`;
 }
 

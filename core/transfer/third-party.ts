@@ -1,15 +1,15 @@
 import { createHash } from 'node:crypto';
 import type { Settings } from '../config/settings.js';
-import type { Control } from '../control.js';
+import type { Cancellation } from '../cancellation.js';
 import { asFarbufError, FarbufError, messageOf } from '../errors.js';
-import { Holds } from '../memory/holds.js';
+import { ActiveUses } from '../memory/active-uses.js';
 import { View } from '../memory/view.js';
 import { native } from '../native/bindings.js';
-import { Directory } from '../peers/directory.js';
+import { PeerFinder } from '../peers/finder.js';
 import type { Identity } from '../peers/identity.js';
-import { repeat as repeatSchema, type Args, type Result, type ShareFacts } from '../peers/messages.js';
+import { repeat as repeatSchema, type Args, type Result, type ShareFacts } from '../peers/calls.js';
 import { Peers } from '../peers/peers.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { authoritiesOf, Remote, remoteShare, type RemoteShare } from '../shares/remote.js';
 import { Shares } from '../shares/shares.js';
 import { IDENTITY, SETTINGS } from '../tokens.js';
@@ -34,13 +34,13 @@ function select(base: View, selection: string): View {
 }
 
 /** A copy between two peers, which one of them makes, so that the bytes never pass through the node that asked. */
-@service()
+@perNode()
 export class ThirdParty {
   constructor(
     @inject(Peers) peers: Peers,
     @inject(Shares) private readonly shares: Shares,
     @inject(Mover) private readonly mover: Mover,
-    @inject(Directory) private readonly directory: Directory,
+    @inject(PeerFinder) private readonly finder: PeerFinder,
     @inject(IDENTITY) private readonly identity: Identity,
     @inject(SETTINGS) private readonly settings: Settings,
   ) {
@@ -52,13 +52,13 @@ export class ThirdParty {
   }
 
   /** The destination reads if it can reach the source; if not, the source writes. */
-  async move(from: View, to: View, { transport, zeroCopy }: PathOptions, control: Control): Promise<Path> {
+  async move(from: View, to: View, { transport, zeroCopy }: PathOptions, cancellation: Cancellation): Promise<Path> {
     const failures: string[] = [];
     for (const [op, own, other] of [
       ['read', to, from],
       ['write', from, to],
     ] as const) {
-      const { session, result } = await this.ask(op, own, other, { transport, zeroCopy }, control);
+      const { session, result } = await this.ask(op, own, other, { transport, zeroCopy }, cancellation);
       if ('path' in result) return result.path;
       failures.push(`${session.peer.name}: ${result.unreachable}`);
     }
@@ -72,7 +72,7 @@ export class ThirdParty {
   }
 
   /** Has the source's node write again and again, and tell how long that took. */
-  async time(from: View, to: View, options: TimingOptions, control: Control): Promise<Timing> {
+  async time(from: View, to: View, options: TimingOptions, cancellation: Cancellation): Promise<Timing> {
     const { milliseconds, depth = 1, transport, zeroCopy } = options;
     if (!(from instanceof View && to instanceof View) || 'local' in from.place || 'local' in to.place)
       throw new FarbufError('INVALID', "time() takes two views of peers' shares");
@@ -80,7 +80,7 @@ export class ThirdParty {
       throw new FarbufError('INVALID', 'milliseconds must be from 0 to 60000, and depth from 1 to 64');
     checkCopy([from], [to]);
     const repeat = { milliseconds, depth };
-    const { session, result } = await this.ask('write', from, to, { transport, zeroCopy, repeat }, control);
+    const { session, result } = await this.ask('write', from, to, { transport, zeroCopy, repeat }, cancellation);
     const peer = session.peer.name;
     if (!('path' in result)) throw new FarbufError('NO_PATH', result.unreachable, { peer });
     if (!result.timing)
@@ -88,9 +88,15 @@ export class ThirdParty {
     return { ...result.timing, path: result.path };
   }
 
-  private async ask(op: 'read' | 'write', own: View, other: View, options: Partial<Args<'copy'>>, control: Control) {
+  private async ask(
+    op: 'read' | 'write',
+    own: View,
+    other: View,
+    options: Partial<Args<'copy'>>,
+    cancellation: Cancellation,
+  ) {
     const [ownShare, otherShare] = [own.place as RemoteShare, other.place as RemoteShare];
-    const session = await this.mover.sessionOf(ownShare, control);
+    const session = await this.mover.sessionOf(ownShare, cancellation);
     const args: Args<'copy'> = {
       op,
       own: { id: ownShare.facts.id, selection: encodeSelection(own) },
@@ -98,20 +104,23 @@ export class ThirdParty {
         share: strippedFacts(otherShare.facts),
         selection: encodeSelection(other),
         instance: otherShare.session.peer.instance,
-        authorities: await this.directory.spelledOut(authoritiesOf(otherShare.session)),
+        authorities: await this.finder.withAddresses(authoritiesOf(otherShare.session)),
       },
       stall: this.settings.timeouts.stall,
       ...options,
     };
-    const result = await session.call('copy', args, control).catch((error: FarbufError) => {
-      throw asFarbufError(control.reason ?? error, 'INTERNAL', { peer: error.peer, fenced: error.fenced ?? false });
+    const result = await session.call('copy', args, cancellation).catch((error: FarbufError) => {
+      throw asFarbufError(cancellation.reason ?? error, 'INTERNAL', {
+        peer: error.peer,
+        fenced: error.fenced ?? false,
+      });
     });
     return { session, result };
   }
 
   private async serve(
     { op, own, other, digest, repeat, ...options }: Args<'copy'>,
-    control: Control,
+    cancellation: Cancellation,
   ): Promise<Result<'copy'>> {
     const offered = [this.shares.withId(own.id)];
     let otherView: View;
@@ -122,10 +131,13 @@ export class ThirdParty {
     } else {
       try {
         otherView = new Remote(
-          remoteShare(await control.race(this.directory.findInstance(other.instance, other.authorities)), other.share),
+          remoteShare(
+            await cancellation.race(this.finder.findInstance(other.instance, other.authorities)),
+            other.share,
+          ),
         );
       } catch (error) {
-        control.check();
+        cancellation.check();
         return { unreachable: messageOf(error) };
       }
     }
@@ -134,16 +146,16 @@ export class ThirdParty {
     const [mine, theirs] = [select(this.shares.withId(own.id).view, own.selection), select(otherView, other.selection)];
     const [from, to] = op === 'read' ? [theirs, mine] : [mine, theirs];
     checkCopy([from], [to]);
-    const move = () => this.mover.move(from, to, options, control);
-    const { path, ...timing } = await Holds.during<Timing | { path: Path }>(
-      offered.map(({ holds }) => holds),
-      control,
+    const move = () => this.mover.move(from, to, options, cancellation);
+    const { path, ...timing } = await ActiveUses.during<Timing | { path: Path }>(
+      offered.map(({ uses }) => uses),
+      cancellation,
       async () => (repeat ? timeCopies(move, repeat.milliseconds, repeat.depth) : { path: await move() }),
     );
     return {
       path: { ...path, rejected: [...path.rejected] },
       timing: 'copies' in timing ? timing : undefined,
-      digest: digest ? digestOf(await this.mover.checksums(mine, control)) : undefined,
+      digest: digest ? digestOf(await this.mover.checksums(mine, cancellation)) : undefined,
     };
   }
 }

@@ -1,4 +1,4 @@
-import type { StopOptions } from '../control.js';
+import type { StopOptions } from '../cancellation.js';
 import { allSettledOrThrow } from '../waiting.js';
 import type { Path, PathOptions } from './receipt.js';
 

@@ -27,8 +27,8 @@ export const PLANTED = {
   'a read that resolves before its bytes land': {
     shows: /wrong byte/,
     plant: () =>
-      spoil(Engine.prototype, 'run', 1, (run, work, control) => {
-        const running = run(work, control);
+      spoil(Engine.prototype, 'run', 1, (run, work, cancellation) => {
+        const running = run(work, cancellation);
         return work.writesPeer === false ? void running.catch(() => {}) : running;
       }),
   },
@@ -56,10 +56,10 @@ export const PLANTED = {
   'a cancel that claims a fence and has none': {
     shows: /landed a byte after its fence/,
     plant: () =>
-      spoil(Engine.prototype, 'run', 1, (run, work, control) =>
-        work.writesPeer === undefined || !control
-          ? run(work, control)
-          : control.race(run(work, new control.constructor())),
+      spoil(Engine.prototype, 'run', 1, (run, work, cancellation) =>
+        work.writesPeer === undefined || !cancellation
+          ? run(work, cancellation)
+          : cancellation.race(run(work, new cancellation.constructor())),
       ),
   },
   'a notification that is sent twice': {

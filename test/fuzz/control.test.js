@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { Deframer, frame } from '../../dist/core/peers/framing.js';
+import { Deframer, frame } from '../../dist/core/rpc/framing.js';
 import { pieceList, u32 } from '../support/frames.js';
 import { assertSameBytes, load, pattern } from '../support/pattern.js';
 import { bytesOn, shareOn, useNodes } from '../support/peers.js';

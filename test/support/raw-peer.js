@@ -1,5 +1,5 @@
 import { secure } from '../../dist/core/peers/authentication.js';
-import { Deframer, frame } from '../../dist/core/peers/framing.js';
+import { Deframer, frame } from '../../dist/core/rpc/framing.js';
 import { CONTROL, dial } from '../../dist/core/peers/preamble.js';
 import { KEY } from './peers.js';
 

@@ -1,4 +1,4 @@
-import type { Control } from '../control.js';
+import type { Cancellation } from '../cancellation.js';
 import { FarbufError, hasCode } from '../errors.js';
 import { allSettledOrThrow, deferred } from '../waiting.js';
 
@@ -6,7 +6,7 @@ import { allSettledOrThrow, deferred } from '../waiting.js';
 export type Release = (reason: FarbufError) => Promise<void>;
 
 /** What must be stopped before a region or share can be taken back, beyond what the engine fences by itself. */
-export class Holds {
+export class ActiveUses {
   private readonly releases = new Set<Release>();
   private ended?: FarbufError;
 
@@ -30,13 +30,13 @@ export class Holds {
     await allSettledOrThrow([...this.releases].map((release) => release(ended)));
   }
 
-  /** Runs work that touches memory and that `control` stops. Work that cannot be fenced holds on for good. */
-  static async during<T>(all: Holds[], control: Control, work: () => Promise<T>): Promise<T> {
-    for (const holds of all) holds.check();
+  /** Runs work that touches memory and that `cancellation` stops. Work that cannot be fenced holds on for good. */
+  static async during<T>(all: ActiveUses[], cancellation: Cancellation, work: () => Promise<T>): Promise<T> {
+    for (const uses of all) uses.check();
     const quiet = deferred();
-    const drops = all.map((holds) =>
-      holds.add((reason) => {
-        control.stop(reason);
+    const drops = all.map((uses) =>
+      uses.add((reason) => {
+        cancellation.stop(reason);
         return quiet.promise;
       }),
     );

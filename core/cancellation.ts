@@ -6,7 +6,7 @@ export interface StopOptions {
   /** Total milliseconds. */
   timeout?: number;
   /** @internal In place of a signal, which costs as much as a small copy. */
-  control?: Control;
+  cancellation?: Cancellation;
 }
 
 const waitingBySignal = new WeakMap<AbortSignal, Set<() => void>>();
@@ -22,15 +22,15 @@ function waitingOn(signal: AbortSignal): Set<() => void> {
 }
 
 /** Stops one operation, with a reason. Far cheaper than an AbortController, of which most copies need none. */
-export class Control {
+export class Cancellation {
   reason?: FarbufError;
   /** A shorter stall timeout than this node's own, for a copy that a peer asked for. */
   stallMs?: number;
   private listeners?: Set<(reason: FarbufError) => void>;
 
   static async during<T>(
-    { signal, timeout, control = new Control() }: StopOptions,
-    work: (control: Control) => Promise<T>,
+    { signal, timeout, cancellation = new Cancellation() }: StopOptions,
+    work: (cancellation: Cancellation) => Promise<T>,
     subject = 'the copy',
   ): Promise<T> {
     if (timeout !== undefined && !(typeof timeout === 'number' && timeout >= 0)) {
@@ -39,13 +39,14 @@ export class Control {
     if (signal !== undefined && typeof signal?.addEventListener !== 'function') {
       throw new FarbufError('INVALID', 'signal must be an AbortSignal');
     }
-    const abort = () => control.abort(signal?.reason, subject);
-    const expire = () => control.stop(new FarbufError('TIMEOUT', `${subject} did not finish within ${timeout} ms`));
+    const abort = () => cancellation.abort(signal?.reason, subject);
+    const expire = () =>
+      cancellation.stop(new FarbufError('TIMEOUT', `${subject} did not finish within ${timeout} ms`));
     const cancelDeadline = timeout === undefined ? undefined : deadline(timeout, expire);
     if (signal?.aborted) abort();
     const waiting = signal && waitingOn(signal).add(abort);
     try {
-      return await work(control);
+      return await work(cancellation);
     } finally {
       cancelDeadline?.();
       waiting?.delete(abort);

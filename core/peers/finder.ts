@@ -1,11 +1,11 @@
 import { formatAddress, parseAddress } from '../config/address.js';
 import { DEFAULT_PORT, NODE_NAME, type Address, type Settings } from '../config/settings.js';
-import { Roster } from '../directory/roster.js';
+import { DirectoryCache } from '../directory/cache.js';
 import { FarbufError } from '../errors.js';
 import { LIMITS } from '../limits.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { SETTINGS } from '../tokens.js';
-import type { Hello } from './messages.js';
+import type { Hello } from './calls.js';
 import { Peers } from './peers.js';
 import type { Session } from './session.js';
 
@@ -28,20 +28,20 @@ const nameIn = (authority: string) => (authority.includes('@') ? authority.split
 const undialled = () => new FarbufError('PEER_LOST', 'it has no address that others can dial');
 
 /** Finds the session for the node part of a URL, and connects if there is none. */
-@service()
-export class Directory {
+@perNode()
+export class PeerFinder {
   private readonly dialling = new Map<string, Promise<Session>>();
 
   constructor(
     @inject(SETTINGS) private readonly settings: Settings,
     @inject(Peers) private readonly peers: Peers,
-    @inject(Roster) private readonly roster: Roster,
+    @inject(DirectoryCache) private readonly directory: DirectoryCache,
   ) {}
 
   /** The rc file's targets in their order, then the directory's nodes by name. */
   async members(): Promise<Member[]> {
     const { targets } = this.settings;
-    const entered = (await this.roster.all()).sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
+    const entered = (await this.directory.all()).sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
     const others = entered.filter((entry) => !targets.some(({ name }) => sameName(name, entry.name)));
     return Promise.all(
       [...targets, ...others].map(async ({ name }) => ({
@@ -87,7 +87,7 @@ export class Directory {
   }
 
   /** The same nodes by address too, for a peer that may not know their names. */
-  async spelledOut(authorities: readonly string[]): Promise<string[]> {
+  async withAddresses(authorities: readonly string[]): Promise<string[]> {
     const addresses = (await this.locateAll(authorities)).map(formatAddress);
     return [...new Set([...authorities, ...addresses])].slice(0, LIMITS.addresses);
   }
@@ -120,7 +120,7 @@ export class Directory {
     const target = this.settings.targets.find(({ name }) => sameName(name, where));
     if (target?.addresses.length) return { addresses: target.addresses, from: 'target' };
     const isName = NODE_NAME.test(where) && !/^[\d.]+$/.test(where);
-    const entered = isName ? await this.roster.addressesOf(where) : undefined;
+    const entered = isName ? await this.directory.addressesOf(where) : undefined;
     if (entered) return { addresses: entered, from: 'directory' };
     // With a directory a bare name is a node's, so that a mistyped one does not lead to some other machine.
     if (isName && this.settings.directory && !target) return { addresses: [], from: 'directory' };
@@ -141,7 +141,7 @@ export class Directory {
       throw new FarbufError('INVALID', `${namesakes} connected nodes are called "${authority}"`, {
         fix: 'Give each its own --name, or use HOST:PORT. If that node has just restarted, try again shortly',
       });
-    if (addresses.length === 0) throw this.roster.trouble ?? this.unknown(where);
+    if (addresses.length === 0) throw this.directory.trouble ?? this.unknown(where);
     try {
       return await this.peers.connect(addresses, authority, ({ name }) => this.checkAnswerer(name, authority, from));
     } catch (error) {

@@ -1,11 +1,11 @@
 import type { Duplex } from 'node:stream';
 import type { Timeouts } from '../config/settings.js';
-import { Control } from '../control.js';
+import { Cancellation } from '../cancellation.js';
 import { asFarbufError, FarbufError, messageOf, type ErrorCode } from '../errors.js';
 import { LIMITS } from '../limits.js';
 import { deadline, deferred, type Deferred } from '../waiting.js';
 import { Deframer, frame } from './framing.js';
-import { CALLS, envelope, type Args, type Envelope, type Method, type Result } from './messages.js';
+import { CALLS, envelope, type Args, type Envelope, type Method, type Result } from '../peers/calls.js';
 
 const WORKING_INTERVAL_MS = 250;
 const QUEUED_WRITE_BYTES = 256;
@@ -13,7 +13,7 @@ const LONGEST_REASON = 4096;
 const SHORT_ANSWER_BYTES = 64 << 10;
 
 /** A peer's call while this node serves it. The caller times out unless the handler reports progress. */
-export class ServedCall extends Control {
+export class ServedCall extends Cancellation {
   /** Until when the caller is told that the call is still being worked on. */
   workingUntil = -Infinity;
 
@@ -30,13 +30,13 @@ interface Waiting extends Deferred<unknown> {
 }
 
 /** Calls in both directions over one authenticated connection. Every call settles. */
-export class Channel {
+export class RpcConnection {
   peerName?: string;
   private lastId = 0;
   private readonly waiting = new Map<number, Waiting>();
   /** For each call that was given up, what to do if it succeeds after all. */
   private readonly abandoned = new Map<number, (result: unknown) => void>();
-  private readonly serving = new Map<number, Control>();
+  private readonly serving = new Map<number, Cancellation>();
   private unsentAnswerBytes = 0;
   private failure?: FarbufError;
 
@@ -62,11 +62,11 @@ export class Channel {
   async call<M extends Method>(
     method: M,
     args: Args<M>,
-    control?: Control,
+    cancellation?: Cancellation,
     undo?: (result: Result<M>) => void,
   ): Promise<Result<M>> {
     if (this.failure) throw this.failure;
-    control?.check();
+    cancellation?.check();
     const id = ++this.lastId;
     this.send({ id, call: method, args });
 
@@ -90,7 +90,7 @@ export class Channel {
     };
     let cancelStall = deadline(stall, expire);
     let cancelFence: (() => void) | undefined;
-    const forget = control?.onStop((reason) => {
+    const forget = cancellation?.onStop((reason) => {
       cancel();
       cancelFence = deadline(fence, () => abandon(reason));
     });
@@ -114,7 +114,7 @@ export class Channel {
   close(why: FarbufError): void {
     this.failure = why;
     for (const { reject } of this.waiting.values()) reject(why);
-    for (const control of this.serving.values()) control.stop(why);
+    for (const cancellation of this.serving.values()) cancellation.stop(why);
     this.socket.destroy();
   }
 

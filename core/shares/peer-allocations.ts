@@ -1,6 +1,6 @@
 import type { Settings } from '../config/settings.js';
 import type { Logger } from '../contracts/plugin.js';
-import type { Control } from '../control.js';
+import type { Cancellation } from '../cancellation.js';
 import { FarbufError, messageOf } from '../errors.js';
 import { LIMITS } from '../limits.js';
 import { Memories, type LocalMemory } from '../memory/memories.js';
@@ -8,17 +8,17 @@ import type { Region } from '../memory/region.js';
 import { Regions } from '../memory/regions.js';
 import type { LocalPlace } from '../memory/view.js';
 import { folderInTheWay } from '../paths.js';
-import type { Args, Result, ShareFacts } from '../peers/messages.js';
+import type { Args, Result, ShareFacts } from '../peers/calls.js';
 import { Peers } from '../peers/peers.js';
 import type { Session } from '../peers/session.js';
 import { checkName } from '../peers/url.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { DiskFile } from '../store/disk-file.js';
 import type { Store } from '../store/store.js';
 import { LOGGER, SETTINGS, STORE } from '../tokens.js';
 import { allocationMs } from '../waiting.js';
 import { Quota } from './quota.js';
-import { Shares, type Offered, type ShareOptions } from './shares.js';
+import { Shares, type LocalShare, type ShareOptions } from './shares.js';
 
 type Listing = Result<'list'>[number];
 
@@ -37,7 +37,7 @@ interface Draft {
 }
 
 interface Hosted {
-  readonly offered: Offered;
+  readonly offered: LocalShare;
   /** Set if it lies in the store. */
   readonly file?: DiskFile;
   /** Set until it is committed. */
@@ -53,8 +53,8 @@ interface Hosted {
 }
 
 /** The names that peers see here: the node's own shares, memory that peers allocated, and the store's files. */
-@service()
-export class Hosting {
+@perNode()
+export class PeerAllocations {
   private readonly byId = new Map<string, Hosted>();
   /** Names whose old version was given up for one that is not complete yet. */
   private readonly incomplete = new Map<string, { listing: Listing; since: number }>();
@@ -160,7 +160,7 @@ export class Hosting {
   private async create(
     { name, size, memory: kind, meta, inPlace, asFile }: Args<'create'>,
     creator: Session,
-    control: Control,
+    cancellation: Cancellation,
   ): Promise<ShareFacts> {
     checkName(name);
     if (asFile && !this.holder(name) && (await this.isFolder(name))) throw folderInTheWay(name);
@@ -172,7 +172,7 @@ export class Hosting {
     if (Buffer.byteLength(JSON.stringify(meta) ?? '') > LIMITS.metaBytes)
       throw new FarbufError('LIMIT', `meta holds at most ${LIMITS.metaBytes} bytes`);
     this.checkDraftCount(creator);
-    control.check();
+    cancellation.check();
     if (inPlace && old) await this.giveUp(old, memory, size);
     const unreserve = this.quota.reserve(memory, size);
     const region = await this.regions.allocate(size, memory.kind.name).catch((error) => {
@@ -180,7 +180,7 @@ export class Hosting {
       throw error;
     });
     try {
-      control.check();
+      cancellation.check();
       this.checkDraftCount(creator);
       const hosted = this.host(region, { name, access: 'write', meta }, true, unreserve);
       const count = (by: number) => this.draftCounts.set(creator, (this.draftCounts.get(creator) ?? 0) + by);
@@ -296,7 +296,7 @@ export class Hosting {
   }
 
   /** What has the name now. A stored file is shared when first asked for, and anew after another program changed it. */
-  private holder(name: string): Offered | undefined {
+  private holder(name: string): LocalShare | undefined {
     const shared = this.shares.named(name);
     const hosted = shared && this.byId.get(shared.facts.id);
     if (shared && (!hosted?.file || hosted.file.is(this.store?.stat(name)))) return shared;

@@ -5,19 +5,19 @@ import { deadline, deferred, ignore, type Deferred } from '../waiting.js';
 import { CONTROL, DATA, readPreamble, writePreamble } from './preamble.js';
 
 /** A data connection's single-use token, and the one that answers it. */
-export interface Pass {
+export interface ConnectionToken {
   readonly token: Buffer;
   readonly answer: Buffer;
 }
 
-/** Accepts connections, and lets in those that prove the key or hold a pass. The rest cost little and not for long. */
-export class Doorman {
+/** Accepts connections, and lets in those that prove the key or hold a connection token. The rest cost little and not for long. */
+export class Listener {
   readonly server: Server = createServer({ noDelay: true }, (socket) => void this.admit(socket));
-  private readonly strangers = new Set<Socket>();
+  private readonly unauthenticated = new Set<Socket>();
   private readonly expected = new Map<string, { answer: Buffer; arrival: Deferred<Socket> }>();
 
   constructor(
-    private readonly patienceMs: number,
+    private readonly timeoutMs: number,
     private readonly authenticate?: (socket: Socket) => Promise<void>,
   ) {}
 
@@ -26,7 +26,7 @@ export class Doorman {
     this.server.on('error', ignore); // one failed accept must not end the node
   }
 
-  expect({ token, answer }: Pass, signal: AbortSignal): Promise<Socket> {
+  expect({ token, answer }: ConnectionToken, signal: AbortSignal): Promise<Socket> {
     const arrival = deferred<Socket>();
     this.expected.set(token.toString('hex'), { answer, arrival });
     signal.addEventListener('abort', () => {
@@ -39,23 +39,24 @@ export class Doorman {
 
   close(): void {
     this.server.close();
-    for (const socket of this.strangers) socket.destroy();
+    for (const socket of this.unauthenticated) socket.destroy();
   }
 
   private async admit(socket: Socket): Promise<void> {
     socket.on('error', ignore);
     // The oldest goes, so that silent connections cannot keep real peers out.
-    const [oldest] = this.strangers;
-    if (oldest && this.strangers.size >= LIMITS.unauthenticatedConnections) this.strangers.delete(oldest.destroy());
-    this.strangers.add(socket);
-    const cancel = deadline(this.patienceMs, () => socket.destroy());
+    const [oldest] = this.unauthenticated;
+    if (oldest && this.unauthenticated.size >= LIMITS.unauthenticatedConnections)
+      this.unauthenticated.delete(oldest.destroy());
+    this.unauthenticated.add(socket);
+    const cancel = deadline(this.timeoutMs, () => socket.destroy());
     try {
       const { purpose, token } = await readPreamble(socket);
-      const pass = this.expected.get(token.toString('hex'));
-      if (purpose === DATA && pass) {
+      const expected = this.expected.get(token.toString('hex'));
+      if (purpose === DATA && expected) {
         this.expected.delete(token.toString('hex'));
-        await writePreamble(socket, DATA, pass.answer);
-        pass.arrival.resolve(socket);
+        await writePreamble(socket, DATA, expected.answer);
+        expected.arrival.resolve(socket);
       } else if (purpose === CONTROL && this.authenticate) {
         void writePreamble(socket, CONTROL).catch(ignore);
         await this.authenticate(socket);
@@ -66,7 +67,7 @@ export class Doorman {
       socket.destroy();
     } finally {
       cancel();
-      this.strangers.delete(socket);
+      this.unauthenticated.delete(socket);
     }
   }
 }

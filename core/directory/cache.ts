@@ -4,7 +4,7 @@ import { formatAddress } from '../config/address.js';
 import type { Address, DirectorySettings, Settings } from '../config/settings.js';
 import type { Logger } from '../contracts/plugin.js';
 import { hasCode, type FarbufError } from '../errors.js';
-import { inject, service } from '../service.js';
+import { inject, perNode } from '../injection.js';
 import { LOGGER, SETTINGS } from '../tokens.js';
 import { deferred, ignore, within } from '../waiting.js';
 import { decodeEntry, encodeEntry } from './entry.js';
@@ -16,8 +16,8 @@ const LONGEST_RETRY_MS = 5000;
 const BRIEF_MS = 2000;
 
 /** This node's copy of the directory, and its own entry there. The copy keeps serving while etcd is away. */
-@service()
-export class Roster {
+@perNode()
+export class DirectoryCache {
   /** Why the copy may be out of date. */
   trouble?: FarbufError;
   /** One that a new listing lacks stays for a lease, since its node may not have found etcd again yet. */

@@ -4,4 +4,4 @@ import { Lifecycle, scoped } from 'tsyringe';
 export { inject } from 'tsyringe';
 
 /** A class of which each node has one. */
-export const service = () => scoped(Lifecycle.ContainerScoped);
+export const perNode = () => scoped(Lifecycle.ContainerScoped);
