@@ -7,9 +7,7 @@ import tempfile
 
 import pytest
 import torch
-from support import Peer, command
-
-import farbuf
+from support import Peer, command, open_node
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -26,13 +24,13 @@ def own_cluster():
 
 @pytest.fixture(scope="module")
 def node():
-    with farbuf.open() as opened:
+    with open_node() as opened:
         yield opened
 
 
 @pytest.fixture(scope="module")
 def other():
-    with farbuf.open() as opened:
+    with open_node() as opened:
         yield opened
 
 

@@ -1,7 +1,12 @@
 import contextlib
 import multiprocessing
 import os
+import shlex
+import signal
+import tempfile
 import time
+import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,6 +30,31 @@ def fails(code, text=None):
     with pytest.raises(farbuf.FarbufError, match=text) as caught:
         yield caught
     assert caught.value.code == code, caught.value
+
+
+process_ids = weakref.WeakKeyDictionary()
+"""Of the nodes from `open_node`."""
+
+
+def open_node(**options):
+    """A private node in a process of its own, which `frozen` can stop."""
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "farbuf")
+        script.write_text(f'#!/bin/sh\necho $$ > "$0.pid"\nexec {shlex.join(command())} "$@"\n')
+        script.chmod(0o700)
+        node = farbuf.open(private=True, executable=script, **options)
+        process_ids[node] = int(script.with_suffix(".pid").read_text())
+    return node
+
+
+@contextlib.contextmanager
+def frozen(node):
+    os.kill(process_ids[node], signal.SIGSTOP)
+    os.waitpid(process_ids[node], os.WUNTRACED)
+    try:
+        yield
+    finally:
+        os.kill(process_ids[node], signal.SIGCONT)
 
 
 def eventually(condition):

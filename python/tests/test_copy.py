@@ -1,28 +1,15 @@
 import array
 import asyncio
-import os
 import pickle
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 import torch
-from support import MiB, event_of, eventually, fails, noise, shared
+from support import MiB, event_of, eventually, fails, frozen, noise, shared
 
 import farbuf
-
-
-@contextmanager
-def frozen(node):
-    process = node._connection.process
-    process.send_signal(signal.SIGSTOP)
-    os.waitpid(process.pid, os.WUNTRACED)
-    try:
-        yield
-    finally:
-        process.send_signal(signal.SIGCONT)
 
 
 @pytest.mark.parametrize("transport", ["shm", "tcp"])

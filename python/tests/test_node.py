@@ -112,7 +112,7 @@ def test_a_confused_client_harms_only_itself(serve):
                     confused._connection.call({"op": "constructor"})
                 with fails("INVALID"):
                     confused._connection.call({"op": "copy", "from": None})
-                confused._connection._main.send(garbage)
+                confused._connection._main.socket.sendall(garbage)
                 with fails("PEER_LOST"):
                     confused.next_event(60)
         assert healthy.alloc(8).size == 8

@@ -22,6 +22,23 @@ class Located(NamedTuple):
     """Keeps the memory allocated."""
 
 
+# Room for a Py_buffer, whose first word is the address. ctypes gives addresses only of writable buffers.
+_Buffer = ctypes.c_void_p * 16
+_get_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, _Buffer, ctypes.c_int)(
+    ("PyObject_GetBuffer", ctypes.pythonapi)
+)
+_release_buffer = ctypes.PYFUNCTYPE(None, _Buffer)(("PyBuffer_Release", ctypes.pythonapi))
+
+
+def address_of(contiguous: Any) -> int:
+    buffer = _Buffer()
+    try:
+        _get_buffer(contiguous, buffer, 0)
+        return int(buffer[0] or 0)
+    finally:
+        _release_buffer(buffer)
+
+
 def host_bytes(array: Any, writable: bool) -> memoryview:
     """An array's own memory as bytes. The result keeps it alive."""
     if _is_torch(array):

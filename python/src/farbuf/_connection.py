@@ -1,36 +1,38 @@
 from __future__ import annotations
 
+import _thread
 import copy
+import functools
 import itertools
+import math
 import os
 import select
 import socket
-import threading
 import time
-import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from . import _launch, _wire
 from ._errors import FarbufError, error_from
 from ._events import Events, Notification, PeerLost
-from ._wire import Lane, Message
+from ._lane import Lane, Request, is_hang_up
+from ._waiting import Finalizer, Outcome, Watched, despite_interrupts
+from ._wire import Message
 
-OnAnswer = Callable[[Message], None]
+T = TypeVar("T")
 
 SILENCE_SECONDS = 30.0
 """How long a node may answer nothing, not even a ping, while something waits for it."""
 
 _START_SECONDS = 120
 _FENCE_SECONDS = 10
-_DESCRIPTORS_AT_ONCE = 64
+# The node keeps a call's timeout, and can name the peer. This is for a node that is too old to, or is frozen.
+_GRACE_SECONDS = 1.0
 # Waking a sleeping thread costs as much as a small copy, but polling pays only if the node has cores of its own.
 _POLL_SECONDS = 250e-6 if (os.cpu_count() or 1) >= 4 else 0.0
 
-_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+_connections: set[Connection] = set()
 
 
 def result_of(answer: Message) -> Any:
@@ -45,241 +47,326 @@ class Connection:
     def __init__(self, connected: socket.socket, process: _launch.Process | None) -> None:
         self.events = Events()
         self.ended: FarbufError | None = None
-        self.forgotten: deque[int] = deque()
-        """Views that the node can drop. They go with the next request."""
+        self.inherited = False
+        """Whether this process is a forked child of the one that connected."""
         self.next_id = itertools.count(1).__next__
         self.process = process
-        self._descriptors = connected
-        self._pending: dict[int, OnAnswer] = {}
-        self._let_go = False
-        self._new_locks()
+        self.descriptor_socket = connected
+        self.facts: Message = {}
+        self._forgotten: deque[int] = deque()
+        self._let_go: Outcome[bool] = Outcome()
         self._lanes: list[Lane] = []
-        try:
-            self.facts = self._greet()
-        except BaseException as error:
-            self._close_sockets()
-            if not isinstance(error, OSError):
-                raise
-            if process:
-                raise _launch.why_it_failed(process) from None
-            raise FarbufError("PEER_LOST", "the local node did not accept this process") from error
-        if process and process.stdout:
-            process.stdout.close()
+        self._quick_user: dict[None, object] = {}  # claimed by setdefault, which also records who holds it
+        self._reader: int | None = None
+        self._threads: list[int] = []
+        self._silence = 0.0
+
+    def start(self) -> None:
+        """If it raises, call `abandon`."""
+        _connections.add(self)
+        if not self._greet():
+            if self.process:
+                raise _launch.why_it_failed(self.process)
+            raise FarbufError("PEER_LOST", "the local node did not accept this process")
+        if self.process and self.process.stdout:
+            self.process.stdout.close()
         self._main, self._quick = self._lanes
         self._quick_poll = select.poll()
         self._quick_poll.register(self._quick.socket, select.POLLIN)
-        self._reader = threading.Thread(target=self._read, name="farbuf", daemon=True)
-        self._reader.start()
-        _connections.add(self)
+        self._threads += map(_thread.start_new_thread, (self._read,), ((),))  # stored before an interrupt can come
 
-    def submit(self, message: Message, data: bytes | bytearray, on_answer: OnAnswer) -> None:
-        """`on_answer` is called once, usually on the reading thread, unless this raises."""
-        framed = self._frame(message, data)
-        with self._state_lock:
+    def abandon(self) -> None:
+        """Undoes as much of `start` as was done. It can be repeated."""
+        if self._threads:
+            self.close()
+        else:
+            self._close_sockets()
+
+    def request(self, message: Message, data: bytes | bytearray = b"") -> Request:
+        return Request(self.next_id(), message, data)
+
+    def send(self, request: Request, lane: Lane | None = None) -> Request:
+        """It can be repeated. Unless this raises a FarbufError, the request will settle."""
+        self.check()
+        lane = lane or self._main
+        if self._forgotten:
+            self._send_forgotten(lane)
+        lane.enqueue(request)
+        if request.lane is None:
             self.check()
-            self._pending[message["id"]] = on_answer
-        with self._send_lock, suppress(OSError):  # the reading thread reports it
-            self._main.send(framed)
+        if _thread.get_ident() == self._reader:
+            lane.push()  # the reading thread sends the rest between its reads
+        else:
+            lane.flush()
+        return request
 
-    def ask(self, message: Message, data: bytes | bytearray = b"") -> Future[Message]:
-        answered: Future[Message] = Future()
-        self.submit(message, data, answered.set_result)
-        return answered
+    def tell(self, message: Message, lane: Lane | None = None, keep: object = None) -> Request | None:
+        """Sends a request that a connection's end makes needless."""
+        request = self.request(message)
+        request.keep = keep
+        try:
+            return self.send(request, lane)
+        except FarbufError:
+            return None
 
-    def call(self, message: Message, data: bytes | bytearray = b"") -> Any:
-        return result_of(self.ask(message, data).result())
+    def wait(self, watched: Watched, ready: Callable[[], object], timeout: float | None = None) -> bool:
+        """Every wait for the node goes through here. Returns whether `ready` came true in time."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while not ready():
+            self.check_process()
+            if not (left := deadline - time.monotonic()) > 0:
+                return False
+            if _thread.get_ident() == self._reader:  # a finalizer runs on the reading thread, which must read on
+                self._read_once(min(left, 0.01))
+            else:
+                watched.wait_until(ready, left)
+        return True
+
+    def answer(self, request: Request) -> Any:
+        self.wait(request, request.done)
+        return result_of(request.value)
+
+    def call(self, message: Message, data: bytes | bytearray = b"", timeout: float | None = None) -> Any:
+        """An interrupt or the timeout cancels it."""
+        return self._call(self.request(_with_timeout(message, timeout), data), timeout)
+
+    def make(
+        self,
+        message: Message,
+        build: Callable[[int, Any], T],
+        undo: Callable[[Request], object],
+        data: bytes | bytearray = b"",
+        timeout: float | None = None,
+    ) -> T:
+        """A call that leaves something on the node. If the caller will not get it, `undo` gives it back."""
+        request = self.request(_with_timeout(message, timeout), data)
+        try:
+            if (facts := self._call(request, timeout)) is None:  # an older node, during close()
+                raise FarbufError("CLOSED", "the node was closed")
+            return build(request.id, facts)
+        except BaseException:
+            if request.lane and not (request.settled and "error" in request.value):
+                despite_interrupts(functools.partial(undo, request))
+            raise
+
+    def take_back(self, request: Request) -> None:
+        """Sends a `free` or a `revoke`, and waits for its fence. It can be repeated."""
+        try:
+            self.answer(self.send(request))
+        except FarbufError:
+            if not (self.ended and self.has_let_go()):
+                raise
+
+    def forget(self, request: Request) -> None:
+        """An `undo` for views."""
+        request.then(lambda _: self.tell({"op": "ping", "forget": [request.id]}))
+
+    def forget_when_dropped(self, number: int) -> Finalizer:
+        """The node hears of it with the next request, or within seconds."""
+        return Finalizer(self._forgotten.append, number)
 
     def copy(self, message: Message, data: bytes | bytearray) -> Any:
-        """A blocking copy. If it is interrupted, it is fenced before the interruption goes on."""
-        self.check()
-        if not self._quick_lock.acquire(False):
-            answered = self.ask(message, data)
-            try:
-                answer = answered.result()
-            except BaseException:
-                self.call({"op": "cancel", "copy": message["id"]})
-                raise
-            return result_of(answer)
+        """A blocking copy. If it is interrupted, it is fenced before the interrupt goes on."""
+        request = self.request(message, data)
         try:
-            framed = self._frame(message, data)
-            try:
-                answer = self._exchange(framed, message["id"])
-            except BaseException:
-                cancel = {"op": "cancel", "copy": message["id"]}
-                self._exchange(self._frame(cancel, b""), cancel["id"])
-                raise
-        finally:
-            self._quick_lock.release()
-        return result_of(answer)
+            is_quick = _thread.get_ident() != self._reader and self._quick_user.setdefault(None, request) is request
+            self.send(request, self._quick if is_quick else self._main)
+            self._finish_copy(request)
+        except BaseException as interrupt:
+            despite_interrupts(functools.partial(self._stop_copy, request))
+            if request.settled and request.value.get("error", {}).get("fenced") is False:
+                raise interrupt from error_from(request.value["error"])
+            raise
+        return result_of(request.value)
 
-    def call_with_descriptors(self, message: Message, data: bytes, fds: Sequence[int]) -> Any:
-        with self._descriptor_lock:
-            for start in range(0, len(fds), _DESCRIPTORS_AT_ONCE):
-                batch = fds[start : start + _DESCRIPTORS_AT_ONCE]
-                self.check()
-                with suppress(ConnectionError):  # the call reports it
-                    for fd in batch:
-                        _wire.send_descriptor(self._descriptors, fd)
-                self.call({"op": "put", "start": start, "count": len(batch)})
-            return self.call(message, data)
-
-    def call_for_descriptors(self, message: Message) -> tuple[Message, list[int]]:
-        with self._descriptor_lock:
-            result = self.call(message)
-            _wire.make_room_for_descriptors(result["descriptors"])
-            fds: list[int] = []
-            try:
-                while (count := min(result["descriptors"] - len(fds), _DESCRIPTORS_AT_ONCE)) > 0:
-                    self._drain_descriptors(0)  # those of an interrupted call
-                    self.call({"op": "get", "start": len(fds), "count": count})
-                    for _ in range(count):
-                        fds.append(_wire.receive_descriptor(self._descriptors))
-            except BaseException:
-                _wire.close_all(fds)
-                raise
-            return result, fds
+    def cancel(self, request: Request) -> None:
+        if request.lane and not request.settled:
+            self.tell({"op": "cancel", "copy": request.id}, request.lane)
 
     def check(self) -> None:
         if self.ended:
             raise copy.copy(self.ended)
 
+    def check_process(self) -> None:
+        if self.inherited:
+            self.check()
+
     def has_let_go(self) -> bool:
         """For a connection that has ended: whether the node is certain not to touch this process's memory again."""
-        self._reader.join()
-        return self._let_go
+        return not self.inherited and self.wait(self._let_go, self._let_go.done) and self._let_go.value
 
     def close(self) -> None:
-        with self._state_lock:
-            self.ended = self.ended or FarbufError("CLOSED", "the node was closed")
+        """It can be repeated."""
+        self.ended = self.ended or FarbufError("CLOSED", "the node was closed")
         self._main.shut_down()
-        self._reader.join()
-        if self.process:
-            _launch.finish(self.process)
+        self.has_let_go()
         self._close_sockets()
 
-    def _greet(self) -> Message:
-        self._descriptors.settimeout(_START_SECONDS if self.process else SILENCE_SECONDS)
-        for _ in range(2):
-            self._lanes.append(Lane(socket.socket(fileno=_wire.receive_descriptor(self._descriptors))))
-            self._lanes[-1].socket.settimeout(None)
-        self._descriptors.settimeout(None)
-        return self._lanes[0].receive()[0]
-
-    def _frame(self, message: Message, data: bytes | bytearray) -> bytes:
-        message["id"] = self.next_id()
-        if self.forgotten:
-            message["forget"] = forget = []
-            with suppress(IndexError):
-                while True:
-                    forget.append(self.forgotten.popleft())
-        return _wire.frame(message, data)
-
-    def _exchange(self, framed: bytes, request: int) -> Message:
-        lane, poll, now = self._quick, self._quick_poll.poll, time.perf_counter
+    def _call(self, request: Request, timeout: float | None) -> Any:
         try:
-            lane.send(framed)
+            self.send(request)
+            if not self.wait(request, request.done, None if timeout is None else timeout + _GRACE_SECONDS):
+                raise FarbufError("TIMEOUT", f"the call did not finish within {timeout:g} s")
+        except BaseException:
+            despite_interrupts(functools.partial(self.cancel, request))
+            raise
+        return result_of(request.value)
+
+    def _finish_copy(self, request: Request) -> None:
+        if request.lane is self._quick and not self.inherited:
+            poll, now = self._quick_poll.poll, time.perf_counter
             until = now() + _POLL_SECONDS
             while now() < until and not poll(0):
                 pass
-            while (answer := lane.receive()[0])["id"] != request:
-                pass
-            return answer
-        except OSError as error:
-            if not isinstance(error, ConnectionError) and not self.ended:
-                raise  # a signal handler's
-            self._main.shut_down()
-            self._reader.join()
-            return self._last_answer()
+            while not request.settled:
+                if not self._quick.read():
+                    self._main.shut_down()  # the reading thread then settles every request
+                    break
+        if request.lane and not request.settled:
+            self.wait(request, request.done)
+        if self._quick_user.get(None) is request:
+            del self._quick_user[None]
+
+    def _stop_copy(self, request: Request) -> None:
+        if request.lane is self._quick and self._quick_user.get(None) is request:
+            self._quick.deliver()
+        self.cancel(request)
+        self._finish_copy(request)
+
+    def _greet(self) -> bool:
+        poll = select.poll()
+        poll.register(self.descriptor_socket, select.POLLIN)
+        try:
+            while len(self._lanes) < 2:
+                if not poll.poll(1000 * (_START_SECONDS if self.process else SILENCE_SECONDS)):
+                    return False
+                connected = socket.socket(fileno=_wire.receive_descriptor(self.descriptor_socket))
+                self._lanes.append(Lane(connected, self._on_event))
+                connected.settimeout(None)
+        except ConnectionError:
+            return False
+        self.descriptor_socket.settimeout(None)
+        while not self.facts:
+            if not self._lanes[0].read():
+                return False
+        return True
+
+    def _send_forgotten(self, lane: Lane) -> None:
+        numbers: list[int] = []
+        try:
+            while True:
+                numbers += (self._forgotten[0],)
+                del self._forgotten[0]
+        except IndexError:
+            lane.enqueue(self.request({"op": "ping", "forget": numbers}))
+        except BaseException:
+            self._forgotten += numbers
+            raise
 
     def _read(self) -> None:
-        reason = FarbufError("PEER_LOST", "the local node has ended", "Open a new one")
+        self._reader = _thread.get_ident()
         try:
-            self._deliver_until_silent()
-            reason = FarbufError("TIMEOUT", f"the local node answered nothing for {SILENCE_SECONDS:g} s")
-            if self.process:
-                self.process.kill()
-        except OSError:
-            pass
+            while not self._let_go.settled:
+                self._read_once(SILENCE_SECONDS / 10)
         finally:
-            self._end(reason)
+            self._end(_lost())
+            self._reader = None
 
-    def _deliver_until_silent(self) -> None:
-        poll = select.poll()
-        poll.register(self._main.socket, select.POLLIN)
-        silences = 0
-        while silences <= 10:
-            while taken := self._main.take():
-                self._deliver(*taken)
-            if poll.poll(SILENCE_SECONDS * 100):
-                self._main.fill()
-                silences = 0
-            elif self._pending or self._quick_lock.locked():
-                silences += 1
-                if silences == 1:
-                    self._ping()
+    def _read_once(self, seconds: float) -> None:
+        lane = self._main
+        lane.deliver()
+        started = time.monotonic()
+        events = lane.poll(select.POLLIN | (select.POLLOUT if lane.unsent else 0), seconds)
+        if events & select.POLLOUT:
+            lane.push()
+        if events & ~select.POLLOUT and not lane.read(socket.MSG_DONTWAIT):
+            self._end(_lost())
+        elif events or not (lane.pending or self._quick_user):
+            self._silence = 0.0
+        else:
+            # Only the time asked for counts, since this process may have been the one that was stopped.
+            is_first, self._silence = not self._silence, self._silence + min(seconds, time.monotonic() - started)
+            if is_first:
+                self.tell({"op": "ping"})
+            elif self._silence > SILENCE_SECONDS:
+                if self.process:
+                    self.process.kill()
+                self._end(FarbufError("TIMEOUT", f"the local node answered nothing for {SILENCE_SECONDS:g} s"))
+        if self._forgotten and not events:
+            self.tell({"op": "ping"})
 
-    def _ping(self) -> None:
-        if self._send_lock.acquire(False):
-            with suppress(BlockingIOError):
-                self._main.socket.send(_wire.frame({"op": "ping", "id": 0}), socket.MSG_DONTWAIT)
-            self._send_lock.release()
-
-    def _deliver(self, message: Message, data: bytes) -> None:
-        if on_answer := self._pending.pop(message.get("id", 0), None):
-            on_answer(message)
-        elif message.get("event") == "notify":
+    def _on_event(self, message: Message, data: bytes) -> None:
+        if message["event"] == "notify":
             self.events.put(Notification(message["peer"], message.get("name"), data))
-        elif message.get("event") == "peerLost":
+        elif message["event"] == "peerLost":
             self.events.put(PeerLost(message["peer"], error_from(message["error"])))
+        elif message["event"] == "dropped":
+            self.ended = error_from(message["error"])
+        elif message["event"] == "ready":
+            self.facts = message
 
     def _end(self, reason: FarbufError) -> None:
-        with self._state_lock:
-            self.ended = self.ended or reason
+        """On the reading thread. It can be repeated."""
+        if self._let_go.settled:
+            return
+        if self._quick_user.setdefault(None, self) is self:
+            self._quick.read(socket.MSG_DONTWAIT)  # it may hold a `dropped` event
+        self.ended = self.ended or reason
         for lane in self._lanes:
             lane.shut_down()
         # The node closes this socket last, once it has fenced all that this process held.
-        self._let_go = self._drain_descriptors(min(_FENCE_SECONDS, SILENCE_SECONDS))
-        while self._pending:
-            self._pending.popitem()[1](self._last_answer())
+        let_go = self.drain_descriptors(min(_FENCE_SECONDS, SILENCE_SECONDS))
+        for lane in self._lanes:
+            for request in lane.take_pending():
+                request.settle({"error": {**vars(self.ended), "fenced": False}})
         self.events.put(self.ended)
+        if self.process:
+            _launch.finish(self.process)
+        self._let_go.settle(let_go)
 
-    def _last_answer(self) -> Message:
-        assert self.ended
-        return {"error": {**vars(self.ended), "fenced": False}}
-
-    def _drain_descriptors(self, seconds: float) -> bool:
-        """Whether the node has closed the socket."""
+    def drain_descriptors(self, seconds: float) -> bool:
+        """Closes the descriptors that arrive. Returns whether the node has closed the socket."""
+        if (fd := self.descriptor_socket.fileno()) < 0:
+            return False
         poll = select.poll()
-        poll.register(self._descriptors, select.POLLIN)
+        poll.register(fd, select.POLLIN)
         try:
             while poll.poll(seconds * 1000):
-                os.close(_wire.receive_descriptor(self._descriptors))
-        except OSError:
+                os.close(_wire.receive_descriptor(self.descriptor_socket))
+        except OSError as error:
+            if not is_hang_up(error):
+                raise
             return True
         return False
 
-    def _new_locks(self) -> None:
-        self._state_lock = threading.Lock()
-        self._send_lock = threading.Lock()
-        self._quick_lock = threading.Lock()
-        self._descriptor_lock = threading.Lock()
-
     def _close_sockets(self) -> None:
-        for each in (self._descriptors, *(lane.socket for lane in self._lanes)):
+        for each in (self.descriptor_socket, *[lane.socket for lane in self._lanes]):
             each.close()
+        _connections.discard(self)
 
     def _disown(self) -> None:
         """A forked child that kept the sockets would hide its parent's death from the node."""
         self._close_sockets()
-        self._new_locks()
-        self.process = None
-        self.ended = FarbufError("CLOSED", "the node belongs to the parent process", "Call farbuf.open() in this one")
+        self.inherited = True
+        self.process = self._reader = None
+        fix = "Call farbuf.open() in this one"
+        self.ended = FarbufError("CLOSED", "the node belongs to the parent process", fix, fenced=False)
         self.events = Events()
         self.events.put(self.ended)
 
 
+def _lost() -> FarbufError:
+    return FarbufError("PEER_LOST", "the local node has ended", "Open a new one")
+
+
+def _with_timeout(message: Message, timeout: float | None) -> Message:
+    if timeout is not None:
+        message["timeout"] = math.ceil(_wire.milliseconds("timeout", timeout))
+    return message
+
+
 def _disown_all() -> None:
-    for connection in _connections:
+    for connection in _connections.copy():
         connection._disown()
 
 

@@ -1,21 +1,24 @@
 from __future__ import annotations
 
+import functools
 import math
+import queue
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypedDict, cast
 
 from . import _arrays, _staging
-from ._connection import Connection, result_of
-from ._errors import FarbufError
+from ._connection import Connection
+from ._errors import FarbufError, error_from
 from ._receipts import Receipt, receipt_from
+from ._region import Region
 from ._regions import Regions
 from ._staging import End
-from ._streams import Gate, Gatekeeper, mark_streams
+from ._streams import Gate, mark_streams, watch_gates
 from ._transfer import Transfer
 from ._views import Attachments, View, flatten
-from ._wire import Message
+from ._waiting import Workers, despite_interrupts
+from ._wire import Message, milliseconds
 
 Send = Callable[[Message, bytearray], Any]
 
@@ -32,12 +35,6 @@ class CopyOptions(TypedDict, total=False):
 
 
 _OPTION_NAMES = frozenset(CopyOptions.__annotations__)
-
-
-def milliseconds(name: str, seconds: float) -> float:
-    if not isinstance(seconds, (int, float)) or not 0 <= seconds < math.inf:
-        raise FarbufError("INVALID", f"{name} must be a number of seconds, not {seconds!r}")
-    return seconds * 1000
 
 
 def notification_bytes(data: bytes | str) -> bytes:
@@ -98,7 +95,7 @@ class Order:
 
     def _ends(self, nested: Any, writable: bool) -> list[End]:
         given = flatten(nested)
-        if all(isinstance(end, View) for end in given):
+        if not [end for end in given if not isinstance(end, View)]:
             return given
         self.staged += 1
         return [end if isinstance(end, View) else _arrays.host_bytes(end, writable) for end in given]
@@ -121,8 +118,9 @@ class Copies:
     def __init__(self, connection: Connection, regions: Regions) -> None:
         self._connection = connection
         self._slots = _staging.Slots(regions)
-        self._stagers = ThreadPoolExecutor(_staging.SLOTS, "farbuf-staging")
-        self._gatekeeper = Gatekeeper()
+        self._regions = regions
+        self._stagers = Workers(_staging.SLOTS, _run_jobs)
+        self._gatekeeper = Workers(1, watch_gates)
 
     def run(self, order: Order) -> Receipt:
         if order.marks:
@@ -138,43 +136,51 @@ class Copies:
         self._connection.check()
         transfer = Transfer(self._connection)
         begin = self._begin_staged if order.staged else self._begin
-        if order.marks:
-            gate = order.gate(transfer._check)
-            self._gatekeeper.add(gate, lambda: begin(order, transfer), transfer._outcome.set_exception)
-        else:
-            begin(order, transfer)
+        try:
+            if order.marks:
+                gated = (order.gate(transfer._check), functools.partial(begin, order, transfer))
+                self._gatekeeper.add((*gated, transfer._outcome.settle))
+            else:
+                begin(order, transfer)
+            if order.staged or order.marks:
+                self._connection.check()  # after close(), no worker would take it
+        except BaseException:
+            despite_interrupts(transfer._fence if order.staged or order.marks else transfer._abandon)
+            raise
         return transfer
 
     def close(self) -> None:
-        self._stagers.shutdown()
+        self._stagers.close()
+        self._gatekeeper.close()
 
     def _begin(self, order: Order, transfer: Transfer) -> None:
-        # The order comes along because the node drops a view once Python has.
-        def settle(answer: Message, _kept: Order = order) -> None:
-            try:
-                receipt = receipt_from(result_of(answer))
-            except FarbufError as error:
-                transfer._outcome.set_exception(error)
+        def settle(_: None) -> None:
+            if "error" in request.value:
+                transfer._outcome.settle(error_from(request.value["error"]))
             else:
                 attachments.confirm()
-                transfer._outcome.set_result(receipt)
+                transfer._outcome.settle(receipt_from(request.value["result"]))
+            request.keep = transfer._request = None
 
         message, attachments = order.request(order.sources, order.destinations, last=True)
-        transfer._submit(message, attachments.data, settle)
+        request = self._connection.request(message, attachments.data)
+        request.keep = order  # the node drops a view once Python has
+        request.then(settle)
+        if transfer._start():
+            transfer._send(request)
 
     def _begin_staged(self, order: Order, transfer: Transfer) -> None:
         def send(message: Message, data: bytearray) -> Any:
-            answered: Future[Message] = Future()
-            transfer._submit(message, data, answered.set_result)
-            return result_of(answered.result())
+            return self._connection.answer(transfer._send(self._connection.request(message, data)))
 
         def work() -> None:
             try:
-                transfer._outcome.set_result(self._stage(order, send, transfer._check))
+                if transfer._start():
+                    transfer._outcome.settle(self._stage(order, send, transfer._check))
             except Exception as error:
-                transfer._outcome.set_exception(error)
+                transfer._outcome.settle(error)
 
-        transfer._queued = self._stagers.submit(work)
+        self._stagers.add(work)
 
     def _stage(self, order: Order, send: Send, check_stop: Callable[[], None]) -> Receipt:
         def check() -> None:
@@ -182,8 +188,8 @@ class Copies:
             if order.seconds_left() == 0:
                 raise FarbufError("TIMEOUT", "the copy did not finish in time", fenced=True)
 
-        total = left = self._check_whole(order)
-        with self._slots.borrow(check) as slot:
+        def move(slot: Region) -> Receipt:
+            left = total
             for source, destination in zip(
                 _staging.pieces(order.sources), _staging.pieces(order.destinations), strict=True
             ):
@@ -191,6 +197,9 @@ class Copies:
                 left -= _staging.PIECE_BYTES
                 sources, outgoing = _staging.stand_in(source, slot, 0)
                 destinations, incoming = _staging.stand_in(destination, slot, _staging.PIECE_BYTES)
+                if left <= 0 and total > _staging.PIECE_BYTES and order.notify is not None:
+                    # The node notifies the peers that a request names, so the last one names them all.
+                    sources[:0], destinations[:0] = _empty_remotes(order.sources), _empty_remotes(order.destinations)
                 for array, staged in outgoing:
                     staged[:] = array
                 message, attachments = order.request(sources, destinations, last=left <= 0)
@@ -198,18 +207,35 @@ class Copies:
                 attachments.confirm()
                 for array, staged in incoming:
                     array[:] = staged
-        return Receipt(total, path._replace(host_copies=path.host_copies + order.staged))
+            return Receipt(total, path._replace(host_copies=path.host_copies + order.staged))
+
+        total = self._check_whole(order)
+        return self._slots.lend(move, check)
 
     def _check_whole(self, order: Order) -> int:
         """Refuses, before the first piece moves, what is wrong with the whole. Returns its size."""
-        have, room = (sum(map(_staging.size_of, ends)) for ends in (order.sources, order.destinations))
+        sides = (order.sources, order.destinations)
+        have, room = [sum(map(_staging.size_of, ends)) for ends in sides]
         if have != room:
             reason = f"the source has {have} bytes and the destination {room}"
             raise FarbufError("INVALID", reason, "Use slice() to make them equal", fenced=True)
-        if have > _staging.PIECE_BYTES:
+        if order.notify is not None and not _empty_remotes([*order.sources, *order.destinations]):
+            raise FarbufError("INVALID", "both sides are local, so there is no peer to notify", fenced=True)
+        _staging.check_overlap(*sides)
+        sources, destinations = [_staging.views_among(ends, self._regions) for ends in sides]
+        given = [end for end in (*order.sources, *order.destinations) if isinstance(end, View)]
+        if have > _staging.PIECE_BYTES or len(sources) + len(destinations) > len(given):
             attachments = Attachments(self._connection)
-            message: Message = {"op": "check"}
-            for side, ends in (("from", order.sources), ("to", order.destinations)):
-                message[side] = attachments.describe([end for end in ends if isinstance(end, View)])
+            message = {"op": "check", "from": attachments.describe(sources), "to": attachments.describe(destinations)}
             self._connection.call(message, attachments.data)
         return have
+
+
+def _empty_remotes(ends: Sequence[End]) -> list[View]:
+    return [end.slice(0, 0) for end in ends if isinstance(end, View) and not end._local]
+
+
+def _run_jobs(jobs: queue.SimpleQueue[Callable[[], None] | None]) -> None:
+    while job := jobs.get():
+        job()
+        del job  # it holds the caller's arrays

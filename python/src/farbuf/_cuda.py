@@ -13,6 +13,7 @@ from typing import Any
 
 from . import _wire
 from ._errors import FarbufError
+from ._waiting import Finalizer
 
 _NOT_READY = 600
 _FILE_DESCRIPTOR = 1
@@ -206,7 +207,7 @@ class Device:
 class Mark:
     def __init__(self, device: Device, event: int) -> None:
         self._device = device
-        self._destroy = _driver().cuEventDestroy_v2
+        self._finalizer = Finalizer(_driver().cuEventDestroy_v2, event)
         self.event = event
 
     def reached(self) -> bool:
@@ -215,9 +216,6 @@ class Mark:
         if result != _NOT_READY:
             _check(result, "cuEventQuery")
         return bool(result == 0)
-
-    def __del__(self) -> None:
-        self._destroy(self.event)
 
 
 def _allocation_at(address: int) -> tuple[int, int]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import sys
-import threading
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p, py_object
 from typing import Any
 
@@ -71,8 +70,7 @@ class _Loan:
         return sys.getrefcount(self.capsule) <= 2 and bool(_is_named(self.capsule, self.name))
 
 
-_lock = threading.Lock()
-_loans: list[_Loan] = []
+_loans: set[_Loan] = set()
 _collect_at = 64
 # Tensors can outlive this module at exit.
 ctypes.pythonapi.Py_IncRef(py_object(_loans))
@@ -88,19 +86,16 @@ def lend(owner: object, address: int, size: int, device: tuple[int, int], versio
     else:
         loan = _Loan(_Legacy(tensor, None, _DELETER), _LEGACY, owner)
     capsule = loan.capsule
-    with _lock:
-        _loans.append(loan)
+    _loans.add(loan)
     return capsule
 
 
 def collect() -> set[int]:
     """Drops the loans that are over, and returns the ids of the other loans' owners."""
     global _collect_at
-    with _lock:
-        before = _loans.copy()  # so that no owner is destroyed under the lock
-        _loans[:] = [loan for loan in before if not loan.is_over()]
-        _collect_at = 64 + 2 * len(_loans)
-        return {id(loan.owner) for loan in _loans}
+    _loans.difference_update([loan for loan in _loans.copy() if loan.is_over()])
+    _collect_at = 64 + 2 * len(_loans)
+    return {id(loan.owner) for loan in _loans.copy()}
 
 
 def tensor_in(capsule: Any) -> Tensor:

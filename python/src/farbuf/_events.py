@@ -1,14 +1,11 @@
 from __future__ import annotations
 
-import asyncio
 import copy
-import threading
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 from ._errors import FarbufError
+from ._waiting import Watched
 
 
 class Notification(NamedTuple):
@@ -26,47 +23,29 @@ class PeerLost(NamedTuple):
 Event = Notification | PeerLost
 
 
-class Events:
+class Events(Watched):
     """A queue that threads and coroutines can both wait on. Once empty, it raises the error that ended it."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._queue: deque[Event] = deque()
-        self._changed = threading.Condition()
-        self._wakers: set[Callable[[], None]] = set()
         self._end: FarbufError | None = None
 
     def put(self, event: Event | FarbufError) -> None:
-        with self._changed:
-            if isinstance(event, FarbufError):
-                self._end = event
-            else:
-                self._queue.append(event)
-            self._changed.notify_all()
-            for wake in self._wakers:
-                wake()
+        if isinstance(event, FarbufError):
+            self._end = event
+        else:
+            self._queue.append(event)
+        self.wake_all()
 
-    def take(self, timeout: float | None) -> Event | None:
-        with self._changed:
-            if not self._changed.wait_for(lambda: self._queue or self._end, timeout):
-                return None
-            if self._end and not self._queue:
-                raise copy.copy(self._end)
-            return self._queue.popleft()
+    def is_ready(self) -> bool:
+        return bool(self._queue or self._end)
 
-    async def take_async(self) -> Event:
-        loop, arrived = asyncio.get_running_loop(), asyncio.Event()
-
-        def wake() -> None:
-            with suppress(RuntimeError):  # the loop was closed under its task
-                loop.call_soon_threadsafe(arrived.set)
-
-        with self._changed:
-            self._wakers.add(wake)
-        try:
-            while (event := self.take(0)) is None:
-                await arrived.wait()
-                arrived.clear()
+    def take(self) -> Event | None:
+        if self._queue:
+            event = self._queue[0]  # an interrupt could come as popleft() returns, and lose the event
+            del self._queue[0]
             return event
-        finally:
-            with self._changed:
-                self._wakers.discard(wake)
+        if self._end:
+            raise copy.copy(self._end)
+        return None

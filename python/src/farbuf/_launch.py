@@ -42,6 +42,8 @@ def attach(path: str) -> socket.socket:
             raise PermissionError("it belongs to another user")
     except OSError as error:
         connected.close()
+        if isinstance(error, TimeoutError) and error.errno is None:  # a signal handler's
+            raise
         code = "DENIED" if isinstance(error, PermissionError) else "NOT_FOUND"
         reason = f"cannot use the node at {path} ({error.strerror or error})"
         raise FarbufError(code, reason, 'Run "farbuf serve" as this user, or pass private=True') from None
@@ -66,6 +68,8 @@ def start(executable: str | None, options: Message) -> tuple[socket.socket, Proc
         )
     except OSError as error:
         ours.close()
+        if error.errno is None:  # a signal handler's
+            raise
         reason = f'cannot run "{command[0]}" to start a node ({error.strerror})'
         fix = "Put the farbuf executable on PATH, or name it in FARBUF_EXECUTABLE"
         raise FarbufError("UNAVAILABLE", reason, fix) from None

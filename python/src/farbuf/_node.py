@@ -2,16 +2,21 @@ from __future__ import annotations
 
 import atexit
 import builtins
+import functools
+import math
 import os
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from socket import socket as Socket
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex
 
-from . import _launch
+from . import _launch, _meta
 from ._connection import Connection
-from ._copies import Copies, CopyOptions, Order, milliseconds, notification_bytes
+from ._copies import Copies, CopyOptions, Order, notification_bytes
 from ._errors import FarbufError
 from ._events import Notification, PeerLost
+from ._lane import Request
 from ._receipts import Receipt
 from ._region import Region
 from ._regions import Regions
@@ -20,7 +25,8 @@ from ._streams import Gate, mark_streams
 from ._tensors import Tensor, open_tensors
 from ._transfer import Transfer
 from ._views import Attachments, ViewLike, concat, count
-from ._wire import Message, given
+from ._waiting import despite_interrupts
+from ._wire import Message, given, milliseconds
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -50,17 +56,17 @@ class Share:
 
     def revoke(self) -> None:
         """Once this returns, no peer's byte lands and none is read."""
-        try:
-            self._connection.call({"op": "revoke", "share": self._id})
-        except FarbufError:
-            if not (self._connection.ended and self._connection.has_let_go()):
-                raise
+        despite_interrupts(functools.partial(_revoke, self._connection, self._id))
 
     def __enter__(self) -> Share:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.revoke()
+
+
+def _revoke(connection: Connection, share: int) -> None:
+    connection.take_back(connection.request({"op": "revoke", "share": share}))
 
 
 class Node:
@@ -70,7 +76,6 @@ class Node:
         self._connection = connection
         self._regions = Regions(connection)
         self._copies = Copies(connection, self._regions)
-        self._process_id = os.getpid()
         self.name: str = connection.facts["name"]
         self.url: str = connection.facts["url"]
         self.address: str | None = connection.facts.get("address")
@@ -87,9 +92,9 @@ class Node:
         """A region that aliases a CUDA tensor's own memory, and keeps the tensor alive until it is freed."""
         return self._regions.wrap(tensor)
 
-    def map(self, url: str) -> Region:
+    def map(self, url: str, *, timeout: float | None = None) -> Region:
         """A share's memory as a local region, on one host. It outlives the name until it is freed."""
-        return self._regions.obtain({"op": "map", "url": url})
+        return self._regions.obtain({"op": "map", "url": url}, timeout)
 
     def share(
         self,
@@ -102,26 +107,27 @@ class Node:
         stream: Any = None,
     ) -> Share:
         """Offers a view, or a list of them, once the CUDA stream has done its earlier work. `ttl` is in seconds."""
+        lifetime = None if ttl is None else milliseconds("ttl", ttl, positive=True)
+        meta = _meta.checked(meta)
         gpu = self._regions.gpus.get(concat(view).memory)
         Gate(mark_streams([gpu] if gpu else [], stream), None, self._connection.check).wait()
         attachments = Attachments(self._connection)
         listed = isinstance(view, (list, tuple))
         specs = [attachments.describe([concat(part)]) for part in (view if isinstance(view, (list, tuple)) else [view])]
-        lifetime = None if ttl is None else milliseconds("ttl", ttl)
         message = given(
             op="share", view=specs if listed else specs[0], name=name, access=access, ttl=lifetime, meta=meta
         )
-        facts = self._connection.call(message, attachments.data)
-        return Share(self._connection, message["id"], facts)
+        return self._connection.make(
+            message, functools.partial(Share, self._connection), self._unshare, attachments.data
+        )
 
-    def lookup(self, url: str) -> Remote:
-        message: Message = {"op": "lookup", "url": url}
-        facts = self._connection.call(message)
-        return Remote(self._connection, message["id"], facts)
+    def lookup(self, url: str, *, timeout: float | None = None) -> Remote:
+        build = functools.partial(Remote, self._connection)
+        return self._connection.make({"op": "lookup", "url": url}, build, self._connection.forget, timeout=timeout)
 
-    def tensors(self, url: str) -> dict[str, Tensor]:
+    def tensors(self, url: str, *, timeout: float | None = None) -> dict[str, Tensor]:
         """The tensors of a safetensors share, of an index's shards or of a folder, in the order of their bytes."""
-        return open_tensors(self._connection, url)
+        return open_tensors(self._connection, url, timeout)
 
     def copy(self, source: Any, destination: Any, **options: Unpack[CopyOptions]) -> Receipt:
         """Returns when every byte is in the destination. Each side is a view, a host array, or a list of them.
@@ -139,43 +145,71 @@ class Node:
         """Like `copy`, but returns at once. Leave both sides alone until the transfer has settled."""
         return self._copies.start(Order(self._regions, source, destination, options))
 
-    def create(self, url: str, size: SupportsIndex | str, *, memory: str | None = None, meta: Any = None) -> Draft:
+    def create(
+        self,
+        url: str,
+        size: SupportsIndex | str,
+        *,
+        memory: str | None = None,
+        meta: Any = None,
+        timeout: float | None = None,
+    ) -> Draft:
         """Allocates on a peer. The name appears at `commit()`."""
-        message = given(op="create", url=url, size=_size(size), memory=memory, meta=meta)
-        facts = self._connection.call(message)
-        return Draft(self._connection, message["id"], facts)
+        message = given(op="create", url=url, size=_size(size), memory=memory, meta=_meta.checked(meta))
+        build = functools.partial(Draft, self._connection)
+        return self._connection.make(message, build, self._connection.forget, timeout=timeout)
 
-    def list(self, url: str) -> builtins.list[Listing]:
+    def list(self, url: str, *, timeout: float | None = None) -> builtins.list[Listing]:
         """A node's named shares; with a name in the URL, those that begin with it."""
-        found = self._connection.call({"op": "list", "url": url})
-        return [Listing(*(entry[field] for field in Listing._fields)) for entry in found]
+        found = self._connection.call({"op": "list", "url": url}, timeout=timeout)
+        return [Listing(*[entry[field] for field in Listing._fields]) for entry in found]
 
-    def remove(self, url: str) -> None:
-        self._connection.call({"op": "remove", "url": url})
+    def remove(self, url: str, *, timeout: float | None = None) -> None:
+        self._connection.call({"op": "remove", "url": url}, timeout=timeout)
 
-    def notify(self, peer: str, data: bytes | str) -> None:
+    def notify(self, peer: str, data: bytes | str, *, timeout: float | None = None) -> None:
         """Sends a message without a copy. `peer` is a name, an address or a URL."""
-        self._connection.call({"op": "notify", "peer": peer}, notification_bytes(data))
+        self._connection.call({"op": "notify", "peer": peer}, notification_bytes(data), timeout)
 
     def next_event(self, timeout: float | None = None) -> Notification | PeerLost | None:
         """The oldest event that has not been taken, or None after `timeout` seconds; 0 polls."""
-        return self._connection.events.take(timeout)
+        events = self._connection.events
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while self._connection.wait(events, events.is_ready, deadline - time.monotonic()):
+            if event := events.take():  # another thread may have been first
+                return event
+        return None
 
     async def next_event_async(self) -> Notification | PeerLost:
-        return await self._connection.events.take_async()
+        events = self._connection.events
+        while (event := events.take()) is None:
+            await events.until(events.is_ready)
+        return event
 
     def close(self) -> None:
         """Stops this process's copies, revokes its shares and frees its regions. A private node ends."""
-        atexit.unregister(self.close)
-        if os.getpid() != self._process_id:
-            return
-        try:
-            self._regions.close()
+        despite_interrupts(self._close)
+
+    def _close(self) -> None:
+        """It can be repeated, and several threads can run it at once."""
+        failure = None
+        if not self._connection.inherited:
+            try:
+                self._regions.close()
+            except FarbufError as error:
+                failure = error
             with suppress(FarbufError):  # the regions have reported what matters
                 self._connection.call({"op": "close"})
-        finally:
             self._connection.close()
             self._copies.close()
+        atexit.unregister(self.close)
+        if failure:
+            raise failure
+
+    def _unshare(self, made: Request) -> None:
+        """An interrupted `share` leaves no way to the memory, and its name free."""
+        self._connection.wait(made, made.done)
+        _revoke(self._connection, made.id)
 
     def __enter__(self) -> Node:
         return self
@@ -186,6 +220,23 @@ class Node:
 
 def _size(size: SupportsIndex | str) -> int | str:
     return size if isinstance(size, str) else count("size", size)
+
+
+def _timeout_setting(name: str, seconds: float) -> int:
+    rounded = round(milliseconds(name, seconds))
+    if not 1 <= rounded < 2**31:
+        raise FarbufError("CONFIG", f"timeouts.{name} must be from 0.001 seconds to 24 days, not {seconds!r} seconds")
+    return rounded
+
+
+def _node_on(connected: Socket, process: _launch.Process | None) -> Node:
+    connection = Connection(connected, process)
+    try:
+        connection.start()
+        return Node(connection)
+    except BaseException:
+        despite_interrupts(connection.abandon)
+        raise
 
 
 def open(
@@ -226,18 +277,18 @@ def open(
         limits=limits,
         streams=streams,
         encrypt=encrypt,
-        timeouts=timeouts and {name: round(milliseconds(name, seconds)) for name, seconds in timeouts.items()},
+        timeouts=timeouts and {name: _timeout_setting(name, seconds) for name, seconds in timeouts.items()},
         log=log,
     )
     if socket is not None:
         if private or settings:
             raise FarbufError("CONFIG", "a running node keeps its own settings", "Pass either socket or settings")
-        return Node(Connection(_launch.attach(os.fspath(socket)), None))
+        return _node_on(_launch.attach(os.fspath(socket)), None)
     if not private and not settings:
         try:
             connected = _launch.attach(_launch.default_socket())
         except FarbufError:
             pass
         else:
-            return Node(Connection(connected, None))
-    return Node(Connection(*_launch.start(None if executable is None else os.fspath(executable), settings)))
+            return _node_on(connected, None)
+    return _node_on(*_launch.start(None if executable is None else os.fspath(executable), settings))

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from . import _cuda, _dlpack, _wire
+from . import _arrays, _cuda, _dlpack
 from ._errors import FarbufError
 from ._views import View, checked_range
 from ._wire import Message
@@ -68,7 +68,8 @@ class Region(View):
         self._wrapped = wrapped
         self._mapping: Mapping | None = None
         self._freed = False
-        self._lock = threading.Lock()
+        self._mappers: set[object] = set()
+        self._lock = threading.RLock()
 
     @property
     def address(self) -> int:
@@ -85,7 +86,6 @@ class Region(View):
 
     def free(self) -> None:
         """Revokes its shares and stops its copies. Tensors over it stay usable, and keep its memory until they go."""
-        self._freed = True
         self._regions.free(self)
 
     def __enter__(self) -> Region:
@@ -122,28 +122,37 @@ class Region(View):
         return sys.modules["numpy"].array(self.bytes(), dtype=dtype, copy=copy)
 
     def _mapped(self) -> Mapping:
-        with self._lock:
+        mapper = object()
+        try:
+            self._mappers.add(mapper)  # so that a free() on another thread leaves the memory allocated
             if self._freed:
                 raise FarbufError("STALE", "the region was freed")
-            self._mapping = self._mapping or self._map(*self._connection.call_for_descriptors(export_request(self._id)))
+            if self._mapping is None:
+                self._connection.check()
+                with self._lock:
+                    self._mapping = self._mapping or self._regions.descriptors.export(self._id, self._map)
             return self._mapping
+        finally:
+            self._mappers.discard(mapper)
 
     def _map(self, how: Message, fds: list[int]) -> Mapping:
-        try:
-            if how["type"] == "fd":
-                return _map_host(fds[0], how["offset"], self.size, self.read_only)
-            if how["type"] not in ("cuda-ipc", "cuda-segments"):
-                raise FarbufError("NO_PATH", f"Python cannot map {self.memory} memory", "Copy it to a host region")
-            if self._wrapped is not None:
-                raise FarbufError("INVALID", "the region wraps a tensor of this process", "Use that tensor")
-            return _map_cuda(self._regions.use_gpu(self.memory), how, fds)
-        except OSError as error:
-            raise FarbufError("LIMIT", f"cannot map the region ({error.strerror})") from None
-        finally:
-            _wire.close_all(fds)
+        if how["type"] == "fd":
+            return _map_host(fds[0], how["offset"], self.size, self.read_only)
+        if how["type"] not in ("cuda-ipc", "cuda-segments"):
+            raise FarbufError("NO_PATH", f"Python cannot map {self.memory} memory", "Copy it to a host region")
+        if self._wrapped is not None:
+            raise FarbufError("INVALID", "the region wraps a tensor of this process", "Use that tensor")
+        return _map_cuda(self._regions.use_gpu(self.memory), how, fds)
+
+    def _host_addresses(self) -> list[int]:
+        """Where arrays over it may lie."""
+        mapping = self._mapping
+        return [mapping.address] if mapping and mapping.pages else []
 
     def _unmap(self, lent: set[int]) -> bool:
         """False while arrays still use the memory. `lent` has the ids of the mappings that DLPack consumers hold."""
+        if self._mappers:
+            return False
         if (mapping := self._mapping) is None:
             return True
         if id(mapping) in lent:
@@ -151,30 +160,31 @@ class Region(View):
         mapping.host = None
         if mapping.pages and mapping.pages() is not None:
             return False
-        self._mapping = None
         if mapping.unmap:
-            mapping.unmap()
+            with self._lock:
+                mapping.unmap()
+        self._mapping = None
         return True
-
-
-def export_request(region: int) -> Message:
-    return {"op": "export", "region": region}
 
 
 class BufferRegion(Region, mmap.mmap):  # type: ignore[misc]
     """Before Python 3.12 a class can have the buffer protocol only by inheriting it."""
 
+    _buffer_address: int
+
     def __new__(cls, regions: Regions, number: int, facts: Message) -> Any:
-        how, fds = regions.connection.call_for_descriptors(export_request(number))
-        try:
+        def map_pages(how: Message, fds: list[int]) -> Any:
             if how["type"] != "fd" or how["offset"] % mmap.ALLOCATIONGRANULARITY:
                 return Region(regions, number, facts)
             access = mmap.ACCESS_READ if facts["readOnly"] else mmap.ACCESS_WRITE
-            return mmap.mmap.__new__(cls, fds[0], facts["size"], access=access, offset=how["offset"])
-        except OSError as error:
-            raise FarbufError("LIMIT", f"cannot map the region ({error.strerror})") from None
-        finally:
-            _wire.close_all(fds)
+            region = mmap.mmap.__new__(cls, fds[0], facts["size"], access=access, offset=how["offset"])
+            region._buffer_address = _arrays.address_of(region)
+            return region
+
+        return regions.descriptors.export(number, map_pages)
+
+    def _host_addresses(self) -> list[int]:
+        return [self._buffer_address, *super()._host_addresses()]
 
     def __bool__(self) -> bool:
         return True

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-import queue
-import threading
+import bisect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from itertools import pairwise
+from typing import TypeVar
 
+from . import _arrays
+from ._errors import FarbufError
 from ._region import Region
 from ._regions import Regions
 from ._views import View
+from ._waiting import Watched, despite_interrupts
+
+T = TypeVar("T")
 
 End = View | memoryview
 
@@ -17,33 +22,71 @@ SLOTS = 4
 PIECE_BYTES = 4 << 20
 
 
-class Slots:
+class Slots(Watched):
     """Each slot has room for one piece of a source and one of a destination."""
 
     def __init__(self, regions: Regions) -> None:
+        super().__init__()
         self._regions = regions
-        self._idle: queue.SimpleQueue[Region] = queue.SimpleQueue()
-        self._permits = threading.Semaphore(SLOTS)
+        self._slots: dict[int, Region] = {}
+        self._users: dict[int, object] = {}
 
-    @contextmanager
-    def borrow(self, check: Callable[[], None]) -> Iterator[Region]:
-        while not self._permits.acquire(timeout=0.01):
-            check()
+    def lend(self, use: Callable[[Region], T], check: Callable[[], None]) -> T:
+        def release(is_fenced: bool = True) -> None:
+            for index in range(SLOTS):
+                if self._users.get(index) is use:
+                    if not is_fenced:
+                        self._slots.pop(index, None)
+                    del self._users[index]
+            self.wake_all()
+
         try:
-            slot = None
-            with suppress(queue.Empty):
-                slot = self._idle.get_nowait()
-            if slot is None:
-                slot = self._regions.obtain({"op": "alloc", "size": 2 * PIECE_BYTES, "memory": "host"})
-            try:
-                yield slot
-            except BaseException as error:
-                if getattr(error, "code", None) != "FENCE_FAILED":
-                    self._idle.put(slot)
-                raise
-            self._idle.put(slot)
-        finally:
-            self._permits.release()
+            while (index := self._claim(use)) is None:
+                self._regions.connection.wait(self, lambda: len(self._users) < SLOTS, 0.01)
+                check()
+            if index not in self._slots:
+                self._slots[index] = self._regions.obtain({"op": "alloc", "size": 2 * PIECE_BYTES, "memory": "host"})
+            result = use(self._slots[index])
+            release()
+        except BaseException as error:
+            codes = [getattr(each, "code", None) for each in (error, error.__cause__)]
+            despite_interrupts(lambda: release("FENCE_FAILED" not in codes))
+            raise
+        return result
+
+    def _claim(self, user: object) -> int | None:
+        for index in range(SLOTS):
+            if self._users.setdefault(index, user) is user:
+                return index
+        return None
+
+
+def check_overlap(sources: Sequence[End], destinations: Sequence[End]) -> None:
+    """Refuses for host arrays what the node refuses for views."""
+    written = sorted(_spans(destinations))
+    for (_, end), (start, _) in pairwise(written):
+        if start < end:
+            raise FarbufError("INVALID", "pieces of the destination overlap", fenced=True)
+    for start, end in _spans(sources) if written else ():
+        before = bisect.bisect_left(written, (end, 0))
+        if before and written[before - 1][1] > start:
+            raise FarbufError("INVALID", "the source and the destination overlap", fenced=True)
+
+
+def views_among(ends: Sequence[End], regions: Regions) -> list[View]:
+    """The views, and for each array that lies in a region, that part of the region."""
+    views = [end for end in ends if isinstance(end, View)]
+    if spans := _spans(ends):
+        for region in regions.live():
+            for base in region._host_addresses():
+                inside = [(start, end) for start, end in spans if base <= start and end <= base + region.size]
+                views += [region.slice(start - base, end - start) for start, end in inside if not region._freed]
+    return views
+
+
+def _spans(ends: Sequence[End]) -> list[tuple[int, int]]:
+    arrays = [end for end in ends if isinstance(end, memoryview) and end.nbytes]
+    return [(start := _arrays.address_of(array), start + array.nbytes) for array in arrays]
 
 
 def size_of(end: End) -> int:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import queue
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -50,7 +50,7 @@ class Gate:
 
     def is_open(self) -> bool:
         self._check()
-        if all(mark.reached() for mark in self._marks):
+        if all(map(_cuda.Mark.reached, self._marks)):
             return True
         if time.monotonic() - self.since < self._timeout:
             return False
@@ -61,37 +61,33 @@ class Gate:
             _pause(time.monotonic() - self.since)
 
 
-class Gatekeeper:
-    """Watches any number of gates on one thread, which lives while there are some."""
+Gated = tuple[Gate, Callable[[], None], Callable[[Exception], None]]
+"""A gate, what to do when it opens, and what to do if either fails."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._waiting: dict[Gate, tuple[Callable[[], None], Callable[[BaseException], None]]] = {}
 
-    def add(self, gate: Gate, on_open: Callable[[], None], on_failure: Callable[[BaseException], None]) -> None:
-        with self._lock:
-            if not self._waiting:
-                threading.Thread(target=self._watch, name="farbuf-streams", daemon=True).start()
-            self._waiting[gate] = (on_open, on_failure)
+def watch_gates(arrivals: queue.SimpleQueue[Gated | None]) -> None:
+    """Watches any number of gates on one thread."""
+    waiting: list[Gated] = []
+    is_open = True
+    while is_open or waiting:
+        while is_open and not (waiting and arrivals.empty()):
+            is_open = _admit(arrivals.get(), waiting)
+        waiting = [gated for gated in waiting if not _settle(*gated)]
+        if waiting:
+            _pause(time.monotonic() - waiting[-1][0].since)
 
-    def _watch(self) -> None:
-        while True:
-            with self._lock:
-                gates = list(self._waiting)
-            passed = [gate for gate in gates if self._settle(gate)]
-            with self._lock:
-                for gate in passed:
-                    del self._waiting[gate]
-                if not self._waiting:
-                    return
-            _pause(time.monotonic() - gates[-1].since)
 
-    def _settle(self, gate: Gate) -> bool:
-        on_open, on_failure = self._waiting[gate]
-        try:
-            if not gate.is_open():
-                return False
-            on_open()
-        except Exception as error:
-            on_failure(error)
-        return True
+def _admit(gated: Gated | None, waiting: list[Gated]) -> bool:
+    if gated:
+        waiting.append(gated)
+    return gated is not None
+
+
+def _settle(gate: Gate, on_open: Callable[[], None], on_failure: Callable[[Exception], None]) -> bool:
+    try:
+        if not gate.is_open():
+            return False
+        on_open()
+    except Exception as error:
+        on_failure(error)
+    return True

@@ -29,9 +29,7 @@ class _Set:
     def __init__(self, connection: Connection, number: int) -> None:
         self.connection = connection
         self.id = number
-
-    def __del__(self) -> None:
-        self.connection.forgotten.append(self.id)
+        self._finalizer = connection.forget_when_dropped(number)
 
 
 class Tensor(View):
@@ -93,8 +91,9 @@ class Tensor(View):
         return {"tensor": self.name, "in": origin.id} if isinstance(origin, _Set) else origin._recipe(attachments)
 
 
-def open_tensors(connection: Connection, url: str) -> dict[str, Tensor]:
-    message: Message = {"op": "tensors", "url": url}
-    found = connection.call(message)
-    origin = _Set(connection, message["id"])
-    return {facts["name"]: Tensor(origin, facts) for facts in found}
+def open_tensors(connection: Connection, url: str, timeout: float | None) -> dict[str, Tensor]:
+    def build(number: int, found: list[Message]) -> dict[str, Tensor]:
+        origin = _Set(connection, number)
+        return {facts["name"]: Tensor(origin, facts) for facts in found}
+
+    return connection.make({"op": "tensors", "url": url}, build, connection.forget, timeout=timeout)

@@ -1,99 +1,134 @@
 from __future__ import annotations
 
 import asyncio
-import threading
-from collections.abc import Generator
-from concurrent.futures import Future
+from collections.abc import Coroutine, Generator
 from contextlib import suppress
 from typing import Any
 
-from ._connection import Connection, OnAnswer
+from ._connection import Connection
 from ._errors import FarbufError
+from ._lane import Request
 from ._receipts import Receipt
-from ._wire import Message
+from ._waiting import Outcome, despite_interrupts
 
 
-class Transfer:
+class Transfer(Coroutine[Any, Any, Receipt]):
     """A copy that is under way. Poll it with `done()`, block on `result()`, or await it."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._outcome: Future[Receipt] = Future()
-        self._outcome.set_running_or_notify_cancel()
-        self._lock = threading.Lock()
+        self._outcome: Outcome[Receipt | Exception] = Outcome()
         self._stopping = False
-        self._request: int | None = None
-        self._queued: Future[None] | None = None
+        self._request: Request | None = None
+        self._first: dict[None, str] = {}  # whether "start" or "stop" came first
+        self._waits: dict[object, Coroutine[Any, Any, Receipt]] = {}
 
     def done(self) -> bool:
-        return self._outcome.done()
+        return self._outcome.settled
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether it has settled within that many seconds. If not, it goes on."""
-        with suppress(Exception):
-            self._outcome.exception(timeout)
-        return self.done()
+        return self._connection.wait(self._outcome, self.done, timeout)
 
     def result(self) -> Receipt:
         """Blocks until every byte is in the destination, or raises why not."""
-        return self._outcome.result()
+        self.wait()
+        if isinstance(value := self._outcome.value, Exception):
+            raise value
+        return value
 
     def cancel(self) -> bool:
         """Returns once no further byte can land, or raises. False if the copy had already succeeded."""
-        self._stop()
-        self.wait()
+        despite_interrupts(self._fence)
         return self._check_fence()
 
     def __await__(self) -> Generator[Any, None, Receipt]:
-        return self._await().__await__()
+        return self._await(None).__await__()
 
-    async def _await(self) -> Receipt:
-        """A task that is cancelled here stops the copy, and ends only once it is fenced."""
-        loop, settled = asyncio.get_running_loop(), asyncio.Event()
+    # Any other awaitable is wrapped in a coroutine by asyncio, and never hears of a task that is cancelled before its
+    # first step. A coroutine does, by `throw`.
 
-        def wake(_: object) -> None:
-            with suppress(RuntimeError):  # the loop was closed under its task
-                loop.call_soon_threadsafe(settled.set)
+    def send(self, value: Any, /) -> Any:
+        """For asyncio."""
+        return self._step(None)
 
-        self._outcome.add_done_callback(wake)
+    def throw(self, kind: Any, value: Any = None, traceback: Any = None, /) -> Any:
+        """For asyncio."""
+        return self._step(value or (kind() if isinstance(kind, type) else kind))
+
+    def close(self) -> None:
+        """For asyncio. It cancels the copy."""
+        self.cancel()
+
+    def _step(self, thrown: BaseException | None) -> Any:
+        task = asyncio.current_task()  # several may wait for one transfer
+        if (waiting := self._waits.pop(task, None)) is None:
+            waiting, thrown = self._await(thrown), None
+        future = waiting.send(None) if thrown is None else waiting.throw(thrown)
+        self._waits[task] = waiting
+        return future
+
+    async def _await(self, thrown: BaseException | None) -> Receipt:
+        """A task that ends here stops the copy, and ends only once it is fenced."""
         try:
-            await settled.wait()
-        except asyncio.CancelledError:
-            self._stop()
-            while not self.done():
-                with suppress(asyncio.CancelledError):
-                    await settled.wait()
-            self._check_fence()
+            try:
+                if thrown:
+                    raise thrown
+                if not self._connection.inherited:
+                    await self._outcome.until(self.done)
+            except asyncio.CancelledError:
+                self._stop()
+                while not self.done() and not self._connection.inherited:
+                    with suppress(asyncio.CancelledError):
+                        await self._outcome.until(self.done)
+                raise
+        except BaseException:
+            self.cancel()  # it blocks only for an interrupt or a closed coroutine, which cannot await
             raise
         return self.result()
 
     def _check_fence(self) -> bool:
-        error = self._outcome.exception()
+        error = self._outcome.value
         if isinstance(error, FarbufError) and error.fenced is False:
             raise error
-        return error is not None
+        return isinstance(error, Exception)
+
+    def _fence(self) -> None:
+        self._stop()
+        self.wait()
 
     def _stop(self) -> None:
-        with self._lock:
-            first, self._stopping = not self._stopping, True
-        if not first or self.done():
+        """It can be repeated."""
+        self._stopping = True
+        if self._connection.inherited:
             return
-        if self._queued and self._queued.cancel():
-            self._outcome.set_exception(_aborted())
-        elif self._request is not None:
-            with suppress(FarbufError):  # a connection that has ended settles the copy itself
-                self._connection.ask({"op": "cancel", "copy": self._request})
+        if self._first.setdefault(None, "stop") == "stop":
+            self._outcome.settle(_aborted())
+        elif self._request:
+            self._connection.cancel(self._request)
+
+    def _start(self) -> bool:
+        """False if it was stopped first. Otherwise the caller must settle it."""
+        return self._first.setdefault(None, "start") == "start"
 
     def _check(self) -> None:
         self._connection.check()
         if self._stopping:
             raise _aborted()
 
-    def _submit(self, message: Message, data: bytearray, on_answer: OnAnswer) -> None:
-        with self._lock:
-            self._check()
-            self._connection.submit(message, data, on_answer)
-            self._request = message["id"]
+    def _send(self, request: Request) -> Request:
+        self._check()
+        self._request = request
+        self._connection.send(request)
+        if self._stopping:  # `_stop` may have come too early to see the request
+            self._connection.cancel(request)
+        return request
+
+    def _abandon(self) -> None:
+        """For an interrupted `start_copy`, whose caller never gets the transfer. It can be repeated."""
+        self._stop()
+        if (request := self._request) and request.lane:
+            self._connection.wait(request, request.done)
 
 
 def _aborted() -> FarbufError:

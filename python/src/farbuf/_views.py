@@ -79,16 +79,20 @@ class View:
     def __repr__(self) -> str:
         return f"<farbuf view of {self.size} bytes of {'local' if self._local else 'remote'} {self.memory} memory>"
 
-    def __del__(self) -> None:
-        if self._id:
-            self._connection.forgotten.append(self._id)
+    def _keep_as(self, number: int) -> None:
+        """The node keeps the view under that id, until this object is dropped."""
+        finalizer = self._connection.forget_when_dropped(number)
+        if not self._id:  # another thread may have been first
+            self._id, self._finalizer = number, finalizer
 
     def _spec(self, attachments: Attachments, nested: bool = False) -> int | Message:
         if self._known:
             return self._id
         spec = self._recipe(attachments)
         if self._used:
-            spec["id"] = self._id = self._id or self._connection.next_id()
+            if not self._id:
+                self._keep_as(self._connection.next_id())
+            spec["id"] = self._id
             attachments.defined.append(self)
         self._used = self._used or not nested
         return spec

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import resource
 import socket
 import struct
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 from ._errors import FarbufError
@@ -17,10 +17,10 @@ PROTOCOL_VERSION = 1
 
 Message = dict[str, Any]
 
-_HEADER = struct.Struct("<II")
+HEADER = struct.Struct("<II")
 _LARGEST_FRAME = 256 << 20
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
-_decode = json.JSONDecoder().raw_decode
+decode = json.JSONDecoder().raw_decode
 
 
 def frame(message: Message, data: bytes | bytearray = b"") -> bytes:
@@ -29,57 +29,21 @@ def frame(message: Message, data: bytes | bytearray = b"") -> bytes:
     except (TypeError, ValueError, RecursionError) as error:
         raise FarbufError("INVALID", f"an argument is not JSON: {error}") from None
     text += b" " * (-len(text) % 8)  # so that the node can use index tables where they lie
-    if _HEADER.size + len(text) + len(data) > _LARGEST_FRAME:
+    if HEADER.size + len(text) + len(data) > _LARGEST_FRAME:
         raise FarbufError("LIMIT", f"a request holds at most {_LARGEST_FRAME} bytes, index tables included")
-    return _HEADER.pack(len(text), len(data)) + text + data
+    return HEADER.pack(len(text), len(data)) + text + data
 
 
 def given(**arguments: Any) -> Message:
     return {name: value for name, value in arguments.items() if value is not None}
 
 
-class Lane:
-    """One stream of frames. It raises OSError once the node has gone."""
-
-    def __init__(self, connected: socket.socket) -> None:
-        self.socket = connected
-        self._held = bytearray()
-
-    def send(self, framed: bytes) -> None:
-        try:
-            self.socket.sendall(framed)
-        except BaseException:
-            self.shut_down()  # half a frame may have gone
-            raise
-
-    def fill(self) -> None:
-        chunk = self.socket.recv(1 << 16)
-        if not chunk:
-            raise ConnectionResetError
-        self._held += chunk
-
-    def take(self) -> tuple[Message, bytes] | None:
-        """The next frame, if all of it is here."""
-        held = self._held
-        if len(held) < _HEADER.size:
-            return None
-        text_size, data_size = _HEADER.unpack_from(held)
-        text_end = _HEADER.size + text_size
-        end = text_end + data_size
-        if len(held) < end:
-            return None
-        text, data = held[_HEADER.size : text_end].decode(), bytes(held[text_end:end])
-        del held[:end]
-        return _decode(text)[0], data
-
-    def receive(self) -> tuple[Message, bytes]:
-        while (taken := self.take()) is None:
-            self.fill()
-        return taken
-
-    def shut_down(self) -> None:
-        with suppress(OSError):
-            self.socket.shutdown(socket.SHUT_RDWR)
+def milliseconds(name: str, seconds: float, positive: bool = False) -> float:
+    """Every time that goes to the node is checked here, so that an error speaks of seconds."""
+    if not isinstance(seconds, (int, float)) or not 0 <= seconds < 1e300 or (positive and seconds == 0):
+        kind = "a positive number" if positive else "a number"
+        raise FarbufError("INVALID", f"{name} must be {kind} of seconds, not {seconds!r}")
+    return seconds * 1000
 
 
 def send_descriptor(over: socket.socket, fd: int) -> None:
@@ -89,7 +53,7 @@ def send_descriptor(over: socket.socket, fd: int) -> None:
 def receive_descriptor(over: socket.socket) -> int:
     data, fds, _, _ = socket.recv_fds(over, 1, 1)
     if not data:
-        raise ConnectionResetError
+        raise ConnectionResetError(errno.ECONNRESET, "the node hung up")
     if data[0] != PROTOCOL_VERSION:
         close_all(fds)
         reason = f"the node speaks version {data[0]} of the local protocol, and this package {PROTOCOL_VERSION}"

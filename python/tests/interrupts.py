@@ -1,0 +1,50 @@
+"""Acts as a signal handler would, at each point of a call in turn."""
+
+import gc
+import inspect
+import itertools
+import sys
+
+
+def run_with_handler(call, point, handler):
+    """Runs `handler` at that point of `call`, and says whether the call got so far.
+
+    The points are where CPython runs signal handlers: the start of a function, and the return from a C function.
+    """
+    points, reached = itertools.count(), []
+
+    def profile(frame, event, _):
+        is_start = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
+        if (is_start or event == "c_return") and frame.f_code.co_filename != __file__ and next(points) == point:
+            sys.setprofile(None)
+            reached.append(point)
+            handler()
+
+    gc.disable()  # other tests' finalizers would add points
+    sys.setprofile(profile)
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+        gc.enable()
+    return bool(reached)
+
+
+def interrupt_everywhere(call, kind=KeyboardInterrupt):
+    """Yields after each interrupted run of `call`. The last run, which ends before its point, is a whole one."""
+    interrupt = kind("from a signal handler")
+
+    def handler():
+        raise interrupt
+
+    for point in itertools.count():
+        try:
+            reached = run_with_handler(call, point, handler)
+        except kind as caught:
+            assert caught is interrupt
+            interrupt.__traceback__ = None
+        else:
+            assert not reached, f"the interrupt at point {point} was swallowed"
+            assert point > 2
+            return
+        yield point
