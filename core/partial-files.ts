@@ -1,19 +1,24 @@
 // Files that are renamed into place when complete. A name tells whose it is, so that a killed process's can be removed.
-import { randomBytes } from 'node:crypto';
+import { createHash, randomInt, randomUUID } from 'node:crypto';
+import { readFileSync, readlinkSync } from 'node:fs';
 import { lstat, readdir, rm } from 'node:fs/promises';
+import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { errnoOf } from './config/files.js';
+import { BOOT_ID_FILE } from './peers/identity.js';
 import { ignore } from './waiting.js';
 
 const PARTIAL = /^\.farbuf-(\d+)-([0-9a-f]{8})-\d+\.part$/;
-// In a container, the next run has the same process id.
-const RUN = randomBytes(4).toString('hex');
-/** After this long without a write, a living process with the file's id is taken to be another one. */
-const ABANDONED_AFTER_MS = 7 * 24 * 3600_000;
+/** A PID means something only in its own namespace, and containers or machines may share a folder. */
+const NAMESPACE = createHash('sha256').update(pidNamespace()).digest('hex').slice(0, 8);
+/** After this long without a write, a file is removed even if its process cannot be shown to have ended. */
+const ABANDONED_AFTER_MS = 24 * 3600_000;
+/** The random digits tell this run from an earlier one with the same PID. */
+const OURS = `.farbuf-${process.pid}-${NAMESPACE}-${randomInt(1e9, 1e10)}`;
 let made = 0;
 
 export function newName(): string {
-  return `.farbuf-${process.pid}-${RUN}-${++made}.part`;
+  return `${OURS}${++made}.part`;
 }
 
 export function isName(name: string): boolean {
@@ -22,18 +27,27 @@ export function isName(name: string): boolean {
 
 export async function removeAbandoned(folder: string): Promise<void> {
   for (const name of await readdir(folder).catch(() => [])) {
-    const [, pid, run] = PARTIAL.exec(name) ?? [];
-    if (!pid || run === RUN) continue;
+    const [, pid, namespace] = PARTIAL.exec(name) ?? [];
+    if (!pid || name.startsWith(OURS)) continue;
     const path = join(folder, name);
     const idleMs = Date.now() - ((await lstat(path).catch(ignore))?.mtimeMs ?? Date.now());
-    if (!isAnotherProcess(Number(pid)) || idleMs > ABANDONED_AFTER_MS) await rm(path).catch(ignore);
+    if ((namespace === NAMESPACE && hasEnded(Number(pid))) || idleMs > ABANDONED_AFTER_MS) await rm(path).catch(ignore);
   }
 }
 
-function isAnotherProcess(pid: number): boolean {
+function hasEnded(pid: number): boolean {
   try {
-    return pid !== process.pid && process.kill(pid, 0);
+    return !process.kill(pid, 0);
   } catch (error) {
-    return errnoOf(error) === 'EPERM';
+    return errnoOf(error) !== 'EPERM';
+  }
+}
+
+function pidNamespace(): string {
+  if (process.platform !== 'linux') return hostname();
+  try {
+    return readFileSync(BOOT_ID_FILE, 'utf8') + readlinkSync('/proc/self/ns/pid');
+  } catch {
+    return randomUUID(); // /proc is hidden, so no other process is known to share it
   }
 }

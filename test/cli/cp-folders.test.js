@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { useCommandLine } from '../support/command-line.js';
+import { abandonedName } from '../support/partial-files.js';
 import { assertSameBytes, load, pattern, store } from '../support/pattern.js';
 import { eventually, KEY, useNodes } from '../support/peers.js';
 import { dataIn, rawFile, shardedModel, writeFiles } from '../support/safetensors.js';
@@ -52,7 +53,7 @@ describe('farbuf cp with models', () => {
     await json('cp', '-r', `${disk.url}/m`, `${ram.url}/copy`);
     assert.equal((await disk.lookup(`${ram.url}/copy/${FIRST}`)).meta.safetensors.tensors[0].name, 'embed.weight');
 
-    writeFiles(at('out'), { [FIRST]: files[FIRST], '.farbuf-99999999-00000000-1.part': 'left by a killed run' });
+    writeFiles(at('out'), { [FIRST]: files[FIRST], [abandonedName()]: 'left by a killed run' });
     assert.equal(sent(await json('cp', '-r', `${ram.url}/copy/`, 'out')).length, 5);
     assert.deepEqual(filesIn('out'), all);
 

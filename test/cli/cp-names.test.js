@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process';
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { useCommandLine } from '../support/command-line.js';
+import { abandonedName } from '../support/partial-files.js';
 import { KEY, useNodes } from '../support/peers.js';
 import { writeFiles } from '../support/safetensors.js';
 import { slowMemory } from '../support/slow-memory.js';
@@ -72,7 +73,7 @@ describe('farbuf cp and the names that it touches', () => {
   });
 
   it("removes a killed download's partial file when one file is copied", async () => {
-    writeFiles(cli.folder, { f: 'one', 'out/.farbuf-99999999-00000000-1.part': 'left' });
+    writeFiles(cli.folder, { f: 'one', [`out/${abandonedName()}`]: 'left' });
     await run(['cp', 'f', 'out/f']);
     assert.deepEqual(fs.readdirSync(at('out')), ['f']);
   });
