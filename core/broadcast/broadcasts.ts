@@ -42,7 +42,7 @@ export interface Delivery {
   /** As the URL names it. */
   readonly node: string;
   readonly memory: string;
-  /** The node that it got its last bytes from, and how. Neither is set if there were none. */
+  /** The node that it got its last bytes from, and how. Neither is set for an empty list of parts. */
   readonly from?: string;
   readonly path?: Path;
 }

@@ -59,7 +59,8 @@ function cut(parts: readonly (View | Reader)[], size: number, nodes: number): Ch
   let start = 0;
   for (const part of parts) {
     const most = Math.min(wanted, part instanceof View ? LARGEST_CHUNK : buffer);
-    for (let offset = 0; offset < part.size; offset += most)
+    // An empty part gets a chunk too, so that its share and the transport are checked.
+    for (let offset = 0; offset < Math.max(part.size, 1); offset += most)
       chunks.push({ part, offset, position: start + offset, length: Math.min(most, part.size - offset) });
     start += part.size;
   }

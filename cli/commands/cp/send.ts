@@ -50,7 +50,7 @@ export async function send(
     let largest: { size: number; path: Path } | undefined;
     for (const { name, source, memory } of sending) {
       const path = await put(name, source, memory);
-      if (path && source.size > (largest?.size ?? 0)) largest = { size: source.size, path };
+      if (path && source.size > (largest?.size ?? -1)) largest = { size: source.size, path };
     }
     await markers.remove();
     return largest?.path;

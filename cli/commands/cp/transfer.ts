@@ -85,7 +85,8 @@ function chunksOf({ parts }: Source, buffered: boolean): Chunk[] {
   let start = 0;
   for (const { from, offset, size } of parts) {
     const most = buffered || 'read' in from ? FILE_CHUNK : DIRECT_CHUNK;
-    for (let done = 0; done < size; done += most)
+    // An empty part gets a chunk too, so that its share and the transport are checked.
+    for (let done = 0; done < Math.max(size, 1); done += most)
       chunks.push({ from, offset: offset + done, position: start + done, length: Math.min(most, size - done) });
     start += size;
   }
