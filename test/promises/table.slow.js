@@ -1,0 +1,53 @@
+// Runs every cell of the table of promises. A cell runs unless its row says why it does not apply.
+import assert from 'node:assert/strict';
+import { describeOnLinux } from '../support/linux.js';
+import { CALLERS, useCallers } from './table/callers.js';
+import { useCluster } from './table/cluster.js';
+import { PROMISES } from './table/promises.js';
+
+const MEMORIES = ['host', 'cuda:0', 'disk'];
+// Pinned host memory takes the same roads as any other.
+const LIKE_HOST = ['cuda-host'];
+// Large is more than one of Python's staged pieces and of the command line's chunks.
+const SIZES = { zero: 0, small: 1001, large: (9 << 20) + 1 };
+const AXES = { caller: Object.keys(CALLERS), memory: MEMORIES, size: Object.keys(SIZES) };
+const CELLS = AXES.caller.flatMap((caller) =>
+  MEMORIES.flatMap((memory) => AXES.size.map((size) => ({ caller, memory, size }))),
+);
+
+const covers = ({ because: _, ...where }, cell) =>
+  Object.entries(where).every(([axis, values]) => [values].flat().includes(cell[axis]));
+
+describeOnLinux('the table of promises', () => {
+  const cluster = useCluster();
+  const callers = useCallers(cluster);
+
+  it('has every kind of memory that a node offers', () =>
+    assert.deepEqual(cluster.memories.toSorted(), [...MEMORIES, ...LIKE_HOST].toSorted()));
+
+  for (const [promise, rows] of Object.entries(PROMISES)) {
+    describe(promise, () => {
+      it('is tested for every caller, kind of memory and size, or has a reason', () => {
+        for (const { because, ...where } of rows.flatMap(({ except = [] }) => except)) {
+          assert.ok(because, `${JSON.stringify(where)} is left out with no reason`);
+          for (const [axis, values] of Object.entries(where))
+            for (const value of [values].flat()) assert.ok(AXES[axis]?.includes(value), `no ${axis} is ${value}`);
+        }
+        const running = CELLS.filter((cell) => rows.some(({ except = [] }) => !except.some((it) => covers(it, cell))));
+        for (const [axis, values] of Object.entries(AXES))
+          assert.deepEqual([...new Set(running.map((cell) => cell[axis]))].toSorted(), values.toSorted());
+      });
+
+      for (const { claim, check, except = [] } of rows) {
+        describe(claim, () => {
+          for (const cell of CELLS) {
+            const title = Object.values(cell).join(', ');
+            const exception = except.find((it) => covers(it, cell));
+            if (exception) it.skip(`${title} (${exception.because})`);
+            else it(title, () => check(callers[cell.caller], cluster.newCell(cell.memory, SIZES[cell.size]), cluster));
+          }
+        });
+      }
+    });
+  }
+});
