@@ -1,11 +1,23 @@
 // `farbuf/plugin`: everything that a plugin may import.
+export type * from './core/contracts/directory.js';
 export type * from './core/contracts/doctor.js';
 export type * from './core/contracts/gpu-driver.js';
 export type * from './core/contracts/memory-provider.js';
 export * from './core/contracts/plugin.js';
 export * from './core/contracts/rdma.js';
+export type * from './core/contracts/service.js';
+export type * from './core/contracts/storage.js';
 export type * from './core/contracts/survey.js';
 export type * from './core/contracts/transport.js';
-export { FarbufError, messageOf, type ErrorCode } from './core/errors.js';
+export { formatAddress } from './core/config/address.js';
+export { errnoOf } from './core/config/files.js';
+export type { DirectorySettings, Settings } from './core/config/settings.js';
+export { formatSize } from './core/config/size.js';
+export { asFarbufError, FarbufError, messageOf, type ErrorCode } from './core/errors.js';
+export { LIMITS } from './core/limits.js';
 export { loadAddon, packageText } from './core/native/addon.js';
+export * as partialFiles from './core/partial-files.js';
+export { checkWritable, folderInTheWay, isWithin, pathBelow, relativePathFault } from './core/paths.js';
+export { defineCalls, fields } from './core/rpc/define.js';
+export { deferred, ignore } from './core/waiting.js';
 export * as z from 'zod';

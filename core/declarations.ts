@@ -25,7 +25,7 @@ async function read(folder: string, wanted: RegExp, prefix = ''): Promise<[strin
 export async function collectDeclarations(): Promise<Files> {
   const manifest = packagePath('package.json');
   const locate = (name: string, from = manifest) => createRequire(from).resolve(`${name}/package.json`);
-  const own = await read(packagePath('dist'), /^(index|plugin|(core|plugins)\/.*)\.d\.ts$/);
+  const own = await read(packagePath('dist'), /^(index|plugin|(core|services|plugins)\/.*)\.d\.ts$/);
   const files: Files = Object.fromEntries(own);
   for (const entry of ['index.d.ts', 'plugin.d.ts']) files[entry] = `/// <reference types="node" />\n${files[entry]}`;
   for (const [name, user] of IMPORTED) {

@@ -1,36 +1,43 @@
-import { IDENTITY, LOGGER, METRICS, SETTINGS, STORE } from './tokens.js';
+import { IDENTITY, LOGGER, SETTINGS } from './tokens.js';
 import { hostname } from 'node:os';
 import { container as root } from 'tsyringe';
 import { formatAddress } from './config/address.js';
 import { startingKey } from './config/key.js';
 import { loadSettings, type ConfigOptions } from './config/load.js';
 import { NODE_NAME, type Settings } from './config/settings.js';
-import { HOST_PAGES, MEMORY_PROVIDER, type Plugin } from './contracts/plugin.js';
-import { advertised } from './directory/entry.js';
+import { HOST_PAGES, SERVICE, STORAGE, type Plugin } from './contracts/plugin.js';
+import type { Service } from './contracts/service.js';
+import { advertised } from './directory/advertised.js';
 import { DirectoryCache } from './directory/cache.js';
 import { FarbufError } from './errors.js';
+import { answerPeers, shutDown } from './lifecycle.js';
 import { createLogger } from './log.js';
 import { hostPages } from './memory/host-pages.js';
 import { Memories } from './memory/memories.js';
-import { Engine } from './native/engine.js';
-import { FarbufNode, shutDown } from './node.js';
-import type { MetricsServer } from './operating/metrics.js';
+import { checkServedMemory } from './memory/served.js';
+import type { CoreNode } from './node.js';
 import { createIdentity } from './peers/identity.js';
 import { listen } from './peers/listen.js';
 import { Peers } from './peers/peers.js';
-import { loadPlugins, type PluginInterceptor } from './plugins/loader.js';
-import { checkServedMemory } from './store/startup.js';
-import { Store } from './store/store.js';
-import { Statuses, type Diagnosis } from './survey/status.js';
+import { loadPlugins, loadUnlisted, resolveEach, type PluginInterceptor } from './plugins/loader.js';
+import { Services } from './services.js';
 import { ignore } from './waiting.js';
 
-export interface OpenOptions extends ConfigOptions {
+export interface CoreOptions extends ConfigOptions {
   /** Take the chosen target's name and port, as `farbuf serve` does. */
   serve?: boolean;
   /** For tools that watch plugins load, as `farbuf doctor` does. */
   interceptPlugin?: PluginInterceptor;
-  /** Answers peers that call `node.diagnose()`. */
-  diagnose?: () => Promise<Diagnosis[]>;
+}
+
+/** What is built on the core. */
+export interface Distribution<Node extends CoreNode> {
+  readonly Node: new (...args: ConstructorParameters<typeof CoreNode>) => Node;
+  readonly services: readonly Service[];
+  /** The first is always loaded. The others are too, unless the settings list plugins. */
+  readonly plugins: readonly Plugin[];
+  /** Always loaded, after the others, and absent from `node.plugins`. */
+  readonly unlistedPlugins: readonly Plugin[];
 }
 
 /** The name that a node which serves takes, if any. */
@@ -51,43 +58,39 @@ function servingName({ target, targets, file, name, directory }: Settings): stri
   );
 }
 
-export async function openNode(
-  builtIn: readonly Plugin[],
-  { serve = false, interceptPlugin, diagnose, ...options }: OpenOptions,
-): Promise<FarbufNode> {
+export async function openCore<Node extends CoreNode>(
+  distribution: Distribution<Node>,
+  { serve = false, interceptPlugin, ...options }: CoreOptions,
+): Promise<Node> {
   const settings = await loadSettings(options, { serve });
   const name = serve ? servingName(settings) : undefined;
   const key = await startingKey(settings, createLogger(settings, name ?? hostname()));
   const identity = createIdentity(key, name);
   const log = createLogger(settings, identity.name);
-  const metrics: { server?: MetricsServer } = {};
-  const store = settings.store === undefined ? undefined : await Store.open(settings.store);
 
   const container = root.createChildContainer();
   container.register(SETTINGS, { useValue: settings });
   container.register(LOGGER, { useValue: log });
   container.register(IDENTITY, { useValue: identity });
-  container.register(METRICS, { useValue: metrics });
-  container.register(STORE, { useValue: { store } });
   container.register(HOST_PAGES.name, { useValue: hostPages });
   try {
-    const plugins = await loadPlugins(container, builtIn, settings, log, interceptPlugin);
-    if (store) container.register(MEMORY_PROVIDER.name, { useValue: store.memory });
-    container.registerInstance(Statuses, new Statuses(container, plugins, diagnose));
-    if (serve) checkServedMemory(container.resolve(Memories), settings.memory, store, log);
-    if (settings.metrics)
-      metrics.server = await (await import('./operating/metrics.js')).serveMetrics(container, settings.metrics);
-    const address = await listen(container.resolve(Peers), settings, serve);
-    const node = new FarbufNode(container, plugins, address && formatAddress(address));
-    if (name && address && settings.directory)
-      await container.resolve(DirectoryCache).join(name, advertised(settings, address));
+    const plugins = await loadPlugins(container, distribution.plugins, settings, log, interceptPlugin);
+    await loadUnlisted(container, distribution.unlistedPlugins, log);
+    const directory = container.resolve(DirectoryCache);
+    if (serve && directory.enabled && !name)
+      throw new FarbufError('CONFIG', 'a node needs a name to enter the directory', { fix: 'Give one with --name' });
+    if (serve)
+      await checkServedMemory(container.resolve(Memories), settings.memory, resolveEach(container, STORAGE), log);
+    answerPeers(container);
+    const address = await listen(container.resolve(Peers), settings, serve, directory.enabled);
+    const node = new distribution.Node(container, plugins, address && formatAddress(address));
+    const services = [...distribution.services, ...resolveEach(container, SERVICE)];
+    await container.resolve(Services).start(services, node, container);
+    if (name && address && directory.enabled) await directory.join(name, advertised(settings, address));
     if (serve) log.info(`listening on ${node.address}`, { event: 'listening', address: node.address });
     return node;
   } catch (error) {
-    // The services may be what failed, so the engine, which keeps the process alive, is closed by itself too.
-    await shutDown(container)
-      .catch(() => container.resolve(Engine).close())
-      .catch(ignore);
+    await shutDown(container).catch(ignore);
     throw error;
   }
 }

@@ -1,10 +1,7 @@
-// Tokens for the core's own values. Its services are injected by class.
+// Tokens for the core's own values. Its classes are injected by class.
 import 'reflect-metadata';
+import { NODE_SETTINGS } from './contracts/plugin.js';
 
-export const SETTINGS = 'farbuf.settings';
+export const SETTINGS = NODE_SETTINGS.name;
 export const LOGGER = 'farbuf.logger';
 export const IDENTITY = 'farbuf.identity';
-/** `{ server }`, since a node may have none. */
-export const METRICS = 'farbuf.metrics';
-/** `{ store }`, since a node may have none. */
-export const STORE = 'farbuf.store';

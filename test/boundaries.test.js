@@ -9,6 +9,9 @@ import { root } from '../scripts/lib/commands.mjs';
 /** What package.json exports. */
 const PUBLIC = ['index.js', 'plugin.js'];
 
+/** A plugin may use only the client library of its own server. */
+const PLUGIN_LIBRARIES = { etcd: 'etcd3' };
+
 /** The one file whose job is to import what users name. */
 const LOADS_USER_FILES = 'core/modules.ts';
 
@@ -31,10 +34,12 @@ function allows(file, specifier) {
   const [layer, name] = file.split('/');
   if (isBuiltin(specifier)) return true;
   const isLibrary = !/^[./#]|^file:|^farbuf(\/|$)/.test(specifier);
-  if (isLibrary) return layer !== 'plugins';
+  if (isLibrary) return layer !== 'plugins' || PLUGIN_LIBRARIES[name] === specifier;
   if (!specifier.startsWith('.')) return false;
   const target = posix.join(posix.dirname(file), specifier);
   if (layer === 'core') return target.startsWith('core/');
+  if (layer === 'services') return target === 'core/index.js' || target.startsWith('services/');
+  if (file === 'index.ts') return target === 'plugins/index.js' || !target.startsWith('plugins/');
   // The suite is a user of the public API like any other, and the command line runs it.
   if (layer === 'cli' || layer === 'conformance')
     return PUBLIC.includes(target) || [layer, 'conformance'].includes(target.split('/')[0]);
@@ -53,7 +58,8 @@ describe('import boundaries', () => {
   const read = (file) => readFileSync(join(root, file), 'utf8');
 
   for (const [layer, rule] of [
-    ['core', 'imports no plugin, and nothing that does'],
+    ['core', 'imports no service and no plugin'],
+    ['services', "import only the core's public face, libraries and each other"],
     ['plugins', "import only farbuf/plugin, Node's modules and their own files"],
     ['cli', 'imports only the public API, the conformance suite, libraries and its own files'],
     ['conformance', 'imports only the public API, libraries and its own files'],
@@ -64,6 +70,7 @@ describe('import boundaries', () => {
         .map((path) => `${layer}/${path}`);
       assert.ok(files.length > 0);
       if (layer === 'core') files.push('plugin.ts');
+      if (layer === 'services') files.push('index.ts');
       assert.deepEqual((await Promise.all(files.map((file) => violations(file, read(file))))).flat(), []);
     });
   }
@@ -72,6 +79,11 @@ describe('import boundaries', () => {
     ['core/open.ts', `import host from '../plugins/host/index.js';`],
     ['core/open.ts', `import '../index.js';`],
     ['core/open.ts', `await import('farbuf');`],
+    ['core/open.ts', `import type { FarbufNode } from '../services/node.js';`],
+    ['services/node.ts', `import { Peers } from '../core/peers/peers.js';`],
+    ['services/node.ts', `import host from '../plugins/host/index.js';`],
+    ['index.ts', `export { perftest } from './plugins/verbs/perftest/index.js';`],
+    ['cli/program.ts', `import { openNode } from '../services/node.js';`],
     ['plugin.ts', `export * from './plugins/index.js';`],
     ['plugins/host/index.ts', `export { checks } from '../linux-cuda-doca/doctor.js';`],
     ['plugins/host/index.ts', `import './../host-two/index.js';`],

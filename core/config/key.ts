@@ -66,7 +66,7 @@ export async function startingKey(settings: Settings, log: Pick<Logger, 'warn'>)
 export async function storeKey(
   { keyFile }: KeySettings,
   text: string,
-  { force = false, onBackup }: { force?: boolean; onBackup?: (file: string) => void } = {},
+  { force = false, onBackup }: { force?: boolean | undefined; onBackup?: (file: string) => void } = {},
 ): Promise<void> {
   const key = requireKey(text);
   if (force) {

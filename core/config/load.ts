@@ -6,7 +6,7 @@ import { parseDirectoryUrl } from './directory-url.js';
 import { resolvePath } from './folders.js';
 import { readLayers, type Layer, type Layers } from './layers.js';
 import { VARIABLES, type OptionValues } from './schema.js';
-import type { DirectorySettings, PluginRequest, Settings, Timeouts } from './settings.js';
+import { STORE_MEMORY, type DirectorySettings, type PluginRequest, type Settings, type Timeouts } from './settings.js';
 
 /** These beat FARBUF_* variables, which beat the rc file. */
 export interface ConfigOptions {
@@ -73,7 +73,7 @@ export async function loadSettings(options: ConfigOptions = {}, { serve = true }
     listen: inFile('listen') ? undefined : settings.listen,
     metrics: options.metrics === undefined ? undefined : settings.metrics,
     store: inFile('store') ? undefined : settings.store,
-    memory: inFile('store') && inFile('memory') && settings.memory === 'disk' ? 'host' : settings.memory,
+    memory: inFile('store') && inFile('memory') && settings.memory === STORE_MEMORY ? 'host' : settings.memory,
   };
 }
 

@@ -1,6 +1,8 @@
 import type { LogLevel, Plugin } from '../contracts/plugin.js';
 
 export const DEFAULT_PORT = 7400;
+/** The kind of memory that the setting `store` brings. */
+export const STORE_MEMORY = 'disk';
 export const NODE_NAME = /^[A-Za-z0-9][\w.-]{0,62}$/;
 
 export interface Address {

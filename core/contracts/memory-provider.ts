@@ -26,6 +26,12 @@ export interface MemoryKind {
   readonly dlpack?: { readonly deviceType: number; readonly deviceId: number };
 }
 
+/** A kind that this node could have. A request for it is told how to get it. */
+export interface MissingMemory {
+  readonly name: string;
+  readonly fix: string;
+}
+
 export interface Allocation {
   /** Needed for memory that the CPU or a C table reaches. */
   readonly address?: bigint;

@@ -1,14 +1,21 @@
+import type { Settings } from '../config/settings.js';
+import type { Directory } from './directory.js';
 import type { DoctorCheck, KnownFailure, TestedPath } from './doctor.js';
 import type { GpuDriver } from './gpu-driver.js';
-import type { HostPages, MemoryProvider, PageUser } from './memory-provider.js';
+import type { HostPages, MemoryProvider, MissingMemory, PageUser } from './memory-provider.js';
+import type { Service } from './service.js';
+import type { Storage } from './storage.js';
 import type { Surveyor } from './survey.js';
 import type { MissingTransport, Transport } from './transport.js';
 
 export const API_VERSION = 1;
 
+/** The type of handle for an allocation that has an `fd` or an `arena`. */
+export const FD_HANDLE = 'fd';
+
 export type Json = null | boolean | number | string | readonly Json[] | { readonly [key: string]: Json | undefined };
 
-/** Names a service. Tokens with equal names are the same token, so plugins can share one without an import. */
+/** Names something that plugins provide. Tokens with equal names are the same token, so plugins can share one without an import. */
 export interface Token<T> {
   readonly name: string;
   readonly type?: T;
@@ -24,6 +31,14 @@ export const TARGET_TRANSPORT = token<Transport>('farbuf.target-transport');
 /** For a transport that a plugin must leave out, although the rest of the plugin works. */
 export const MISSING_TRANSPORT = token<MissingTransport>('farbuf.missing-transport');
 export const MEMORY_PROVIDER = token<MemoryProvider>('farbuf.memory-provider');
+/** For a kind of memory that a plugin provides only when it is configured. */
+export const MISSING_MEMORY = token<MissingMemory>('farbuf.missing-memory');
+export const STORAGE = token<Storage>('farbuf.storage');
+/** A node uses at most one. */
+export const DIRECTORY = token<Directory>('farbuf.directory');
+export const SERVICE = token<Service>('farbuf.service');
+/** The core provides it. */
+export const NODE_SETTINGS = token<Settings>('farbuf.settings');
 export const GPU_DRIVER = token<GpuDriver>('farbuf.gpu-driver');
 export const DOCTOR_CHECK = token<DoctorCheck>('farbuf.doctor-check');
 export const KNOWN_FAILURE = token<KnownFailure>('farbuf.known-failure');

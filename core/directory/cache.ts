@@ -1,47 +1,56 @@
 import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { formatAddress } from '../config/address.js';
-import type { Address, DirectorySettings, Settings } from '../config/settings.js';
-import type { Logger } from '../contracts/plugin.js';
-import { hasCode, type FarbufError } from '../errors.js';
+import { injectAll } from 'tsyringe';
+import { formatAddress, parseAddress } from '../config/address.js';
+import { NODE_NAME, type Address } from '../config/settings.js';
+import type { Directory, DirectoryConnection, DirectoryEntry } from '../contracts/directory.js';
+import { DIRECTORY, type Logger } from '../contracts/plugin.js';
+import { asFarbufError, FarbufError, hasCode } from '../errors.js';
 import { inject, perNode } from '../injection.js';
-import { LOGGER, SETTINGS } from '../tokens.js';
+import { LIMITS } from '../limits.js';
+import { LOGGER } from '../tokens.js';
 import { deferred, ignore, within } from '../waiting.js';
-import { decodeEntry, encodeEntry } from './entry.js';
-import type { EtcdConnection, Pair } from './etcd.js';
 
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 5000;
-/** For what is only a courtesy: a second look for a name, and leaving before the lease runs out. */
+/** The timeout for optional steps: a second look for a name, and removing this node's entry before it expires. */
 const BRIEF_MS = 2000;
 
-/** This node's copy of the directory, and its own entry there. The copy keeps serving while etcd is away. */
+/** This node's copy of the directory, and its own entry there. The copy keeps serving while the directory is down. */
 @perNode()
 export class DirectoryCache {
   /** Why the copy may be out of date. */
   trouble?: FarbufError;
-  /** One that a new listing lacks stays for a lease, since its node may not have found etcd again yet. */
+  /** An entry that a new listing lacks is kept `until` one more lifetime has passed: its node may be reconnecting. */
   private readonly entries = new Map<string, { readonly addresses: readonly Address[]; until?: number }>();
   private readonly stopped = new AbortController();
-  private readonly directory?: DirectorySettings;
-  private readonly folder: string;
-  private own?: { readonly name: string; readonly value: string };
-  private connection?: EtcdConnection;
+  private readonly directory?: Directory;
+  private own?: DirectoryEntry;
+  private connection?: DirectoryConnection;
   private firstTry?: Promise<void>;
   private listed = false;
 
   constructor(
-    @inject(SETTINGS) private readonly settings: Settings,
+    @injectAll(DIRECTORY.name, { isOptional: true }) directories: Directory[],
     @inject(LOGGER) private readonly log: Logger,
   ) {
-    this.directory = settings.directory;
-    this.folder = `${this.directory?.prefix}/v1/nodes/`;
+    if (directories.length > 1)
+      throw new FarbufError('CONFIG', 'a node can use only one directory', {
+        fix: 'Set "directory" to false, or take a plugin off the list',
+      });
+    [this.directory] = directories;
   }
 
-  /** Enters this node, now and whenever etcd has forgotten it. Only a fault that waiting cannot mend is an error. */
+  get enabled(): boolean {
+    return this.directory !== undefined;
+  }
+
+  /** Enters this node, now and whenever the directory has lost it. Fails only where waiting cannot help. */
   async join(name: string, addresses: readonly Address[]): Promise<void> {
-    this.own = { name: name.toLowerCase(), value: encodeEntry(addresses) };
+    this.own = { name: name.toLowerCase(), addresses: addresses.map(formatAddress) };
+    const wasStarted = this.firstTry !== undefined;
     await this.start();
+    if (wasStarted && this.connection) await this.claim(this.connection).catch(() => this.connection?.close());
     if (hasCode(this.trouble, 'CONFIG', 'DENIED')) throw this.trouble;
   }
 
@@ -56,8 +65,8 @@ export class DirectoryCache {
     const name = given.toLowerCase();
     // A node that has only just joined may be ahead of the watch.
     if (!this.current().has(name) && this.connection && !this.trouble) {
-      const pair = await within(BRIEF_MS, this.connection.get(this.folder + name).catch(ignore), ignore);
-      if (pair) return decodeEntry(name, pair[1]);
+      const found = await within(BRIEF_MS, this.connection.get(name).catch(ignore), ignore);
+      if (found) return parseEntry(name, found);
     }
     return this.entries.get(name)?.addresses;
   }
@@ -85,7 +94,7 @@ export class DirectoryCache {
     return this.entries;
   }
 
-  /** Resolves once an endpoint has answered, or each has failed. */
+  /** Resolves once a server has answered, or each has failed. */
   private async start(): Promise<void> {
     if (!this.directory) return;
     const tried = deferred();
@@ -93,71 +102,76 @@ export class DirectoryCache {
     await (this.firstTry ??= tried.promise);
   }
 
-  private async stayConnected(directory: DirectorySettings, tried: () => void): Promise<void> {
-    const { EtcdConnection, explain, readCredentials } = await import('./etcd.js');
-    const { endpoints } = directory;
+  private async stayConnected(directory: Directory, tried: () => void): Promise<void> {
+    const { servers } = directory;
     const { signal } = this.stopped;
     let failures = 0;
     let warned = false;
-    for (let turn = randomInt(endpoints.length); !signal.aborted; turn++) {
-      const endpoint = endpoints[turn % endpoints.length] as Address;
+    for (let turn = randomInt(servers.length); !signal.aborted; turn++) {
+      const server = servers[turn % servers.length] as string;
       try {
-        const credentials = await readCredentials(directory);
-        if (signal.aborted) return;
-        const connection = new EtcdConnection(endpoint, credentials, this.settings.timeouts.connect);
+        const connection = await directory.connect(server);
+        if (signal.aborted) return connection.close();
         this.connection = connection;
-        await this.synchronise(connection, directory);
-        this.log[warned ? 'warn' : 'info'](
-          `using the directory at ${formatAddress(endpoint)}${warned ? ' again' : ''}`,
-          { event: 'directory-up' },
-        );
+        await this.synchronise(connection, directory.entryTtlMs);
+        this.log[warned ? 'warn' : 'info'](`using the directory at ${server}${warned ? ' again' : ''}`, {
+          event: 'directory-up',
+        });
         [this.trouble, failures, warned] = [undefined, 0, false];
         tried();
         await connection.broken;
       } catch (error) {
-        this.trouble = explain(error, endpoint);
+        this.trouble = asFarbufError(error, 'UNAVAILABLE');
       }
       if (signal.aborted) return;
       this.connection?.close();
       this.connection = undefined;
-      const rounds = ++failures / endpoints.length;
+      const rounds = ++failures / servers.length;
       if (!Number.isInteger(rounds)) continue;
       if (!warned && this.own)
         this.log.warn(`${this.trouble?.reason}. Copies go on, and it is tried again`, { event: 'directory-down' });
       warned = Boolean(this.own);
       tried();
-      // At random within the interval, or every node would come back at once.
+      // Random, so that the nodes do not all reconnect at once.
       const pause = Math.min(FIRST_RETRY_MS * 2 ** rounds, LONGEST_RETRY_MS) * (0.5 + Math.random() / 2);
       await sleep(pause, undefined, { signal }).catch(ignore);
     }
   }
 
-  private async synchronise(connection: EtcdConnection, { leaseMs }: DirectorySettings): Promise<void> {
-    const claim = async () => {
-      const { own } = this;
-      if (own && !(await connection.claim(this.folder + own.name, own.value, leaseMs)))
-        this.log.warn(
-          `the directory has another node named ${own.name}, and this one takes the name when that is gone`,
-        );
-    };
-    const onListing = (all: Pair[]) => {
-      for (const entry of this.entries.values()) entry.until = performance.now() + leaseMs;
-      for (const pair of all) this.record(pair);
-      this.listed = true;
-    };
-    const onChange = ([key, value]: Pair) => {
-      this.record([key, value]);
-      if (!value && key === this.folder + this.own?.name) claim().catch(() => connection.close());
-    };
-    await connection.follow(this.folder, onListing, onChange);
-    await claim();
+  private async synchronise(connection: DirectoryConnection, entryTtlMs: number): Promise<void> {
+    await connection.watch({
+      listed: (entries) => {
+        for (const entry of this.entries.values()) entry.until = performance.now() + entryTtlMs;
+        for (const { name, addresses } of entries) this.record(name, addresses);
+        this.listed = true;
+      },
+      changed: (name, addresses) => {
+        this.record(name, addresses);
+        if (!addresses && name === this.own?.name) this.claim(connection).catch(() => connection.close());
+      },
+    });
+    await this.claim(connection);
   }
 
-  private record([key, value]: Pair): void {
-    const name = key.slice(this.folder.length);
-    const addresses = decodeEntry(name, value);
+  private async claim(connection: DirectoryConnection): Promise<void> {
+    const { own } = this;
+    if (own && !(await connection.claim(own)))
+      this.log.warn(`the directory has another node named ${own.name}, and this one takes the name when that is gone`);
+  }
+
+  private record(name: string, given: readonly string[] | undefined): void {
+    const addresses = given && parseEntry(name, given);
     if (addresses) this.entries.set(name, { addresses });
     else this.entries.delete(name);
-    if (value && !addresses) this.log.info(`the directory's entry "${name.slice(0, 80)}" is not one that farbuf reads`);
+    if (given && !addresses) this.log.info(`the directory's entry "${name.slice(0, 80)}" is not one that farbuf reads`);
+  }
+}
+
+function parseEntry(name: string, addresses: readonly string[]): Address[] | undefined {
+  if (!NODE_NAME.test(name) || addresses.length === 0 || addresses.length > LIMITS.addresses) return undefined;
+  try {
+    return addresses.map((address) => parseAddress(address));
+  } catch {
+    return undefined;
   }
 }

@@ -1,6 +1,6 @@
 import { injectAll } from 'tsyringe';
-import type { MemoryKind, MemoryProvider } from '../contracts/memory-provider.js';
-import { MEMORY_PROVIDER } from '../contracts/plugin.js';
+import type { MemoryKind, MemoryProvider, MissingMemory } from '../contracts/memory-provider.js';
+import { MEMORY_PROVIDER, MISSING_MEMORY } from '../contracts/plugin.js';
 import { FarbufError, messageOf } from '../errors.js';
 import type { MemoryHandle } from '../native/bindings.js';
 import { Engine } from '../native/engine.js';
@@ -60,7 +60,11 @@ function reach(
 export class Memories {
   private readonly byName = new Map<string, LocalMemory>();
 
-  constructor(@injectAll(MEMORY_PROVIDER.name) providers: MemoryProvider[], @inject(Engine) engine: Engine) {
+  constructor(
+    @injectAll(MEMORY_PROVIDER.name) providers: MemoryProvider[],
+    @injectAll(MISSING_MEMORY.name, { isOptional: true }) private readonly missing: MissingMemory[],
+    @inject(Engine) engine: Engine,
+  ) {
     for (const provider of providers) {
       for (const memory of reachAll(provider, engine)) this.byName.set(memory.kind.name, memory);
     }
@@ -89,21 +93,28 @@ export class Memories {
       'NOT_FOUND',
       `there is no memory of kind "${name}" here, only ${[...this.byName.keys()].join(', ')}`,
       {
-        fix:
-          name === 'disk' ? 'Start that node with "farbuf serve --store DIR", or set "store" in its target' : otherFix,
+        fix: this.missing.find((kind) => kind.name === name)?.fix ?? otherFix,
       },
     );
   }
 
-  /** The kind that `name` is one slip of the hand away from. */
-  misspelt(name: string): string | undefined {
-    const kinds = [...this.byName.keys(), 'disk'].flatMap((kind) => [kind, kind.replace(/:0$/, '')]);
-    return kinds.find((kind) => kind !== name && isOneSlipApart(kind.toLowerCase(), String(name).toLowerCase()));
+  /** Whether a kind that this node lacks is a typo or not configured, as opposed to unavailable today. */
+  isMistake(name: string): boolean {
+    return this.missing.some((kind) => kind.name === name) || this.misspelt(name) !== undefined;
+  }
+
+  /** The kind that differs from `name` by one typo. */
+  private misspelt(name: string): string | undefined {
+    const kinds = [...this.byName.keys(), ...this.missing.map((kind) => kind.name)].flatMap((kind) => [
+      kind,
+      kind.replace(/:0$/, ''),
+    ]);
+    return kinds.find((kind) => kind !== name && isOneTypoApart(kind.toLowerCase(), String(name).toLowerCase()));
   }
 }
 
-/** A slip is a letter that is added, dropped or changed, or two neighbours swapped. */
-function isOneSlipApart(a: string, b: string): boolean {
+/** A typo is a letter that is added, dropped or changed, or two neighbours swapped. */
+function isOneTypoApart(a: string, b: string): boolean {
   let at = 0;
   while (at < a.length && a[at] === b[at]) at++;
   const sameAfter = (skipA: number, skipB: number) => a.slice(at + skipA) === b.slice(at + skipB);

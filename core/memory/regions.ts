@@ -3,7 +3,7 @@ import { markAsUntransferable } from 'node:worker_threads';
 import type { Settings } from '../config/settings.js';
 import { formatSize } from '../config/size.js';
 import type { Allocation, ForeignMemory } from '../contracts/memory-provider.js';
-import type { Logger } from '../contracts/plugin.js';
+import { FD_HANDLE, type Logger } from '../contracts/plugin.js';
 import { asFarbufError, FarbufError, messageOf } from '../errors.js';
 import { native, type NativeRegion } from '../native/bindings.js';
 import { Engine } from '../native/engine.js';
@@ -97,7 +97,7 @@ export class Regions {
     );
   }
 
-  /** Takes over what a GPU driver allocated. */
+  /** Takes over what a GPU driver or a storage allocated. */
   take(allocation: Allocation, size: number, kind: string): Promise<Region> {
     return this.obtain(this.memories.get(kind), size, () => allocation);
   }
@@ -138,7 +138,7 @@ export class Regions {
   }
 
   /** A region over an allocation of this memory's provider, which it takes over. */
-  register(memory: LocalMemory, allocation: Allocation, size: number, wrapped?: Uint8Array): Region {
+  private register(memory: LocalMemory, allocation: Allocation, size: number, wrapped?: Uint8Array): Region {
     if (this.closed) throw new FarbufError('CLOSED', 'the node was closed');
     // Memory without addresses gets made-up ones, so that overlaps are found in the same way.
     const address = memory.scripted ? (this.nextScriptAddress += BigInt(size)) - BigInt(size) : allocation.address;
@@ -147,7 +147,7 @@ export class Regions {
     const fd = memory.kind.cpu ? (allocation.arena?.fd ?? allocation.fd) : undefined;
     const [ticket, unmappedByPeers] = this.engine.expect();
     const region = this.engine.native.addRegion(memory.handle, address, size, fd, ticket, allocation.arena?.offset);
-    const handles = [...(fd === undefined ? [] : ['fd']), ...(memory.kind.handle ? [memory.kind.handle] : [])];
+    const handles = [...(fd === undefined ? [] : [FD_HANDLE]), ...(memory.kind.handle ? [memory.kind.handle] : [])];
     return this.track({ memory, allocation, native: region, size, handles, wrapped }, unmappedByPeers);
   }
 

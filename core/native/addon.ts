@@ -22,15 +22,23 @@ export function packagePath(path: string): string {
   return fileURLToPath(new URL(`../../../${path}`, import.meta.url));
 }
 
-/** A text file of farbuf's own, by its path from the package's root. The executable carries those that it lists. */
-export function packageText(path: string): string {
+/** A plugin's text file, by its URL. A built-in plugin gives a path from farbuf's root, since the executable has no files. */
+export function packageText(path: string | URL): string {
+  if (path instanceof URL) return readFileSync(path, 'utf8');
   return isExecutable() ? Buffer.from(sea.getRawAsset(path)).toString() : readFileSync(packagePath(path), 'utf8');
 }
 
-/** Loads one of farbuf's own addons. Its functions throw FarbufErrors. */
-export function loadAddon<T>(name: string): T {
-  if (!loaded.has(name)) loaded.set(name, isExecutable() ? loadEmbedded(name) : loadBuilt(name));
-  return loaded.get(name) as T;
+/** Loads a plugin's addon once, by its URL or, if it is built in, its name. Its `exports.createError` makes FarbufErrors. */
+export function loadAddon<T>(name: string | URL): T {
+  const load = () => (name instanceof URL ? loadFile(name) : isExecutable() ? loadEmbedded(name) : loadBuilt(name));
+  if (!loaded.has(String(name))) loaded.set(String(name), load());
+  return loaded.get(String(name)) as T;
+}
+
+function loadFile(url: URL): unknown {
+  const file = fileURLToPath(url);
+  if (existsSync(file)) return openLibrary(file);
+  throw new FarbufError('UNAVAILABLE', `the addon ${file} has not been built`, { fix: 'Build the plugin' });
 }
 
 function openLibrary(file: string): unknown {

@@ -1,37 +1,16 @@
-// Version 1 of the control protocol: each call's arguments and result. Unknown fields are ignored.
+// The core's calls in version 1 of the control protocol. Unknown fields are ignored.
 import * as z from 'zod';
-import type { Json } from '../contracts/plugin.js';
 import { LIMITS } from '../limits.js';
+import { defineCalls, fields } from '../rpc/define.js';
 
 export const PROTOCOL_VERSION = 1;
 
-export const LONGEST_TEXT = 4096;
-
-const text = z.string().max(LONGEST_TEXT);
-const count = z.int().nonnegative();
-const json = z.custom<Json>();
+const { text, count, json, nothing, listOf } = fields;
 const shareId = z.string().regex(/^[0-9a-f]{16}$/);
-const nothing = z.null();
 /** A layout as the data protocol encodes it, in base64. */
 const selection = z.string();
 
-const authorities = listOf(text).refine(({ length }) => length <= LIMITS.addresses);
-
-/** Stops at the first bad item, where z.array would describe each of millions. */
-function listOf<Item extends z.ZodType>(item: Item) {
-  return z.array(z.unknown()).transform((given, context) => {
-    const items: z.infer<Item>[] = [];
-    for (const value of given) {
-      const { success, data, error } = item.safeParse(value);
-      if (!success) {
-        context.addIssue(`item ${items.length}: ${z.prettifyError(error)}`);
-        break;
-      }
-      items.push(data);
-    }
-    return items;
-  });
-}
+export const authorities = listOf(text).refine(({ length }) => length <= LIMITS.addresses);
 
 const memory = z.object({
   name: text,
@@ -91,20 +70,13 @@ const path = z.object({
   rejected: listOf(z.object({ transport: text, reason: text, fix: text })),
 });
 
-const port = z.object({
-  name: text,
-  bytesPerSecond: z.number().optional(),
-  pcieBytesPerSecond: z.number().optional(),
-  distance: z.enum(['PIX', 'PXB', 'PHB', 'NODE', 'SYS']).optional(),
-});
-
 export const repeat = z.object({ milliseconds: z.number().min(0).max(60_000), depth: z.int().min(1).max(64) });
 const timing = z.object({ copies: count, seconds: z.number(), p50Us: z.number(), p99Us: z.number() });
 
-export const CALLS = {
+export const CALLS = defineCalls({
   hello: { args: hello, result: hello },
 
-  lookup: { args: z.object({ name: text }), result: share },
+  lookup: { args: z.object({ name: text }), result: share, startsWork: true },
   list: {
     args: z.object({ prefix: text }),
     result: listOf(listing.extend({ incomplete: z.boolean().optional(), unreadable: text.optional() })),
@@ -121,70 +93,11 @@ export const CALLS = {
       asFile: z.boolean().optional(),
     }),
     result: share,
+    startsWork: true,
   },
   commit: { args: z.object({ id: shareId }), result: nothing },
   discard: { args: z.object({ id: shareId }), result: nothing },
   remove: { args: z.object({ name: text }), result: nothing },
-
-  status: {
-    args: nothing,
-    result: z.object({
-      name: text,
-      version: text,
-      platform: text,
-      /** Equal for nodes under one running kernel. */
-      machine: text,
-      /** Since it started. */
-      seconds: z.number(),
-      gpus: listOf(z.object({ kind: text, model: text, memoryBytes: z.number() })),
-      /** `room` is what peers may still create. It is null where asking would claim the device. */
-      memories: listOf(z.object({ name: text, capacity: z.number(), room: z.number().nullable() })),
-      shares: z.object({ count, bytes: z.number() }),
-      plugins: listOf(
-        z.object({
-          name: text,
-          available: z.boolean(),
-          reason: text.optional(),
-          fix: text.optional(),
-          transports: listOf(text),
-        }),
-      ),
-      /** Their fingerprints, that of the key in use first. */
-      keys: z.array(text),
-      draining: z.boolean(),
-      /** The nodes in its copy of the directory. */
-      entries: count,
-      peers: count,
-      links: count,
-      descriptors: count.optional(),
-      residentBytes: count,
-    }),
-  },
-  diagnose: {
-    args: nothing,
-    result: listOf(
-      z.object({
-        name: text,
-        status: z.enum(['ok', 'warning', 'failure', 'unknown']),
-        evidence: text,
-        fix: text.optional(),
-      }),
-    ),
-  },
-  survey: {
-    args: z.object({ route: z.object({ transport: text, memory: text }).optional() }),
-    result: z.object({ environment: z.record(text, text), ports: listOf(port), streams: count.optional() }),
-  },
-  usage: {
-    args: nothing,
-    result: z.object({
-      clock: z.number(),
-      cores: count,
-      cpu: z.number(),
-      eventLoop: z.number(),
-      threads: z.record(text, z.number()),
-    }),
-  },
 
   /** From the client, which alone begins a link's set-up, so that two never cross. */
   openLink: { args: z.object({ transport: text, id: text }), result: nothing },
@@ -228,43 +141,8 @@ export const CALLS = {
       z.object({ unreachable: text }),
     ]),
   },
-  /** Passes a call on to the last node of the route. With no call, the result is that node's greeting. */
-  forward: {
-    args: z.object({
-      route: listOf(z.object({ authorities, instance: text.optional(), name: text.optional() })).refine(
-        ({ length }) => length >= 1 && length <= LIMITS.relays,
-      ),
-      call: z.enum(['create', 'commit', 'discard', 'grant', 'copy']).optional(),
-      args: z.unknown().optional(),
-    }),
-    result: z.unknown(),
-  },
-} as const;
-
-export type Method = keyof typeof CALLS;
-export type Args<M extends Method> = z.infer<(typeof CALLS)[M]['args']>;
-export type Result<M extends Method> = z.infer<(typeof CALLS)[M]['result']>;
+});
 
 export type Hello = z.infer<typeof hello>;
 export type MemoryFacts = z.infer<typeof memory>;
 export type ShareFacts = z.infer<typeof share>;
-
-const failure = z.object({
-  code: z.string().max(64),
-  reason: z.string(),
-  fix: z.string().optional(),
-  fenced: z.boolean().optional(),
-  peer: text.optional(),
-});
-
-/** A call, its cancellation, a sign that it is still being worked on, its result or its failure. */
-export const envelope = z.object({
-  id: count,
-  call: text.optional(),
-  args: z.unknown().optional(),
-  cancel: z.boolean().optional(),
-  working: z.boolean().optional(),
-  result: z.unknown().optional(),
-  error: failure.optional(),
-});
-export type Envelope = z.infer<typeof envelope>;

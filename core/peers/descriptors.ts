@@ -3,6 +3,18 @@ import { pipeline, type Duplex } from 'node:stream';
 import { native } from '../native/bindings.js';
 import { ignore } from '../waiting.js';
 
+/** For passing descriptors over Unix sockets, which Node cannot do. */
+export function descriptors() {
+  const { socketPair, peerUser, sendDescriptor, receiveDescriptor, duplicate } = native();
+  return {
+    socketPair: () => socketPair() as unknown as [number, number],
+    peerUser,
+    sendDescriptor,
+    receiveDescriptor,
+    duplicate,
+  };
+}
+
 export function isPlainSocket(stream: Duplex): boolean {
   return Object.getPrototypeOf(stream) === Socket.prototype;
 }
@@ -10,6 +22,7 @@ export function isPlainSocket(stream: Duplex): boolean {
 /** A descriptor for the engine. A plain socket is taken from Node; any other stream is pumped through a socket pair. */
 export function descriptorOf(stream: Duplex): number {
   if (isPlainSocket(stream)) {
+    // Node has no public way to a socket's descriptor.
     const handle = Reflect.get(stream, '_handle') as { fd: number } | null;
     if (!handle) throw new Error('the connection was closed');
     const fd = native().duplicate(handle.fd);

@@ -1,13 +1,16 @@
+import { Cancellation, type StopOptions } from '../cancellation.js';
 import { formatAddress, parseAddress } from '../config/address.js';
 import { DEFAULT_PORT, NODE_NAME, type Address, type Settings } from '../config/settings.js';
+import type { ArgsOf, Call, PeerAccess, ResultOf } from '../contracts/service.js';
 import { DirectoryCache } from '../directory/cache.js';
-import { FarbufError } from '../errors.js';
+import { asFarbufError, FarbufError } from '../errors.js';
 import { LIMITS } from '../limits.js';
 import { inject, perNode } from '../injection.js';
 import { SETTINGS } from '../tokens.js';
 import type { Hello } from './calls.js';
 import { Peers } from './peers.js';
 import type { Session } from './session.js';
+import { parseUrl } from './url.js';
 
 export interface Member {
   readonly name: string;
@@ -29,7 +32,7 @@ const undialled = () => new FarbufError('PEER_LOST', 'it has no address that oth
 
 /** Finds the session for the node part of a URL, and connects if there is none. */
 @perNode()
-export class PeerFinder {
+export class PeerFinder implements PeerAccess {
   private readonly dialling = new Map<string, Promise<Session>>();
 
   constructor(
@@ -49,6 +52,28 @@ export class PeerFinder {
         addresses: (await this.locate(name)).addresses.map(formatAddress),
       })),
     );
+  }
+
+  /** Connects to a peer and runs `work`, both under the caller's timeout and signal. `given` may be a URL. */
+  async withPeer<T>(
+    given: string,
+    options: StopOptions,
+    work: (session: Session, cancellation: Cancellation) => Promise<T>,
+  ): Promise<T> {
+    const peer = parseUrl(String(given).includes('://') ? given : `far://${given}`).node;
+    const run = async (cancellation: Cancellation) => {
+      try {
+        cancellation.check();
+        return await work(await cancellation.race(this.find(peer)), cancellation);
+      } catch (error) {
+        throw error === cancellation.reason ? asFarbufError(error, 'ABORTED', { peer }) : error;
+      }
+    };
+    return Cancellation.during(options, run, 'the call');
+  }
+
+  ask<C extends Call>(peer: string, call: C, args: ArgsOf<C>, options: StopOptions = {}): Promise<ResultOf<C>> {
+    return this.withPeer(peer, options, (session, cancellation) => session.ask(call, args, cancellation));
   }
 
   async find(authority: string): Promise<Session> {
@@ -123,7 +148,7 @@ export class PeerFinder {
     const entered = isName ? await this.directory.addressesOf(where) : undefined;
     if (entered) return { addresses: entered, from: 'directory' };
     // With a directory a bare name is a node's, so that a mistyped one does not lead to some other machine.
-    if (isName && this.settings.directory && !target) return { addresses: [], from: 'directory' };
+    if (isName && this.directory.enabled && !target) return { addresses: [], from: 'directory' };
     return target ? { addresses: NO_ADDRESS, from: 'target' } : { addresses: [parseAddress(where)], from: 'url' };
   }
 
@@ -160,7 +185,7 @@ export class PeerFinder {
     if (sameName(name, expected ?? authority)) return;
     if (expected)
       throw wrong(`${name} answers at its address`, 'That node has ended: get a new URL from its successor');
-    // An entry outlives its node by a lease, and some addresses, such as Docker's, are on every machine.
+    // An entry outlives its node for a while, and some addresses, such as Docker's, are on every machine.
     if (from === 'directory')
       throw wrong(
         `the directory gives an address at which ${name} answers`,
@@ -197,8 +222,8 @@ export class PeerFinder {
   }
 
   private unknown(where: string): FarbufError {
-    const { targets, directory } = this.settings;
-    if (directory)
+    const { targets } = this.settings;
+    if (this.directory.enabled)
       return new FarbufError('NOT_FOUND', `"${where}" is not in the directory, a target or a connected peer`, {
         fix: '"farbuf cluster" lists the nodes. Any other is written HOST:PORT',
       });

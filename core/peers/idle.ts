@@ -6,6 +6,7 @@ import { SETTINGS } from '../tokens.js';
 import { Links, type OpenLink } from './links.js';
 import { Peers } from './peers.js';
 import type { Session } from './session.js';
+import { CALLS } from './calls.js';
 
 /**
  * Closes what neither end has used for `timeouts.idle`: links, and then sessions that served only other nodes' copies.
@@ -24,13 +25,13 @@ export class IdleCloser {
   ) {
     this.idleMs = timeouts.idle;
     this.timer = setInterval(() => this.sweep(), Math.max(50, this.idleMs / 4)).unref();
-    peers.handle('retireLink', ({ transport, id }, session) => {
+    peers.handle(CALLS.retireLink, ({ transport, id }, session) => {
       const link = links.of(session).find((it) => it.transport.name === transport && it.id === id);
       if (link && !this.isIdle(link)) return false;
       link?.close('it was idle');
       return true;
     });
-    peers.handle('leave', (_args, session) => (session.leaving = this.isSpent(session)));
+    peers.handle(CALLS.leave, (_args, session) => (session.leaving = this.isSpent(session)));
   }
 
   close(): void {
@@ -57,7 +58,7 @@ export class IdleCloser {
 
   private async leave(session: Session): Promise<void> {
     session.leaving = true;
-    session.leaving = await session.call('leave', {}).catch(() => false);
+    session.leaving = await session.call(CALLS.leave, {}).catch(() => false);
     if (session.leaving) session.close(new FarbufError('PEER_LOST', 'the connection was idle'));
   }
 }

@@ -4,6 +4,7 @@ import { existingKeys, FETCH_KEY, fingerprintOf } from '../config/key.js';
 import type { Settings } from '../config/settings.js';
 import type { Logger } from '../contracts/plugin.js';
 import { asFarbufError, FarbufError, hasCode, messageOf } from '../errors.js';
+import { Events } from '../events.js';
 import { inject, perNode } from '../injection.js';
 import { IDENTITY, LOGGER, SETTINGS } from '../tokens.js';
 import type { Identity } from './identity.js';
@@ -14,7 +15,6 @@ const WATCHED = ['ino', 'mtimeMs', 'size', 'mode', 'uid', 'gid'] as const;
 /** The keys that this node holds, which follow its key file. It connects with the first, and accepts them all. */
 @perNode()
 export class Keyring {
-  onRetired?: () => void;
   private keys: readonly Buffer[];
   private reading?: Promise<readonly Buffer[]>;
   private complaint?: string;
@@ -28,6 +28,7 @@ export class Keyring {
   constructor(
     @inject(SETTINGS) private readonly settings: Settings,
     @inject(IDENTITY) { key }: Identity,
+    @inject(Events) private readonly events: Events,
     @inject(LOGGER) private readonly log: Logger,
   ) {
     this.keys = [key];
@@ -76,7 +77,7 @@ export class Keyring {
     }
     if (!Buffer.concat(before).equals(Buffer.concat(this.keys)))
       this.log.info(`the keys' fingerprints are now ${this.keys.map(fingerprintOf).join(', ')}`, { event: 'keys' });
-    if (before.some((old) => !this.keys.some((key) => key.equals(old)))) this.onRetired?.();
+    if (before.some((old) => !this.keys.some((key) => key.equals(old)))) this.events.emit('keyRetired', undefined);
     return this.keys;
   }
 }

@@ -12,6 +12,7 @@ import { secure } from './authentication.js';
 import { Listener, type ConnectionToken } from './listener.js';
 import { DATA, dial } from './preamble.js';
 import type { Session } from './session.js';
+import { CALLS } from './calls.js';
 
 /** One attempt, by both ends at once, to open one link. */
 export class Setup implements LinkSetup {
@@ -74,7 +75,7 @@ export class Setup implements LinkSetup {
   async exchange<T extends Json>(mine: T): Promise<T> {
     this.signal.throwIfAborted();
     const theirs = this.slot(this.sent++);
-    this.session.call('exchange', { id: this.id, value: mine }).catch((error) => this.abort(error));
+    this.session.call(CALLS.exchange, { id: this.id, value: mine }).catch((error) => this.abort(error));
     return (await theirs.promise) as T;
   }
 

@@ -5,6 +5,7 @@ import type { Settings } from '../config/settings.js';
 import { TRANSPORT, type Logger } from '../contracts/plugin.js';
 import type { Link, OneSidedLink, Transport } from '../contracts/transport.js';
 import { FarbufError, messageOf } from '../errors.js';
+import { Events } from '../events.js';
 import { ActiveUses } from '../memory/active-uses.js';
 import { Memories } from '../memory/memories.js';
 import type { LinkCounters } from '../native/bindings.js';
@@ -14,8 +15,10 @@ import { LOGGER, SETTINGS } from '../tokens.js';
 import { ignore } from '../waiting.js';
 import { handOver, isPlainSocket } from './descriptors.js';
 import type { Setup } from './link-setup.js';
+import { decodeNotification } from './notification.js';
 import { Peers } from './peers.js';
 import type { Session } from './session.js';
+import { CALLS } from './calls.js';
 
 // A peer that closes in order may have answers on their way, which its links deliver before they end by themselves.
 const CLOSING_GRACE_MS = 250;
@@ -70,7 +73,6 @@ function counted(link: OneSidedLink, usage: OpenLink['usage']): OneSidedLink {
 /** Each session's links: one for each transport, opened on first use and again after it broke. */
 @perNode()
 export class Links {
-  onMessage?: (session: Session, message: Buffer) => void;
   private readonly slots = new WeakMap<Session, Map<string, Slot>>();
   private readonly all = new Set<OpenLink>();
   private readonly servedByClosed = new Map<string, LinkCounters>();
@@ -79,23 +81,24 @@ export class Links {
   constructor(
     @inject(Peers) private readonly peers: Peers,
     @inject(Engine) private readonly engine: Engine,
+    @inject(Events) private readonly events: Events,
     @inject(Memories) private readonly memories: Memories,
     @inject(SETTINGS) { timeouts }: Settings,
     @inject(LOGGER) private readonly log: Logger,
     @injectAll(TRANSPORT.name) private readonly transports: Transport[],
   ) {
-    peers.handle('openLink', async ({ transport, id }, session, call) => {
+    peers.handle(CALLS.openLink, async ({ transport, id }, session, call) => {
       call.keepAlive(timeouts.connect);
       this.current(session, transport)?.close('the peer replaced the link');
       await this.begin(session, this.transport(transport), id);
     });
-    peers.handle('dropLink', async ({ transport, id }, session) => {
+    peers.handle(CALLS.dropLink, async ({ transport, id }, session) => {
       const current = this.current(session, transport);
       if (current?.id === id) current.close('a transfer of the peer failed');
       await Promise.all(this.closing);
     });
-    peers.handle('lastMove', (_args, session) => this.msSinceMove(session));
-    peers.handle('wantLink', async ({ transport, broken }, session, call) => {
+    peers.handle(CALLS.lastMove, (_args, session) => this.msSinceMove(session));
+    peers.handle(CALLS.wantLink, async ({ transport, broken }, session, call) => {
       call.keepAlive(timeouts.connect);
       const current = this.current(session, transport);
       if (current && current.id === broken) current.close('the peer lost the link');
@@ -141,7 +144,7 @@ export class Links {
   retire(link: OpenLink): void {
     const slot = this.slot(link.session, link.transport.name);
     slot.retiring ??= link.session
-      .call('retireLink', { transport: link.transport.name, id: link.id })
+      .call(CALLS.retireLink, { transport: link.transport.name, id: link.id })
       .catch(() => false)
       .then((agreed) => {
         slot.retiring = undefined;
@@ -162,7 +165,7 @@ export class Links {
     const known = this.current(session, transport.name) ?? slot.opening;
     if (known) return known;
     if (session.role === 'client') return this.begin(session, transport, randomUUID());
-    await session.call('wantLink', { transport: transport.name, broken: slot.broken });
+    await session.call(CALLS.wantLink, { transport: transport.name, broken: slot.broken });
     const link = await this.ready(session, transport.name);
     if (!link) throw new FarbufError('PEER_LOST', 'the link closed as soon as it had opened');
     return link;
@@ -201,7 +204,7 @@ export class Links {
     const slot = this.slot(session, transport.name);
     const work = async (setup: Setup) => {
       if (session.role === 'client')
-        session.call('openLink', { transport: transport.name, id }).catch((error) => setup.abort(error));
+        session.call(CALLS.openLink, { transport: transport.name, id }).catch((error) => setup.abort(error));
       const link = await transport.connect(setup);
       try {
         return (slot.open = await this.activate(link, setup, session, transport));
@@ -219,7 +222,10 @@ export class Links {
   private async activate(link: Link, setup: Setup, session: Session, transport: Transport): Promise<OpenLink> {
     const { native } = this.engine;
     const listener = {
-      notified: (message: Buffer) => this.onMessage?.(session, message),
+      notified: (message: Buffer) => {
+        const notification = decodeNotification(session.peer.name, message);
+        if (notification) this.events.emit('notify', notification);
+      },
       closed: (why: FarbufError) => open.close(why.reason),
     };
     const streams = streamsOf(link);

@@ -24,7 +24,12 @@ function whereToListen({ listen, target }: Settings, serving: boolean): { host?:
 }
 
 /** Opens the node's port, unless told not to, and works out how a URL names the node. */
-export async function listen(peers: Peers, settings: Settings, serving: boolean): Promise<Address | undefined> {
+export async function listen(
+  peers: Peers,
+  settings: Settings,
+  serving: boolean,
+  inDirectory: boolean,
+): Promise<Address | undefined> {
   if (settings.listen === false) return undefined;
   const where = whereToListen(settings, serving);
   try {
@@ -36,7 +41,7 @@ export async function listen(peers: Peers, settings: Settings, serving: boolean)
   }
   const { address: host, port } = peers.listener.server.address() as AddressInfo;
   const reachable = formatAddress({ host: host === '0.0.0.0' || host === '::' ? hostname() : host, port });
-  if (serving && settings.directory) return { host, port }; // its name is how it is found
+  if (serving && inDirectory) return { host, port }; // its name is how it is found
   if (settings.listen || (serving && !settings.target)) peers.authority = reachable;
   // Connected peers find it by name, and other processes of this host by address.
   else if (!serving) peers.authority = `${peers.authority}@${reachable}`;

@@ -6,8 +6,10 @@ import { injectAll } from 'tsyringe';
 import { formatAddress } from '../config/address.js';
 import type { Address, Settings } from '../config/settings.js';
 import { MISSING_TRANSPORT, TRANSPORT, type Logger } from '../contracts/plugin.js';
+import type { Call, CallHandler } from '../contracts/service.js';
 import type { MissingTransport, Transport } from '../contracts/transport.js';
-import { asFarbufError, FarbufError, hasCode } from '../errors.js';
+import { asFarbufError, FarbufError, hasCode, messageOf } from '../errors.js';
+import { Events } from '../events.js';
 import { LIMITS } from '../limits.js';
 import { factsOf, Memories } from '../memory/memories.js';
 import { Engine } from '../native/engine.js';
@@ -16,21 +18,16 @@ import { IDENTITY, LOGGER, SETTINGS } from '../tokens.js';
 import { deadline, ignore } from '../waiting.js';
 import { secure } from './authentication.js';
 import { bestFirst, failureOf, type Attempt } from './best-address.js';
-import type { ServedCall } from '../rpc/connection.js';
+import { LONGEST_TEXT } from '../rpc/define.js';
+import type { ServedCall } from '../rpc/serving.js';
 import { handOver } from './descriptors.js';
 import { Listener } from './listener.js';
 import type { Identity } from './identity.js';
 import { Keyring } from './keyring.js';
 import { Setup } from './link-setup.js';
-import { LONGEST_TEXT, type Args, type Hello, type Method, type Result } from './calls.js';
+import { CALLS, type Hello } from './calls.js';
 import { CONTROL, dial } from './preamble.js';
 import { Session } from './session.js';
-
-type Handler<M extends Method> = (
-  args: Args<M>,
-  session: Session,
-  call: ServedCall,
-) => Result<M> | void | Promise<Result<M> | void>;
 
 const tooManyPeers = () => new FarbufError('LIMIT', `a node has at most ${LIMITS.peers} peers`);
 
@@ -41,12 +38,11 @@ export class Peers {
   authority: string;
   /** Refuses the calls with which new work begins. */
   draining = false;
-  onLost?: (session: Session, why: FarbufError) => void;
   readonly listener: Listener;
 
   private readonly sessions = new Set<Session>();
   private readonly greeted = new Set<Session>();
-  private readonly handlers = new Map<Method, Handler<never>>();
+  private readonly handlers = new Map<string, { readonly call: Call; readonly handler: CallHandler<Call, Session> }>();
   private readonly setups = new WeakMap<Session, Map<string, Setup>>();
   private closed?: FarbufError;
 
@@ -55,6 +51,7 @@ export class Peers {
     @inject(IDENTITY) private readonly identity: Identity,
     @inject(LOGGER) private readonly log: Logger,
     @inject(Engine) private readonly engine: Engine,
+    @inject(Events) private readonly events: Events,
     @inject(Keyring) private readonly keyring: Keyring,
     @inject(Memories) private readonly memories: Memories,
     @injectAll(TRANSPORT.name) private readonly transports: Transport[],
@@ -62,20 +59,21 @@ export class Peers {
   ) {
     this.authority = identity.name;
     this.listener = new Listener(settings.timeouts.connect, (socket) => this.accept(socket));
-    this.handle('hello', (peer, session) => {
+    this.handle(CALLS.hello, (peer, session) => {
       if (session.peer) throw new FarbufError('PROTOCOL', 'it was greeted twice');
       if (this.greeted.size >= LIMITS.peers) throw tooManyPeers();
       this.greet(session, peer).catch(ignore);
       return this.hello();
     });
-    this.handle('exchange', ({ id, value }, session) => {
+    this.handle(CALLS.exchange, ({ id, value }, session) => {
       const setup = this.setups.get(session)?.get(id);
       setup?.deliver(value ?? null);
     });
   }
 
-  handle<M extends Method>(method: M, handler: Handler<M>): void {
-    this.handlers.set(method, handler as unknown as Handler<never>);
+  handle<C extends Call>(call: C, handler: CallHandler<C, Session>): void {
+    if (this.handlers.has(call.name)) throw new FarbufError('CONFIG', `the call "${call.name}" is answered already`);
+    this.handlers.set(call.name, { call, handler: handler as CallHandler<Call, Session> });
   }
 
   /** Newest first, since after a restart the newest is the live one. */
@@ -87,7 +85,7 @@ export class Peers {
     return instance === this.identity.instance;
   }
 
-  /** On the earliest of the addresses that answers with the key, and with a greeting at which `check` does not throw. */
+  /** Connects to the first address that authenticates and passes `check`. */
   async connect(addresses: readonly Address[], label: string, check: (peer: Hello) => void): Promise<Session> {
     const { connect } = this.settings.timeouts;
     const attempts = addresses.map((address): Attempt => ({ address, aborter: new AbortController() }));
@@ -125,13 +123,6 @@ export class Peers {
     }
   }
 
-  /** How many streams a link of this session uses: the fewest that either end asks for, else by their cores. */
-  streams({ peer, sameHost }: Session): number {
-    const asked = Math.min(this.settings.streams ?? Infinity, peer.streams ?? Infinity);
-    const cores = Math.min(availableParallelism(), peer.cores);
-    return asked < Infinity ? asked : Math.max(2, Math.min(8, sameHost ? cores >> 1 : cores));
-  }
-
   close(why: FarbufError): void {
     this.closed = why;
     this.listener.close();
@@ -140,7 +131,7 @@ export class Peers {
   }
 
   private newSetup(session: Session, id: string): Setup {
-    const setup = new Setup(id, session, this.listener, () => this.streams(session), this.settings.timeouts.connect);
+    const setup = new Setup(id, session, this.listener, () => session.streams, this.settings.timeouts.connect);
     this.setups.get(session)?.set(id, setup);
     return setup;
   }
@@ -175,7 +166,7 @@ export class Peers {
   private async introduce(socket: Socket, label: string, check: (peer: Hello) => void): Promise<Session> {
     const session = this.begin(await this.secure(socket, 'client'), 'client', label);
     const setup = this.newSetup(session, 'heartbeat');
-    session.greet(await session.call('hello', this.hello()), this.identity.host);
+    session.greet(await session.call(CALLS.hello, this.hello()), this.identity.host);
     check(session.peer);
     await this.startHeartbeat(session, setup);
     return session;
@@ -209,14 +200,7 @@ export class Peers {
     // A caller is let in as far as its greeting, so that it can be told why it is refused.
     const lobby = role === 'server' ? LIMITS.unauthenticatedConnections : 0;
     if (this.sessions.size >= LIMITS.peers + lobby) throw tooManyPeers();
-    const session = new Session(socket, role, dialled, this.settings.timeouts, (from, method, args, call) => {
-      const handler = this.handlers.get(method) as Handler<Method> | undefined;
-      if (!handler || !(from.peer || method === 'hello' || method === 'exchange'))
-        throw new FarbufError('PROTOCOL', `"${method}" came too early`);
-      if (this.draining && (method === 'lookup' || method === 'create'))
-        throw new FarbufError('UNAVAILABLE', 'it is shutting down', { fix: 'Try again when it is back' });
-      return handler(args as never, from, call);
-    });
+    const session = new Session(socket, role, dialled, this.settings, (...call) => this.dispatch(...call));
     this.sessions.add(session);
     this.setups.set(session, new Map());
     session.onLost((why) => {
@@ -224,9 +208,25 @@ export class Peers {
       if (!this.greeted.delete(session) || this.closed || session.leaving) return;
       const { name: peer } = session.peer;
       this.log.info(`${peer} is gone: ${why.reason}`, { event: 'peer-lost', peer, code: why.code });
-      this.onLost?.(session, why);
+      this.events.emit('peerLost', { peer, error: why });
     });
     return session;
+  }
+
+  private dispatch(from: Session, name: string, args: unknown, served: ServedCall): unknown {
+    const { call, handler } = this.handlers.get(name) ?? {};
+    if (!call || !handler)
+      throw new FarbufError('PROTOCOL', `it does not know the call "${name}"`, {
+        fix: 'Upgrade farbuf there, or load the plugin that answers it',
+      });
+    const parsed = call.args.safeParse(args);
+    if (!parsed.success)
+      throw new FarbufError('PROTOCOL', `the arguments of "${name}" are malformed: ${messageOf(parsed.error)}`);
+    if (!from.peer && call !== CALLS.hello && call !== CALLS.exchange)
+      throw new FarbufError('PROTOCOL', `"${name}" came too early`);
+    if (this.draining && call.startsWork)
+      throw new FarbufError('UNAVAILABLE', 'it is shutting down', { fix: 'Try again when it is back' });
+    return handler(parsed.data, from, served);
   }
 
   private greet(session: Session, peer: Hello): Promise<void> {

@@ -2,11 +2,13 @@ import { randomUUID } from 'node:crypto';
 import type { Settings } from '../config/settings.js';
 import { Cancellation } from '../cancellation.js';
 import { FarbufError } from '../errors.js';
+import { Events } from '../events.js';
 import { inject, perNode } from '../injection.js';
 import { SETTINGS } from '../tokens.js';
 import { Keyring } from './keyring.js';
 import { Peers } from './peers.js';
 import type { Session } from './session.js';
+import { CALLS } from './calls.js';
 
 /** When a key is retired, each peer proves that it has one that is left, without losing its connection. */
 @perNode()
@@ -14,15 +16,16 @@ export class Recheck {
   constructor(
     @inject(Peers) private readonly peers: Peers,
     @inject(Keyring) private readonly keyring: Keyring,
+    @inject(Events) events: Events,
     @inject(SETTINGS) private readonly settings: Settings,
   ) {
     // The challenge names who answers, so that a peer cannot have this node answer its own question.
-    peers.handle('prove', ({ nonce }, session) => keyring.proofs(session.secret(`proof/${session.role}/${nonce}`)));
-    keyring.onRetired = () => {
+    peers.handle(CALLS.prove, ({ nonce }, session) => keyring.proofs(session.secret(`proof/${session.role}/${nonce}`)));
+    events.on('keyRetired', () => {
       this.challengeAll();
       // For a handshake that had begun with the old key.
       setTimeout(() => this.challengeAll(), 2 * settings.timeouts.connect).unref();
-    };
+    });
   }
 
   private challengeAll(): void {
@@ -36,7 +39,7 @@ export class Recheck {
   private async challenge(session: Session): Promise<void> {
     const nonce = randomUUID();
     const theirs = await Cancellation.during({ timeout: this.settings.timeouts.stall }, (cancellation) =>
-      session.call('prove', { nonce }, cancellation),
+      session.call(CALLS.prove, { nonce }, cancellation),
     );
     const role = session.role === 'client' ? 'server' : 'client';
     const expected = await this.keyring.proofs(session.secret(`proof/${role}/${nonce}`));

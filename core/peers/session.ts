@@ -1,15 +1,18 @@
+import { availableParallelism } from 'node:os';
 import type { TLSSocket } from 'node:tls';
-import type { Timeouts } from '../config/settings.js';
+import type { Settings } from '../config/settings.js';
+import type { ArgsOf, Call, PeerConnection, ResultOf } from '../contracts/service.js';
 import type { Cancellation } from '../cancellation.js';
 import { asFarbufError, type FarbufError } from '../errors.js';
 import { ignore } from '../waiting.js';
-import { RpcConnection, type ServedCall } from '../rpc/connection.js';
+import { RpcConnection } from '../rpc/connection.js';
+import type { ServedCall } from '../rpc/serving.js';
 import type { ConnectionToken } from './listener.js';
 import { isSameHost } from './identity.js';
-import type { Args, Hello, Method, Result } from './calls.js';
+import type { Hello } from './calls.js';
 
 /** One authenticated connection to a peer, and the life of everything that rests on it. */
-export class Session {
+export class Session implements PeerConnection {
   /** Set by the handshake, before anyone else sees the session. */
   peer!: Hello;
   sameHost = false;
@@ -30,18 +33,29 @@ export class Session {
     readonly role: 'client' | 'server',
     /** What this node dialled, if it did. */
     readonly dialled: string | undefined,
-    timeouts: Timeouts,
-    dispatch: (session: Session, method: Method, args: unknown, call: ServedCall) => unknown,
+    private readonly settings: Settings,
+    dispatch: (session: Session, name: string, args: unknown, call: ServedCall) => unknown,
   ) {
     this.remote = { host: socket.remoteAddress ?? '', port: socket.remotePort ?? 0 };
     this.loopback = socket.remoteAddress === socket.localAddress || /^(::ffff:)?127\./.test(this.remote.host);
     this.rpc = new RpcConnection(
       socket,
-      timeouts,
+      settings.timeouts,
       (...call) => dispatch(this, ...call),
       (why) => this.close(why),
     );
     this.rpc.peerName = dialled;
+  }
+
+  get authorities(): string[] {
+    return [...new Set([this.dialled ?? this.peer.authority, this.peer.authority])];
+  }
+
+  /** The fewest that either end asks for, or else a number that suits their cores. */
+  get streams(): number {
+    const asked = Math.min(this.settings.streams ?? Infinity, this.peer.streams ?? Infinity);
+    const cores = Math.min(availableParallelism(), this.peer.cores);
+    return asked < Infinity ? asked : Math.max(2, Math.min(8, this.sameHost ? cores >> 1 : cores));
   }
 
   greet(peer: Hello, host: string): void {
@@ -50,18 +64,18 @@ export class Session {
     this.rpc.peerName = peer.name;
   }
 
-  call<M extends Method>(method: M, args: Args<M>, cancellation?: Cancellation): Promise<Result<M>> {
-    return this.rpc.call(method, args, cancellation);
+  call<C extends Call>(call: C, args: ArgsOf<C>, cancellation?: Cancellation): Promise<ResultOf<C>> {
+    return this.rpc.call(call, args, cancellation);
   }
 
   /** A call that touches no memory, so it fails as soon as it is stopped. `undo` gets a result that nobody took. */
-  async ask<M extends Method>(
-    method: M,
-    args: Args<M>,
+  async ask<C extends Call>(
+    call: C,
+    args: ArgsOf<C>,
     cancellation: Cancellation,
-    undo?: (result: Result<M>) => void,
-  ): Promise<Result<M>> {
-    const calling = this.rpc.call(method, args, cancellation, undo);
+    undo?: (result: ResultOf<C>) => void,
+  ): Promise<ResultOf<C>> {
+    const calling = this.rpc.call(call, args, cancellation, undo);
     try {
       return await cancellation.race(calling);
     } catch (error) {

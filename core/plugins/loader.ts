@@ -8,6 +8,7 @@ import {
   KNOWN_FAILURE,
   MEMORY_PROVIDER,
   MISSING_TRANSPORT,
+  STORAGE,
   TARGET_TRANSPORT,
   TESTED_PATH,
   TRANSPORT,
@@ -74,10 +75,13 @@ export async function loadPlugins(
       await setUp(plugin, await checkOptions(plugin, wanted.options), container, provided, log);
       const status = describe(name, provided);
       refuseClashes(status, statuses);
+      for (const { kind } of own(provided, STORAGE))
+        if (!status.memories.includes(kind))
+          throw new FarbufError('CONFIG', `its storage keeps "${kind}" memory, which it does not provide`);
       for (const provider of own(provided, MEMORY_PROVIDER)) {
         reachAll(provider, container.resolve(Engine));
       }
-      for (const [token, values] of provided) for (const useValue of values) container.register(token, { useValue });
+      register(provided, container);
       statuses.push(status);
     } catch (error) {
       const { code, reason, fix } = asFarbufError(error, 'CONFIG');
@@ -96,6 +100,23 @@ export async function loadPlugins(
     if (!provided) container.register(TRANSPORT.name, { useValue });
   }
   return statuses;
+}
+
+/** For the plugins behind the settings `store` and `directory`. They have no status, so their names stay free for users. */
+export async function loadUnlisted(
+  container: DependencyContainer,
+  plugins: readonly Plugin[],
+  log: Logger,
+): Promise<void> {
+  for (const plugin of plugins) {
+    const provided: Provided = new Map();
+    await setUp(plugin, {}, container, provided, log);
+    register(provided, container);
+  }
+}
+
+function register(provided: Provided, container: DependencyContainer): void {
+  for (const [token, values] of provided) for (const useValue of values) container.register(token, { useValue });
 }
 
 function refuseClashes(status: PluginStatus, earlier: readonly PluginStatus[]): void {

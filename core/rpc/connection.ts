@@ -1,29 +1,41 @@
 import type { Duplex } from 'node:stream';
+import * as z from 'zod';
+import type { Cancellation } from '../cancellation.js';
 import type { Timeouts } from '../config/settings.js';
-import { Cancellation } from '../cancellation.js';
-import { asFarbufError, FarbufError, messageOf, type ErrorCode } from '../errors.js';
+import type { ArgsOf, Call, ResultOf } from '../contracts/service.js';
+import { FarbufError, type ErrorCode } from '../errors.js';
 import { LIMITS } from '../limits.js';
 import { deadline, deferred, type Deferred } from '../waiting.js';
-import { Deframer, frame } from './framing.js';
-import { CALLS, envelope, type Args, type Envelope, type Method, type Result } from '../peers/calls.js';
+import { fields } from './define.js';
+import { CONTROL_FRAMES, Deframer, frame } from './framing.js';
+import { encodeError, ServedCalls, type ServedCall } from './serving.js';
 
 const WORKING_INTERVAL_MS = 250;
 const QUEUED_WRITE_BYTES = 256;
-const LONGEST_REASON = 4096;
 const SHORT_ANSWER_BYTES = 64 << 10;
 
-/** A peer's call while this node serves it. The caller times out unless the handler reports progress. */
-export class ServedCall extends Cancellation {
-  /** Until when the caller is told that the call is still being worked on. */
-  workingUntil = -Infinity;
+const { text, count } = fields;
+const failure = z.object({
+  code: z.string().max(64),
+  reason: z.string(),
+  fix: z.string().optional(),
+  fenced: z.boolean().optional(),
+  peer: text.optional(),
+});
 
-  /** Reports progress now, and for the next `ms`. Pass Infinity only if every later step has a deadline of its own. */
-  keepAlive(ms = 0): void {
-    this.workingUntil = performance.now() + ms;
-  }
-}
+/** A call, its cancellation, a sign that it is still being worked on, its result or its failure. */
+const envelope = z.object({
+  id: count,
+  call: text.optional(),
+  args: z.unknown().optional(),
+  cancel: z.boolean().optional(),
+  working: z.boolean().optional(),
+  result: z.unknown().optional(),
+  error: failure.optional(),
+});
+type Envelope = z.infer<typeof envelope>;
 
-export type Dispatch = (method: Method, args: unknown, call: ServedCall) => unknown;
+export type Dispatch = (name: string, args: unknown, call: ServedCall) => unknown;
 
 interface Waiting extends Deferred<unknown> {
   extend(): void;
@@ -36,7 +48,7 @@ export class RpcConnection {
   private readonly waiting = new Map<number, Waiting>();
   /** For each call that was given up, what to do if it succeeds after all. */
   private readonly abandoned = new Map<number, (result: unknown) => void>();
-  private readonly serving = new Map<number, Cancellation>();
+  private readonly serving = new ServedCalls();
   private unsentAnswerBytes = 0;
   private failure?: FarbufError;
 
@@ -46,10 +58,10 @@ export class RpcConnection {
     private readonly dispatch: Dispatch,
     private readonly onBroken: (why: FarbufError) => void,
   ) {
-    const deframer = new Deframer();
+    const deframer = new Deframer(CONTROL_FRAMES);
     socket.on('data', (chunk: Buffer) => {
       try {
-        for (const message of deframer.push(chunk)) this.receive(envelope.parse(message));
+        for (const received of deframer.push(chunk)) this.receive(envelope.parse(JSON.parse(received.text)));
       } catch (error) {
         onBroken(new FarbufError('PEER_LOST', 'it sent a malformed control message', { cause: error }));
       }
@@ -59,12 +71,12 @@ export class RpcConnection {
   }
 
   /** A stopped call waits up to `timeouts.fence` for the peer's answer. `undo` gets a result that comes later still. */
-  async call<M extends Method>(
-    method: M,
-    args: Args<M>,
+  async call<C extends Call>(
+    { name: method, result: schema }: C,
+    args: ArgsOf<C>,
     cancellation?: Cancellation,
-    undo?: (result: Result<M>) => void,
-  ): Promise<Result<M>> {
+    undo?: (result: ResultOf<C>) => void,
+  ): Promise<ResultOf<C>> {
     if (this.failure) throw this.failure;
     cancellation?.check();
     const id = ++this.lastId;
@@ -74,11 +86,7 @@ export class RpcConnection {
     const { stall, fence } = this.timeouts;
     const cancel = () => this.send({ id, cancel: true });
     const abandon = (reason: FarbufError) => {
-      if (undo)
-        this.abandoned.set(
-          id,
-          (late) => void (CALLS[method].result.safeParse(late).success && undo(late as Result<M>)),
-        );
+      if (undo) this.abandoned.set(id, (late) => void (schema.safeParse(late).success && undo(late as ResultOf<C>)));
       this.waiting.delete(id);
       reply.reject(reason);
     };
@@ -100,8 +108,8 @@ export class RpcConnection {
     };
     this.waiting.set(id, { ...reply, extend });
     try {
-      const result = CALLS[method].result.safeParse(await reply.promise);
-      if (result.success) return result.data as Result<M>;
+      const result = schema.safeParse(await reply.promise);
+      if (result.success) return result.data as ResultOf<C>;
       throw new FarbufError('PROTOCOL', `its answer to "${method}" is malformed`, { peer: this.peerName });
     } finally {
       this.waiting.delete(id);
@@ -114,18 +122,18 @@ export class RpcConnection {
   close(why: FarbufError): void {
     this.failure = why;
     for (const { reject } of this.waiting.values()) reject(why);
-    for (const cancellation of this.serving.values()) cancellation.stop(why);
+    void this.serving.cancelAll(why);
     this.socket.destroy();
   }
 
   private send(message: Envelope): void {
-    if (!this.failure) this.socket.write(frame(message));
+    if (!this.failure) this.socket.write(frame(CONTROL_FRAMES, message));
   }
 
   /** A peer that does not read is refused its long answers first, and then dropped. */
   private answer(message: Envelope): void {
     if (this.failure) return;
-    const framed = frame(message);
+    const framed = frame(CONTROL_FRAMES, message);
     const most = LIMITS.unsentAnswerBytes;
     if (this.unsentAnswerBytes > most && framed.length > SHORT_ANSWER_BYTES && !message.error)
       throw new FarbufError('LIMIT', `a peer may leave at most ${most} bytes of answers unread`);
@@ -137,8 +145,8 @@ export class RpcConnection {
   }
 
   private receive({ id, call, args, cancel, working, result, error }: Envelope): void {
-    if (call !== undefined) return void this.serve(id, call, args);
-    if (cancel) return this.serving.get(id)?.stop(new FarbufError('ABORTED', 'the copy was cancelled'));
+    if (call !== undefined) return this.serve(id, call, args);
+    if (cancel) return void this.serving.cancel(id);
     const waiting = this.waiting.get(id);
     if (working) return waiting?.extend();
     const undo = this.abandoned.get(id);
@@ -148,31 +156,23 @@ export class RpcConnection {
     waiting?.reject(new FarbufError(code as ErrorCode, reason, { peer, fix, fenced }));
   }
 
-  private async serve(id: number, method: string, args: unknown): Promise<void> {
+  private serve(id: number, name: string, args: unknown): void {
     if (this.serving.has(id)) return this.onBroken(new FarbufError('PEER_LOST', 'it gave two calls one number'));
-    const call = new ServedCall();
-    let lastTick = performance.now();
-    const heartbeat = setInterval(() => {
-      if (call.workingUntil >= lastTick) this.answer({ id, working: true });
-      lastTick = performance.now();
-    }, WORKING_INTERVAL_MS);
-    this.serving.set(id, call);
-    try {
-      if (this.serving.size > LIMITS.callsInProgress)
-        throw new FarbufError('LIMIT', `a peer has at most ${LIMITS.callsInProgress} calls in progress`);
-      if (!Object.hasOwn(CALLS, method)) {
-        throw new FarbufError('PROTOCOL', `it does not know the call "${method}"`, { fix: 'Upgrade farbuf there' });
+    void this.serving.run(id, async (call) => {
+      let lastTick = performance.now();
+      const heartbeat = setInterval(() => {
+        if (call.workingUntil >= lastTick) this.answer({ id, working: true });
+        lastTick = performance.now();
+      }, WORKING_INTERVAL_MS);
+      try {
+        if (this.serving.size >= LIMITS.callsInProgress)
+          throw new FarbufError('LIMIT', `a peer has at most ${LIMITS.callsInProgress} calls in progress`);
+        this.answer({ id, result: (await this.dispatch(name, args, call)) ?? null });
+      } catch (error) {
+        this.answer({ id, error: encodeError(error, 'INTERNAL') });
+      } finally {
+        clearInterval(heartbeat);
       }
-      const parsed = CALLS[method as Method].args.safeParse(args);
-      if (!parsed.success)
-        throw new FarbufError('PROTOCOL', `the arguments of "${method}" are malformed: ${messageOf(parsed.error)}`);
-      this.answer({ id, result: (await this.dispatch(method as Method, parsed.data, call)) ?? null });
-    } catch (error) {
-      const { code, reason, fix, fenced, peer } = asFarbufError(error, 'INTERNAL');
-      this.answer({ id, error: { code, reason: reason.slice(0, LONGEST_REASON), fix, fenced, peer } });
-    } finally {
-      clearInterval(heartbeat);
-      this.serving.delete(id);
-    }
+    });
   }
 }

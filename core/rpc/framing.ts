@@ -1,45 +1,72 @@
-// A control message is a little-endian u32 length and that many bytes of JSON.
+// A frame is the little-endian u32 length of each of its parts, then the parts: JSON and, in some formats, binary data.
 import { FarbufError, messageOf } from '../errors.js';
 import { LIMITS } from '../limits.js';
 
-function checkSize(size: number): void {
-  if (size <= LIMITS.controlMessageBytes) return;
-  throw new FarbufError('LIMIT', `a control message holds at most ${LIMITS.controlMessageBytes} bytes`);
+export interface FrameFormat {
+  /** What errors call a frame. */
+  readonly name: string;
+  readonly binary: boolean;
+  /** The most bytes in all its parts. */
+  readonly limit: number;
 }
 
-function jsonOf(message: unknown): string {
+export interface Frame {
+  readonly text: string;
+  readonly data: Buffer;
+}
+
+export const CONTROL_FRAMES: FrameFormat = {
+  name: 'a control message',
+  binary: false,
+  limit: LIMITS.controlMessageBytes,
+};
+
+const headerBytes = ({ binary }: FrameFormat) => (binary ? 8 : 4);
+
+function checkSize({ name, limit }: FrameFormat, size: number): void {
+  if (size > limit) throw new FarbufError('LIMIT', `${name} holds at most ${limit} bytes`);
+}
+
+function jsonOf({ name }: FrameFormat, message: unknown): string {
   try {
     return JSON.stringify(message);
   } catch (error) {
-    throw new FarbufError('INVALID', `a control message must be JSON: ${messageOf(error)}`);
+    throw new FarbufError('INVALID', `${name} must be JSON: ${messageOf(error)}`);
   }
 }
 
-export function frame(message: unknown): Buffer {
-  const framed = Buffer.from(`\0\0\0\0${jsonOf(message)}`);
-  checkSize(framed.length - 4);
-  framed.writeUInt32LE(framed.length - 4);
-  return framed;
+export function frame(format: FrameFormat, message: unknown, data?: Uint8Array): Buffer {
+  const header = headerBytes(format);
+  const head = Buffer.from('\0'.repeat(header) + jsonOf(format, message));
+  checkSize(format, head.length - header + (data?.length ?? 0));
+  head.writeUInt32LE(head.length - header);
+  if (!data) return head;
+  head.writeUInt32LE(data.length, 4);
+  return Buffer.concat([head, data]);
 }
 
+/** Cuts a stream into frames. A frame that is too large is refused at its header. */
 export class Deframer {
   private chunks: Buffer[] = [];
   private held = 0;
-  private wanted = 4;
+  private wanted = 0;
 
-  *push(chunk: Buffer): Generator<unknown> {
+  constructor(private readonly format: FrameFormat) {}
+
+  *push(chunk: Buffer): Generator<Frame> {
     this.chunks.push(chunk);
-    this.held += chunk.length;
-    if (this.held < this.wanted) return;
-    let rest = Buffer.concat(this.chunks);
-    for (; rest.length >= 4; rest = rest.subarray(this.wanted)) {
-      checkSize(rest.readUInt32LE());
-      this.wanted = 4 + rest.readUInt32LE();
+    if ((this.held += chunk.length) < this.wanted) return;
+    const header = headerBytes(this.format);
+    let rest = this.chunks.length === 1 ? chunk : Buffer.concat(this.chunks);
+    for (this.wanted = header; rest.length >= header; this.wanted = header) {
+      const textEnd = header + rest.readUInt32LE();
+      this.wanted = textEnd + (this.format.binary ? rest.readUInt32LE(4) : 0);
+      checkSize(this.format, this.wanted - header);
       if (rest.length < this.wanted) break;
-      yield JSON.parse(rest.toString('utf8', 4, this.wanted));
+      yield { text: rest.toString('utf8', header, textEnd), data: rest.subarray(textEnd, this.wanted) };
+      rest = rest.subarray(this.wanted);
     }
-    if (rest.length < 4) this.wanted = 4;
-    this.chunks = [rest];
+    this.chunks = rest.length > 0 ? [rest] : [];
     this.held = rest.length;
   }
 }

@@ -3,7 +3,7 @@ import { Cancellation, type StopOptions } from '../cancellation.js';
 import { FarbufError } from '../errors.js';
 import { View } from '../memory/view.js';
 import { native } from '../native/bindings.js';
-import type { MemoryFacts, ShareFacts } from '../peers/calls.js';
+import { CALLS, type MemoryFacts, type ShareFacts } from '../peers/calls.js';
 import type { Session } from '../peers/session.js';
 
 /** @internal A peer's share, as one run of that peer offered it. */
@@ -23,11 +23,6 @@ export function remoteShare(session: Session, facts: ShareFacts): RemoteShare {
       peer: session.peer.name,
     });
   return { id: BigInt(`0x${facts.id}`), facts, kind, session };
-}
-
-/** @internal Where to look for the node again, the likeliest place first. */
-export function authoritiesOf({ dialled, peer }: Session): string[] {
-  return [...new Set([dialled ?? peer.authority, peer.authority])];
 }
 
 /** A peer's share. */
@@ -80,7 +75,7 @@ export class Draft extends Remote {
     const { session, facts } = this.#share;
     await Cancellation.during(
       options,
-      (cancellation) => session.ask(method, { id: facts.id }, cancellation),
+      (cancellation) => session.ask(CALLS[method], { id: facts.id }, cancellation),
       `the ${method}`,
     );
   }

@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import type { Json, Logger } from '../contracts/plugin.js';
 import { FarbufError, messageOf } from '../errors.js';
+import { Events } from '../events.js';
 import { LIMITS } from '../limits.js';
 import { commonHandles } from '../memory/block.js';
 import { ActiveUses } from '../memory/active-uses.js';
@@ -60,6 +61,7 @@ export class Shares {
     @inject(Engine) private readonly engine: Engine,
     @inject(Memories) private readonly memories: Memories,
     @inject(Peers) private readonly peers: Peers,
+    @inject(Events) private readonly events: Events,
     @inject(LOGGER) private readonly log: Logger,
   ) {}
 
@@ -69,14 +71,20 @@ export class Shares {
         fix: 'Revoke that share first, or choose another name',
       });
     }
-    const share = this.offer(views, options, false);
-    const { name, size, access } = share.facts;
-    this.publish(share);
-    return { name, size, access, url: `far://${this.peers.authority}/${name}`, revoke: share.revoke };
+    const local = this.offer(views, options, false, () => this.events.emit('shareFenced', share));
+    const { name, size, access } = local.facts;
+    const share = { name, size, access, url: `far://${this.peers.authority}/${name}`, revoke: local.revoke };
+    this.publish(local);
+    return share;
   }
 
   /** Opens a share to those who know its id. Its name appears only with `publish`. */
-  offer(views: ViewLike, { name, access = 'read', ttl, meta }: ShareOptions, removable: boolean): LocalShare {
+  offer(
+    views: ViewLike,
+    { name, access = 'read', ttl, meta }: ShareOptions,
+    removable: boolean,
+    onFenced?: () => void,
+  ): LocalShare {
     const view = concat(views);
     const { place } = view;
     if (!('local' in place)) throw new FarbufError('INVALID', "a peer's memory cannot be shared again");
@@ -111,8 +119,11 @@ export class Shares {
     let revoking: Promise<void> | undefined;
     const revoke = () => {
       cancelExpiry?.();
-      // A share that cannot be fenced keeps its hold, so that its memory is never reused.
-      return (revoking ??= this.withdraw(share).then(() => drops.forEach((drop) => drop())));
+      // A share that cannot be fenced stays in use, so that its memory is never reused.
+      return (revoking ??= this.withdraw(share).then(() => {
+        drops.forEach((drop) => drop());
+        onFenced?.();
+      }));
     };
     const share: LocalShare = { facts, view, uses: new ActiveUses(), listed: name !== undefined, revoke };
     const drops = place.blocks.map((block) => block.uses.add(revoke));

@@ -5,8 +5,7 @@ import { Cancellation } from '../cancellation.js';
 import { ActiveUses } from '../memory/active-uses.js';
 import type { LocalPlace, View } from '../memory/view.js';
 import { native } from '../native/bindings.js';
-import { Peers } from '../peers/peers.js';
-import { inject, perNode } from '../injection.js';
+import { perNode } from '../injection.js';
 import type { RemoteShare } from '../shares/remote.js';
 import { checkCopy } from './checks.js';
 
@@ -20,16 +19,12 @@ export interface CeilingOptions {
 /** Measures what the machine does with the same bytes and none of farbuf's protocol. */
 @perNode()
 export class Ceiling {
-  constructor(
-    @injectAll(TRANSPORT.name) private readonly transports: Transport[],
-    @inject(Peers) private readonly peers: Peers,
-  ) {}
+  constructor(@injectAll(TRANSPORT.name) private readonly transports: Transport[]) {}
 
   async measure(from: View, to: View, { remote, transport, milliseconds }: CeilingOptions): Promise<number | null> {
     const { session } = remote.place as RemoteShare;
     const { sort, maps } = this.transports.find(({ name }) => name === transport)?.capabilities ?? {};
-    if (sort === 'stream' && session.loopback)
-      return native().socketCeiling(from.size, this.peers.streams(session), milliseconds);
+    if (sort === 'stream' && session.loopback) return native().socketCeiling(from.size, session.streams, milliseconds);
 
     const [source, destination] = [from.place as LocalPlace, to.place as LocalPlace];
     if (!maps || native().isStaged(source.local.handle, destination.local.handle)) return null;

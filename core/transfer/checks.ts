@@ -7,7 +7,7 @@ export function totalSize(views: readonly View[]): number {
   return views.reduce((sum, view) => sum + view.size, 0);
 }
 
-/** A failure that says nothing of a fence came while no byte was on its way. */
+/** If `fenced` is unset, nothing was in flight. */
 export function fencedByDefault(failure: FarbufError): FarbufError {
   return failure.fenced === undefined ? asFarbufError(failure, 'INTERNAL', { fenced: true }) : failure;
 }

@@ -1,4 +1,5 @@
 // What a route costs, derived from what its two memories and its link are.
+import { FD_HANDLE } from '../contracts/plugin.js';
 import type { OpenLink } from '../peers/links.js';
 import type { MemoryFacts } from '../peers/calls.js';
 import type { Path } from './receipt.js';
@@ -41,7 +42,7 @@ export function linkCosts(
     };
   }
   if (maps) {
-    const direct = maps === 'fd' ? destination.cpu : source.provider === destination.provider;
+    const direct = maps === FD_HANDLE ? destination.cpu : source.provider === destination.provider;
     return localCosts(source, destination, !direct);
   }
   return {

@@ -1,16 +1,17 @@
+import { FD_HANDLE } from '../contracts/plugin.js';
 import type { Move, Transport } from '../contracts/transport.js';
 import type { Cancellation, StopOptions } from '../cancellation.js';
 import { asFarbufError, FarbufError, hasCode } from '../errors.js';
+import { Events } from '../events.js';
 import { commonHandles } from '../memory/block.js';
 import { factsOf, Memories } from '../memory/memories.js';
 import type { LocalPlace, View } from '../memory/view.js';
 import { native, type Outcome } from '../native/bindings.js';
 import { Engine, LOCAL } from '../native/engine.js';
-import { Meter } from '../operating/meter.js';
 import { PeerFinder } from '../peers/finder.js';
 import type { Session } from '../peers/session.js';
 import { inject, perNode } from '../injection.js';
-import { authoritiesOf, type RemoteShare } from '../shares/remote.js';
+import { type RemoteShare } from '../shares/remote.js';
 import { blame, fencedByDefault } from './checks.js';
 import { bounces, localCosts } from './costs.js';
 import { OneSided } from './one-sided.js';
@@ -30,7 +31,9 @@ const encryptedLinksOnly = (transport: Transport) =>
   (transport.capabilities.encrypted ? undefined : { reason: 'it does not encrypt', fix: 'None is needed' });
 
 const channelLinksOnly = ({ capabilities: { channels } }: Transport) =>
-  channels ? undefined : { reason: 'kernels cannot post on it', fix: 'See the GPUNetIO check of "farbuf doctor"' };
+  channels
+    ? undefined
+    : { reason: 'kernels cannot post on it', fix: '"farbuf doctor" says what a transport for kernels needs' };
 
 // A remembered path is shared with no receipt, since a program may change its own.
 const copyOf = (path: Path): Path => ({ ...path, rejected: [...path.rejected] });
@@ -45,7 +48,7 @@ export class Mover {
     @inject(OneSided) private readonly oneSided: OneSided,
     @inject(PeerFinder) private readonly finder: PeerFinder,
     @inject(Memories) private readonly memories: Memories,
-    @inject(Meter) private readonly meter: Meter,
+    @inject(Events) private readonly events: Events,
   ) {}
 
   move(from: View, to: View, options: PathOptions, cancellation: Cancellation): Promise<Path> {
@@ -70,18 +73,22 @@ export class Mover {
     const route = this.routes.recall(writing ? 'write' : 'read', local, remote, transport);
     if (!route) return undefined;
     const { request, link, path } = route;
-    const { observer } = this.meter;
-    const start = observer ? performance.now() : 0;
+    const start = performance.now();
     return this.onEngineLink(link.number as number, request, local, remote, cancellation).then(
       () => {
-        observer?.copied(request.op, local.size, path, performance.now() - start);
+        this.events.emit('copied', {
+          op: request.op,
+          bytes: local.size,
+          path,
+          milliseconds: performance.now() - start,
+        });
         return { bytes: local.size, path: copyOf(path) };
       },
       (error) => {
         try {
           this.passOver(request, path, remote, error);
         } catch (failure) {
-          observer?.failed(failure);
+          this.events.emit('copyFailed', failure as FarbufError);
           throw failure;
         }
         return otherwise();
@@ -98,7 +105,7 @@ export class Mover {
     const { session } = share;
     if (!session.lost) return session;
     try {
-      share.session = await cancellation.race(this.finder.findInstance(session.peer.instance, authoritiesOf(session)));
+      share.session = await cancellation.race(this.finder.findInstance(session.peer.instance, session.authorities));
       share.session.kept ||= session.kept;
       return share.session;
     } catch (error) {
@@ -118,7 +125,7 @@ export class Mover {
       session,
       op: 'write',
       source: host,
-      handles: ['fd'],
+      handles: [FD_HANDLE],
       destination: host,
       bytes: 0,
       pieces: 0,
@@ -181,11 +188,13 @@ export class Mover {
     options: PathOptions,
     cancellation: Cancellation,
   ): Promise<Path> {
-    const { observer } = this.meter;
-    const start = observer ? performance.now() : 0;
+    const start = performance.now();
     const moving = this.withPeer(op, local, remote, options, cancellation);
-    if (observer && local.size > 0)
-      moving.then((path) => observer.copied(op, local.size, path, performance.now() - start), observer.failed);
+    if (local.size > 0)
+      moving.then(
+        (path) => this.events.emit('copied', { op, bytes: local.size, path, milliseconds: performance.now() - start }),
+        (error) => this.events.emit('copyFailed', asFarbufError(error, 'INTERNAL')),
+      );
     return moving;
   }
 

@@ -1,5 +1,6 @@
 import type { Settings } from '../config/settings.js';
 import type { Json, Logger } from '../contracts/plugin.js';
+import type { ResultOf } from '../contracts/service.js';
 import type { MemoryRange, Move, OneSidedLink, Registration } from '../contracts/transport.js';
 import { Cancellation } from '../cancellation.js';
 import { asFarbufError, FarbufError, hasCode } from '../errors.js';
@@ -10,7 +11,7 @@ import type { LocalPlace, View } from '../memory/view.js';
 import { native, type Layout } from '../native/bindings.js';
 import { fenceFailure } from '../native/engine.js';
 import { Links, type OpenLink } from '../peers/links.js';
-import type { Result } from '../peers/calls.js';
+import { CALLS } from '../peers/calls.js';
 import { Peers } from '../peers/peers.js';
 import { inject, perNode } from '../injection.js';
 import type { RemoteShare } from '../shares/remote.js';
@@ -53,7 +54,7 @@ function piecesOf(ours: Layout, theirs: Layout): Pick<Move, 'local' | 'remote' |
 @perNode()
 export class OneSided {
   private readonly received = new WeakMap<RemoteShare, { link: OpenLink; access: Promise<Access> }>();
-  private readonly granted = new WeakMap<LocalShare, WeakMap<OpenLink, Promise<Result<'grant'>>>>();
+  private readonly granted = new WeakMap<LocalShare, WeakMap<OpenLink, Promise<ResultOf<typeof CALLS.grant>>>>();
 
   constructor(
     @inject(Peers) peers: Peers,
@@ -63,19 +64,19 @@ export class OneSided {
     @inject(SETTINGS) private readonly settings: Settings,
     @inject(LOGGER) private readonly log: Logger,
   ) {
-    peers.handle('grant', async ({ id, transport }, session, call) => {
+    peers.handle(CALLS.grant, async ({ id, transport }, session, call) => {
       const offered = shares.withId(id);
       if (transport === undefined) return null;
       const link = await links.ready(session, transport);
       call.keepAlive(allocationMs(spannedBytes(offered.view)));
       if (!link?.oneSided || !link.uses.live) throw new FarbufError('CLOSED', `no ${transport} link is open`);
-      const byLink = this.granted.get(offered) ?? new WeakMap<OpenLink, Promise<Result<'grant'>>>();
+      const byLink = this.granted.get(offered) ?? new WeakMap<OpenLink, Promise<ResultOf<typeof CALLS.grant>>>();
       const grant = byLink.get(link) ?? this.grant(offered, link, link.oneSided);
       this.granted.set(offered, byLink.set(link, grant));
       grant.catch(() => byLink.get(link) === grant && byLink.delete(link));
       return grant;
     });
-    peers.handle('flush', async ({ id }) => {
+    peers.handle(CALLS.flush, async ({ id }) => {
       await this.flush((shares.withId(id).view.place as LocalPlace).blocks);
     });
   }
@@ -124,7 +125,7 @@ export class OneSided {
       forget();
     }
     if (op === 'read') await this.flush(blocks);
-    else if (access.flush) await link.session.call('flush', { id: share.facts.id }, cancellation);
+    else if (access.flush) await link.session.call(CALLS.flush, { id: share.facts.id }, cancellation);
 
     const theirs = access.registration;
     if (!ours || !theirs) return {};
@@ -186,17 +187,17 @@ export class OneSided {
     link.close('a transfer failed');
 
     // Even a copy that is already stopped asks, and then waits only as long as for any fence.
-    const patience = new Cancellation();
-    const dropping = session.call('dropLink', { transport: transport.name, id }, patience);
-    const forget = cancellation.onStop((reason) => patience.stop(reason));
-    if (cancellation.reason) patience.stop(cancellation.reason);
+    const asking = new Cancellation();
+    const dropping = session.call(CALLS.dropLink, { transport: transport.name, id }, asking);
+    const forget = cancellation.onStop((reason) => asking.stop(reason));
+    if (cancellation.reason) asking.stop(cancellation.reason);
     const unconfirmed = await dropping.then(ignore, (why: unknown) => why).finally(forget);
     const fenced = op === 'read' || !unconfirmed;
     const ended = cancellation.reason ?? session.lost ?? unconfirmed;
     if (ended) throw asFarbufError(ended, 'PEER_LOST', { fenced });
 
     // A key that stops working looks like any other fault, so the owner is asked which it was.
-    await session.call('grant', { id: share.facts.id }, cancellation);
+    await session.call(CALLS.grant, { id: share.facts.id }, cancellation);
     const { reason, fix } = error;
     if (!blameless)
       this.log.warn(`the ${transport.name} link to ${session.peer.name} broke: ${reason}${fix ? `. ${fix}` : ''}`);
@@ -206,16 +207,22 @@ export class OneSided {
   private access(link: OpenLink, share: RemoteShare): Promise<Access> {
     const known = this.received.get(share);
     if (known?.link === link) return known.access;
-    const access = link.session.call('grant', { id: share.facts.id, transport: link.transport.name }).then((grant) => {
-      if (!grant) throw new FarbufError('PROTOCOL', 'it granted no key');
-      return { ...grant, layout: native().decode(Buffer.from(grant.selection, 'base64')) };
-    });
+    const access = link.session
+      .call(CALLS.grant, { id: share.facts.id, transport: link.transport.name })
+      .then((grant) => {
+        if (!grant) throw new FarbufError('PROTOCOL', 'it granted no key');
+        return { ...grant, layout: native().decode(Buffer.from(grant.selection, 'base64')) };
+      });
     this.received.set(share, { link, access });
     access.catch(() => this.received.delete(share));
     return access;
   }
 
-  private async grant(offered: LocalShare, link: OpenLink, oneSided: OneSidedLink): Promise<Result<'grant'>> {
+  private async grant(
+    offered: LocalShare,
+    link: OpenLink,
+    oneSided: OneSidedLink,
+  ): Promise<ResultOf<typeof CALLS.grant>> {
     offered.uses.check();
     const { ranges, selection } = this.spanned(offered.view);
     const granting = (async () => oneSided.grant(ranges, offered.facts.access))();

@@ -1,6 +1,6 @@
 import { injectAll } from 'tsyringe';
 import type { Settings } from '../config/settings.js';
-import { MISSING_TRANSPORT, TRANSPORT, type Logger } from '../contracts/plugin.js';
+import { FD_HANDLE, MISSING_TRANSPORT, TRANSPORT, type Logger } from '../contracts/plugin.js';
 import type { MissingTransport, Refusal, Transport } from '../contracts/transport.js';
 import type { Cancellation } from '../cancellation.js';
 import { FarbufError, messageOf } from '../errors.js';
@@ -57,7 +57,7 @@ export class Planner {
     @inject(LOGGER) private readonly log: Logger,
   ) {}
 
-  /** A link that failed to open is passed over for a while, but never for the sake of no path at all. */
+  /** Skips links that failed recently, unless nothing else works. */
   async plan(request: PathRequest, cancellation: Cancellation, reopen = false): Promise<Plan> {
     const { session, source, destination } = request;
     const { failures } = this.plansFor(session);
@@ -190,7 +190,7 @@ export class Planner {
     const { maps } = transport.capabilities;
     const { session, op, source, destination, bytes, pieces } = request;
     if (maps && !request.handles.includes(maps)) {
-      return maps === (source.cpu ? 'fd' : source.handle)
+      return maps === (source.cpu ? FD_HANDLE : source.handle)
         ? {
             reason: 'the source was not allocated by its node, so no other process can map it',
             fix: 'Use memory from alloc() as the source',

@@ -1,16 +1,17 @@
 import { createHash } from 'node:crypto';
 import type { Settings } from '../config/settings.js';
 import type { Cancellation } from '../cancellation.js';
+import type { ArgsOf, ResultOf } from '../contracts/service.js';
 import { asFarbufError, FarbufError, messageOf } from '../errors.js';
 import { ActiveUses } from '../memory/active-uses.js';
 import { View } from '../memory/view.js';
 import { native } from '../native/bindings.js';
 import { PeerFinder } from '../peers/finder.js';
 import type { Identity } from '../peers/identity.js';
-import { repeat as repeatSchema, type Args, type Result, type ShareFacts } from '../peers/calls.js';
+import { CALLS, repeat as repeatSchema, type ShareFacts } from '../peers/calls.js';
 import { Peers } from '../peers/peers.js';
 import { inject, perNode } from '../injection.js';
-import { authoritiesOf, Remote, remoteShare, type RemoteShare } from '../shares/remote.js';
+import { Remote, remoteShare, type RemoteShare } from '../shares/remote.js';
 import { Shares } from '../shares/shares.js';
 import { IDENTITY, SETTINGS } from '../tokens.js';
 import { checkCopy } from './checks.js';
@@ -44,7 +45,7 @@ export class ThirdParty {
     @inject(IDENTITY) private readonly identity: Identity,
     @inject(SETTINGS) private readonly settings: Settings,
   ) {
-    peers.handle('copy', ({ stall, ...args }, _session, call) => {
+    peers.handle(CALLS.copy, ({ stall, ...args }, _session, call) => {
       call.stallMs = stall;
       call.keepAlive(Infinity);
       return this.serve(args, call);
@@ -92,24 +93,24 @@ export class ThirdParty {
     op: 'read' | 'write',
     own: View,
     other: View,
-    options: Partial<Args<'copy'>>,
+    options: Partial<ArgsOf<typeof CALLS.copy>>,
     cancellation: Cancellation,
   ) {
     const [ownShare, otherShare] = [own.place as RemoteShare, other.place as RemoteShare];
     const session = await this.mover.sessionOf(ownShare, cancellation);
-    const args: Args<'copy'> = {
+    const args: ArgsOf<typeof CALLS.copy> = {
       op,
       own: { id: ownShare.facts.id, selection: encodeSelection(own) },
       other: {
         share: strippedFacts(otherShare.facts),
         selection: encodeSelection(other),
         instance: otherShare.session.peer.instance,
-        authorities: await this.finder.withAddresses(authoritiesOf(otherShare.session)),
+        authorities: await this.finder.withAddresses(otherShare.session.authorities),
       },
       stall: this.settings.timeouts.stall,
       ...options,
     };
-    const result = await session.call('copy', args, cancellation).catch((error: FarbufError) => {
+    const result = await session.call(CALLS.copy, args, cancellation).catch((error: FarbufError) => {
       throw asFarbufError(cancellation.reason ?? error, 'INTERNAL', {
         peer: error.peer,
         fenced: error.fenced ?? false,
@@ -119,9 +120,9 @@ export class ThirdParty {
   }
 
   private async serve(
-    { op, own, other, digest, repeat, ...options }: Args<'copy'>,
+    { op, own, other, digest, repeat, ...options }: ArgsOf<typeof CALLS.copy>,
     cancellation: Cancellation,
-  ): Promise<Result<'copy'>> {
+  ): Promise<ResultOf<typeof CALLS.copy>> {
     const offered = [this.shares.withId(own.id)];
     let otherView: View;
     if (other.instance === this.identity.instance) {

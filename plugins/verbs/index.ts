@@ -43,3 +43,5 @@ export default definePlugin({
     ctx.provide(TARGET_TRANSPORT, gpunetioTarget(rdma));
   },
 });
+
+export { perftest, type PerftestOptions, type PerftestRow } from './perftest/index.js';

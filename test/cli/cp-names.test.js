@@ -67,7 +67,7 @@ describe('farbuf cp and the names that it touches', () => {
 
   it("does not take rsync's NODE:NAME for a local file", async () => {
     cli.write('f', 'one');
-    const config = cli.write('rc.yaml', 'targets:\n  a:\n    host: 127.0.0.1\n');
+    const config = cli.write('rc.yaml', 'targets:\n  a:\n    address: 127.0.0.1\n');
     await fails(/Write far:\/\/a\/f/, ['cp', 'f', 'a:f', '--config', config]);
     assert.equal(fs.existsSync(at('a:f')), false);
   });

@@ -127,14 +127,14 @@ describe('farbuf cp', () => {
 
   it('leaves no file when the peer is killed on the way', async () => {
     const peer = await nodes.peer();
-    const url = await peer.run(
+    const [name, url] = await peer.run(
       async (scope, key, support) => {
         const { slowMemory: slow } = await import(support);
         const stuck = slow({
           beforeRead: () => ((scope.reads = (scope.reads ?? 0) + 1) > 4 ? new Promise(() => {}) : undefined),
         });
         scope.owner = await scope.farbuf.open({ config: false, key, listen: '127.0.0.1:0', plugins: [stuck] });
-        return (await scope.owner.share(await scope.owner.alloc('64MiB', { memory: 'slow' }))).url;
+        return [scope.owner.name, (await scope.owner.share(await scope.owner.alloc('64MiB', { memory: 'slow' }))).url];
       },
       KEY,
       import.meta.resolve('../support/slow-memory.js'),
@@ -143,7 +143,7 @@ describe('farbuf cp', () => {
     await eventually(async () => assert.ok(await peer.run((scope) => scope.reads > 4)));
     await peer.kill();
     const { code, stderr } = await copying.result;
-    assert.match(stderr, new RegExp(`${peer.name}.*PEER_LOST`));
+    assert.match(stderr, new RegExp(`${name}.*PEER_LOST`));
     assert.deepEqual([code, readdirSync(cli.folder)], [1, []]);
   });
 

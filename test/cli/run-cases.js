@@ -16,7 +16,7 @@ export function runCases(cli) {
       import * as plugin from 'farbuf/plugin';
       import old from './lib/old.cjs';
       import { Size } from './lib/size.ts';
-      const node = await open({ plugins: [] });
+      const node = await open({ plugins: [], key: 'ab'.repeat(32) });
       const region: Region = await node.alloc(Size.Page);
       const same = [plugin.FarbufError, ...old].every((it) => it === FarbufError);
       console.log(JSON.stringify({ argv: process.argv.slice(1), size: region.size, same }));

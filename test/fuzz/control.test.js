@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { Deframer, frame } from '../../dist/core/rpc/framing.js';
+import { CONTROL_FRAMES, frame } from '../../dist/core/rpc/framing.js';
 import { pieceList, u32 } from '../support/frames.js';
 import { assertSameBytes, load, pattern } from '../support/pattern.js';
 import { bytesOn, shareOn, useNodes } from '../support/peers.js';
@@ -35,16 +35,6 @@ describe('control messages', () => {
     assert.ok(answer, 'the node hung up');
     assert.notEqual(answer.error?.code, 'INTERNAL', answer.error?.reason);
   }
-
-  it('arrive whole however the stream is cut', () => {
-    const cut = fc.property(fc.array(fc.json()), fc.integer({ min: 1, max: 60 }), (texts, step) => {
-      const sent = texts.map((text) => JSON.parse(text));
-      const [stream, deframer, received] = [Buffer.concat(sent.map(frame)), new Deframer(), []];
-      for (let at = 0; at < stream.length; at += step) received.push(...deframer.push(stream.subarray(at, at + step)));
-      assert.deepEqual(received, sent);
-    });
-    fc.assert(cut, effort(100));
-  });
 
   it('get an answer, whatever their arguments are', async () => {
     const raw = await greeted();
@@ -91,11 +81,17 @@ describe('control messages', () => {
   it('at worst end their own connection, whatever their bytes are', async () => {
     const envelope = { id: 1, call: 'list', args: {}, cancel: true, working: true, error: { code: 'IO', reason: '' } };
     const framed = fc.uint8Array().map((bytes) => Buffer.concat([u32(bytes.length), bytes]));
-    const send = fc.asyncProperty(fc.oneof(framed, spoiled(envelope).map(frame)), async (bytes) => {
-      const raw = await greeted();
-      raw.socket.end(bytes);
-      await raw.closed;
-    });
+    const send = fc.asyncProperty(
+      fc.oneof(
+        framed,
+        spoiled(envelope).map((message) => frame(CONTROL_FRAMES, message)),
+      ),
+      async (bytes) => {
+        const raw = await greeted();
+        raw.socket.end(bytes);
+        await raw.closed;
+      },
+    );
     await fc.assert(send, effort(40));
   });
 

@@ -1,10 +1,6 @@
 import assert from 'node:assert/strict';
-import { closeSync } from 'node:fs';
-import { Socket } from 'node:net';
-import { serveClient } from 'farbuf';
 import fc from 'fast-check';
-import { frame, FrameReader } from '../../dist/core/clients/wire.js';
-import { native } from '../../dist/core/native/bindings.js';
+import { rawClient } from '../support/raw-client.js';
 import { u32 } from '../support/frames.js';
 import { useNodes } from '../support/peers.js';
 import { effort, spoiled } from './spoiled.js';
@@ -13,28 +9,9 @@ describe('requests on the local socket', () => {
   const nodes = useNodes();
   const data = u32(2, 0, 1, 0);
 
-  /** `ask` resolves with the answer, or with undefined once the node has hung up. */
   function connectTo(node) {
-    const [ours, theirs] = native().socketPair();
-    const served = serveClient(node, theirs);
-    const [lane, second] = [0, 1].map(() => new Socket({ fd: native().receiveDescriptor(ours) }).on('error', () => {}));
-    const closed = new Promise((resolve) => lane.on('close', () => resolve()));
-    let answer;
-    const reader = new FrameReader((message) => message.event || answer?.(message));
-    lane.on('data', (chunk) => reader.push(chunk));
-    return {
-      lane,
-      ask(request) {
-        lane.write(frame(request, data));
-        return Promise.race([new Promise((resolve) => (answer = resolve)), closed]);
-      },
-      async leave() {
-        lane.end();
-        await served;
-        second.destroy();
-        closeSync(ours);
-      },
-    };
+    const client = rawClient(node);
+    return { ...client, ask: (request) => client.ask(request, data) };
   }
 
   it('are answered or end their own connection, and leave nothing behind', async () => {

@@ -15,8 +15,8 @@ const CELLS = AXES.caller.flatMap((caller) =>
   MEMORIES.flatMap((memory) => AXES.size.map((size) => ({ caller, memory, size }))),
 );
 
-const covers = ({ because: _, ...where }, cell) =>
-  Object.entries(where).every(([axis, values]) => [values].flat().includes(cell[axis]));
+const covers = (exception, cell) =>
+  Object.keys(AXES).every((axis) => [exception[axis] ?? cell[axis]].flat().includes(cell[axis]));
 
 describeOnLinux('the table of promises', () => {
   const cluster = useCluster();

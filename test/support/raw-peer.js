@@ -1,5 +1,5 @@
 import { secure } from '../../dist/core/peers/authentication.js';
-import { Deframer, frame } from '../../dist/core/rpc/framing.js';
+import { CONTROL_FRAMES, Deframer, frame } from '../../dist/core/rpc/framing.js';
 import { CONTROL, dial } from '../../dist/core/peers/preamble.js';
 import { KEY } from './peers.js';
 
@@ -28,10 +28,11 @@ export const loopback = ({ address }) => ({ host: '127.0.0.1', port: Number(addr
 export async function rawPeer(node) {
   const [plain] = await dial(loopback(node), new AbortController().signal, CONTROL);
   const socket = await secure(plain, 'client', Buffer.from(KEY, 'hex'));
-  const [waiting, deframer, calls] = [new Map(), new Deframer(), []];
+  const [waiting, deframer, calls] = [new Map(), new Deframer(CONTROL_FRAMES), []];
   const closed = new Promise((resolve) => socket.on('close', () => resolve()));
   socket.on('data', (chunk) => {
-    for (const message of deframer.push(chunk)) {
+    for (const { text } of deframer.push(chunk)) {
+      const message = JSON.parse(text);
       if (message.call) calls.push(message);
       else if (!message.working) waiting.get(message.id)?.(message);
     }
@@ -41,10 +42,10 @@ export async function rawPeer(node) {
     socket,
     closed,
     calls,
-    send: (message) => socket.write(frame(message)),
+    send: (message) => socket.write(frame(CONTROL_FRAMES, message)),
     call(call, args) {
       const id = ++lastId;
-      socket.write(frame({ id, call, args }));
+      socket.write(frame(CONTROL_FRAMES, { id, call, args }));
       return Promise.race([new Promise((resolve) => waiting.set(id, resolve)), closed]);
     },
   };

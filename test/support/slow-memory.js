@@ -1,7 +1,12 @@
 import { definePlugin, MEMORY_PROVIDER } from 'farbuf/plugin';
 
-/** Memory `slow`, in TypeScript. `beforeRead` and `beforeWrite` may delay each call, or hold it up for good. */
-export function slowMemory({ beforeRead = () => {}, beforeWrite = () => {}, onFree = () => {} } = {}) {
+/** Memory `slow`, in TypeScript. The `before` hooks may delay each call, or hold it up for good. */
+export function slowMemory({
+  beforeAllocate = () => {},
+  beforeRead = () => {},
+  beforeWrite = () => {},
+  onFree = () => {},
+} = {}) {
   const each = (extents, visit) => {
     for (let i = 0, at = 0; i < extents.length; at += extents[i + 1], i += 2) visit(extents[i], extents[i + 1], at);
   };
@@ -12,7 +17,10 @@ export function slowMemory({ beforeRead = () => {}, beforeWrite = () => {}, onFr
       ctx.provide(MEMORY_PROVIDER, {
         name: 'slow',
         kinds: () => [{ name: 'slow', capacity: 1 << 30, cpu: false, pcieLegs: 1 }],
-        allocate: (_, size) => ({ bytes: Buffer.alloc(size), free: onFree }),
+        async allocate(_, size) {
+          await beforeAllocate();
+          return { bytes: Buffer.alloc(size), free: onFree };
+        },
         async read({ bytes }, extents, host) {
           await beforeRead();
           each(extents, (offset, length, at) => bytes.copy(host, at, offset, offset + length));

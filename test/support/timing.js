@@ -8,7 +8,7 @@ export const LONG_TIMEOUTS = { connect: 120_000, stall: 120_000, peer: 120_000, 
 
 /** Runs `work` with other timeouts on the node that looked up `remote`, so that a short one cannot hit the set-up. */
 export async function withTimeouts(remote, changes, work) {
-  const { timeouts } = remote.place.session.channel;
+  const { timeouts } = remote.place.session.rpc;
   const before = { ...timeouts };
   Object.assign(timeouts, changes);
   try {

@@ -5,7 +5,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { explainSettings, loadSettings } from 'farbuf';
 import { definePlugin, TRANSPORT } from 'farbuf/plugin';
 import sinon from 'sinon';
-import { advertised } from '../../../dist/core/directory/entry.js';
+import { advertised } from '../../../dist/core/directory/advertised.js';
 import { bestFirst } from '../../../dist/core/peers/best-address.js';
 import { useCommandLine } from '../../support/command-line.js';
 import { assertSameBytes, pattern } from '../../support/pattern.js';

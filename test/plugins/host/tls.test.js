@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
+import host from '../../../dist/plugins/host/index.js';
 import { assertSameBytes } from '../../support/pattern.js';
 import { bytesOn, eventually, KEY, shareOn, useNodes } from '../../support/peers.js';
 import { useProxies } from '../../support/proxy.js';
@@ -7,17 +8,23 @@ import { useProxies } from '../../support/proxy.js';
 const SIZE = (2 << 20) + 77;
 const SMALL = 200;
 
+/** Makes everything take the network. */
+function withoutShm(request) {
+  if (request.use !== host && request.use !== 'host') return request;
+  const setup = (ctx, options) =>
+    host.setup({ ...ctx, provide: (token, part) => part.name === 'shm' || ctx.provide(token, part) }, options);
+  return { ...request, use: { ...host, setup } };
+}
+
 describe('the tls transport, seen from the wire', () => {
   const nodes = useNodes();
   const startProxy = useProxies();
   let proxy;
 
   async function connectPair({ here, there } = {}) {
-    // With no folder for its local sockets the peer cannot offer shm, so everything takes the network.
-    const env = { TMPDIR: '/dev/null/none' };
     const [node, peer] = await Promise.all([
-      nodes.node({ log: 'silent', ...here }),
-      nodes.peer({ plugins: [], log: 'silent', ...there }, { env }),
+      nodes.node({ log: 'silent', interceptPlugin: withoutShm, ...here }),
+      nodes.peer({ plugins: [], log: 'silent', ...there }),
     ]);
     proxy = await startProxy(peer.address);
     await shareOn(peer, 'inbox', SIZE);

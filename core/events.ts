@@ -1,0 +1,43 @@
+import type { Logger } from './contracts/plugin.js';
+import { messageOf, type FarbufError } from './errors.js';
+import { inject, perNode } from './injection.js';
+import type { Share } from './shares/shares.js';
+import { LOGGER } from './tokens.js';
+import type { Notification } from './peers/notification.js';
+import type { Path } from './transfer/receipt.js';
+
+export interface CoreEvents {
+  notify: Notification;
+  peerLost: { readonly peer: string; readonly error: FarbufError };
+  /** A share from `node.share()` has ended, for any reason, and is fenced. */
+  shareFenced: Share;
+  /** One of this node's own copies with a peer. */
+  copied: { readonly op: 'read' | 'write'; readonly bytes: number; readonly path: Path; readonly milliseconds: number };
+  copyFailed: FarbufError;
+  /** A cluster key is no longer accepted. */
+  keyRetired: undefined;
+}
+
+/** What happens in the core, for any number of listeners. One that throws is logged, and stops nothing. */
+@perNode()
+export class Events {
+  private readonly listeners = new Map<keyof CoreEvents, Set<(detail: never) => void>>();
+
+  constructor(@inject(LOGGER) private readonly log: Logger) {}
+
+  on<E extends keyof CoreEvents>(event: E, listener: (detail: CoreEvents[E]) => void): () => void {
+    const listeners = this.listeners.get(event) ?? new Set();
+    this.listeners.set(event, listeners.add(listener));
+    return () => listeners.delete(listener);
+  }
+
+  emit<E extends keyof CoreEvents>(event: E, detail: CoreEvents[E]): void {
+    for (const listener of this.listeners.get(event) ?? []) {
+      try {
+        listener(detail as never);
+      } catch (error) {
+        this.log.error(`a listener for "${event}" failed: ${messageOf(error)}`);
+      }
+    }
+  }
+}

@@ -1,0 +1,117 @@
+// The core's public face: all that services, and the package's entry point, may import.
+export type { DoctorCheck, DoctorPeer, Finding, KnownFailure, TestedPath } from './contracts/doctor.js';
+export type {
+  Channel,
+  Dimensions,
+  GpuDevice,
+  GpuDriver,
+  GpuEvent,
+  GpuModule,
+  Kernel,
+  Launch,
+  MemoryArgument,
+  Scalar,
+  SurfaceAllocation,
+  SurfaceShape,
+} from './contracts/gpu-driver.js';
+export type {
+  Allocation,
+  Extents,
+  ForeignMemory,
+  HostPages,
+  MemoryKind,
+  MemoryProvider,
+  MissingMemory,
+  NativeTable,
+  PageUser,
+} from './contracts/memory-provider.js';
+export { GPU_DRIVER, SURVEYOR, TRANSPORT, type Json, type Plugin } from './contracts/plugin.js';
+export type {
+  ArgsOf,
+  Call,
+  CallContext,
+  CallHandler,
+  OperationHandler,
+  PeerAccess,
+  PeerConnection,
+  ResultOf,
+  Service,
+  ServiceContext,
+  ServiceHooks,
+} from './contracts/service.js';
+export type { PortFacts, PostingThreads, Surveyor, TransportFacts } from './contracts/survey.js';
+export type {
+  Grant,
+  Link,
+  LinkSetup,
+  MappingLink,
+  MemoryRange,
+  MessageLink,
+  MissingTransport,
+  Move,
+  OneSidedLink,
+  PeerInfo,
+  Refusal,
+  Registration,
+  Route,
+  Runs,
+  StreamLink,
+  Transport,
+  TransportCapabilities,
+} from './contracts/transport.js';
+
+// A node
+export { CoreNode, type AllocOptions, type CreateOptions, type Listing } from './node.js';
+export type { NodeEvents, PeerDescription } from './node.js';
+export { openCore, type CoreOptions, type Distribution } from './open.js';
+export type { NodeState } from './state.js';
+export type { Gpu, Surface } from './gpu.js';
+export type { PluginStatus } from './plugins/loader.js';
+export type { Member } from './peers/finder.js';
+
+// Memory, shares and copies
+export { RegionLoan } from './memory/loan.js';
+export type { Region } from './memory/region.js';
+export { checkCount, concat, pageSelection, View } from './memory/view.js';
+export type { Indices, PageOptions, Selection, ViewLike } from './memory/view.js';
+export { copyMeta } from './shares/meta.js';
+export type { Draft, Remote } from './shares/remote.js';
+export type { Share, ShareOptions } from './shares/shares.js';
+export type { CeilingOptions } from './transfer/ceiling.js';
+export type { CopyOptions } from './transfer/copies.js';
+export type { Notification } from './peers/notification.js';
+export { isFailure, type Path, type Receipt, type Rejection } from './transfer/receipt.js';
+export { timeCopies, type Timing, type TimingOptions } from './transfer/timing.js';
+export type { ExposedView } from './transfer/view-access.js';
+
+// Calls, and the connections that carry them
+export { authorities, CALLS, type Hello, type ShareFacts } from './peers/calls.js';
+export { descriptorOf, descriptors } from './peers/descriptors.js';
+export { nodesIn, parseShareUrl, parseUrl } from './peers/url.js';
+export { defineCalls, fields } from './rpc/define.js';
+export { Deframer, frame, type FrameFormat } from './rpc/framing.js';
+export { encodeError, ServedCalls } from './rpc/serving.js';
+export { rangeSelection, strippedFacts } from './transfer/third-party.js';
+
+// Settings
+export { formatAddress, isLoopback, parseAddress } from './config/address.js';
+export { changeKeys, clusterKey, existingKey, storeKey, type KeyChange } from './config/key.js';
+export { explainSettings, loadSettings, type ConfigOptions } from './config/load.js';
+export type { Address, Settings } from './config/settings.js';
+export { formatSize, parseSize } from './config/size.js';
+export { LIMITS } from './limits.js';
+export { VERSION } from './version.js';
+
+// Errors, waiting, files and the process
+export { Cancellation, type StopOptions } from './cancellation.js';
+export { decodeText, errnoOf } from './config/files.js';
+export { writeDeclarations } from './declarations.js';
+export { asFarbufError, FarbufError, hasCode, messageOf, type ErrorCode } from './errors.js';
+export { createLogger } from './log.js';
+export { importFile, offerModules } from './modules.js';
+export { bindToNumaNode } from './numa.js';
+export { checkWritable, folderInTheWay, pathBelow, relativePathFault } from './paths.js';
+export { polls, stayAwake } from './polling.js';
+export { printable } from './text.js';
+export { allSettledOrThrow, deadline, deferred, ignore, within, type Deferred } from './waiting.js';
+export * as partialFiles from './partial-files.js';

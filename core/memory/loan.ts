@@ -1,0 +1,59 @@
+import type { ForeignMemory } from '../contracts/memory-provider.js';
+import { FD_HANDLE } from '../contracts/plugin.js';
+import { FarbufError } from '../errors.js';
+import type { Block } from './block.js';
+import type { Region } from './region.js';
+import type { LocalPlace } from './view.js';
+import { native } from '../native/bindings.js';
+import { deferred, type Deferred } from '../waiting.js';
+
+/** A region that a client process may map. It stays allocated for as long as the client does. */
+export class RegionLoan {
+  private readonly block: Block;
+  private loan?: Deferred<void>;
+
+  constructor(
+    readonly region: Region,
+    /** Whether it is a peer's memory, from `map`. */
+    private readonly borrowed: boolean,
+  ) {
+    this.block = (region.place as LocalPlace).blocks[0] as Block;
+  }
+
+  get facts() {
+    return { size: this.region.size, memory: this.region.memory, readOnly: this.block.readOnly === true };
+  }
+
+  /** How the client maps it. The descriptors stay the region's. */
+  async export(): Promise<ForeignMemory> {
+    const { allocation, uses, memory, size } = this.block;
+    uses.check();
+    const [fd = -1, offset] = native().fileOf(this.block.native.handle);
+    this.block.lent = (this.loan ??= deferred()).promise;
+    if (fd >= 0) return { type: FD_HANDLE, fd, offset, size };
+    if (!memory.provider.export) {
+      throw new FarbufError('NO_PATH', `${memory.kind.name} memory cannot be mapped by another process`, {
+        fix: 'Copy it to a host region',
+      });
+    }
+    return memory.provider.export(memory.kind.name, allocation, size);
+  }
+
+  /** The client no longer maps it. */
+  unmapped(): void {
+    this.loan?.resolve();
+    this.loan = this.block.lent = undefined;
+  }
+
+  /** Fences the region now. Memory that the client still maps goes back after `unmapped`. */
+  async free(): Promise<void> {
+    if (!this.borrowed || !this.loan) return this.region.free();
+    // Freeing would tell the peer that nobody maps its memory any more.
+    this.loan.promise.then(() => this.region.free()).catch(() => {});
+    await this.block.uses.releaseAll('the region was freed');
+  }
+
+  get isMapped(): boolean {
+    return this.loan !== undefined;
+  }
+}

@@ -1,0 +1,38 @@
+// How the core and services describe their calls.
+import * as z from 'zod';
+import type { Call } from '../contracts/service.js';
+import type { Json } from '../contracts/plugin.js';
+
+export const LONGEST_TEXT = 4096;
+
+/** Names each call after its key. The names are part of the wire protocol. */
+export function defineCalls<Calls extends Record<string, Omit<Call, 'name'>>>(
+  calls: Calls,
+): { readonly [Name in keyof Calls]: Calls[Name] & { readonly name: Name } } {
+  return Object.fromEntries(Object.entries(calls).map(([name, call]) => [name, { ...call, name }])) as never;
+}
+
+/** Like z.array, but stops at the first bad item instead of describing each of millions. */
+function listOf<Item extends z.ZodType>(item: Item) {
+  return z.array(z.unknown()).transform((given, context) => {
+    const items: z.infer<Item>[] = [];
+    for (const value of given) {
+      const { success, data, error } = item.safeParse(value);
+      if (!success) {
+        context.addIssue(`item ${items.length}: ${z.prettifyError(error)}`);
+        break;
+      }
+      items.push(data);
+    }
+    return items;
+  });
+}
+
+/** Bounded schemas for what peers send. */
+export const fields = {
+  text: z.string().max(LONGEST_TEXT),
+  count: z.int().nonnegative(),
+  json: z.custom<Json>(),
+  nothing: z.null(),
+  listOf,
+};

@@ -1,0 +1,213 @@
+import type { Settings } from '../config/settings.js';
+import type { Allocation } from '../contracts/memory-provider.js';
+import type { Logger } from '../contracts/plugin.js';
+import type { ResultOf } from '../contracts/service.js';
+import type { Storage } from '../contracts/storage.js';
+import { FarbufError, messageOf } from '../errors.js';
+import { inject, perNode } from '../injection.js';
+import type { Region } from '../memory/region.js';
+import { Regions } from '../memory/regions.js';
+import type { LocalPlace } from '../memory/view.js';
+import { CALLS, type ShareFacts } from '../peers/calls.js';
+import { Peers } from '../peers/peers.js';
+import type { Session } from '../peers/session.js';
+import { LOGGER, SETTINGS } from '../tokens.js';
+import { Shares, type LocalShare, type ShareOptions } from './shares.js';
+import { StoredNames } from './stored-names.js';
+
+export type Listing = ResultOf<typeof CALLS.list>[number];
+
+/** How long a name stays `incomplete` after the last attempt to replace it. */
+const INCOMPLETE_MS = 24 * 3600_000;
+
+/** A share whose region the core owns: memory that a peer allocated, or a stored object. */
+export interface ManagedShare {
+  readonly share: LocalShare;
+  readonly allocation: Allocation;
+  /** Set if its memory is a storage's. */
+  readonly storage?: Storage;
+  /** Once a stored object has its name: the instances of the peers that may still use this share of it. */
+  users?: Set<string>;
+  /** None of its users was connected at the last sweep. */
+  unused?: boolean;
+  /** Leaves a committed object in its storage. */
+  free(): Promise<void>;
+}
+
+/** What has a name. With neither field set, nothing has. */
+export interface Holder {
+  readonly share?: LocalShare;
+  /** Why a stored object of that name cannot be shared. */
+  readonly unreadable?: string;
+}
+
+/** The names that peers see here: the node's own shares, what peers committed, and the storages' objects. */
+@perNode()
+export class Names {
+  private readonly managed = new Map<string, ManagedShare>();
+  /** Names whose old version was freed for a new one that is not committed yet. */
+  private readonly incomplete = new Map<string, { listing: Listing; since: number }>();
+  private readonly sweeper?: NodeJS.Timeout;
+
+  constructor(
+    @inject(Peers) private readonly peers: Peers,
+    @inject(Shares) private readonly shares: Shares,
+    @inject(StoredNames) private readonly stored: StoredNames,
+    @inject(Regions) private readonly regions: Regions,
+    @inject(SETTINGS) { timeouts }: Settings,
+    @inject(LOGGER) private readonly log: Logger,
+  ) {
+    peers.handle(CALLS.lookup, ({ name }, session) => this.lookup(name, session));
+    peers.handle(CALLS.list, ({ prefix }) => this.list(prefix));
+    if (stored.storages.length > 0)
+      this.sweeper = setInterval(() => this.releaseUnused(), Math.max(50, timeouts.idle)).unref();
+  }
+
+  close(): void {
+    clearInterval(this.sweeper);
+  }
+
+  async list(prefix: string): Promise<Listing[]> {
+    const objects = await this.stored.list(prefix);
+    // Of two entries with one name, the later is what a look-up finds.
+    const all: Listing[] = [
+      ...[...this.incomplete.values()].map(({ listing }) => listing),
+      ...objects.map(({ name, size, kind, fromPeer, unreadable }) => ({
+        name,
+        size,
+        memory: kind,
+        access: accessFor(fromPeer),
+        removable: fromPeer,
+        // Older clients know only `incomplete`: they show it, and their copies fail at the look-up.
+        ...(unreadable && { unreadable, incomplete: true }),
+      })),
+      ...this.shares
+        .listed()
+        .filter(({ id }) => !this.managed.get(id)?.storage)
+        .map(listingOf),
+    ];
+    const byName = new Map(all.filter(({ name }) => name.startsWith(prefix)).map((it) => [it.name, it]));
+    return [...byName.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
+  }
+
+  async isFolder(name: string): Promise<boolean> {
+    return (await this.list(name.replace(/\/?$/, '/'))).length > 0;
+  }
+
+  managedWithId(id: string): ManagedShare | undefined {
+    return this.managed.get(id);
+  }
+
+  /** Call it in the name's turn. A stored object is shared when first asked for, and again after it has changed. */
+  async holder(name: string): Promise<Holder> {
+    const share = this.shares.named(name);
+    const managed = share && this.managed.get(share.facts.id);
+    if (share && (!managed?.storage || (await managed.storage.isCurrent(name, managed.allocation)))) return { share };
+    if (managed) void this.release(managed);
+    const found = await this.stored.open(name);
+    if (!found || found.unreadable !== undefined) return { share: this.shares.named(name), ...found };
+
+    const { allocation, size, fromPeer, meta } = found.object;
+    const region = await this.regions.take(allocation, size, found.storage.kind);
+    try {
+      this.publish(this.manage(region, { name, access: accessFor(fromPeer), meta }, fromPeer));
+    } catch (error) {
+      region.free().catch((failure) => this.warn(failure));
+      throw error;
+    }
+    return { share: this.shares.named(name) };
+  }
+
+  /** Shares a region by id alone, and takes over freeing it. */
+  manage(region: Region, options: ShareOptions, removable: boolean, onFreed?: () => void): ManagedShare {
+    const share = this.shares.offer(region, options, removable);
+    const managed: ManagedShare = {
+      share,
+      allocation: (region.place as LocalPlace).blocks[0]?.allocation as Allocation,
+      storage: this.stored.holding(region.memory),
+      free: async () => {
+        if (!this.managed.delete(share.facts.id)) return;
+        await region.free();
+        onFreed?.();
+      },
+    };
+    this.managed.set(share.facts.id, managed);
+    return managed;
+  }
+
+  /** Gives a share its name. If the program took the name while a storage was answering, the program's share keeps it. */
+  publish(managed: ManagedShare, user?: Session): void {
+    const { name } = managed.share.facts;
+    const current = this.shares.named(name);
+    this.incomplete.delete(name);
+    if (current && !this.managed.has(current.facts.id)) return void this.release(managed);
+    if (managed.storage) managed.users = new Set(user && [user.peer.instance]);
+    this.shares.publish(managed.share);
+  }
+
+  markIncomplete(facts: ShareFacts, memory: string): void {
+    const now = Date.now();
+    for (const [name, { since }] of this.incomplete) if (now - since > INCOMPLETE_MS) this.incomplete.delete(name);
+    this.incomplete.set(facts.name, {
+      listing: { ...listingOf(facts), memory, size: 0, incomplete: true },
+      since: now,
+    });
+  }
+
+  /** The kind of memory in which the name is being replaced, if it is. */
+  incompleteKind(name: string): string | undefined {
+    return this.incomplete.get(name)?.listing.memory;
+  }
+
+  /** Returns whether the name was incomplete. */
+  forgetIncomplete(name: string): boolean {
+    return this.incomplete.delete(name);
+  }
+
+  /** Frees it, and only logs a failure. */
+  release(managed: ManagedShare): Promise<void> {
+    return managed.free().catch((error) => this.warn(error));
+  }
+
+  private async lookup(name: string, session: Session): Promise<ShareFacts> {
+    const known = this.shares.named(name);
+    if (known && !this.managed.get(known.facts.id)?.storage) return known.facts;
+    return this.stored.inTurn(name, async () => {
+      const { share, unreadable } = await this.holder(name);
+      if (!share && this.incomplete.has(name))
+        throw new FarbufError('STALE', `"${name}" is being replaced in place, and is not complete`, {
+          fix: 'Wait for that copy, or run it again if it was interrupted',
+        });
+      if (!share && unreadable) throw new FarbufError('NOT_FOUND', `"${name}" ${unreadable}`);
+      const { facts } = this.shares.require(name);
+      const managed = this.managed.get(facts.id);
+      if (managed) managed.unused = false;
+      managed?.users?.add(session.peer.instance);
+      return facts;
+    });
+  }
+
+  /** Ends the shares of stored objects whose users have all been gone for a whole sweep. The objects stay. */
+  private releaseUnused(): void {
+    const connected = new Set(this.peers.connected().map(({ peer }) => peer.instance));
+    for (const managed of this.managed.values()) {
+      if (!managed.users) continue;
+      const users = [...managed.users].filter((instance) => connected.has(instance));
+      if (users.length > 0) managed.users = new Set(users);
+      else if (managed.unused) void this.release(managed);
+      managed.unused = users.length === 0;
+    }
+  }
+
+  private warn(error: unknown): void {
+    this.log.warn(`a peer's memory was not freed: ${messageOf(error)}`);
+  }
+}
+
+function accessFor(fromPeer: boolean): 'read' | 'write' {
+  return fromPeer ? 'write' : 'read';
+}
+
+function listingOf({ name, size, memory, access, removable }: ShareFacts): Listing {
+  return { name, size, memory, access, removable };
+}

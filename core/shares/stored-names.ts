@@ -1,0 +1,46 @@
+import { injectAll } from 'tsyringe';
+import { STORAGE } from '../contracts/plugin.js';
+import type { Storage, StorageEntry, StoredObject } from '../contracts/storage.js';
+import { perNode } from '../injection.js';
+import { ignore } from '../waiting.js';
+
+export type Found = { storage: Storage; object: StoredObject; unreadable?: undefined } | { unreadable: string };
+
+/** All of a node's storages as one set of names. Where several have a name, the first one's counts. */
+@perNode()
+export class StoredNames {
+  private readonly queues = new Map<string, Promise<void>>();
+
+  constructor(@injectAll(STORAGE.name, { isOptional: true }) readonly storages: Storage[]) {}
+
+  /** The storage that keeps this kind of memory, if any does. */
+  holding(kind: string): Storage | undefined {
+    return this.storages.find((storage) => storage.kind === kind);
+  }
+
+  async open(name: string): Promise<Found | undefined> {
+    for (const storage of this.storages) {
+      const object = await storage.open(name);
+      if (object) return object.unreadable === undefined ? { storage, object } : object;
+    }
+    return undefined;
+  }
+
+  /** The last storage's entries come first, so that in a map by name the first storage's win. */
+  async list(prefix: string): Promise<(StorageEntry & { readonly kind: string })[]> {
+    const listing = this.storages.map(async (it) =>
+      (await it.list(prefix)).map((entry) => ({ ...entry, kind: it.kind })),
+    );
+    return (await Promise.all(listing)).reverse().flat();
+  }
+
+  /** Runs `work` after all earlier work on this name, so that no look-up falls between the steps of a change. */
+  inTurn<T>(name: string, work: () => Promise<T>): Promise<T> {
+    const result = (this.queues.get(name) ?? Promise.resolve()).then(work);
+    const last: Promise<void> = result.then(ignore, ignore).then(() => {
+      if (this.queues.get(name) === last) this.queues.delete(name);
+    });
+    this.queues.set(name, last);
+    return result;
+  }
+}

@@ -1,0 +1,100 @@
+import type { DependencyContainer } from 'tsyringe';
+import { Cancellation } from './cancellation.js';
+import { fingerprintOf } from './config/key.js';
+import type { MemoryKind } from './contracts/memory-provider.js';
+import type { Json } from './contracts/plugin.js';
+import { DirectoryCache } from './directory/cache.js';
+import { Memories } from './memory/memories.js';
+import type { LinkCounters } from './native/bindings.js';
+import { Engine } from './native/engine.js';
+import { CALLS } from './peers/calls.js';
+import type { Identity } from './peers/identity.js';
+import { Keyring } from './peers/keyring.js';
+import { Links } from './peers/links.js';
+import { Peers } from './peers/peers.js';
+import { PeerAllocations } from './shares/peer-allocations.js';
+import { IDENTITY } from './tokens.js';
+
+/** What services may read of the core. Every value is current when it is read. */
+export class NodeState {
+  readonly #container: DependencyContainer;
+
+  /** @internal */
+  constructor(
+    container: DependencyContainer,
+    /** The result of each service's `status` hook, by its name. */
+    readonly services: () => Record<string, Json>,
+  ) {
+    this.#container = container;
+  }
+
+  /** `instance` differs for every run of a node. `host` is equal for nodes under one running kernel. */
+  get identity(): Pick<Identity, 'name' | 'instance' | 'host'> {
+    const { name, instance, host } = this.#container.resolve<Identity>(IDENTITY);
+    return { name, instance, host };
+  }
+
+  /** Where peers can dial this node. Empty if it does not listen. */
+  get authorities(): string[] {
+    const { listener, authority } = this.#container.resolve(Peers);
+    return listener.server.listening ? [authority] : [];
+  }
+
+  get draining(): boolean {
+    return this.#container.resolve(Peers).draining;
+  }
+
+  get peers(): number {
+    return this.#container.resolve(Peers).connected().length;
+  }
+
+  get links(): number {
+    return this.#container.resolve(Links).everyOpen().length;
+  }
+
+  /** Whether a copy of this node's own is running, or a peer has a draft here. */
+  get busy(): boolean {
+    return this.#container.resolve(PeerAllocations).hasDrafts() || this.#container.resolve(Engine).isBusy();
+  }
+
+  /** Undefined if the node uses no directory. */
+  get directory(): { entries: number; up: boolean } | undefined {
+    const cache = this.#container.resolve(DirectoryCache);
+    return cache.enabled ? { entries: cache.size, up: !cache.trouble } : undefined;
+  }
+
+  /** Fails with NOT_FOUND for a kind that this node lacks. */
+  memory(name: string): MemoryKind {
+    return this.#container.resolve(Memories).get(name).kind;
+  }
+
+  /** What the engine has done for peers since the node opened, by transport. */
+  served(): Map<string, LinkCounters> {
+    return this.#container.resolve(Links).served();
+  }
+
+  /**
+   * Whether bytes moved on a one-sided link in the last `ms`. An owner cannot see a peer's moves, so each peer is asked,
+   * and one that does not answer in twice that time counts as moving.
+   */
+  async movedOneSided(ms: number): Promise<boolean> {
+    const links = this.#container.resolve(Links);
+    const sessions = new Set(links.everyOpen().flatMap(({ oneSided, session }) => (oneSided ? session : [])));
+    const asking = [...sessions].map(async (session) => {
+      const ask = (cancellation: Cancellation) => session.ask(CALLS.lastMove, null, cancellation);
+      const theirs = await Cancellation.during({ timeout: 2 * ms }, ask).catch(() => 0);
+      return [theirs, links.msSinceMove(session)].some((ago) => ago !== null && ago < ms);
+    });
+    return (await Promise.all(asking)).includes(true);
+  }
+
+  /** The fingerprints of its keys, that of the key in use first. */
+  async keys(): Promise<string[]> {
+    return (await this.#container.resolve(Keyring).current()).map(fingerprintOf);
+  }
+
+  /** The room in each kind of memory, and the totals of the named shares. */
+  inventory(): ReturnType<PeerAllocations['inventory']> {
+    return this.#container.resolve(PeerAllocations).inventory();
+  }
+}

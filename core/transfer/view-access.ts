@@ -1,0 +1,68 @@
+import type { Cancellation } from '../cancellation.js';
+import type { PeerConnection } from '../contracts/service.js';
+import { inject, perNode } from '../injection.js';
+import { Memories } from '../memory/memories.js';
+import type { View, ViewLike } from '../memory/view.js';
+import { CALLS, type ShareFacts } from '../peers/calls.js';
+import { Shares } from '../shares/shares.js';
+import { checkDestinations, checkLive } from './checks.js';
+import { Mover } from './mover.js';
+import { stretchesOf } from './pairing.js';
+import { digestOf, encodeSelection, rangeSelection, strippedFacts } from './third-party.js';
+
+/** A view that a third node can fetch with the `copy` call. */
+export interface ExposedView {
+  readonly share: ShareFacts;
+  /** Undefined for this node's own memory. */
+  readonly owner?: PeerConnection;
+  /** Whether the view is the whole of a peer's share. */
+  readonly whole: boolean;
+  /** The `selection` for a range of the view. */
+  select(offset: number, length: number): string;
+  /** Fails if the share has ended. */
+  check(): Promise<void>;
+  close(): Promise<void>;
+}
+
+/** What services can do with views, beyond what a node's methods do. */
+@perNode()
+export class ViewAccess {
+  constructor(
+    @inject(Mover) private readonly mover: Mover,
+    @inject(Shares) private readonly shares: Shares,
+    @inject(Memories) private readonly memories: Memories,
+  ) {}
+
+  /** Makes the checks of a copy, apart from that of its sizes. Returns the source with its neighbouring views joined. */
+  check(from: ViewLike, to: ViewLike = []): View[] {
+    const sources = stretchesOf(from);
+    for (const { place } of sources) {
+      if ('local' in place) this.memories.checkOwn(place.local);
+      checkLive(place);
+    }
+    checkDestinations(stretchesOf(to), sources);
+    return sources;
+  }
+
+  /** The hash that the `copy` call gives for these bytes. If `transport` encrypts, the checksums travel encrypted. */
+  async digest(view: View, cancellation: Cancellation, transport?: string): Promise<string> {
+    return digestOf(await this.mover.checksums(view, cancellation, transport));
+  }
+
+  async expose(view: View, cancellation: Cancellation): Promise<ExposedView> {
+    const { place } = view;
+    if ('local' in place) {
+      const { facts, uses, revoke } = this.shares.offer(view, {}, false);
+      return { share: facts, whole: false, select: rangeSelection, check: async () => uses.check(), close: revoke };
+    }
+    const owner = await this.mover.sessionOf(place, cancellation);
+    return {
+      share: strippedFacts(place.facts),
+      owner,
+      whole: view.size === place.facts.size && view.pieces <= 1,
+      select: (offset, length) => encodeSelection(view.slice(offset, length)),
+      check: async () => void (await owner.call(CALLS.grant, { id: place.facts.id }, cancellation)),
+      close: async () => {},
+    };
+  }
+}

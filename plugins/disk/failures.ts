@@ -1,0 +1,20 @@
+import { asFarbufError, errnoOf, FarbufError } from '../../plugin.js';
+
+/** A file operation's failure in the store, with its cause in words. */
+export function storeFailure(error: unknown): FarbufError {
+  const code = error instanceof FarbufError ? undefined : errnoOf(error);
+  if (code !== 'ENOSPC' && code !== 'EDQUOT') return asFarbufError(error, 'IO');
+  const why = code === 'ENOSPC' ? 'its disk is full' : 'its disk quota is used up';
+  return new FarbufError('IO', `the store has no space left: ${why}`, {
+    fix: 'Free some there, as with "farbuf rm"',
+    cause: error,
+  });
+}
+
+export function onDisk<T>(work: () => T): T {
+  try {
+    return work();
+  } catch (error) {
+    throw storeFailure(error);
+  }
+}

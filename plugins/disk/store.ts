@@ -1,0 +1,272 @@
+import { isUtf8 } from 'node:buffer';
+import * as fs from 'node:fs';
+import { open, readdir } from 'node:fs/promises';
+import { dirname, join, relative } from 'node:path';
+import {
+  checkWritable,
+  errnoOf,
+  FarbufError,
+  folderInTheWay,
+  ignore,
+  isWithin,
+  LIMITS,
+  messageOf,
+  partialFiles,
+  pathBelow,
+  relativePathFault,
+  type Json,
+  type Storage,
+  type StorageEntry,
+  type StoredObject,
+} from '../../plugin.js';
+import { DiskFile, type Stamp } from './disk-file.js';
+import { DiskMemory } from './disk-memory.js';
+import { onDisk, storeFailure } from './failures.js';
+import { Records } from './records.js';
+
+const OWN_FOLDER = '.farbuf';
+/** The longest name that a listing can carry. */
+const LISTED_CHARACTERS = 4096;
+
+/** What a name leads to: a plain file or a folder, or else why peers cannot have it. */
+type Found = { stats: fs.Stats; real: string; unreadable?: undefined } | { stats?: undefined; unreadable: string };
+
+// Case is ignored because some file systems ignore it.
+const isOwn = (name: string) => name.split('/')[0]?.toLowerCase() === OWN_FOLDER;
+const stampOf = ({ size, mtimeMs }: Stamp): Stamp => ({ size, mtimeMs });
+
+/**
+ * A folder of plain files, each named as its share is. The folder is the only state, so other tools can add and remove
+ * files at any time. Whatever changes a name is synchronous, so that tidying cannot fall between its steps.
+ */
+export class Store implements Storage<DiskFile> {
+  readonly kind: string;
+  readonly memory: DiskMemory;
+  private readonly partials: string;
+  private readonly records: Records;
+  /** Files that peers wrote to after their commit, whose records are therefore behind. */
+  private readonly written = new Map<string, { file: DiskFile; meta?: Json }>();
+
+  private constructor(private readonly root: string) {
+    this.partials = join(root, OWN_FOLDER, 'partial');
+    this.records = new Records(root, join(root, OWN_FOLDER, 'records'), this.partials);
+    this.memory = new DiskMemory(root, this.partials, () => this.records.removeOrphans());
+    this.kind = this.memory.kind.name;
+  }
+
+  static async open(folder: string): Promise<Store> {
+    try {
+      fs.mkdirSync(folder, { recursive: true });
+      const store = new Store(fs.realpathSync(folder));
+      await partialFiles.removeAbandoned(store.partials);
+      return store;
+    } catch (error) {
+      const why = errnoOf(error) === 'EEXIST' ? 'it is not a folder' : messageOf(error);
+      throw new FarbufError('CONFIG', `the store ${folder} cannot be used: ${why}`, { cause: error });
+    }
+  }
+
+  /** Everything whose name begins with `prefix`, including what cannot be offered. */
+  list(prefix: string): Promise<StorageEntry[]> {
+    return this.walk(prefix, '', [this.root]).catch((error) => Promise.reject(storeFailure(error)));
+  }
+
+  isCurrent(name: string, file: DiskFile): boolean {
+    return file.is(this.stat(name));
+  }
+
+  open(name: string): StoredObject<DiskFile> | { unreadable: string } | undefined {
+    const { stats, unreadable } = this.find(name) ?? {};
+    if (!stats?.isFile()) return unreadable === undefined ? undefined : { unreadable };
+    return onDisk(() => {
+      this.settle(name);
+      const path = join(this.root, name);
+      const record = this.recordOf(name);
+      const file = new DiskFile(path, stats, record && allows(path, fs.constants.W_OK) ? 'r+' : 'r');
+      if (record) this.trackWrites(name, file, record.meta);
+      return { name, size: stats.size, allocation: file, fromPeer: record !== undefined, meta: record?.meta };
+    });
+  }
+
+  checkWritable(name?: string): void {
+    if (name === undefined) this.memory.checkWritable();
+    else this.pathFor(name);
+  }
+
+  flush(file: DiskFile, size: number): Promise<void> {
+    return file.finish(size);
+  }
+
+  /** Throws unless a peer's file can take this name. */
+  private pathFor(name: string): string {
+    const fix = 'Choose another name';
+    if (isOwn(name)) throw new FarbufError('INVALID', `${OWN_FOLDER} is the store's own folder`, { fix });
+    if (name.split('/').some(partialFiles.isName))
+      throw new FarbufError('INVALID', `"${name}" is named like the store's partial files`, { fix });
+    if (this.find(name)?.stats?.isDirectory()) throw folderInTheWay(name);
+    return onDisk(() => {
+      const path = pathBelow(this.root, name);
+      if (fs.lstatSync(path, { throwIfNoEntry: false }) && !this.recordOf(name))
+        throw new FarbufError('EXISTS', `"${name}" is its own file, and peers may replace only what peers created`, {
+          fix,
+        });
+      this.memory.checkWritable();
+      checkWritable(dirname(path), `the store's folder "${dirname(name)}"`);
+      return path;
+    });
+  }
+
+  /** Renames a flushed partial file, and resolves when the new name is on the disk. */
+  commit(name: string, file: DiskFile, { meta }: { meta?: Json }): Promise<void> {
+    const path = this.pathFor(name);
+    const changed = [dirname(path), this.records.pathOf(name), dirname(this.records.pathOf(name))];
+    onDisk(() => {
+      const firstMade = fs.mkdirSync(dirname(path), { recursive: true });
+      for (let made = dirname(path); firstMade && isWithin(firstMade, made); made = dirname(made))
+        changed.push(dirname(made));
+      const old = this.stat(name);
+      const oldMeta = old && this.recordOf(name)?.meta;
+      this.written.delete(name);
+      this.records.write(name, { ...stampOf(file.stats), meta, writing: false, previous: old && stampOf(old) });
+      try {
+        fs.renameSync(file.path, path);
+      } catch (error) {
+        if (old) this.records.write(name, { ...stampOf(old), meta: oldMeta, writing: false });
+        throw error;
+      }
+    });
+    file.path = path;
+    this.memory.keep(file);
+    this.trackWrites(name, file, meta);
+    return Promise.all(changed.map(flushPath)).then(ignore);
+  }
+
+  remove(name: string): void {
+    this.memory.checkWritable();
+    onDisk(() => {
+      fs.rmSync(join(this.root, name), { force: true });
+      this.written.delete(name);
+      this.records.remove(name);
+    });
+    try {
+      for (let folder = dirname(name); folder !== '.'; folder = dirname(folder)) fs.rmdirSync(join(this.root, folder));
+    } catch {
+      // The first folder that still holds something stays.
+    }
+  }
+
+  private async walk(prefix: string, folder: string, ancestors: readonly string[]): Promise<StorageEntry[]> {
+    const entries: StorageEntry[][] = [];
+    for (const bytes of await readdir(join(this.root, folder), { encoding: 'buffer' })) {
+      const name = folder + String(bytes);
+      const leadsToPrefix = prefix.startsWith(`${name}/`);
+      if (name === OWN_FOLDER || partialFiles.isName(String(bytes))) continue;
+      if (!name.startsWith(prefix) && !leadsToPrefix) continue;
+      const fault = nameFault(name, bytes);
+      const found = fault ? { unreadable: fault } : this.find(name);
+      let unreadable = found?.unreadable;
+      if (found?.stats?.isFile() && !leadsToPrefix) {
+        entries.push([{ name, size: found.stats.size, fromPeer: this.recordOf(name) !== undefined }]);
+      } else if (found?.stats?.isDirectory()) {
+        if (ancestors.includes(found.real)) unreadable = 'is a link to a folder that contains it';
+        else entries.push(await this.walk(prefix, `${name}/`, [...ancestors, found.real]).catch(emptyIfGone));
+      }
+      if (!unreadable) continue;
+      if (leadsToPrefix) throw new FarbufError('IO', `"${prefix}" cannot be listed: "${name}" ${unreadable}`);
+      entries.push([{ name: name.slice(0, LISTED_CHARACTERS), size: 0, fromPeer: false, unreadable }]);
+    }
+    return entries.flat();
+  }
+
+  /** Of the plain file with this name. */
+  private stat(name: string): fs.Stats | undefined {
+    const stats = this.find(name)?.stats;
+    return stats?.isFile() ? stats : undefined;
+  }
+
+  /** Links are followed only while they stay in the store. */
+  private find(name: string): Found | undefined {
+    if (relativePathFault(name) || isOwn(name)) return undefined;
+    const path = join(this.root, name);
+    const outside = (real: string) => !isWithin(this.root, real) || isOwn(relative(this.root, real));
+    let isLink = false;
+    try {
+      if (outside(fs.realpathSync.native(dirname(path)))) return undefined;
+      isLink = fs.lstatSync(path).isSymbolicLink();
+      const real = fs.realpathSync.native(path);
+      if (outside(real)) return { unreadable: 'is a link that leads out of the store' };
+      const stats = fs.statSync(real);
+      if (!stats.isFile() && !stats.isDirectory()) return { unreadable: 'is not a plain file' };
+      fs.accessSync(real, fs.constants.R_OK | (stats.isDirectory() ? fs.constants.X_OK : 0));
+      return { stats, real };
+    } catch (error) {
+      if (isMissing(error)) return isLink ? { unreadable: 'is a link to a file that does not exist' } : undefined;
+      return { unreadable: `cannot be read: ${errnoOf(error) === 'EACCES' ? 'permission denied' : errnoOf(error)}` };
+    }
+  }
+
+  /** Undefined unless the file that has the name now is one that a peer created. */
+  private recordOf(name: string): { meta?: Json } | undefined {
+    const stats = fs.lstatSync(join(this.root, name), { throwIfNoEntry: false });
+    const written = this.written.get(name);
+    if (written) return written.file.is(stats) ? written : undefined;
+    return stats && this.records.of(name, stats);
+  }
+
+  /** Peers may write to a file after its commit. It stays theirs and keeps its `meta`, even if the node is killed. */
+  private trackWrites(name: string, file: DiskFile, meta: Json | undefined): void {
+    const isTracked = () => this.written.get(name)?.file === file;
+    file.beforeWrite = () => {
+      if (isTracked()) return;
+      this.records.write(name, { ...stampOf(file.stats), meta, writing: true }, { flush: true });
+      this.written.set(name, { file, meta });
+    };
+    file.beforeClose = () => void (isTracked() && this.settle(name));
+  }
+
+  /** Brings a record up to date with peers' writes. */
+  private settle(name: string): void {
+    const { file, meta } = this.written.get(name) ?? {};
+    if (!file) return;
+    this.records.write(name, { ...stampOf(file.stats), meta, writing: false }, { flush: true });
+    this.written.delete(name);
+  }
+}
+
+/** Why a file cannot be a share, judging by its name. `last` is the name's last part as it is on the disk. */
+function nameFault(name: string, last: Buffer): string | undefined {
+  if (!isUtf8(last)) return 'has a name that is not UTF-8';
+  if (isOwn(name)) return "is named like the store's own folder";
+  if (Buffer.byteLength(name) > LIMITS.nameBytes) return `has a name longer than ${LIMITS.nameBytes} bytes`;
+  return relativePathFault(name);
+}
+
+function isMissing(error: unknown): boolean {
+  return ['ENOENT', 'ENOTDIR'].includes(errnoOf(error) ?? '');
+}
+
+function emptyIfGone(error: unknown): [] {
+  if (isMissing(error)) return [];
+  throw error;
+}
+
+function allows(path: string, mode: number): boolean {
+  try {
+    fs.accessSync(path, mode);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** Some file systems cannot flush a folder, so only a failure of the disk itself counts. */
+async function flushPath(path: string): Promise<void> {
+  const handle = await open(path).catch(ignore);
+  try {
+    await handle?.sync();
+  } catch (error) {
+    if (['EIO', 'ENOSPC', 'EDQUOT'].includes(errnoOf(error) ?? '')) throw storeFailure(error);
+  } finally {
+    await handle?.close();
+  }
+}

@@ -1,0 +1,17 @@
+// The directory that the settings `directory` and `etcd` describe.
+import { API_VERSION, definePlugin, DIRECTORY, formatAddress, NODE_SETTINGS } from '../../plugin.js';
+
+export default definePlugin({
+  name: 'etcd',
+  apiVersion: API_VERSION,
+  setup(ctx) {
+    const { directory, timeouts } = ctx.resolve(NODE_SETTINGS);
+    if (!directory) return;
+    ctx.provide(DIRECTORY, {
+      servers: directory.endpoints.map(formatAddress),
+      entryTtlMs: directory.leaseMs,
+      // gRPC is slow to load, so it waits for the first use.
+      connect: async (server) => (await import('./directory.js')).connect(server, directory, timeouts.connect),
+    });
+  },
+});

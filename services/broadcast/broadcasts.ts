@@ -1,0 +1,153 @@
+import {
+  asFarbufError,
+  CALLS,
+  Cancellation,
+  copyMeta,
+  FarbufError,
+  ignore,
+  nodesIn,
+  parseShareUrl,
+  View,
+  within,
+  type Json,
+  type Path,
+  type Service,
+  type ServiceContext,
+  type StopOptions,
+  type ViewLike,
+} from '../../core/index.js';
+import { Enrolment } from './enrolment.js';
+import { Pipeline, type PipelineOptions } from './pipeline.js';
+import type { Receiver } from './receiver.js';
+import { Relays } from './relays.js';
+import { Source, type Reader } from './source.js';
+
+export type BroadcastSource = ViewLike | Reader | readonly (View | Reader)[];
+
+export interface BroadcastOptions extends StopOptions, PipelineOptions {
+  /** The kind of memory at every node; by default the kind that the name has there, or else its `memory` setting. */
+  memory?: string;
+  meta?: Json;
+  inPlace?: boolean;
+  /** Fail a node where the name is new and is the folder of other names. */
+  asFile?: boolean;
+  /** Runs for each node that has every byte. If it throws, that node's name does not change. */
+  beforeCommit?(node: string): void | Promise<void>;
+}
+
+export interface Delivery {
+  /** As the URL names it. */
+  readonly node: string;
+  readonly memory: string;
+  /** The node that it got its last bytes from, and how. Neither is set for an empty list of parts. */
+  readonly from?: string;
+  readonly path?: Path;
+}
+
+export interface BroadcastReceipt {
+  readonly bytes: number;
+  /** The payload that left the source. */
+  readonly sentBySource: number;
+  readonly delivered: readonly Delivery[];
+  readonly failed: readonly { readonly node: string; readonly error: FarbufError }[];
+  /** Nodes that needed no delivery: one that was named twice, or the source itself. Every node is in one list. */
+  readonly skipped: readonly { readonly node: string; readonly reason: string }[];
+}
+
+const isReader = (part: unknown): part is Reader => typeof (part as Reader | undefined)?.read === 'function';
+
+function partsOf(from: BroadcastSource, { views }: ServiceContext): (View | Reader)[] {
+  const given: unknown[] = Array.isArray(from) ? from : [from];
+  if (!given.some(isReader)) return views.check(from as ViewLike);
+  return given.flatMap((part): (View | Reader)[] => {
+    if (!isReader(part)) return views.check(part as ViewLike);
+    if (Number.isSafeInteger(part.size) && part.size >= 0) return [part];
+    throw new FarbufError('INVALID', "a reader's size must be a number of bytes");
+  });
+}
+
+export const broadcast: Service<Broadcasts> = { name: 'broadcast', setup: (ctx) => new Broadcasts(ctx) };
+
+/** Sends one source to a name on many nodes. */
+class Broadcasts {
+  private readonly relays: Relays;
+  private stopped = false;
+
+  constructor(private readonly ctx: ServiceContext) {
+    this.relays = new Relays(ctx);
+  }
+
+  stop(): void {
+    this.stopped = true;
+  }
+
+  async send(from: BroadcastSource, url: string, options: BroadcastOptions): Promise<BroadcastReceipt> {
+    const { ctx, relays } = this;
+    const { node: authority, name } = parseShareUrl(url);
+    const parts = partsOf(from, ctx);
+    const { memory, meta, inPlace, asFile, transport } = options;
+    const draft = { name, memory, meta: copyMeta(meta), inPlace, asFile };
+    return Cancellation.during(options, async (cancellation) => {
+      const nodes = nodesIn(authority) ?? (await this.everyOther(cancellation));
+      const source = new Source(parts, nodes.length, ctx, relays, transport, cancellation);
+      const whole = await source.wholeShare();
+      const enrolment = new Enrolment(nodes, { ...draft, size: source.size }, whole, ctx.peers, relays, cancellation);
+      const pipeline = new Pipeline(source, options, cancellation);
+      const committed = new Set<Receiver>();
+      try {
+        await enrolment.begin();
+        do {
+          await pipeline.fill(enrolment.receivers(), () => enrolment.lookAgain());
+          await enrolment.searching;
+        } while (enrolment.receivers().some(({ error, has }) => !error && has.size < source.chunks.length));
+        await source.check();
+        await Promise.all(enrolment.receivers().map((it) => this.commit(it, committed, options, cancellation)));
+        cancellation.check();
+      } catch (error) {
+        throw cancellation.reason ?? error;
+      } finally {
+        // Stop the probes of links that are still running.
+        cancellation.stop(new FarbufError('ABORTED', 'the broadcast has ended'));
+        await enrolment.searching.catch(ignore);
+        await this.discard(enrolment.everyDraft.filter((it) => !committed.has(it)));
+        await source.close();
+      }
+      if (this.stopped) throw new FarbufError('CLOSED', 'the node was closed');
+      const delivered = enrolment.receivers().filter((it) => committed.has(it));
+      return {
+        bytes: source.size,
+        sentBySource: pipeline.sentBySource,
+        delivered: delivered.map((it) => ({ node: it.node, memory: it.draft.memory, from: it.from, path: it.path })),
+        failed: enrolment.failures(),
+        skipped: enrolment.skipped(),
+      };
+    });
+  }
+
+  private async everyOther(cancellation: Cancellation): Promise<string[]> {
+    const { node } = this.ctx;
+    const names = (await node.members({ cancellation })).map(({ name }) => name);
+    const others = names.filter((name) => name.toLowerCase() !== node.name.toLowerCase());
+    if (others.length > 0) return others;
+    throw new FarbufError('NOT_FOUND', '* names no node', { fix: 'Add targets or a directory to the rc file' });
+  }
+
+  private async commit(receiver: Receiver, done: Set<Receiver>, options: BroadcastOptions, cancellation: Cancellation) {
+    if (receiver.error) return;
+    try {
+      await options.beforeCommit?.(receiver.node);
+      await receiver.contact.call(CALLS.commit, { id: receiver.draft.id }, cancellation);
+      done.add(receiver);
+    } catch (error) {
+      receiver.error = asFarbufError(error, 'INTERNAL');
+    }
+  }
+
+  /** Waits only `timeouts.fence`, since a node may be frozen. */
+  private async discard(receivers: readonly Receiver[]): Promise<void> {
+    const discarding = receivers.map(({ contact, draft }) =>
+      contact.call(CALLS.discard, { id: draft.id }).catch(ignore),
+    );
+    await within<unknown>(this.ctx.settings.timeouts.fence, Promise.all(discarding), ignore);
+  }
+}

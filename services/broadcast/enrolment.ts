@@ -1,0 +1,196 @@
+// Creates a draft on each node of a broadcast. A node that this one cannot reach is reached through the others.
+import {
+  asFarbufError,
+  CALLS,
+  deadline,
+  deferred,
+  hasCode,
+  ignore,
+  type ArgsOf,
+  type Cancellation,
+  type ExposedView,
+  type FarbufError,
+  type PeerAccess,
+} from '../../core/index.js';
+import { Receiver } from './receiver.js';
+import type { Contact, Relays } from './relays.js';
+
+/** How many of a missing node's neighbours in the list are asked to reach it. */
+const RELAYS_TO_ASK = 16;
+/** After this long without an answer, other nodes try to reach it too. */
+const OVERDUE_MS = 2000;
+
+interface Target {
+  readonly node: string;
+  /** It answered, or failed in a way that a relay cannot fix. */
+  settled?: boolean;
+  receiver?: Receiver;
+  /** Why it has no draft. */
+  error?: FarbufError;
+  /** How many attempts to reach it are running. */
+  looking: number;
+  readonly asked: Set<Contact>;
+  retried?: boolean;
+  /** Set if this node is also listed under another name. That entry gets the bytes. */
+  sameAs?: Target;
+  /** Set if its share of this name is what is being copied. */
+  isSource?: boolean;
+}
+
+const isOutOfReach = (error: unknown) => hasCode(error, 'PEER_LOST', 'TIMEOUT');
+
+function errorOf({ sameAs, error, receiver }: Target): FarbufError | undefined {
+  return sameAs ? errorOf(sameAs) : (error ?? receiver?.error);
+}
+
+export class Enrolment {
+  /** Includes the drafts of nodes that failed. */
+  readonly everyDraft: Receiver[] = [];
+  /** Settles when the search that `lookAgain` started has ended. */
+  searching = Promise.resolve();
+  private readonly targets: Target[];
+  private readonly targetOfInstance = new Map<string, Target>();
+  private creating = 0;
+  private change = deferred();
+
+  constructor(
+    nodes: readonly string[],
+    private readonly draft: ArgsOf<typeof CALLS.create>,
+    /** The peer's share, if the source is all of one. */
+    private readonly source: ExposedView | undefined,
+    private readonly peers: PeerAccess,
+    private readonly relays: Relays,
+    private readonly cancellation: Cancellation,
+  ) {
+    this.targets = nodes.map((node) => ({ node, looking: 0, asked: new Set() }));
+  }
+
+  receivers(): Receiver[] {
+    return this.targets.flatMap(({ receiver }) => receiver ?? []);
+  }
+
+  failures(): { node: string; error: FarbufError }[] {
+    return this.targets.flatMap((target) => {
+      const error = errorOf(target);
+      return error ? [{ node: target.node, error }] : [];
+    });
+  }
+
+  /** The nodes that have the bytes without a delivery of their own. */
+  skipped(): { node: string; reason: string }[] {
+    return this.targets
+      .filter((target) => (target.sameAs || target.isSource) && !errorOf(target))
+      .map(({ node, sameAs }) => ({
+        node,
+        reason: sameAs ? `it is the same node as ${sameAs.node}` : 'it is the source',
+      }));
+  }
+
+  async begin(): Promise<void> {
+    this.cancellation.check();
+    for (const target of this.targets) {
+      const reaching = this.peers.find(target.node).then((session) => this.relays.contact(session));
+      void this.attempt(target, reaching, (error) => {
+        target.error = asFarbufError(error, 'INTERNAL');
+        target.settled = !isOutOfReach(error);
+      });
+    }
+    await this.search();
+  }
+
+  /** Retries each lost node once, in the background: perhaps only its relay or its link failed. */
+  lookAgain(): void {
+    this.searching = this.searching.then(async () => {
+      const lost = this.targets.filter(({ receiver, retried }) => !retried && isOutOfReach(receiver?.error));
+      for (const target of lost) {
+        Object.assign(target, { error: target.receiver?.error, receiver: undefined, settled: false, retried: true });
+        target.asked.clear();
+      }
+      if (lost.length > 0) await this.search();
+    });
+    this.searching.catch(ignore);
+  }
+
+  /** Asks each node, as soon as it is found, to reach the missing ones. */
+  private async search(): Promise<void> {
+    let overdue = false;
+    const cancel = deadline(OVERDUE_MS, () => {
+      overdue = true;
+      this.change.resolve();
+    });
+    while (true) {
+      this.change = deferred();
+      for (const [index, target] of this.targets.entries())
+        if (!target.settled && (target.error || overdue) && !this.cancellation.reason) this.askRelays(target, index);
+      const missing = this.targets.some(({ settled, looking }) => !settled && looking > 0);
+      if (this.creating === 0 && (!missing || this.cancellation.reason)) break;
+      await (this.cancellation.reason
+        ? this.change.promise
+        : this.cancellation.race(this.change.promise).catch(ignore));
+    }
+    cancel();
+    for (const target of this.targets) target.settled = true;
+    this.cancellation.check();
+  }
+
+  private askRelays(target: Target, index: number): void {
+    const relays: Contact[] = [];
+    for (let distance = 1; distance < this.targets.length && relays.length < RELAYS_TO_ASK; distance++) {
+      for (const { receiver } of [index - distance, index + distance].flatMap((at) => this.targets[at] ?? []))
+        if (receiver && !receiver.error) relays.push(receiver.contact);
+    }
+    const reach = async (relay: Contact) =>
+      relay.reach(
+        await this.peers.withAddresses([target.node]),
+        await this.peers.nameExpected(target.node),
+        this.cancellation,
+      );
+    for (const relay of relays.filter((it) => !target.asked.has(it))) {
+      target.asked.add(relay);
+      void this.attempt(target, reach(relay), ignore);
+    }
+  }
+
+  private async attempt(
+    target: Target,
+    reaching: Promise<Contact>,
+    onFailure: (error: unknown) => void,
+  ): Promise<void> {
+    target.looking++;
+    await reaching.then(
+      (contact) => (target.settled ? undefined : this.enrol(target, contact)),
+      (error) => (target.settled ? undefined : onFailure(error)),
+    );
+    target.looking--;
+    this.change.resolve();
+  }
+
+  private async enrol(target: Target, contact: Contact): Promise<void> {
+    const { instance } = contact.peer;
+    Object.assign(target, { settled: true, error: undefined });
+    // Skip a node that is listed twice, and the node whose share is the source.
+    const first = this.targetOfInstance.get(instance) ?? target;
+    if (first !== target && !first.sameAs) target.sameAs = first;
+    target.isSource = this.isSourceOn(instance);
+    if (target.sameAs || target.isSource) return;
+    this.targetOfInstance.set(instance, target);
+    this.creating++;
+    try {
+      target.receiver = new Receiver(
+        target.node,
+        contact,
+        await contact.call(CALLS.create, this.draft, this.cancellation),
+      );
+      this.everyDraft.push(target.receiver);
+    } catch (error) {
+      target.error = asFarbufError(error, 'INTERNAL');
+    }
+    this.creating--;
+  }
+
+  private isSourceOn(instance: string): boolean {
+    if (instance !== this.source?.owner?.peer.instance) return false;
+    const { name, memory } = this.source.share;
+    return name === this.draft.name && memory === (this.draft.memory ?? memory);
+  }
+}

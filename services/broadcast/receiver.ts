@@ -1,0 +1,60 @@
+import {
+  CALLS,
+  deferred,
+  rangeSelection,
+  strippedFacts,
+  type ArgsOf,
+  type Cancellation,
+  type Deferred,
+  type FarbufError,
+  type Path,
+  type ShareFacts,
+} from '../../core/index.js';
+import type { Contact } from './relays.js';
+import type { Chunk, Location } from './source.js';
+
+/** One node's draft in a broadcast, and its verified chunks. */
+export class Receiver {
+  /** Why this node failed. */
+  error?: FarbufError;
+  /** What went wrong on its links, the latest last. */
+  readonly linkErrors: FarbufError[] = [];
+  /** How many links to it failed while both ends were alive. */
+  linkFailures = 0;
+  from?: string;
+  path?: Path;
+  readonly has = new Set<Chunk>();
+  private readonly awaited = new Map<Chunk, Deferred<void>>();
+
+  constructor(
+    /** As the caller named it. */
+    readonly node: string,
+    readonly contact: Contact,
+    readonly draft: ShareFacts,
+  ) {}
+
+  locate(position: number, length: number): Location {
+    const { peer, authorities } = this.contact;
+    const selection = rangeSelection(position, length);
+    return { share: strippedFacts(this.draft), selection, instance: peer.instance, authorities };
+  }
+
+  fetch(position: number, length: number, other: Location, transport: string | undefined, cancellation: Cancellation) {
+    const own = { id: this.draft.id, selection: rangeSelection(position, length) };
+    const args: ArgsOf<typeof CALLS.copy> = { op: 'read', own, other, transport, digest: length > 0 };
+    return this.contact.call(CALLS.copy, args, cancellation);
+  }
+
+  async arrivalOf(chunk: Chunk): Promise<void> {
+    if (this.has.has(chunk)) return;
+    const arrival = this.awaited.get(chunk) ?? deferred();
+    this.awaited.set(chunk, arrival);
+    await arrival.promise;
+  }
+
+  arrived(chunk: Chunk): void {
+    this.has.add(chunk);
+    this.awaited.get(chunk)?.resolve();
+    this.awaited.delete(chunk);
+  }
+}

@@ -1,0 +1,131 @@
+import * as z from 'zod';
+import {
+  authorities,
+  CALLS,
+  defineCalls,
+  FarbufError,
+  fields,
+  ignore,
+  isLoopback,
+  LIMITS,
+  parseAddress,
+  type ArgsOf,
+  type Cancellation,
+  type Hello,
+  type PeerAccess,
+  type PeerConnection,
+  type ResultOf,
+  type ServiceContext,
+} from '../../core/index.js';
+
+const { text, listOf } = fields;
+const hop = z.object({ authorities, instance: text.optional(), name: text.optional() });
+const forwardedName = z.enum(['create', 'commit', 'discard', 'grant', 'copy']);
+
+/** Passes a call on to the last node of `route`. With no call, the result is that node's greeting. */
+const { forward } = defineCalls({
+  forward: {
+    args: z.object({
+      route: listOf(hop).refine(({ length }) => length >= 1 && length <= LIMITS.relays),
+      call: forwardedName.optional(),
+      args: z.unknown().optional(),
+    }),
+    result: z.unknown(),
+  },
+});
+
+type Hop = z.infer<typeof hop>;
+type ForwardedName = z.infer<typeof forwardedName>;
+type Forwarded = (typeof CALLS)[ForwardedName];
+
+/** A node that this one can call, directly or through others. */
+export class Contact {
+  constructor(
+    readonly peer: Hello,
+    /** Where other nodes may look for it. */
+    readonly authorities: string[],
+    private readonly first: PeerConnection,
+    private readonly hops: Hop[] = [],
+  ) {}
+
+  async call<C extends Forwarded>(call: C, args: ArgsOf<C>, cancellation?: Cancellation): Promise<ResultOf<C>> {
+    if (this.hops.length === 0) return this.first.call(call, args, cancellation);
+    const answer = await this.first.call(forward, { route: this.hops, call: call.name, args }, cancellation);
+    const result = call.result.safeParse(answer);
+    if (result.success) return result.data as ResultOf<C>;
+    throw new FarbufError('PROTOCOL', `its answer to "${call.name}" is malformed`, { peer: this.peer.name });
+  }
+
+  /** Asks this contact to connect to another node, and returns that node as a contact. */
+  async reach(given: string[], name: string | undefined, cancellation: Cancellation): Promise<Contact> {
+    const here = this.first.sameHost && this.hops.length === 0;
+    const usable = here ? given : given.filter((it) => !isLoopback(parseAddress(it.split('@').at(-1) ?? '').host));
+    const answer = await this.first.call(
+      forward,
+      { route: [...this.hops, { authorities: usable, name }] },
+      cancellation,
+    );
+    const peer = CALLS.hello.result.parse(answer);
+    const route = [...this.hops, { authorities: usable, instance: peer.instance }];
+    return new Contact(peer, [...new Set([...given, peer.authority])].slice(0, LIMITS.addresses), this.first, route);
+  }
+}
+
+/** Makes contacts, and relays calls between nodes that cannot reach each other. */
+export class Relays {
+  /** For each draft that was made through this node, a function that stops watching its two connections. */
+  private readonly drafts = new Map<string, () => void>();
+  private readonly peers: PeerAccess;
+
+  constructor(ctx: ServiceContext) {
+    this.peers = ctx.peers;
+    ctx.handle(forward, (args, caller, call) => {
+      call.keepAlive(Infinity);
+      return this.forward(args, caller, call);
+    });
+  }
+
+  async contact(session: PeerConnection): Promise<Contact> {
+    return new Contact(session.peer, await this.peers.withAddresses(session.authorities), session);
+  }
+
+  private async forward(
+    { route, call, args }: ArgsOf<typeof forward>,
+    caller: PeerConnection,
+    cancellation: Cancellation,
+  ): Promise<unknown> {
+    const [first, ...rest] = route as [Hop, ...Hop[]];
+    const next = await cancellation.race(
+      first.instance === undefined
+        ? this.peers.findAmong(first.authorities, first.name)
+        : this.peers.findInstance(first.instance, first.authorities),
+    );
+    next.kept = true;
+    const onward = (method: ForwardedName, given: unknown, stop?: Cancellation) =>
+      rest.length > 0
+        ? next.call(forward, { route: rest, call: method, args: given }, stop)
+        : next.call(CALLS[method], given as never, stop);
+    if (!call) return rest.length > 0 ? next.call(forward, { route: rest }, cancellation) : next.peer;
+
+    const result = await onward(call, args, cancellation);
+    if (call === 'create') {
+      // The far node sees this node as the draft's creator, so discard the draft if the real creator is lost.
+      const { id } = CALLS.create.result.parse(result);
+      const discard = () => {
+        this.forget(id);
+        onward('discard', { id }).catch(ignore);
+      };
+      const watches = [caller.onLost(discard), next.onLost(() => this.forget(id))];
+      this.drafts.set(id, () => watches.forEach((unwatch) => unwatch()));
+      if (caller.lost || next.lost) this.forget(id);
+    } else if (call === 'commit' || call === 'discard') {
+      this.forget(CALLS[call].args.parse(args).id);
+    }
+    return result;
+  }
+
+  private forget(id: string): void {
+    this.drafts.get(id)?.();
+    this.drafts.delete(id);
+  }
+}

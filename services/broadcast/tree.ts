@@ -1,0 +1,91 @@
+// Chooses the node that each receiver fetches from, and probes as few links as it can.
+import { deadline, ignore, within } from '../../core/index.js';
+
+/** A search looks at this many nodes on each side at a time. */
+const BREADTH = 16;
+/** If a probe takes longer than this, other links are probed meanwhile. */
+const PROBE_WAIT_MS = 1000;
+
+export interface LinkQuality {
+  /** The transport's nominal rate. */
+  readonly bytesPerSecond: number;
+  /** Whether the two nodes have a faster transport that does not work between them, such as one with no cable. */
+  readonly fellBack: boolean;
+}
+
+/** Undefined where there is no link. It must cache its answers, and never reject. */
+export type LinkProbe<T> = (from: T, to: T) => Promise<LinkQuality | undefined>;
+
+type Edge<T> = LinkQuality & { readonly from: T; readonly to: T };
+
+/**
+ * Gives each member that the roots can reach a parent. Where the links allow, that is one chain from the last root
+ * through the members in their order, or with a `fanOut` of 2 a binary tree below the first member.
+ */
+export async function growTree<T>(
+  roots: readonly T[],
+  members: readonly T[],
+  probeLink: LinkProbe<T>,
+  fanOut = 1,
+): Promise<Map<T, T>> {
+  const parents = new Map<T, T>();
+  const placed = [...roots];
+  const waiting = [...members];
+  const usualParent = (order: readonly T[], index: number) =>
+    order[roots.length + Math.floor((index - 1) / fanOut)] as T;
+  const expected = [...roots, ...members];
+  members.forEach((member, index) => void probeLink(usualParent(expected, index), member));
+
+  let timeout = PROBE_WAIT_MS;
+  while (waiting.length > 0) {
+    const [from, to] = [usualParent(placed, parents.size), waiting[0] as T];
+    const usual = await within(timeout, probeLink(from, to), () => undefined);
+    if (!usual) timeout = PROBE_WAIT_MS / 4;
+    const edge = usual && !usual.fellBack ? { from, to } : await search(placed.toReversed(), waiting, probeLink);
+    if (!edge) break;
+    parents.set(edge.to, edge.from);
+    placed.push(...waiting.splice(waiting.indexOf(edge.to), 1));
+  }
+  return parents;
+}
+
+async function search<T>(
+  placed: readonly T[],
+  waiting: readonly T[],
+  probeLink: LinkProbe<T>,
+): Promise<Edge<T> | undefined> {
+  for (const senders of groupsOf(placed)) {
+    for (const receivers of groupsOf(waiting)) {
+      const edge = await bestBetween(senders, receivers, probeLink);
+      if (edge) return edge;
+    }
+  }
+  return undefined;
+}
+
+/** Prefers earlier senders unless a later one has a faster link, because later ones already feed another node. */
+async function bestBetween<T>(senders: T[], receivers: T[], probeLink: LinkProbe<T>): Promise<Edge<T> | undefined> {
+  const askAll = () => senders.forEach((from) => receivers.forEach((to) => void probeLink(from, to)));
+  const cancel = deadline(PROBE_WAIT_MS, askAll);
+  let best: Edge<T> | undefined;
+  for (const from of senders) {
+    best = faster(best, await bestFrom(from, receivers, probeLink));
+    if (best && !best.fellBack) break;
+  }
+  cancel();
+  return best;
+}
+
+async function bestFrom<T>(from: T, receivers: T[], probeLink: LinkProbe<T>): Promise<Edge<T> | undefined> {
+  const edges = receivers.map((to) => probeLink(from, to).then((link) => link && { ...link, from, to }));
+  const sound = edges.map((asked) => asked.then((edge) => (edge && !edge.fellBack ? edge : Promise.reject())));
+  return (await Promise.any(sound).catch(ignore)) ?? (await Promise.all(edges)).reduce(faster, undefined);
+}
+
+function faster<T>(a: Edge<T> | undefined, b: Edge<T> | undefined): Edge<T> | undefined {
+  return b && (!a || b.bytesPerSecond > a.bytesPerSecond) ? b : a;
+}
+
+function* groupsOf<T>(all: readonly T[]): Generator<T[]> {
+  for (let start = 0; start < all.length; start += BREADTH) yield all.slice(start, start + BREADTH);
+}

@@ -1,0 +1,119 @@
+import { Socket } from 'node:net';
+import {
+  deferred,
+  Deframer,
+  encodeError,
+  FarbufError,
+  frame,
+  ignore,
+  polls,
+  stayAwake,
+  type ServiceContext,
+} from '../../core/index.js';
+import { DescriptorSocket } from './descriptors.js';
+import { Requests } from './requests.js';
+import { checkMetaNumbers, FRAMES } from './wire.js';
+
+/** A client that lets this much go unread is dropped. */
+const LARGEST_BACKLOG = 512 << 20;
+const READ_BYTES = 64 << 10;
+
+interface Request {
+  readonly id: number;
+  readonly op: string;
+  readonly forget?: readonly number[];
+  readonly meta?: unknown;
+}
+
+/**
+ * One process that uses this node. It has two lanes, and an answer goes back on its request's lane: events use the
+ * first, so a thread that blocks on a copy can have the second to itself.
+ */
+export class Client {
+  readonly requests: Requests;
+  /** Settles once the client has gone and its regions, shares and drafts are released. */
+  readonly ended: Promise<void>;
+  private readonly lanes: [Socket, Socket];
+  private readonly polls: boolean;
+
+  /** Takes the descriptor of a connected Unix socket. */
+  constructor(ctx: ServiceContext, socket: number) {
+    this.polls = polls(ctx.settings);
+    const descriptors = new DescriptorSocket(socket);
+    const gone = deferred();
+    const lanes: Socket[] = [];
+    this.requests = new Requests(ctx, descriptors);
+    this.ended = gone.promise.then(async () => {
+      for (const lane of lanes) lane.destroy();
+      await this.requests.end(true).catch(ignore);
+      descriptors.close();
+    });
+    try {
+      while (lanes.length < 2) lanes.push(this.listen(descriptors.openLane(), gone.resolve));
+    } catch (error) {
+      gone.resolve();
+      throw error;
+    }
+    this.lanes = lanes as [Socket, Socket];
+    const { name, url, address, memories } = ctx.node;
+    this.send({ event: 'ready', name, url, address, memories });
+  }
+
+  send(event: object, data?: Uint8Array): void {
+    this.write(this.lanes[0], frame(FRAMES, event, data));
+  }
+
+  drop(): Promise<void> {
+    this.lanes[0].destroy();
+    return this.ended;
+  }
+
+  private listen(fd: number, onClose: () => void): Socket {
+    const reader = new Deframer(FRAMES);
+    const buffer = Buffer.allocUnsafe(READ_BYTES);
+    const callback = (length: number) => {
+      try {
+        for (const { text, data } of reader.push(Buffer.from(buffer.subarray(0, length))))
+          this.answer(lane, JSON.parse(text) as Request, data, text);
+      } catch {
+        lane.destroy();
+      }
+      return true;
+    };
+    // `onread` bypasses the stream machinery. Node's types list it only for connect().
+    const options = { fd, readable: true, writable: true, onread: { buffer, callback } };
+    const lane: Socket = new Socket(options);
+    return lane.on('error', ignore).on('close', onClose).resume();
+  }
+
+  private answer(lane: Socket, request: Request, data: Buffer, text: string): void {
+    const { id, forget = [] } = request;
+    if (!Number.isSafeInteger(id)) return void lane.destroy();
+    const reply = (answer: object) => {
+      this.write(lane, frame(FRAMES, answer));
+      if (this.polls) stayAwake();
+    };
+    const fail = (error: unknown) => reply({ id, error: encodeError(error, 'INVALID') });
+    try {
+      for (const view of forget) this.requests.forget(view);
+      if (request.meta !== undefined) checkMetaNumbers(text);
+      Promise.resolve(this.requests.run(request, data)).then((result) => reply({ id, result }), fail);
+    } catch (error) {
+      fail(error);
+    }
+  }
+
+  private write(lane: Socket, bytes: Buffer): void {
+    if (!lane.writable) return;
+    if (lane.writableLength <= LARGEST_BACKLOG) return void lane.write(bytes);
+    const reason = `the local node dropped this process, which left over ${LARGEST_BACKLOG >> 20} MiB of messages unread`;
+    const error = new FarbufError('LIMIT', reason, {
+      fix: 'Do not stop or block the process while peers notify it, and open a new node',
+    });
+    // The other lane has room. Older clients expect an id on every frame of the second lane.
+    this.lanes
+      .find((other) => other !== lane)
+      ?.write(frame(FRAMES, { event: 'dropped', id: 0, error: encodeError(error, 'LIMIT') }));
+    lane.destroy();
+  }
+}

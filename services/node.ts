@@ -1,0 +1,75 @@
+// The node that `open()` returns: the core, with a method for each built-in service.
+import { CoreNode, openCore, type CoreOptions, type Distribution, type StopOptions } from '../core/index.js';
+import {
+  broadcast,
+  type BroadcastOptions,
+  type BroadcastReceipt,
+  type BroadcastSource,
+} from './broadcast/broadcasts.js';
+import { localClients } from './clients/listener.js';
+import { surveys, type Survey, type SurveyRoute } from './measuring/survey.js';
+import type { Usage } from './measuring/usage.js';
+import { openTensors, type Tensors } from './models/tensors.js';
+import { drain } from './operating/drain.js';
+import { metrics } from './operating/metrics.js';
+import { statuses, type Diagnosis, type NodeStatus } from './operating/status.js';
+
+export interface OpenOptions extends CoreOptions {
+  /** Answers peers that call `node.diagnose()`. */
+  diagnose?: () => Promise<Diagnosis[]>;
+}
+
+/** One participant in a cluster. It keeps the process alive until it is closed. */
+export class FarbufNode extends CoreNode {
+  /** `host:port` of the Prometheus endpoint, if the `metrics` setting is on. */
+  readonly metricsAddress?: string;
+
+  /** The tensors of a safetensors share, of the shards that an index names, or of the folder that holds either. */
+  tensors(url: string): Promise<Tensors>;
+  tensors(url: string, options?: StopOptions): Promise<Tensors>;
+  async tensors(url: string, options: StopOptions = {}): Promise<Tensors> {
+    return openTensors(this, url, options);
+  }
+
+  /**
+   * Makes `far://a,b,c/NAME` on each node, or with `*` on every other one. They pass the bytes on to each other, and
+   * each is verified. A node that fails does not stop the rest: see the receipt's `failed`.
+   */
+  async broadcast(from: BroadcastSource, url: string, options: BroadcastOptions = {}): Promise<BroadcastReceipt> {
+    return this.service(broadcast).send(from, url, options);
+  }
+
+  /** What this node or a peer is and holds: its version, GPUs, memory, shares and connections. */
+  async status(peer?: string, options: StopOptions = {}): Promise<NodeStatus> {
+    return this.service(statuses).of(peer, options);
+  }
+
+  /** What doctor's checks find on a peer that runs `farbuf serve`. */
+  async diagnose(peer: string, options: StopOptions = {}): Promise<Diagnosis[]> {
+    return this.service(statuses).diagnose(peer, options);
+  }
+
+  /** What this node or a peer runs on; with a route, also the ports that it would use. */
+  async survey({
+    peer,
+    route,
+    ...options
+  }: { peer?: string; route?: SurveyRoute } & StopOptions = {}): Promise<Survey> {
+    return this.service(surveys).of(peer, route, options);
+  }
+
+  /** How much CPU time this process or a peer's has used. */
+  async usage(peer?: string, options: StopOptions = {}): Promise<Usage> {
+    return this.service(surveys).usage(peer, options);
+  }
+}
+
+export async function openNode(
+  plugins: Pick<Distribution<FarbufNode>, 'plugins' | 'unlistedPlugins'>,
+  { diagnose, ...options }: OpenOptions,
+): Promise<FarbufNode> {
+  const services = [statuses, surveys, broadcast, localClients, drain, metrics];
+  const node = await openCore({ ...plugins, Node: FarbufNode, services }, options);
+  node.service(statuses).runChecks = diagnose;
+  return Object.assign(node, { metricsAddress: node.service(metrics).server?.address });
+}

@@ -1,0 +1,137 @@
+import { createHash } from 'node:crypto';
+import { readdirSync } from 'node:fs';
+import * as z from 'zod';
+import {
+  defineCalls,
+  FarbufError,
+  fields,
+  GPU_DRIVER,
+  VERSION,
+  type ResultOf,
+  type Service,
+  type ServiceContext,
+  type StopOptions,
+} from '../../core/index.js';
+
+/** The checks run one after another, and report no progress. */
+const LONGEST_DIAGNOSIS_MS = 120_000;
+
+const { text, count, json, nothing, listOf } = fields;
+const CALLS = defineCalls({
+  status: {
+    args: nothing,
+    result: z.object({
+      name: text,
+      version: text,
+      platform: text,
+      /** Equal for nodes under one running kernel. */
+      machine: text,
+      /** How long it has been running. */
+      seconds: z.number(),
+      gpus: listOf(z.object({ kind: text, model: text, memoryBytes: z.number() })),
+      /** `room` is what peers may still create. It is null where asking would claim the device. */
+      memories: listOf(z.object({ name: text, capacity: z.number(), room: z.number().nullable() })),
+      shares: z.object({ count, bytes: z.number() }),
+      plugins: listOf(
+        z.object({
+          name: text,
+          available: z.boolean(),
+          reason: text.optional(),
+          fix: text.optional(),
+          transports: listOf(text),
+        }),
+      ),
+      /** The fingerprints of its keys. The key in use comes first. */
+      keys: z.array(text),
+      draining: z.boolean(),
+      /** The nodes in its copy of the directory. */
+      entries: count,
+      peers: count,
+      links: count,
+      descriptors: count.optional(),
+      residentBytes: count,
+      /** What each service reports, by its name. Absent if none reports anything. */
+      services: z.record(text, json).optional(),
+    }),
+  },
+  diagnose: {
+    args: nothing,
+    result: listOf(
+      z.object({
+        name: text,
+        status: z.enum(['ok', 'warning', 'failure', 'unknown']),
+        evidence: text,
+        fix: text.optional(),
+      }),
+    ),
+  },
+});
+
+type Result<Name extends keyof typeof CALLS> = ResultOf<(typeof CALLS)[Name]>;
+export type NodeStatus = Result<'status'>;
+export type Diagnosis = Result<'diagnose'>[number];
+
+export const statuses: Service<Statuses> = { name: 'status', setup: (ctx) => new Statuses(ctx) };
+
+/** Tells this node's user, and its peers, what the node is and what it holds. */
+class Statuses {
+  /** Runs the checks for a peer that calls `diagnose`. */
+  runChecks?: () => Promise<Diagnosis[]>;
+  private readonly opened = performance.now();
+
+  constructor(private readonly ctx: ServiceContext) {
+    ctx.handle(CALLS.status, () => this.own());
+    ctx.handle(CALLS.diagnose, (_args, _caller, call) => {
+      call.keepAlive(LONGEST_DIAGNOSIS_MS);
+      if (this.runChecks) return this.runChecks();
+      throw new FarbufError('UNAVAILABLE', 'it runs no checks for peers', { fix: 'Run "farbuf doctor" there' });
+    });
+  }
+
+  of(peer: string | undefined, options: StopOptions): Promise<NodeStatus> {
+    return peer === undefined ? this.own() : this.ctx.peers.ask(peer, CALLS.status, null, options);
+  }
+
+  diagnose(peer: string, options: StopOptions): Promise<Diagnosis[]> {
+    return this.ctx.peers.ask(peer, CALLS.diagnose, null, options);
+  }
+
+  private async own(): Promise<NodeStatus> {
+    const { node, state } = this.ctx;
+    const { name, host } = state.identity;
+    const gpus = this.ctx.resolveAll(GPU_DRIVER).flatMap((driver) => driver.devices());
+    const services = state.services();
+    return {
+      name,
+      version: VERSION,
+      platform: `${process.platform}-${process.arch}`,
+      machine: createHash('sha256').update(host).digest('hex').slice(0, 16),
+      seconds: (performance.now() - this.opened) / 1000,
+      gpus: gpus.map(({ kind, model, memoryBytes }) => ({ kind, model, memoryBytes })),
+      ...(await state.inventory()),
+      plugins: node.plugins.map((it) => ({
+        name: it.name,
+        available: it.available,
+        reason: it.reason?.slice(0, 4096),
+        fix: it.fix,
+        transports: [...it.transports],
+      })),
+      keys: await state.keys(),
+      draining: state.draining,
+      entries: state.directory?.entries ?? 0,
+      peers: state.peers,
+      links: state.links,
+      descriptors: countDescriptors(),
+      residentBytes: process.memoryUsage.rss(),
+      ...(Object.keys(services).length > 0 && { services }),
+    };
+  }
+}
+
+function countDescriptors(): number | undefined {
+  try {
+    return readdirSync('/dev/fd').length - 1;
+  } catch {
+    return undefined;
+  }
+}
