@@ -1,6 +1,9 @@
 // `farbuf`: the core, the services and the built-in plugins.
 import { offerModules } from './core/index.js';
 import { builtInPlugins, unlistedPlugins } from './plugins/index.js';
+import { runBench, type BenchOptions, type BenchReport } from './services/measuring/bench/run.js';
+import { examine, type DoctorOptions } from './services/measuring/doctor/examine.js';
+import type { Report as DoctorReport } from './services/measuring/doctor/report.js';
 import { openNode, type FarbufNode, type OpenOptions } from './services/node.js';
 
 offerModules({ farbuf: import.meta.url, 'farbuf/plugin': new URL('./plugin.js', import.meta.url).href });
@@ -10,8 +13,21 @@ export function open(options: OpenOptions = {}): Promise<FarbufNode> {
   return openNode({ plugins: builtInPlugins, unlistedPlugins }, options);
 }
 
+/** Measures copies to a peer, or to a second process on this machine. */
+export function bench(options: BenchOptions = {}): Promise<BenchReport> {
+  return runBench(open, options);
+}
+
+/** Runs every plugin's checks in a child process, and tries every path with real copies. */
+export function doctor(options: DoctorOptions = {}): Promise<DoctorReport> {
+  return examine(open, options);
+}
+
+export * as files from './services/files/index.js';
+export * as measuring from './services/measuring/index.js';
+export { asUsage, UsageError } from './services/usage-error.js';
 export type { BroadcastOptions, BroadcastReceipt, BroadcastSource, Delivery } from './services/broadcast/broadcasts.js';
-export type { Reader } from './services/broadcast/source.js';
+export type { Reader } from './services/chunks.js';
 export { acceptClients, serveClient, type ClientSocket } from './services/clients/listener.js';
 export { perftest, type PerftestOptions, type PerftestRow } from './plugins/index.js';
 export * as partialFiles from './core/partial-files.js';

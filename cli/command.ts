@@ -1,20 +1,21 @@
 // What every command shares.
-import { fork, type ChildProcess, type ForkOptions } from 'node:child_process';
-import { randomBytes } from 'node:crypto';
 import { InvalidArgumentError, type Command } from 'commander';
-import { FarbufError, open, parseUrl, type ConfigOptions, type FarbufNode, type OpenOptions } from '../index.js';
+import {
+  asUsage,
+  UsageError,
+  safetensors,
+  FarbufError,
+  open,
+  parseUrl,
+  type ConfigOptions,
+  type FarbufNode,
+  type OpenOptions,
+} from '../index.js';
 
 export interface CommonFlags {
   json?: boolean;
   config?: string;
   target?: string;
-}
-
-/** Exits with 2. */
-export class UsageError extends FarbufError {
-  constructor(reason: string, fix?: string) {
-    super('INVALID', reason, { fix });
-  }
 }
 
 export function defineCommand(parent: Command, usage: string, description: string, example: string): Command {
@@ -29,11 +30,6 @@ export function defineCommand(parent: Command, usage: string, description: strin
 
 export function configOf({ config, target }: CommonFlags): ConfigOptions {
   return { config, target };
-}
-
-/** A key that no cluster has yet. */
-export function freshKey(): string {
-  return randomBytes(32).toString('hex');
 }
 
 /** Makes a parser's complaint a usage error. */
@@ -60,13 +56,10 @@ export const seconds = parsedBy((text) => {
   return value;
 });
 
-/** For the library's parsers, when what they refuse is what the user typed. */
-export function asUsage<T>(parse: () => T): T {
-  try {
-    return parse();
-  } catch (error) {
-    throw new UsageError((error as FarbufError).reason, (error as FarbufError).fix);
-  }
+/** For `--tensors`, which may be repeated. */
+export function collectGlob(glob: string, earlier: string[] | boolean | undefined): string[] {
+  parsedBy((text) => new safetensors.TensorGlobs([text]))(glob);
+  return [...(Array.isArray(earlier) ? earlier : []), glob];
 }
 
 export function farUrl(text: string, { needsName = false } = {}): string {
@@ -76,42 +69,44 @@ export function farUrl(text: string, { needsName = false } = {}): string {
 }
 
 /**
- * Runs `work` with a node that does not listen, and closes it afterwards. The first SIGINT or SIGTERM aborts
- * `signal` and closes the node, so that the work can clean up; a second one ends the process. With `drains`, a first
- * SIGTERM drains the node before that.
+ * The first SIGINT or SIGTERM aborts `signal`, so that the work can clean up. A second one ends the process.
+ * A first SIGTERM waits for `beforeTerminate`, if that is given.
  */
+export async function interruptible<T>(
+  work: (signal: AbortSignal) => Promise<T>,
+  beforeTerminate?: () => Promise<unknown>,
+): Promise<T> {
+  const aborter = new AbortController();
+  const stopListening = () => process.off('SIGINT', interrupt).off('SIGTERM', terminate);
+  const interrupt = () => {
+    stopListening();
+    aborter.abort(new FarbufError('ABORTED', 'interrupted'));
+  };
+  let terminating: Promise<void> | undefined;
+  const terminate = () => {
+    if (beforeTerminate && !terminating) terminating = beforeTerminate().then(interrupt);
+    else interrupt();
+  };
+  process.on('SIGINT', interrupt).on('SIGTERM', terminate);
+  try {
+    return await work(aborter.signal);
+  } catch (error) {
+    throw aborter.signal.reason ?? error;
+  } finally {
+    stopListening();
+  }
+}
+
+/** Runs `work` with a node, which by default does not listen. A signal closes it. With `drains`, SIGTERM drains it first. */
 export async function withNode<T>(
   flags: CommonFlags,
   work: (node: FarbufNode, signal: AbortSignal) => Promise<T>,
   { drains, ...options }: OpenOptions & { drains?: boolean } = {},
 ): Promise<T> {
   const node = await open({ ...configOf(flags), listen: false, ...options });
-  const aborter = new AbortController();
-  const stopListening = () => process.off('SIGINT', interrupt).off('SIGTERM', terminate);
-  const interrupt = () => {
-    stopListening();
-    aborter.abort(new FarbufError('ABORTED', 'interrupted'));
-    void node.close();
+  const run = (signal: AbortSignal) => {
+    signal.addEventListener('abort', () => void node.close());
+    return work(node, signal).finally(() => node.close());
   };
-  let draining: Promise<void> | undefined;
-  const terminate = () => {
-    if (drains && !draining) draining = node.drain().then(interrupt);
-    else interrupt();
-  };
-  process.on('SIGINT', interrupt).on('SIGTERM', terminate);
-  try {
-    return await work(node, aborter.signal);
-  } catch (error) {
-    throw aborter.signal.reason ?? error;
-  } finally {
-    await node.close();
-    stopListening();
-  }
-}
-
-/** Runs another farbuf command in a child process with an IPC channel. */
-export function forkSelf([command = '', ...args]: string[], options: ForkOptions = {}): ChildProcess {
-  // Inside the executable there is no script: the first argument is the command.
-  const script = process.getBuiltinModule('node:sea').isSea() ? undefined : process.argv[1];
-  return fork(script ?? command, script ? [command, ...args] : args, { execArgv: [], ...options });
+  return interruptible(run, drains ? () => node.drain() : undefined);
 }

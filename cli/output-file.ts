@@ -1,12 +1,10 @@
-import { access, constants, realpath, rename, rm, stat, writeFile } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
-import { FarbufError, partialFiles } from '../index.js';
-import { UsageError } from './command.js';
+import { access, constants, realpath, stat } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { FarbufError, partialFiles, UsageError } from '../index.js';
 
-/** Checks the place now, so that a mistake costs no measuring. The file appears only when it is complete. */
+/** Checks the path before anything is measured. The file appears only when it is complete. */
 export async function writerTo(name: string): Promise<(text: string) => Promise<void>> {
   const file = await realpath(name).catch(() => name);
-  const partial = join(dirname(file), partialFiles.newName());
   try {
     if (!name || (await stat(file).catch(() => undefined))?.isFile() === false) throw new Error('it is not a file');
     await access(`${dirname(file)}/`, constants.W_OK);
@@ -16,11 +14,18 @@ export async function writerTo(name: string): Promise<(text: string) => Promise<
   return async (text) => {
     try {
       await partialFiles.removeAbandoned(dirname(file));
-      await writeFile(partial, text, { flush: true });
-      await rename(partial, file);
+      const { handle, commit, close } = await partialFiles.create(file);
+      await handle
+        .writeFile(text)
+        .then(() => commit())
+        .finally(close);
     } catch (error) {
-      await rm(partial, { force: true });
       throw new FarbufError('IO', `cannot save to ${name}: ${(error as Error).message}`);
     }
   };
+}
+
+export async function saverTo(name: string): Promise<(report: object) => Promise<void>> {
+  const write = await writerTo(name);
+  return (report) => write(`${JSON.stringify(report, null, 2)}\n`);
 }

@@ -14,6 +14,10 @@ export function printNote(text: string): void {
   process.stderr.write(`${printable(text)}\n`);
 }
 
+export function printWarning(text: string): void {
+  printNote(`warning: ${text}`);
+}
+
 export function printTable(rows: readonly (readonly string[])[], rightAligned: readonly number[] = []): void {
   const cells = rows.map((row) => row.map(printable));
   const widths = (cells[0] ?? []).map((_, column) =>
@@ -25,15 +29,4 @@ export function printTable(rows: readonly (readonly string[])[], rightAligned: r
     );
     printLine(padded.join('  ').trimEnd());
   }
-}
-
-export function formatRate(bytesPerSecond: number): string {
-  const units = [
-    [1e9, 'GB/s'],
-    [1e6, 'MB/s'],
-    [1e3, 'kB/s'],
-  ] as const;
-  const [scale, unit] = units.find(([least]) => bytesPerSecond >= least) ?? [1, 'B/s'];
-  const value = bytesPerSecond / scale;
-  return `${value.toFixed(value >= 100 ? 0 : value >= 10 ? 1 : 2)} ${unit}`;
 }

@@ -1,6 +1,5 @@
 import { Command, CommanderError } from 'commander';
-import { FarbufError, printable } from '../index.js';
-import { UsageError } from './command.js';
+import { FarbufError, printable, UsageError } from '../index.js';
 import { bench } from './commands/bench/index.js';
 import { routeModes } from './commands/bench/modes.js';
 import { cluster } from './commands/cluster/index.js';

@@ -62,7 +62,7 @@ export type {
 
 // A node
 export { CoreNode, type AllocOptions, type CreateOptions, type Listing } from './node.js';
-export type { NodeEvents, PeerDescription } from './node.js';
+export type { NodeEvents, PeerDescription, TransportDescription } from './node.js';
 export { openCore, type CoreOptions, type Distribution } from './open.js';
 export type { NodeState } from './state.js';
 export type { Gpu, Surface } from './gpu.js';
@@ -81,7 +81,7 @@ export type { CeilingOptions } from './transfer/ceiling.js';
 export type { CopyOptions } from './transfer/copies.js';
 export type { Notification } from './peers/notification.js';
 export { isFailure, type Path, type Receipt, type Rejection } from './transfer/receipt.js';
-export { timeCopies, type Timing, type TimingOptions } from './transfer/timing.js';
+export { percentile, runCopies, type Timing, type TimingOptions } from './transfer/timing.js';
 export type { ExposedView } from './transfer/view-access.js';
 
 // Calls, and the connections that carry them
@@ -97,7 +97,7 @@ export { rangeSelection, strippedFacts } from './transfer/third-party.js';
 export { formatAddress, isLoopback, parseAddress } from './config/address.js';
 export { changeKeys, clusterKey, existingKey, storeKey, type KeyChange } from './config/key.js';
 export { explainSettings, loadSettings, type ConfigOptions } from './config/load.js';
-export type { Address, Settings } from './config/settings.js';
+export { STORE_MEMORY, type Address, type Settings } from './config/settings.js';
 export { formatSize, parseSize } from './config/size.js';
 export { LIMITS } from './limits.js';
 export { VERSION } from './version.js';
@@ -107,6 +107,7 @@ export { Cancellation, type StopOptions } from './cancellation.js';
 export { decodeText, errnoOf } from './config/files.js';
 export { writeDeclarations } from './declarations.js';
 export { asFarbufError, FarbufError, hasCode, messageOf, type ErrorCode } from './errors.js';
+export { isExecutable } from './native/addon.js';
 export { createLogger } from './log.js';
 export { importFile, offerModules } from './modules.js';
 export { bindToNumaNode } from './numa.js';

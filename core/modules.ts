@@ -45,7 +45,7 @@ function serve(urls: ReadonlyMap<string, string>): void {
     return;
   }
   register('./module-hooks.js', import.meta.url, { data: urls });
-  // Those hooks do not reach require().
+  // Those hooks do not reach require(), and before Node 22.15 only this private method does.
   const resolveFilename = loader['_resolveFilename'];
   loader['_resolveFilename'] = function (specifier, ...rest) {
     const url = urls.get(specifier);

@@ -4,8 +4,9 @@ import { Cancellation, type StopOptions } from './cancellation.js';
 import { parseSize } from './config/size.js';
 import type { Channel } from './contracts/gpu-driver.js';
 import type { ForeignMemory, MemoryKind } from './contracts/memory-provider.js';
-import { GPU_DRIVER, type Json } from './contracts/plugin.js';
+import { GPU_DRIVER, TRANSPORT, type Json } from './contracts/plugin.js';
 import type { Service } from './contracts/service.js';
+import type { TransportCapabilities } from './contracts/transport.js';
 import { FarbufError } from './errors.js';
 import { Events } from './events.js';
 import { Gpu } from './gpu.js';
@@ -72,6 +73,10 @@ export interface PeerDescription {
   readonly versions: Readonly<Record<string, string>>;
 }
 
+export interface TransportDescription extends TransportCapabilities {
+  readonly name: string;
+}
+
 export interface NodeEvents {
   notify: [Notification];
   peerLost: [{ readonly peer: string; readonly error: FarbufError }];
@@ -83,6 +88,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
   /** `far://` and how peers reach this node. */
   readonly url: string;
   readonly memories: readonly MemoryKind[];
+  readonly transports: readonly TransportDescription[];
   readonly #container: DependencyContainer;
   readonly #copies: Copies;
   #closing?: Promise<void>;
@@ -103,6 +109,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
       .resolve(Memories)
       .all()
       .map(({ kind }) => kind);
+    this.transports = resolveEach(container, TRANSPORT).map(({ name, capabilities }) => ({ ...capabilities, name }));
     // Deferred, so that what a program's listener throws is an uncaught exception, as with any emitter.
     const events = container.resolve(Events);
     events.on('peerLost', (lost) => queueMicrotask(() => this.emit('peerLost', lost)));

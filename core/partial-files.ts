@@ -1,9 +1,9 @@
-// Files that are renamed into place when complete. A name tells whose it is, so that a killed process's can be removed.
+// Files that are renamed into place when complete. Each name holds its writer's PID, so that leftovers can be removed.
 import { createHash, randomInt, randomUUID } from 'node:crypto';
 import { readFileSync, readlinkSync } from 'node:fs';
-import { lstat, readdir, rm } from 'node:fs/promises';
+import { link, lstat, open, readdir, rename, rm, type FileHandle } from 'node:fs/promises';
 import { hostname } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { errnoOf } from './config/files.js';
 import { BOOT_ID_FILE } from './peers/identity.js';
 import { ignore } from './waiting.js';
@@ -23,6 +23,28 @@ export function newName(): string {
 
 export function isName(name: string): boolean {
   return PARTIAL.test(name);
+}
+
+export interface PartialFile {
+  readonly handle: FileHandle;
+  /** Flushes the file and gives it its name. With `replace: false`, fails with EEXIST if the name is taken. */
+  commit(options?: { replace?: boolean }): Promise<void>;
+  /** Leaves nothing behind unless committed. */
+  close(): Promise<void>;
+}
+
+/** A new file beside `path`, which holds either its old content or all of the new. */
+export async function create(path: string, mode = 0o666): Promise<PartialFile> {
+  const partial = join(dirname(path), newName());
+  const handle = await open(partial, 'wx', mode);
+  return {
+    handle,
+    async commit({ replace = true } = {}) {
+      await handle.sync();
+      await (replace ? rename : link)(partial, path);
+    },
+    close: () => handle.close().finally(() => rm(partial, { force: true })),
+  };
 }
 
 export async function removeAbandoned(folder: string): Promise<void> {

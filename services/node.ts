@@ -19,6 +19,9 @@ export interface OpenOptions extends CoreOptions {
   diagnose?: () => Promise<Diagnosis[]>;
 }
 
+/** Opens a node with the built-in plugins. The package's entry point passes it to services that open their own. */
+export type Open = (options: OpenOptions) => Promise<FarbufNode>;
+
 /** One participant in a cluster. It keeps the process alive until it is closed. */
 export class FarbufNode extends CoreNode {
   /** `host:port` of the Prometheus endpoint, if the `metrics` setting is on. */

@@ -1,7 +1,18 @@
 import type { Command } from 'commander';
-import { changeKeys, clusterKey, FarbufError, loadSettings, storeKey, type KeyChange } from '../../index.js';
-import { configOf, defineCommand, freshKey, UsageError, type CommonFlags } from '../command.js';
+import {
+  changeKeys,
+  clusterKey,
+  FarbufError,
+  loadSettings,
+  measuring,
+  storeKey,
+  UsageError,
+  type KeyChange,
+} from '../../index.js';
+import { configOf, defineCommand, type CommonFlags } from '../command.js';
 import { printJson, printLine, printNote } from '../output.js';
+
+const { freshKey } = measuring;
 
 const LONGEST_INPUT = 4096;
 

@@ -1,8 +1,7 @@
 import type { Command } from 'commander';
 import { formatSize, safetensors, type FarbufNode } from '../../index.js';
-import { defineCommand, farUrl, withNode, type CommonFlags } from '../command.js';
+import { collectGlob, defineCommand, farUrl, withNode, type CommonFlags } from '../command.js';
 import { printJson, printNote, printTable } from '../output.js';
-import { collectGlob, TensorGlobs } from '../tensor-globs.js';
 
 interface Flags extends CommonFlags {
   tensors?: string[] | true;
@@ -41,7 +40,7 @@ async function listShares(node: FarbufNode, url: string, { json }: Flags): Promi
 async function listTensors(node: FarbufNode, url: string, { json, tensors: given }: Flags): Promise<void> {
   let tensors = [...(await node.tensors(url))];
   if (Array.isArray(given)) {
-    const globs = new TensorGlobs(given);
+    const globs = new safetensors.TensorGlobs(given);
     tensors = globs.pick(tensors);
     globs.checkAllMatched(url);
   }

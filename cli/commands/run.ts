@@ -1,8 +1,8 @@
 import { stat } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
-import { importFile } from '../../index.js';
-import { defineCommand, UsageError, type CommonFlags } from '../command.js';
+import { importFile, UsageError } from '../../index.js';
+import { defineCommand, type CommonFlags } from '../command.js';
 
 /** Node's own, for a top-level await that never settles. */
 const UNSETTLED_AWAIT = 13;

@@ -5,6 +5,7 @@ import {
   acceptClients,
   createLogger,
   loadSettings,
+  measuring,
   type ClientSocket,
   type FarbufError,
   type FarbufNode,
@@ -12,7 +13,8 @@ import {
 } from '../../index.js';
 import { configOf, defineCommand, withNode, type CommonFlags } from '../command.js';
 import { printJson, printLine, printNote } from '../output.js';
-import { diagnoser } from './doctor/for-peers.js';
+
+const { diagnoser } = measuring;
 
 const LAST_OUTPUT_MS = 1000;
 const LOOPBACK = /^(127\.|\[?::1(\]|$)|localhost$)/;

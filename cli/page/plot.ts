@@ -1,6 +1,7 @@
-import { formatSize } from '../../index.js';
-import { formatRate } from '../output.js';
+import { formatSize, measuring } from '../../index.js';
 import { markup, type Markup } from './markup.js';
+
+const { formatRate } = measuring;
 
 const [WIDTH, HEIGHT] = [560, 270];
 const [LEFT, RIGHT, TOP, BOTTOM] = [76, WIDTH - 30, 12, HEIGHT - 26];

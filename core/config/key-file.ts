@@ -1,9 +1,9 @@
 // Reading and writing the key file, which has one key on each line.
-import { randomBytes } from 'node:crypto';
 import type { Stats } from 'node:fs';
-import { chown, link, mkdir, open, readFile, rename, rm, stat } from 'node:fs/promises';
+import { chown, link, mkdir, readFile, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { FarbufError, hasCode, messageOf } from '../errors.js';
+import * as partialFiles from '../partial-files.js';
 import { decodeText, errnoOf } from './files.js';
 
 export const MOST_KEYS = 4;
@@ -98,10 +98,10 @@ export async function backUp(file: string): Promise<string | undefined> {
 
 /** The file appears whole or not at all. Without `replace` the first writer wins, and the others get false. */
 export async function writeKeys(file: string, keys: readonly Buffer[], { replace = false } = {}): Promise<boolean> {
-  const draft = `${file}.${randomBytes(6).toString('hex')}.tmp`;
   try {
     await mkdir(dirname(file), { recursive: true, mode: 0o700 });
-    const handle = await open(draft, 'wx', 0o600);
+    await partialFiles.removeAbandoned(dirname(file));
+    const { handle, commit, close } = await partialFiles.create(file, 0o600);
     try {
       await handle.writeFile(keys.map((key) => `${key.toString('hex')}\n`).join(''));
       // A node that runs as another user must still be able to read its keys.
@@ -109,16 +109,13 @@ export async function writeKeys(file: string, keys: readonly Buffer[], { replace
       const shared = old && permissions(old) === GROUP_SECRET;
       if (old && (shared || process.geteuid?.() === 0)) await handle.chown(old.uid, old.gid);
       if (shared) await handle.chmod(GROUP_SECRET);
-      await handle.sync();
+      await commit({ replace });
     } finally {
-      await handle.close();
+      await close();
     }
-    await (replace ? rename : link)(draft, file);
     return true;
   } catch (error) {
     if (errnoOf(error) === 'EEXIST' && (error as NodeJS.ErrnoException).syscall === 'link') return false;
     throw cannotWrite(file, error);
-  } finally {
-    await rm(draft, { force: true }).catch(() => {});
   }
 }

@@ -20,6 +20,8 @@ export interface TransportCapabilities {
   readonly maps?: string;
   /** Its one-sided links take moves that have `launch`. */
   readonly channels?: boolean;
+  /** For a transport on which kernels post: the one on which the CPU posts to the same NIC. `bench` measures both. */
+  readonly postedByCpu?: string;
 }
 
 export interface PeerInfo {

@@ -17,25 +17,42 @@ export interface Timing {
   readonly path: Path;
 }
 
-/** Keeps `depth` copies in flight. Each time runs from the call to the settled promise. */
-export async function timeCopies(copy: () => Promise<Path>, milliseconds: number, depth: number): Promise<Timing> {
+/** The value that this fraction of an ascending list does not exceed. */
+export function percentile(sorted: ArrayLike<number>, fraction: number): number {
+  return sorted[Math.ceil(fraction * sorted.length) - 1] ?? 0;
+}
+
+/**
+ * Keeps `depth` copies in flight, each on a lane of its own, and then waits for the last ones.
+ * `times` has each copy's milliseconds from the call to the settled promise.
+ */
+export async function runCopies(
+  copy: (lane: number) => Promise<unknown>,
+  depth: number,
+  milliseconds: number,
+): Promise<{ times: number[]; seconds: number }> {
   const times: number[] = [];
   const start = performance.now();
-  let failed = false;
-  const lane = async () => {
-    while (true) {
-      const called = performance.now();
-      const path = await copy().catch((error) => {
-        failed = true;
-        throw error;
-      });
-      times.push(performance.now() - called);
-      if (failed || performance.now() - start >= milliseconds) return path;
-    }
+  let end = start + milliseconds;
+  const run = async (lane: number) => {
+    let now = performance.now();
+    do {
+      const called = now;
+      await copy(lane);
+      times.push((now = performance.now()) - called);
+    } while (now < end);
   };
-  const [path] = (await allSettledOrThrow(Array.from({ length: depth }, lane))) as [Path];
-  const seconds = (performance.now() - start) / 1000;
-  const sorted = Float64Array.from(times).toSorted();
-  const percentile = (fraction: number) => (sorted[Math.ceil(fraction * sorted.length) - 1] ?? 0) * 1000;
-  return { copies: times.length, seconds, p50Us: percentile(0.5), p99Us: percentile(0.99), path };
+  const stopOthers = (error: unknown) => {
+    end = 0;
+    throw error;
+  };
+  await allSettledOrThrow(Array.from({ length: depth }, (_, lane) => run(lane).catch(stopOthers)));
+  return { times, seconds: (performance.now() - start) / 1000 };
+}
+
+export async function timeCopies(copy: () => Promise<Path>, milliseconds: number, depth: number): Promise<Timing> {
+  let path!: Path;
+  const { times, seconds } = await runCopies(async () => (path = await copy()), depth, milliseconds);
+  const sorted = Float64Array.from(times, (ms) => ms * 1000).sort();
+  return { copies: times.length, seconds, p50Us: percentile(sorted, 0.5), p99Us: percentile(sorted, 0.99), path };
 }

@@ -16,11 +16,12 @@ import {
   type StopOptions,
   type ViewLike,
 } from '../../core/index.js';
+import type { Reader } from '../chunks.js';
 import { Enrolment } from './enrolment.js';
 import { Pipeline, type PipelineOptions } from './pipeline.js';
 import type { Receiver } from './receiver.js';
 import { Relays } from './relays.js';
-import { Source, type Reader } from './source.js';
+import { Source } from './source.js';
 
 export type BroadcastSource = ViewLike | Reader | readonly (View | Reader)[];
 

@@ -11,8 +11,9 @@ import {
   type Path,
   type ResultOf,
 } from '../../core/index.js';
+import type { Chunk } from '../chunks.js';
 import { Receiver } from './receiver.js';
-import type { Chunk, Source } from './source.js';
+import type { Source } from './source.js';
 import { growTree, type LinkQuality } from './tree.js';
 
 /** Chunks in flight to each node: enough to hide the round trip of each request. */
@@ -105,7 +106,7 @@ export class Pipeline {
     to.path = pathIn(result, to);
     to.from = from instanceof Receiver ? from.node : await from.name();
     if (from === this.source) this.sentBySource += length;
-    if (!('digest' in result) || result.digest !== chunk.digest)
+    if (!('digest' in result) || result.digest !== this.source.digests.get(chunk))
       throw new FarbufError('CHECKSUM', `its ${length} bytes at ${position} differ from the source`, {
         peer: to.contact.peer.name,
         fix: 'Check that nothing else writes to the source during the copy',

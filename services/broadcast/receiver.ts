@@ -10,8 +10,9 @@ import {
   type Path,
   type ShareFacts,
 } from '../../core/index.js';
+import type { Chunk } from '../chunks.js';
 import type { Contact } from './relays.js';
-import type { Chunk, Location } from './source.js';
+import type { Location } from './source.js';
 
 /** One node's draft in a broadcast, and its verified chunks. */
 export class Receiver {

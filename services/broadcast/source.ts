@@ -2,17 +2,15 @@
 import {
   asFarbufError,
   CALLS,
-  deferred,
   FarbufError,
   ignore,
   View,
   type ArgsOf,
   type Cancellation,
-  type Deferred,
   type ExposedView,
-  type Region,
   type ServiceContext,
 } from '../../core/index.js';
+import { ChunkBuffers, cutIntoChunks, type Chunk, type Part } from '../chunks.js';
 import type { Contact, Relays } from './relays.js';
 
 const SMALLEST_CHUNK = 256 << 10;
@@ -26,23 +24,6 @@ const CHUNKS_PER_NODE = 64;
 /** Every chunk costs this node one call for each of the others. */
 const CALL_BUDGET = 1 << 15;
 
-/** Bytes that are not in memory, such as a file's. */
-export interface Reader {
-  readonly size: number;
-  /** Fills `into`. It may be called for one position more than once, and for several at a time. */
-  read(into: Uint8Array, position: number): Promise<void>;
-}
-
-export interface Chunk {
-  readonly part: View | Reader;
-  readonly offset: number;
-  /** Its offset in the whole source. */
-  readonly position: number;
-  readonly length: number;
-  /** The hash of the source's bytes. Set when the chunk is first lent. */
-  digest?: string;
-}
-
 /** Tells a node where to fetch a range of a share. */
 export type Location = ArgsOf<typeof CALLS.copy>['other'];
 
@@ -54,20 +35,11 @@ interface Exposed {
   readonly authorities: string[];
 }
 
-function cut(parts: readonly (View | Reader)[], size: number, nodes: number): Chunk[] {
+function chunksOf(parts: readonly Part[], size: number, nodes: number): Chunk[] {
   const count = Math.max(CHUNKS_PER_NODE, Math.min(CHUNKS_PER_NODE * nodes, CALL_BUDGET / nodes));
   const wanted = Math.max(SMALLEST_CHUNK, 2 ** Math.floor(Math.log2(size / count)));
   const buffer = Math.min(Math.max(USUAL_BUFFER, nodes * SMALLEST_CHUNK), LARGEST_BUFFER);
-  const chunks: Chunk[] = [];
-  let start = 0;
-  for (const part of parts) {
-    const most = Math.min(wanted, part instanceof View ? LARGEST_CHUNK : buffer);
-    // An empty part gets a chunk too, so that its share and the transport are checked.
-    for (let offset = 0; offset < Math.max(part.size, 1); offset += most)
-      chunks.push({ part, offset, position: start + offset, length: Math.min(most, part.size - offset) });
-    start += part.size;
-  }
-  return chunks;
+  return cutIntoChunks(parts, (part) => Math.min(wanted, part instanceof View ? LARGEST_CHUNK : buffer));
 }
 
 export class Source {
@@ -75,13 +47,12 @@ export class Source {
   readonly chunks: readonly Chunk[];
   private failure?: FarbufError;
   private readonly exposed = new Map<View, Promise<Exposed>>();
-  private readonly buffers: Promise<Region>[] = [];
-  private readonly spare: Region[] = [];
-  private readonly queue: Deferred<Region>[] = [];
-  private readonly bufferSize: number;
+  private readonly buffers: ChunkBuffers;
+  /** The hash of each chunk of the source, from when it was first lent. */
+  readonly digests = new Map<Chunk, string>();
 
   constructor(
-    private readonly parts: readonly (View | Reader)[],
+    private readonly parts: readonly Part[],
     nodes: number,
     private readonly ctx: ServiceContext,
     private readonly relays: Relays,
@@ -89,8 +60,12 @@ export class Source {
     private readonly cancellation: Cancellation,
   ) {
     this.size = parts.reduce((sum, { size }) => sum + size, 0);
-    this.chunks = cut(parts, this.size, nodes);
-    this.bufferSize = this.chunks.reduce((most, it) => (it.part instanceof View ? most : Math.max(most, it.length)), 0);
+    this.chunks = chunksOf(parts, this.size, nodes);
+    const bufferSize = this.chunks.reduce(
+      (most, it) => (it.part instanceof View ? most : Math.max(most, it.length)),
+      0,
+    );
+    this.buffers = new ChunkBuffers(ctx.node, bufferSize, BUFFERS);
   }
 
   async name(): Promise<string> {
@@ -112,29 +87,24 @@ export class Source {
   }
 
   /** An empty range at the start of the source, for probing links. */
-  async start(): Promise<Location> {
-    const { part } = this.chunks[0] as Chunk;
-    return this.orFail(async () => {
-      if (part instanceof View) return this.locate(part, 0, 0);
-      return this.locate(await (this.buffers[0] ?? this.borrow().then((buffer) => this.giveBack(buffer))), 0, 0);
-    });
+  start(): Promise<Location> {
+    const empty = { ...(this.chunks[0] as Chunk), length: 0 };
+    return this.orFail(() => this.buffers.lend(empty, (view) => this.locate(view, 0, 0)));
   }
 
   /** Keeps a chunk where peers can fetch it for as long as `use` runs. */
   async lend<T>(chunk: Chunk, use: (location: Location) => Promise<T>): Promise<T> {
-    const { part, offset, length } = chunk;
-    const buffer = part instanceof View ? undefined : await this.orFail(() => this.borrow());
-    try {
-      const location = await this.orFail(async () => {
-        const [view, at] = buffer ? [buffer, 0] : [part as View, offset];
-        if (buffer) await (part as Reader).read(buffer.bytes(0, length), offset);
-        chunk.digest ??= await this.ctx.views.digest(view.slice(at, length), this.cancellation, this.transport);
-        return this.locate(view, at, length);
-      });
-      return await use(location);
-    } finally {
-      if (buffer) this.giveBack(buffer);
-    }
+    let using: Promise<T> | undefined;
+    await this.orFail(() =>
+      this.buffers.lend(chunk, async (view, offset) => {
+        const bytes = view.slice(offset, chunk.length);
+        if (!this.digests.has(chunk))
+          this.digests.set(chunk, await this.ctx.views.digest(bytes, this.cancellation, this.transport));
+        using = use(await this.locate(view, offset, chunk.length));
+        await using.catch(ignore); // a link's failure is not the source's
+      }),
+    );
+    return using as Promise<T>;
   }
 
   /** Fails if the source has failed, or is gone. */
@@ -145,7 +115,7 @@ export class Source {
 
   async close(): Promise<void> {
     for (const exposed of this.exposed.values()) await exposed.then(({ view }) => view.close(), ignore);
-    for (const buffer of this.buffers) await buffer.then((region) => region.free(), ignore);
+    await this.buffers.free();
   }
 
   /** A failure to read the source ends the whole broadcast, not just one link. */
@@ -153,9 +123,7 @@ export class Source {
     try {
       return await work();
     } catch (error) {
-      this.failure ??= asFarbufError(error, 'IO');
-      for (const waiting of this.queue.splice(0)) waiting.reject(this.failure);
-      throw this.failure;
+      throw (this.failure ??= asFarbufError(error, 'IO'));
     }
   }
 
@@ -176,26 +144,5 @@ export class Source {
       });
     this.exposed.set(part, exposed);
     return exposed;
-  }
-
-  private async borrow(): Promise<Region> {
-    const spare = this.spare.pop();
-    if (spare) return spare;
-    if (this.failure) throw this.failure;
-    if (this.buffers.length >= BUFFERS) {
-      const turn = deferred<Region>();
-      this.queue.push(turn);
-      return turn.promise;
-    }
-    const buffer = this.ctx.node.alloc(this.bufferSize, { memory: 'host' });
-    this.buffers.push(buffer);
-    return buffer;
-  }
-
-  private giveBack(buffer: Region): Region {
-    const next = this.queue.shift();
-    if (next) next.resolve(buffer);
-    else this.spare.push(buffer);
-    return buffer;
   }
 }

@@ -12,3 +12,4 @@ export {
   type Shard,
 } from './set.js';
 export { openShared, readSharedSet, type SharedFile } from './shared.js';
+export { TensorGlobs } from './globs.js';

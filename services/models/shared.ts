@@ -4,12 +4,15 @@ import type { FarbufNode } from '../node.js';
 import type { Readable } from './header.js';
 import { readSet, type Shard } from './set.js';
 
+/** With `transport: 'tls'`, no header crosses in the clear. */
+type ReadOptions = StopOptions & { transport?: string };
+
 export interface SharedFile extends Readable {
   readonly url: string;
   readonly remote: Remote;
 }
 
-export async function openShared(node: FarbufNode, url: string, options: StopOptions = {}): Promise<SharedFile> {
+export async function openShared(node: FarbufNode, url: string, options: ReadOptions = {}): Promise<SharedFile> {
   const remote = await node.lookup(url, options);
   const read = async (into: Uint8Array, position: number) => {
     const region = node.wrap(into);
@@ -22,7 +25,7 @@ export async function openShared(node: FarbufNode, url: string, options: StopOpt
 export async function readSharedSet(
   node: FarbufNode,
   url: string,
-  options: StopOptions = {},
+  options: ReadOptions = {},
 ): Promise<Shard<SharedFile>[]> {
   const { node: authority, name } = parseUrl(url);
   const named =

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
-import { markLinks } from '../../dist/cli/commands/cluster/marks.js';
-import { schedule } from '../../dist/cli/commands/cluster/measure.js';
+import { markLinks } from '../../dist/services/measuring/cluster/marks.js';
+import { schedule } from '../../dist/services/measuring/cluster/measure.js';
 import { useCommandLine } from '../support/command-line.js';
 import { KEY, useNodes } from '../support/peers.js';
 import { slowMemory } from '../support/slow-memory.js';

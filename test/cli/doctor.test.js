@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { chmodSync, readdirSync } from 'node:fs';
-import { pairsOf } from '../../dist/cli/commands/doctor/matrix.js';
+import { pairsOf } from '../../dist/services/measuring/doctor/matrix.js';
 import { cudaStandInEnv } from '../stand-ins/cuda/index.js';
 import { KEY, useNodes } from '../support/peers.js';
 import { cells, named, useDoctor } from './doctor-support.js';

@@ -1,7 +1,7 @@
 // The flags that choose a NIC, a GPU and a NUMA node. The first two stand for options of plugins.
 import type { Command } from 'commander';
-import { bindToNumaNode, type FarbufNode, type OpenOptions } from '../../../index.js';
-import { UsageError, wholeNumber } from '../../command.js';
+import { bindToNumaNode, UsageError, type FarbufNode, type measuring } from '../../../index.js';
+import { wholeNumber } from '../../command.js';
 import { printNote } from '../../output.js';
 
 export interface DeviceFlags {
@@ -24,23 +24,11 @@ export function pinToNuma({ numa }: DeviceFlags): void {
     printNote(`warning: the kernel refused to bind memory, so it stays on node ${numa} only while there is room`);
 }
 
-/** By plugin. */
-export type PluginOptions = Record<string, object>;
-
-export function pluginOptionsFor({ device, gidIndex, gpu }: DeviceFlags): PluginOptions {
+export function pluginOptionsFor({ device, gidIndex, gpu }: DeviceFlags): measuring.PluginOptions {
   const verbs = { ...(device !== undefined && { devices: [device] }), ...(gidIndex !== undefined && { gidIndex }) };
   return {
     ...(Object.keys(verbs).length > 0 && { verbs }),
     ...(gpu !== undefined && { 'linux-cuda-doca': { gpu } }),
-  };
-}
-
-export function overriding(byPlugin: PluginOptions): Pick<OpenOptions, 'interceptPlugin'> {
-  return {
-    interceptPlugin(request) {
-      const more = byPlugin[typeof request.use === 'string' ? request.use : request.use.name];
-      return more ? { ...request, optional: false, options: { ...(request.options as object), ...more } } : request;
-    },
   };
 }
 

@@ -1,11 +1,13 @@
 import { Option, type Command } from 'commander';
+import { measuring, open } from '../../../index.js';
 import { defineCommand, parsedBy, seconds, wholeNumber } from '../../command.js';
 import { addDeviceFlags } from './devices.js';
-import { registerOwnPeer } from './own-peer.js';
 import { registerPerftest } from './perftest.js';
 import { registerPingPong } from './ping-pong.js';
-import { DEFAULTS, runBench } from './run.js';
-import { MOST_DEPTH, MOST_STREAMS, MOST_WINDOWS, parsePages, parseSizes } from './workloads.js';
+import { runBench } from './run.js';
+import { parsePages, parseSizes } from './sizes.js';
+
+const { BENCH_DEFAULTS: DEFAULTS, MOST_DEPTH, MOST_STREAMS, MOST_WINDOWS } = measuring;
 
 const percent = parsedBy((text) => {
   const value = Number(text.replace(/%$/, ''));
@@ -14,7 +16,7 @@ const percent = parsedBy((text) => {
 });
 
 export function bench(program: Command): void {
-  registerOwnPeer(program);
+  program.command(measuring.CHILD_COMMANDS.benchPeer, { hidden: true }).action(() => measuring.serveBenchPeer(open));
   registerPerftest(program);
   registerPingPong(program);
   const command = defineCommand(

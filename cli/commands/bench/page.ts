@@ -1,8 +1,7 @@
-import { formatSize } from '../../../index.js';
+import { formatSize, type measuring } from '../../../index.js';
 import { markup, table } from '../../page/markup.js';
 import { colourAt, legend, page, section } from '../../page/page.js';
 import { plot, type Series } from '../../page/plot.js';
-import type { Row } from './measure.js';
 import { FIGURES, figureCells, workCells } from './report.js';
 
 interface Run {
@@ -10,12 +9,13 @@ interface Run {
   readonly date: string;
   readonly command: readonly string[];
   readonly environment: Readonly<Record<'local' | 'remote', Readonly<Record<string, string>> | null>>;
-  readonly rows: readonly Row[];
+  readonly rows: readonly measuring.Row[];
 }
 
 /** Rows that differ only in size are one line. */
-function seriesOf(rows: readonly Row[]): Series[] {
-  const labelOf = (row: Row) => `${workCells(row)[0]}${row.pageSize ? `, pages of ${formatSize(row.pageSize)}` : ''}`;
+function seriesOf(rows: readonly measuring.Row[]): Series[] {
+  const labelOf = (row: measuring.Row) =>
+    `${workCells(row)[0]}${row.pageSize ? `, pages of ${formatSize(row.pageSize)}` : ''}`;
   return [...new Set(rows.map(labelOf))].flatMap((label, index) => {
     const [points, colour] = [rows.filter((row) => labelOf(row) === label), colourAt(index)];
     const ceilings = points.flatMap(({ size, ceilingBytesPerSecond: rate }) =>

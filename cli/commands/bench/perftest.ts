@@ -5,10 +5,11 @@ import {
   loadSettings,
   parseSize,
   perftest,
+  UsageError,
   type PerftestOptions,
   type PerftestRow,
 } from '../../../index.js';
-import { configOf, parsedBy, UsageError, type CommonFlags } from '../../command.js';
+import { configOf, parsedBy, type CommonFlags } from '../../command.js';
 import { printJson, printLine, printNote } from '../../output.js';
 import { defineMode } from './modes.js';
 

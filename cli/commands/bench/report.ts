@@ -1,17 +1,9 @@
-import { formatSize } from '../../../index.js';
-import { formatRate, printLine, printTable } from '../../output.js';
-import type { Comparison } from './compare.js';
-import { namedEnds } from './ends.js';
-import type { Explanation } from './explain.js';
-import { formatCount, formatPercent, formatTime } from './figures.js';
-import { rateOf, type Limit } from './limits.js';
-import type { Row, Workload } from './measure.js';
+import { formatSize, measuring } from '../../../index.js';
+import { printLine, printTable } from '../../output.js';
 
-export interface ExplainedRow extends Row {
-  readonly explanation?: Explanation;
-}
+const { formatCount, formatPercent, formatRate, formatTime, namedEnds, rateOf } = measuring;
 
-const LIMITS: Record<Limit, string> = {
+const LIMITS: Record<measuring.Limit, string> = {
   link: 'The limit is the link',
   'issue-rate': "The limit is the NIC's issue rate: send larger messages",
   'gpu-occupancy': 'The limit is GPU occupancy: post from more GPU threads',
@@ -21,20 +13,20 @@ const LIMITS: Record<Limit, string> = {
   unknown: 'Cannot tell what the limit is',
 };
 
-export function workCells({ op, memory, remoteMemory, size, pageSize }: Workload): string[] {
+export function workCells({ op, memory, remoteMemory, size, pageSize }: measuring.Workload): string[] {
   return [
     op === 'write' ? `write ${memory} → ${remoteMemory}` : `read  ${memory} ← ${remoteMemory}`,
     pageSize ? `${size / pageSize} × ${formatSize(pageSize)}` : formatSize(size),
   ];
 }
 
-export function spreadCell({ spread, unsteady }: Pick<Row, 'spread' | 'unsteady'>): string {
+export function spreadCell({ spread, unsteady }: Pick<measuring.Row, 'spread' | 'unsteady'>): string {
   return `±${formatPercent(spread)}${unsteady ? '!' : ' '}`;
 }
 
 export const FIGURES = ['rate', 'spread', 'msg/s', 'of ceiling', 'p50', 'p99'];
 
-export function figureCells(row: Row): string[] {
+export function figureCells(row: measuring.Row): string[] {
   const { bytesPerSecond, ceilingBytesPerSecond: ceiling } = row;
   const cells = [
     formatRate(bytesPerSecond),
@@ -48,12 +40,12 @@ export function figureCells(row: Row): string[] {
 }
 
 /** This end's distances from GPU to NIC, then the peer's. */
-function pairingCell({ ports }: Row): string {
+function pairingCell({ ports }: measuring.Row): string {
   const ends = namedEnds(ports).map(([, list]) => [...new Set(list.flatMap(({ distance }) => distance ?? []))].join());
   return ends.some(Boolean) ? ends.map((end) => end || '-').join('/') : '';
 }
 
-export function printRows(rows: readonly ExplainedRow[], tolerance: number): void {
+export function printRows(rows: readonly measuring.ExplainedRow[], tolerance: number): void {
   const pairing = (cell: string) => (rows.some(pairingCell) ? [cell] : []);
   const lines = rows.map((row) => [
     row.path.transport,
@@ -82,7 +74,7 @@ export function printUnsteady(tolerance: number, advice: string): void {
   printLine(`! Too unsteady to quote: the spread is over ${100 * tolerance}%. ${advice}.`);
 }
 
-function printExplanation(base: Row, { limit, evidence, probes }: Explanation): void {
+function printExplanation(base: measuring.Row, { limit, evidence, probes }: measuring.Explanation): void {
   const lines = [{ change: 'as above', row: base }, ...probes].map(({ change, row }) => [
     `  ${change}`,
     formatRate(rateOf(row)),
@@ -96,7 +88,7 @@ function printExplanation(base: Row, { limit, evidence, probes }: Explanation): 
   for (const line of evidence) printLine(`  - ${line}`);
 }
 
-export function printComparison({ date, rows, changes, unmatched }: Comparison): void {
+export function printComparison({ date, rows, changes, unmatched }: measuring.Comparison): void {
   const lines = rows.map(({ before, now, ratio, noise, verdict, ...workload }) => [
     before.transport === now.transport ? now.transport : `${before.transport} → ${now.transport}`,
     ...workCells(workload),

@@ -1,24 +1,22 @@
-import { formatSize } from '../../../index.js';
-import { formatRate } from '../../output.js';
+import { formatSize, measuring } from '../../../index.js';
 import { markup, shortened, table, type Markup } from '../../page/markup.js';
 import { colourAt, legend, page, section } from '../../page/page.js';
 import { plot, type Series } from '../../page/plot.js';
-import { formatTime } from '../bench/figures.js';
-import { median } from './marks.js';
-import { indexOf, type LinkReport, type Report } from './report.js';
 import { NODE_HEAD, nodeRow, summaryOf, troublesOf } from './rows.js';
 import { BAD, describeLink, topology } from './topology.js';
+
+const { formatRate, formatTime, indexOf, median } = measuring;
 
 const MOST_WITH_FIGURES = 12;
 /** Of the marked links, and of the others, in one plot. */
 const MOST_LINES = 100;
 
-function heatMap(links: readonly LinkReport[]): Markup {
+function heatMap(links: readonly measuring.LinkReport[]): Markup {
   const names = [...new Set(links.map(({ from }) => from))];
   const between = indexOf(links);
   const fastest = links.reduce((most, { bytesPerSecond = 0 }) => Math.max(most, bytesPerSecond), 1);
   const dense = names.length > MOST_WITH_FIGURES;
-  const cell = (link?: LinkReport) => {
+  const cell = (link?: measuring.LinkReport) => {
     if (!link) return markup`<td></td>`;
     const { bytesPerSecond = 0, p50Us = 0, path, marks } = link;
     const lightness = 96 - (58 * bytesPerSecond) / fastest;
@@ -35,7 +33,7 @@ style="background:hsl(207 62% ${lightness}%);color:${lightness < 55 ? '#fff' : '
 <p class="faint">Each row writes to each column${largest && `, ${formatSize(largest)} at a time; darker is faster. The time is that of an 8-byte write`}.</p>`;
 }
 
-function plotOf(links: readonly LinkReport[], colour: string): Markup {
+function plotOf(links: readonly measuring.LinkReport[], colour: string): Markup {
   const lines = (marked: boolean): Series[] =>
     links
       .filter(({ marks }) => marks.length > 0 === marked)
@@ -58,7 +56,7 @@ function plotOf(links: readonly LinkReport[], colour: string): Markup {
   return markup`${plot([...lines(false), ...lines(true), { ...keys[0], points }])}${legend(keys)}`;
 }
 
-export function clusterPage(report: Report): string {
+export function clusterPage(report: measuring.ClusterReport): string {
   const { nodes, links = [], date } = report;
   const transports = [...new Set(links.flatMap(({ path }) => path?.transport ?? []))];
   const colours = new Map(transports.map((transport, index) => [transport, colourAt(index)]));

@@ -1,19 +1,24 @@
-import { formatRate, printLine, printTable } from '../../output.js';
-import { formatTime } from '../bench/figures.js';
-import { indexOf, type LinkReport, type Report } from './report.js';
+import { measuring } from '../../../index.js';
+import { printLine, printTable } from '../../output.js';
 import { NODE_HEAD, nodeRow, summaryOf, troublesOf } from './rows.js';
+
+const { formatRate, formatTime, indexOf } = measuring;
 
 const WIDEST_MATRIX = 12;
 
-function printMatrix(title: string, links: readonly LinkReport[], cellOf: (link: LinkReport) => string): void {
+function printMatrix(
+  title: string,
+  links: readonly measuring.LinkReport[],
+  cellOf: (link: measuring.LinkReport) => string,
+): void {
   const names = [...new Set(links.map(({ from }) => from))];
   const between = indexOf(links);
-  const cell = (link?: LinkReport) => (!link ? '' : link.verified ? cellOf(link) : 'failed');
+  const cell = (link?: measuring.LinkReport) => (!link ? '' : link.verified ? cellOf(link) : 'failed');
   printLine();
   printTable([[title, ...names], ...names.map((from) => [from, ...names.map((to) => cell(between(from, to)))])]);
 }
 
-function printLinks(links: readonly LinkReport[]): void {
+function printLinks(links: readonly measuring.LinkReport[]): void {
   if (links.length > WIDEST_MATRIX * (WIDEST_MATRIX - 1)) {
     printLine();
     return printLine('The matrix is too wide for a terminal: --html and --json have every link.');
@@ -23,7 +28,7 @@ function printLinks(links: readonly LinkReport[]): void {
   printMatrix('latency', links, ({ p50Us = 0 }) => formatTime(p50Us));
 }
 
-export function printReport(report: Report): void {
+export function printReport(report: measuring.ClusterReport): void {
   const { nodes, links = [] } = report;
   printTable([NODE_HEAD, ...nodes.map(nodeRow)]);
   if (links.length > 0) printLinks(links);

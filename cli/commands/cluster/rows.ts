@@ -1,7 +1,7 @@
 // The words that the terminal and the page share.
-import { formatSize, type NodeStatus } from '../../../index.js';
-import { groupMarks } from './marks.js';
-import type { NodeReport, Report } from './report.js';
+import { formatSize, measuring, type NodeStatus } from '../../../index.js';
+
+const { groupMarks } = measuring;
 
 export const NODE_HEAD = ['node', 'address', 'version', 'GPUs', 'free for peers', 'shares', 'peers', 'keys'];
 
@@ -26,7 +26,7 @@ function roomOf({ memories }: NodeStatus): string {
   return [...sums].map(([sort, room]) => `${sort} ${formatSize(room)}`).join(', ');
 }
 
-export function nodeRow({ name, addresses: [address = '-'], status }: NodeReport): string[] {
+export function nodeRow({ name, addresses: [address = '-'], status }: measuring.NodeReport): string[] {
   if (!status) return [name, address, 'no answer', ...NODE_HEAD.slice(3).map(() => '-')];
   const { count, bytes } = status.shares;
   const shares = count > 0 ? `${count}, ${formatSize(bytes)}` : '-';
@@ -44,7 +44,7 @@ export function nodeRow({ name, addresses: [address = '-'], status }: NodeReport
   ];
 }
 
-export function summaryOf({ nodes, links }: Report): string {
+export function summaryOf({ nodes, links }: measuring.ClusterReport): string {
   const silent = nodes.filter(({ status }) => !status).length;
   const marked = links?.filter(({ marks }) => marks.length > 0).length;
   const ofNodes = `${plural(nodes.length, 'node')}${silent > 0 ? `, ${silent} not answering` : ''}`;
@@ -59,12 +59,12 @@ interface Trouble {
   readonly fix?: string;
 }
 
-export function troublesOf({ nodes, links = [] }: Report): Trouble[] {
+export function troublesOf({ nodes, links = [] }: measuring.ClusterReport): Trouble[] {
   return [...groupMarks(links), ...nodeTroubles(nodes)];
 }
 
 /** What is wrong with nodes themselves, each different thing once. */
-function nodeTroubles(nodes: readonly NodeReport[]): Trouble[] {
+function nodeTroubles(nodes: readonly measuring.NodeReport[]): Trouble[] {
   const groups = new Map<string, Omit<Trouble, 'where'> & { names: string[] }>();
   for (const { name, error, findings = [] } of nodes) {
     const troubles = findings.map(({ name: check, evidence, fix }) => ({

@@ -1,8 +1,9 @@
 // The nodes on a circle, with a line for each pair.
-import { formatRate } from '../../output.js';
+import { measuring } from '../../../index.js';
 import { markup, shortened, type Markup } from '../../page/markup.js';
 import { legend } from '../../page/page.js';
-import { indexOf, type LinkReport, type NodeReport } from './report.js';
+
+const { formatRate, indexOf } = measuring;
 
 const [WIDTH, HEIGHT, RADIUS] = [440, 360, 138];
 /** Past this many nodes, lines for all pairs would be one blot, so only marked pairs get theirs. */
@@ -11,14 +12,14 @@ const MOST_LABELS = 40;
 
 export const BAD = 'var(--bad)';
 
-export function describeLink({ from, to, path, bytesPerSecond = 0, marks }: LinkReport): string {
+export function describeLink({ from, to, path, bytesPerSecond = 0, marks }: measuring.LinkReport): string {
   const figures = path ? `${formatRate(bytesPerSecond)} over ${path.transport}` : 'no bytes';
   return [`${from} → ${to}: ${figures}`, ...marks.map(({ kind, reason }) => `${kind}: ${reason}`)].join('; ');
 }
 
 export function topology(
-  nodes: readonly NodeReport[],
-  links: readonly LinkReport[],
+  nodes: readonly measuring.NodeReport[],
+  links: readonly measuring.LinkReport[],
   colours: Map<string, string>,
 ): Markup {
   const between = indexOf(links);

@@ -1,29 +1,11 @@
-import { formatSize, type Path } from '../../../index.js';
-import { formatRate, printJson, printLine, printNote, printTable } from '../../output.js';
-import type { ManyResult } from './many.js';
+import { formatSize, measuring, type files } from '../../../index.js';
+import { printJson, printLine, printNote, printTable } from '../../output.js';
 
-export interface Result {
-  source: string;
-  destination: string;
-  /** Sent, or in a dry run to be sent. */
-  bytes: number;
-  seconds: number;
-  /** Where most of the bytes go. */
-  memory?: string;
-  /** Every kind of memory that is written to, if there are several. */
-  memories?: string[];
-  verified: boolean;
-  path: Path | null;
-  /** Of a folder. */
-  files?: { name: string; size: number; skipped: boolean }[];
-  dryRun?: true;
-  /** In a dry run. `free` is null where there is no limit. */
-  room?: { needed: number; free: number | null };
-}
+const { formatRate } = measuring;
 
 const count = (files: readonly unknown[]) => `${files.length} file${files.length === 1 ? '' : 's'}`;
 
-export function report(result: Result, json?: boolean): void {
+export function report(result: files.FileCopyResult, json?: boolean): void {
   const { destination, bytes, seconds, memory, verified, path, files, room } = result;
   // Standard output may be carrying the data.
   const print = destination === '-' ? printNote : printLine;
@@ -48,7 +30,7 @@ export function report(result: Result, json?: boolean): void {
 }
 
 /** The exit code is 1 unless every node has everything. */
-export function reportMany(result: ManyResult, json?: boolean): void {
+export function reportMany(result: files.ManyResult, json?: boolean): void {
   const { bytes, seconds, nodes, sentBySource, dryRun } = result;
   const done = nodes.filter(({ error }) => !error);
   if (json) printJson(result);

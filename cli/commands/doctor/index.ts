@@ -1,13 +1,9 @@
 import { constants } from 'node:os';
 import type { Command } from 'commander';
-import { parseUrl } from '../../../index.js';
-import { configOf, defineCommand, farUrl, seconds, UsageError, type CommonFlags } from '../../command.js';
+import { doctor as examine, measuring, open, parseUrl, UsageError } from '../../../index.js';
+import { configOf, defineCommand, farUrl, seconds, type CommonFlags } from '../../command.js';
 import { printJson } from '../../output.js';
-import { examine } from './examine.js';
-import { serveParent } from './examiner.js';
-import { explain } from './explain.js';
 import { printMatches, printReport } from './print.js';
-import { PROBE_COMMAND } from './probe.js';
 
 interface Flags extends CommonFlags {
   explain?: string;
@@ -15,7 +11,9 @@ interface Flags extends CommonFlags {
 }
 
 export function doctor(program: Command): void {
-  program.command(PROBE_COMMAND, { hidden: true }).action(serveParent);
+  program
+    .command(measuring.CHILD_COMMANDS.doctorProbe, { hidden: true })
+    .action(() => measuring.serveDoctorProbe(open));
   defineCommand(
     program,
     'doctor',
@@ -29,17 +27,13 @@ export function doctor(program: Command): void {
       // Through exit, which ends the child processes, even one that is stuck.
       for (const signal of ['SIGINT', 'SIGTERM'] as const)
         process.once(signal, () => process.exit(128 + constants.signals[signal]));
-      const deadlineMs = flags.timeout * 1000;
+      const options = { ...configOf(flags), timeout: flags.timeout * 1000 };
       if (flags.explain !== undefined) {
         if (url !== undefined) throw new UsageError('--explain reads a log, and takes no node');
-        const matches = await explain(flags.explain, configOf(flags), deadlineMs);
+        const matches = await measuring.explainLog(flags.explain, options);
         return flags.json ? printJson({ matches }) : printMatches(matches);
       }
-      const report = await examine(
-        configOf(flags),
-        url === undefined ? undefined : `far://${parseUrl(farUrl(url)).node}`,
-        deadlineMs,
-      );
+      const report = await examine({ ...options, peer: url && `far://${parseUrl(farUrl(url)).node}` });
       if (flags.json) printJson(report);
       else printReport(report);
       if (!report.ok) process.exitCode = 1;

@@ -1,7 +1,5 @@
-import { formatSize } from '../../../index.js';
+import { formatSize, type measuring } from '../../../index.js';
 import { printLine, printTable } from '../../output.js';
-import type { Match } from './explain.js';
-import type { Check, Report, Trial } from './report.js';
 
 const LEVELS: Record<string, string> = {
   hardware: 'hardware',
@@ -16,9 +14,9 @@ interface Entry {
   readonly fix?: string;
 }
 
-const entryOf = ({ status, name, evidence, fix }: Check): Entry => ({ status, name, text: evidence, fix });
+const entryOf = ({ status, name, evidence, fix }: measuring.Check): Entry => ({ status, name, text: evidence, fix });
 
-export function printReport(report: Report): void {
+export function printReport(report: measuring.DoctorReport): void {
   const { version, platform, plugins, checks } = report;
   printLine(`farbuf ${version} on ${platform}`);
   const pluginEntries = plugins.map(({ name, status, reason, fix, memories, transports }) => {
@@ -60,10 +58,11 @@ function printEntries(title: string, entries: readonly Entry[]): void {
   printTable(rows);
 }
 
-const pairOf = ({ memory, remoteMemory }: Trial) => (memory === remoteMemory ? memory : `${memory} to ${remoteMemory}`);
+const pairOf = ({ memory, remoteMemory }: measuring.Trial) =>
+  memory === remoteMemory ? memory : `${memory} to ${remoteMemory}`;
 const unique = <T>(values: readonly T[]) => [...new Set(values)];
 
-function printMatrix(report: Report): void {
+function printMatrix(report: measuring.DoctorReport): void {
   const { peer, matrix, chosen } = report;
   if (matrix.length === 0) return;
   const bytes = matrix.find((trial) => trial.verifiedBytes)?.verifiedBytes;
@@ -81,8 +80,8 @@ function printMatrix(report: Report): void {
 }
 
 /** One entry for each distinct reason, with all the memory that it applies to. */
-function whyNot({ matrix, chosen }: Report): Entry[] {
-  const groups = new Map<string, Trial[]>();
+function whyNot({ matrix, chosen }: measuring.DoctorReport): Entry[] {
+  const groups = new Map<string, measuring.Trial[]>();
   for (const trial of [...matrix, ...chosen].filter(({ reason }) => reason)) {
     const key = JSON.stringify([trial.result, trial.transport, trial.reason]);
     groups.set(key, [...(groups.get(key) ?? []), trial]);
@@ -93,12 +92,12 @@ function whyNot({ matrix, chosen }: Report): Entry[] {
   });
 }
 
-function cellOf(trials: readonly Trial[]): string {
+function cellOf(trials: readonly measuring.Trial[]): string {
   const words = trials.map(({ result, path }) => (result === 'staged' ? `staged (${path?.hostCopies})` : result));
   return unique(words).length === 1 ? words[0]! : trials.map(({ op }, at) => `${op} ${words[at]}`).join(', ');
 }
 
-function printLevels({ plugins }: Report): void {
+function printLevels({ plugins }: measuring.DoctorReport): void {
   heading('How far their authors have tested these paths');
   const rows = plugins.flatMap(({ name, status, testedPaths }) => {
     if (testedPaths.length === 0) return status === 'available' ? [['', name, '', 'not stated']] : [];
@@ -112,7 +111,7 @@ function printLevels({ plugins }: Report): void {
   printTable(rows);
 }
 
-export function printMatches(matches: readonly Match[]): void {
+export function printMatches(matches: readonly measuring.Match[]): void {
   if (matches.length === 0) printLine('No line matches a known failure.');
   for (const [at, { plugin, line, text, count, cause, fix }] of matches.entries()) {
     if (at > 0) printLine();

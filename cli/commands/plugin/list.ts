@@ -1,7 +1,9 @@
 import type { Command } from 'commander';
-import type { PluginStatus } from '../../../index.js';
-import { defineCommand, freshKey, withNode, type CommonFlags } from '../../command.js';
+import { measuring, type PluginStatus } from '../../../index.js';
+import { defineCommand, withNode, type CommonFlags } from '../../command.js';
 import { printJson, printTable } from '../../output.js';
+
+const { freshKey } = measuring;
 
 export function list(group: Command): void {
   defineCommand(group, 'list', 'show what each plugin provides, or why it is unavailable', 'farbuf plugin list').action(

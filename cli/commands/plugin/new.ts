@@ -1,8 +1,8 @@
 import { mkdir, readdir, writeFile } from 'node:fs/promises';
 import { basename, isAbsolute, join, resolve } from 'node:path';
 import type { Command } from 'commander';
-import { FarbufError, writeDeclarations } from '../../../index.js';
-import { defineCommand, UsageError, type CommonFlags } from '../../command.js';
+import { FarbufError, UsageError, writeDeclarations } from '../../../index.js';
+import { defineCommand, type CommonFlags } from '../../command.js';
 import { printJson, printLine } from '../../output.js';
 import { readTemplate, TEMPLATES } from './templates.js';
 

@@ -37,7 +37,7 @@ export function gpunetio({ cuda, driver, options, log, postingGpu, rdma }: Parts
 
   return {
     name: 'gpunetio',
-    capabilities: { sort: 'direct', scope: 'network', bytesPerSecond: 30e9, channels: true },
+    capabilities: { sort: 'direct', scope: 'network', bytesPerSecond: 30e9, channels: true, postedByCpu: 'verbs' },
     versions: versionsOf(cuda),
 
     refuse({ op, source }) {

@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
-import { compare } from '../../../dist/cli/commands/bench/compare.js';
-import { readSaved, saverTo } from '../../../dist/cli/commands/bench/saved.js';
+import { compare } from '../../../dist/services/measuring/bench/compare.js';
+import { saverTo } from '../../../dist/cli/output-file.js';
+import { readSaved } from '../../../dist/services/measuring/bench/saved.js';
 import { useCommandLine } from '../../support/command-line.js';
 
 const ROW = { op: 'write', size: 4096, depth: 4, memory: 'host', remoteMemory: 'host', path: { transport: 'verbs' } };

@@ -1,0 +1,87 @@
+// Cuts views and readers into chunks, and lends the host buffers that a reader's chunks pass through.
+import { deferred, ignore, View, type CoreNode, type Deferred, type Region } from '../core/index.js';
+
+/** Bytes that are not in memory, such as a file's. */
+export interface Reader {
+  readonly size: number;
+  /** Fills `into`. It may be called for one position more than once, and for several at a time. */
+  read(into: Uint8Array, position: number): Promise<void>;
+}
+
+export type Part = View | Reader;
+
+export interface Chunk {
+  readonly part: Part;
+  /** In the part. */
+  readonly offset: number;
+  /** In all the parts together. */
+  readonly position: number;
+  readonly length: number;
+}
+
+export function sliceOf(part: Part, offset: number, size: number): Part {
+  if (part instanceof View) return part.slice(offset, size);
+  return { size, read: (into, position) => part.read(into, offset + position) };
+}
+
+/** An empty part gets a chunk too, so that its share and the transport are checked. */
+export function cutIntoChunks(parts: readonly Part[], largest: (part: Part) => number): Chunk[] {
+  const chunks: Chunk[] = [];
+  let start = 0;
+  for (const part of parts) {
+    const most = largest(part);
+    for (let offset = 0; offset < Math.max(part.size, 1); offset += most)
+      chunks.push({ part, offset, position: start + offset, length: Math.min(most, part.size - offset) });
+    start += part.size;
+  }
+  return chunks;
+}
+
+/** Up to `count` host regions of one size. Each is allocated when it is first needed. */
+export class ChunkBuffers {
+  private readonly all: Promise<Region>[] = [];
+  private readonly spare: Promise<Region>[] = [];
+  private readonly waiting: Deferred<Region>[] = [];
+
+  constructor(
+    private readonly node: CoreNode,
+    private readonly size: number,
+    private readonly count: number,
+  ) {}
+
+  async borrow<T>(use: (buffer: Region) => Promise<T>): Promise<T> {
+    const buffer = this.spare.pop() ?? (this.all.length < this.count ? this.allocate() : this.nextReturned());
+    try {
+      return await use(await buffer);
+    } finally {
+      const next = this.waiting.shift();
+      if (next) buffer.then(next.resolve, next.reject);
+      else this.spare.push(buffer);
+    }
+  }
+
+  /** Calls `use` with a view that holds the chunk, and the chunk's offset in it. A reader's chunk is read first. */
+  lend<T>({ part, offset, length }: Chunk, use: (view: View, offset: number) => Promise<T>): Promise<T> {
+    if (part instanceof View) return use(part, offset);
+    return this.borrow(async (buffer) => {
+      await part.read(buffer.bytes(0, length), offset);
+      return use(buffer, 0);
+    });
+  }
+
+  async free(): Promise<void> {
+    for (const buffer of this.all) await buffer.then((region) => region.free(), ignore);
+  }
+
+  private allocate(): Promise<Region> {
+    const buffer = this.node.alloc(this.size, { memory: 'host' });
+    this.all.push(buffer);
+    return buffer;
+  }
+
+  private nextReturned(): Promise<Region> {
+    const turn = deferred<Region>();
+    this.waiting.push(turn);
+    return turn.promise;
+  }
+}

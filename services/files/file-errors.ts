@@ -1,0 +1,30 @@
+import { FarbufError } from '../../core/index.js';
+
+const CAUSES: Record<string, string> = {
+  EACCES: 'permission denied',
+  EDQUOT: 'the disk quota is used up',
+  EFBIG: 'the file would be too large',
+  ENOENT: 'no such file or folder',
+  ENOSPC: 'the disk is full',
+  EPIPE: 'the reader has gone',
+  EROFS: 'the file system is read-only',
+};
+
+export function causeOf(error: unknown): string {
+  const { code = '', message } = error as NodeJS.ErrnoException;
+  return CAUSES[code] ?? message;
+}
+
+/** Runs file operations, and says in words why one failed. */
+export async function onFile<T>(doing: string, path: string, work: () => Promise<T>): Promise<T> {
+  try {
+    return await work();
+  } catch (error) {
+    if (error instanceof FarbufError) throw error;
+    const { code } = error as NodeJS.ErrnoException;
+    const what = path === '-' ? `standard ${doing === 'read' ? 'input' : 'output'}` : path;
+    throw new FarbufError(code === 'ENOENT' ? 'NOT_FOUND' : 'IO', `cannot ${doing} ${what}: ${causeOf(error)}`, {
+      cause: error,
+    });
+  }
+}

@@ -1,0 +1,43 @@
+// One call of `files.copy`: its options, and what it has to clean up.
+import type { FarbufNode } from '../node.js';
+import type { InputFile } from './input-file.js';
+
+export interface FileProgress {
+  readonly phase: 'comparing' | 'copying';
+  readonly bytes: number;
+  readonly total: number;
+}
+
+export interface FileCopyOptions {
+  /** Copy a folder's contents, and skip files that are already there. */
+  readonly recursive?: boolean;
+  /** Globs. Of safetensors files, only the matching tensors are copied. */
+  readonly tensors?: readonly string[];
+  /** Free each old version first, so that there need not be room for both. */
+  readonly inPlace?: boolean;
+  /** Plan the copy, and change nothing. */
+  readonly dryRun?: boolean;
+  /** The kind of memory at a destination node. By default a name keeps its kind. */
+  readonly memory?: string;
+  readonly transport?: string;
+  readonly signal?: AbortSignal;
+  onProgress?(progress: FileProgress): void;
+  /** Remarks that are not errors, such as a file that was copied without its safetensors `meta`. */
+  onNote?(text: string): void;
+}
+
+export interface Job extends FileCopyOptions {
+  readonly node: FarbufNode;
+  readonly source: string;
+  readonly destination: string;
+  readonly signal: AbortSignal;
+  /** Every local file that it has opened. They are closed when it ends. */
+  readonly inputs: InputFile[];
+}
+
+/** Reports the start of a phase. Returns a function that adds bytes to it. */
+export function startPhase({ onProgress }: Job, phase: FileProgress['phase'], total: number): (bytes: number) => void {
+  let bytes = 0;
+  onProgress?.({ phase, bytes, total });
+  return (more) => onProgress?.({ phase, bytes: (bytes += more), total });
+}

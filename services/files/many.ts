@@ -1,0 +1,144 @@
+// A copy to several nodes. Each file is broadcast to those that lack it, and a node that fails is left out from then on.
+import { FarbufError, nodesIn, parseUrl, type Path } from '../../core/index.js';
+import { destinationAt, type Destination } from './destinations.js';
+import { totalSize, type Item } from './items.js';
+import { startPhase, type Job } from './job.js';
+import { Markers } from './markers.js';
+import { checkApart, inside } from './places.js';
+import { plan, type Plan } from './plan.js';
+import { suspend } from './sources.js';
+
+export interface NodeResult {
+  readonly node: string;
+  /** What it received, or in a dry run would receive. */
+  bytes: number;
+  memory?: string;
+  from?: string;
+  path?: Path;
+  /** Why it needed no delivery. */
+  skipped?: string;
+  error?: { code: string; message: string; fix?: string };
+}
+
+export interface ManyResult {
+  readonly source: string;
+  readonly destination: string;
+  /** The size of the files that at least one node needed. */
+  readonly bytes: number;
+  readonly seconds: number;
+  readonly sentBySource: number;
+  /** Whether every node has everything. */
+  readonly verified: boolean;
+  readonly nodes: readonly NodeResult[];
+  readonly dryRun?: true;
+}
+
+class Recipient {
+  readonly result: NodeResult;
+  /** Only where there is a plan. */
+  markers?: Markers;
+  private readonly to: Destination;
+  private readonly url: string;
+  private plan?: Plan;
+
+  constructor(
+    readonly name: string,
+    private readonly job: Job,
+  ) {
+    this.result = { node: name, bytes: 0 };
+    this.url = `far://${name}/${parseUrl(job.destination).name}`;
+    this.to = destinationAt(job, this.url);
+  }
+
+  /** Skips planning for a plain copy of one file, so that it also works for a node that only a relay can reach. */
+  async prepare(items: readonly Item[]): Promise<void> {
+    const { recursive, dryRun, inPlace } = this.job;
+    if (!recursive && !dryRun && !inPlace) return;
+    this.plan = await plan({ ...this.job, onProgress: undefined }, items, this.to);
+    this.markers = new Markers(this.plan.markers, this.to, async (name, empty, memory) =>
+      (await this.to.create(name, empty, { memory })).commit(),
+    );
+    this.result.memory = this.plan.needs[0].memory;
+    const sending = this.plan.steps.filter(({ skipped }) => !skipped);
+    if (sending.length === 0) this.result.memory = this.plan.steps[0]?.memory;
+    if (dryRun) this.result.bytes = totalSize(sending);
+    else if (inPlace && sending.length > 0) await checkApart({ ...this.job, destination: this.url });
+  }
+
+  lacks(index: number): boolean {
+    return !this.result.error && !this.plan?.steps[index]?.skipped;
+  }
+
+  fail(error: unknown): void {
+    if (!(error instanceof FarbufError)) throw error;
+    this.result.error ??= { code: error.code, message: error.reason, fix: error.fix };
+  }
+}
+
+async function namesOf({ node, destination }: Job): Promise<string[]> {
+  const names = nodesIn(parseUrl(destination).node) ?? (await node.members()).map(({ name }) => name);
+  if (names.length > 0) return names;
+  throw new FarbufError('NOT_FOUND', '* names no node', { fix: 'Add targets or a directory to the rc file' });
+}
+
+export async function sendToMany(job: Job, items: readonly Item[]): Promise<ManyResult> {
+  const { node, source, destination, signal } = job;
+  const all = (await namesOf(job)).map((name) => new Recipient(name, job));
+  const each = async (some: readonly Recipient[], work: (recipient: Recipient) => Promise<void>) => {
+    await Promise.all(
+      some.filter(({ result }) => !result.error).map((it) => work(it).catch((error) => it.fail(error))),
+    );
+    signal.throwIfAborted();
+  };
+  await each(all, (it) => it.prepare(items));
+
+  const lacking = (index: number) => all.filter((it) => it.lacks(index));
+  const bytes = items.reduce((sum, item, index) => sum + (lacking(index).length > 0 ? item.source.size : 0), 0);
+  const advance = startPhase(job, 'copying', bytes);
+  const start = performance.now();
+  let sentBySource = 0;
+
+  const send = async ({ name, source: content }: Item, index: number) => {
+    if (job.inPlace) await each(lacking(index), async (it) => it.markers?.beforeChanging(name));
+    const byName = new Map(lacking(index).map((it) => [it.name, it]));
+    if (byName.size === 0) return;
+    const folder = `far://${[...byName.keys()].join(',')}/${parseUrl(destination).name}`;
+    const { memory, inPlace, transport } = job;
+    const receipt = await node.broadcast(content.parts, name ? inside(folder, name) : folder, {
+      memory,
+      inPlace,
+      asFile: true,
+      transport,
+      signal,
+      meta: content.meta,
+      onProgress: (landed) => advance(Math.floor(landed / byName.size)),
+      async beforeCommit(to) {
+        for (const file of content.files) await file.checkUnchanged();
+        await byName.get(to)?.markers?.beforeChanging(name);
+      },
+    });
+    await suspend(content);
+    sentBySource += receipt.sentBySource;
+    for (const { node: to, error } of receipt.failed) byName.get(to)?.fail(error);
+    for (const { node: to, reason } of receipt.skipped) (byName.get(to) as Recipient).result.skipped = reason;
+    for (const { node: to, ...how } of receipt.delivered) {
+      const { result } = byName.get(to) as Recipient;
+      Object.assign(result, how.path ? how : { memory: how.memory }, { bytes: result.bytes + content.size });
+    }
+  };
+
+  if (!job.dryRun) {
+    for (const [index, item] of items.entries()) await send(item, index);
+    await each(all, async (it) => it.markers?.remove());
+  }
+  return {
+    source,
+    destination,
+    bytes,
+    seconds: (performance.now() - start) / 1000,
+    sentBySource,
+    verified: !job.dryRun && all.every(({ result }) => !result.error),
+    nodes: all.map(({ result }) => result),
+    ...(job.dryRun && { dryRun: true }),
+  };
+}

@@ -1,0 +1,90 @@
+// What a copy reads: a whole file or share, or a new safetensors file made of parts of others.
+import { readdir } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
+import { FarbufError, type Json } from '../../core/index.js';
+import * as safetensors from '../models/safetensors.js';
+import { sliceOf, type Part } from '../chunks.js';
+import { onFile } from './file-errors.js';
+import { openInput, type InputFile } from './input-file.js';
+import type { Job } from './job.js';
+import { isFar, isLocalFolder } from './places.js';
+
+export type Input = InputFile | safetensors.SharedFile;
+
+export interface Source {
+  readonly size: number;
+  readonly meta?: Json;
+  readonly parts: readonly Part[];
+  /** The local files among the parts. */
+  readonly files: readonly InputFile[];
+}
+
+export async function openAny(job: Job, place: string): Promise<Input> {
+  const { node, signal, transport } = job;
+  return isFar(place) ? safetensors.openShared(node, place, { signal, transport }) : openLocal(job, place);
+}
+
+async function openLocal({ inputs, signal }: Job, path: string): Promise<InputFile> {
+  const file = await openInput(path, signal);
+  inputs.push(file);
+  return file;
+}
+
+export const bytesOf = (input: Input): Part => ('remote' in input ? input.remote : input);
+
+export function whole(input: Input, meta = 'remote' in input ? input.meta : undefined): Source {
+  return { size: input.size, meta, parts: [bytesOf(input)], files: 'remote' in input ? [] : [input] };
+}
+
+export function literal(bytes: Uint8Array): Source {
+  const read = async (into: Uint8Array, position: number) => into.set(bytes.subarray(position, position + into.length));
+  return { size: bytes.length, parts: [{ size: bytes.length, read }], files: [] };
+}
+
+/** The `meta` for a safetensors file. A malformed one has none, and is still copied. */
+export async function describe(job: Job, input: Input, label: string): Promise<Json | undefined> {
+  try {
+    return safetensors.metaFor(await safetensors.readHeader(input, label));
+  } catch (error) {
+    if (!(error instanceof FarbufError) || !['INVALID', 'LIMIT'].includes(error.code)) throw error;
+    job.onNote?.(`${error.reason}. It is copied as plain bytes.`);
+    return undefined;
+  }
+}
+
+/** The shards of a file, an index or a folder. */
+export async function readModel(job: Job, place: string): Promise<safetensors.Shard<Input>[]> {
+  const { node, signal, transport } = job;
+  if (isFar(place)) return safetensors.readSharedSet(node, place, { signal, transport });
+  const [label, entry] = (await isLocalFolder(place)) ? [place] : [dirname(place), basename(place)];
+  const names = () => onFile('read', label, () => readdir(label));
+  return safetensors.readSet({ label, names, open: (name) => openLocal(job, join(label, name)) }, entry);
+}
+
+/** One safetensors file with these shards' tensors. */
+export function packed(shards: readonly (safetensors.Header & { file: Input })[]): Source {
+  // Sizes that are multiples of 8 go first, then of 4 and 2, so that every tensor is aligned for its dtype.
+  const alignment = (size: number) => [8, 4, 2].find((it) => size % it === 0) ?? 1;
+  const tensors = shards
+    .flatMap(({ file, tensors: own }) => own.map((tensor) => ({ ...tensor, from: bytesOf(file) })))
+    .sort((a, b) => alignment(b.size) - alignment(a.size));
+  const { bytes, header } = safetensors.writeHeader({ tensors, metadata: shards[0]?.metadata });
+  const ranges: { from: Part; offset: number; size: number }[] = [];
+  for (const { from, offset, size } of tensors) {
+    const last = ranges.at(-1);
+    if (last?.from === from && last.offset + last.size === offset) last.size += size;
+    else ranges.push({ from, offset, size });
+  }
+  const parts = [...literal(bytes).parts, ...ranges.map(({ from, offset, size }) => sliceOf(from, offset, size))];
+  return {
+    size: parts.reduce((sum, { size }) => sum + size, 0),
+    meta: safetensors.metaFor(header),
+    parts,
+    files: shards.flatMap(({ file }) => whole(file).files),
+  };
+}
+
+/** Closes the descriptors, so that a folder of any size needs only a few. A later read opens its file again. */
+export async function suspend({ files }: Source): Promise<void> {
+  for (const file of files) await file.suspend();
+}

@@ -1,0 +1,63 @@
+import { UsageError } from '../../usage-error.js';
+import type { Workload } from './measure.js';
+import type { Saved } from './saved.js';
+import { workloadOf } from './workloads.js';
+
+export interface RowChange extends Workload {
+  readonly before: { readonly bytesPerSecond: number; readonly transport: string };
+  readonly now: { readonly bytesPerSecond: number; readonly transport: string };
+  /** The rate now, as a multiple of the saved one. */
+  readonly ratio: number;
+  /** A ratio from 1 / (1 + noise) to 1 + noise is no change. */
+  readonly noise: number;
+  readonly verdict: 'slower' | 'faster' | 'same';
+}
+
+export interface Comparison {
+  /** When the saved run was made. */
+  readonly date: string;
+  readonly rows: readonly RowChange[];
+  readonly changes: readonly { readonly name: string; readonly before: string | null; readonly now: string | null }[];
+  /** Rows that only one of the two runs has. */
+  readonly unmatched: number;
+  readonly regressed: boolean;
+}
+
+/** The transport that was asked for counts, not the one taken: a fall from RDMA to TCP is a regression. */
+function twinOf<T extends Workload>(workload: Workload, others: readonly T[]): T | undefined {
+  const key = (it: Workload) => JSON.stringify(workloadOf(it));
+  return others.find((other) => key(other) === key(workload));
+}
+
+export function requireCommonRows(saved: Saved, workloads: readonly Workload[]): void {
+  if (workloads.some((workload) => twinOf(workload, saved.rows))) return;
+  throw new UsageError(
+    'the saved benchmark has none of the rows that these flags ask for',
+    'Leave out the flags that choose rows, and the saved ones are measured again',
+  );
+}
+
+function circumstances({ version, settings, environment }: Saved): Map<string, string> {
+  const peers = Object.entries(environment.remote ?? {}).map(([name, value]) => [`peer's ${name}`, value]);
+  const all = [['farbuf', version], ...Object.entries(settings), ...Object.entries(environment.local), ...peers];
+  return new Map(all.flatMap(([name, value]) => (value === undefined ? [] : [[String(name), String(value)]])));
+}
+
+export function compare(saved: Saved, current: Saved, tolerance: number): Comparison {
+  const figures = ({ bytesPerSecond, path }: Saved['rows'][number]) => ({ bytesPerSecond, transport: path.transport });
+  const rows = current.rows.flatMap((row): RowChange[] => {
+    const before = twinOf(row, saved.rows);
+    if (!before) return [];
+    const ratio = row.bytesPerSecond / before.bytesPerSecond;
+    // Not the standard error: two runs differ by more than one run's windows suggest.
+    const noise = Math.max(tolerance, 2 * Math.hypot(row.spread, before.spread));
+    const verdict = ratio < 1 / (1 + noise) ? 'slower' : ratio > 1 + noise ? 'faster' : 'same';
+    return [{ ...workloadOf(row), before: figures(before), now: figures(row), ratio, noise, verdict }];
+  });
+  const [then, now] = [circumstances(saved), circumstances(current)];
+  const changes = [...new Set([...then.keys(), ...now.keys()])]
+    .map((name) => ({ name, before: then.get(name) ?? null, now: now.get(name) ?? null }))
+    .filter((change) => change.before !== change.now);
+  const unmatched = current.rows.length - rows.length + saved.rows.filter((row) => !twinOf(row, current.rows)).length;
+  return { date: saved.date, rows, changes, unmatched, regressed: rows.some(({ verdict }) => verdict === 'slower') };
+}

@@ -1,0 +1,79 @@
+// What the two ends say of themselves: their ports, and how busy they were.
+import { FarbufError, type PortFacts } from '../../../core/index.js';
+import type { Usage } from '../usage.js';
+import type { FarbufNode } from '../../node.js';
+import { sum } from './windows.js';
+
+/** The peer's part is null if it does not say. */
+export interface Ends<T> {
+  readonly local: T;
+  readonly remote: T | null;
+}
+
+/** Each figure is a fraction of the time that passed, so 1 is one whole core. */
+export interface Load {
+  readonly cores: number;
+  /** All threads together, on a core or waiting for one. */
+  readonly busy: number;
+  readonly busiestThread: number;
+  readonly eventLoop: number;
+}
+
+/** Asks this node and then the peer. An older peer does not know the question. */
+export async function askBoth<T>(url: string, ask: (peer?: string) => Promise<T>): Promise<Ends<T>> {
+  const local = await ask();
+  const remote = await ask(url).catch((error: unknown) => {
+    if (error instanceof FarbufError && error.code === 'PROTOCOL') return null;
+    throw error;
+  });
+  return { local, remote };
+}
+
+export function mapEnds<T, U>({ local, remote }: Ends<T>, change: (end: T) => U): Ends<U> {
+  return { local: change(local), remote: remote === null ? null : change(remote) };
+}
+
+export function namedEnds<T>({ local, remote }: Ends<T>): [where: string, end: T][] {
+  const here: [string, T] = ['here', local];
+  return remote === null ? [here] : [here, ['at the peer', remote]];
+}
+
+export function surveyRoute(
+  node: FarbufNode,
+  url: string,
+  transport: string,
+  { memory, remoteMemory }: { memory: string; remoteMemory: string },
+) {
+  return askBoth(url, (peer) => node.survey({ peer, route: { transport, memory: peer ? remoteMemory : memory } }));
+}
+
+const FAR = { PHB: 'a host bridge', NODE: 'two host bridges', SYS: 'the link between sockets' } as const;
+
+/** One sentence for each NIC whose GPU is not under the same PCIe switches. */
+export function poorPairings(ports: Ends<readonly PortFacts[]>): string[] {
+  return namedEnds(ports).flatMap(([where, list]) =>
+    list.flatMap(({ name, distance }) => {
+      const crossed = FAR[distance as keyof typeof FAR];
+      return crossed ? [`traffic between the GPU and ${name} ${where} crosses ${crossed} (${distance})`] : [];
+    }),
+  );
+}
+
+function loadBetween(before: Usage, after: Usage): Load {
+  const seconds = after.clock - before.clock;
+  const threads = Object.entries(after.threads).map(([id, time]) => (time - (before.threads[id] ?? 0)) / seconds);
+  const eventLoop = (after.eventLoop - before.eventLoop) / seconds;
+  const busy = Math.max(sum(threads), (after.cpu - before.cpu) / seconds);
+  // Without a figure for each thread, one of them may have done it all.
+  const busiestThread = Math.min(1, threads.length > 0 ? Math.max(...threads) : busy);
+  return { cores: after.cores, busy, busiestThread, eventLoop };
+}
+
+export async function withLoad<T>(node: FarbufNode, url: string, work: () => Promise<T>): Promise<[T, Ends<Load>]> {
+  const read = () => askBoth(url, (peer) => node.usage(peer));
+  const before = await read();
+  const result = await work();
+  const after = await read();
+  const remote = before.remote && after.remote && loadBetween(before.remote, after.remote);
+  return [result, { local: loadBetween(before.local, after.local), remote }];
+}

@@ -1,0 +1,230 @@
+// Names what limits a row, from its probes, its ports and the load at both ends.
+import { percentile, type PortFacts } from '../../../core/index.js';
+import { namedEnds, poorPairings, type Load } from './ends.js';
+import { formatCount, formatPercent, formatRate } from '../figures.js';
+import type { Row } from './measure.js';
+import { sum } from './windows.js';
+
+export type Limit = 'link' | 'issue-rate' | 'gpu-occupancy' | 'pcie' | 'cpu' | 'concurrency' | 'unknown';
+
+export interface Verdict {
+  readonly limit: Limit;
+  readonly evidence: readonly string[];
+}
+
+export interface Probe {
+  readonly varied: 'smaller' | 'larger' | 'depth' | 'threads' | 'gpu-threads' | 'host' | 'nothing';
+  /** In words. */
+  readonly change: string;
+  readonly row: Row;
+}
+
+export interface Findings {
+  readonly row: Row;
+  readonly probes: readonly Probe[];
+  readonly sameHost: boolean;
+  /** Whether either end's memory is out of the CPU's reach. */
+  readonly onDevice: boolean;
+}
+
+/** By how much a probe changes size or depth. */
+export const FACTOR = 4;
+/** A ratio of rates counts as a change from the first of these, and as none below the second. */
+const [CHANGED, UNCHANGED] = [1.4, 1.25];
+/** Headers keep payload below a link's signalling rate. */
+const NEAR = 0.75;
+const SATURATED = 0.85;
+/** The most by which a row's middle windows may differ for its rate to be compared. */
+const ERRATIC = 1.5;
+
+function windowAt(row: Row, fraction: number): number {
+  const sorted = row.windows.toSorted((a, b) => a - b);
+  return percentile(sorted, fraction);
+}
+
+/** The median, so that one stall does not decide. */
+export const rateOf = (row: Row) => windowAt(row, 0.5);
+
+const isSame = (ratio: number) => Math.max(ratio, 1 / ratio) < UNCHANGED;
+const verdict = (limit: Limit, ...evidence: string[]): Verdict => ({ limit, evidence });
+
+class Evidence {
+  readonly row: Row;
+  readonly rate: number;
+
+  constructor(readonly findings: Findings) {
+    this.row = findings.row;
+    this.rate = rateOf(this.row);
+  }
+
+  /** Those of these probes that ran, each with its rate as a multiple of the row's. */
+  probes(...wanted: Probe['varied'][]) {
+    return this.findings.probes
+      .filter(({ varied }) => wanted.includes(varied))
+      .map(({ change, row }) => {
+        const gain = rateOf(row) / this.rate;
+        return { row, gain, text: `${change} gives ${gain.toFixed(2)} times the rate` };
+      });
+  }
+
+  helping(...wanted: Probe['varied'][]): string | undefined {
+    return this.probes(...wanted).find(({ gain }) => gain >= CHANGED)?.text;
+  }
+
+  /** What the slower end's ports can carry together. A figure that the row beats is not on its path. */
+  capacity(field: 'bytesPerSecond' | 'pcieBytesPerSecond'): number | undefined {
+    const total = (ports: readonly PortFacts[]) => sum(ports.map((port) => port[field] ?? NaN));
+    const totals = namedEnds(this.row.ports).map(([, ports]) => total(ports));
+    const credible = totals.filter((it) => it * UNCHANGED > this.rate);
+    return credible.length > 0 ? Math.min(...credible) : undefined;
+  }
+
+  share(capacity: number, what: string): string {
+    return `${formatRate(this.rate)} is ${formatPercent(this.rate / capacity)} of ${what} ${formatRate(capacity)}`;
+  }
+
+  get loads(): [where: string, load: Load][] {
+    return this.row.load ? namedEnds(this.row.load) : [];
+  }
+
+  get busyEventLoop(): string | undefined {
+    const [where, load] = this.loads.find(([, { eventLoop }]) => eventLoop >= SATURATED) ?? [];
+    return load && `the event loop ${where} was busy ${formatPercent(load.eventLoop)} of the time`;
+  }
+
+  get busyThreads(): string | undefined {
+    for (const [where, { busiestThread, busy, cores }] of this.loads) {
+      if (busiestThread >= SATURATED) return `one thread ${where} was busy ${formatPercent(busiestThread)} of the time`;
+      if (busy >= SATURATED * cores) return `the threads ${where} wanted ${busy.toFixed(1)} cores, and have ${cores}`;
+    }
+    const together = sum(this.loads.map(([, { busy }]) => busy));
+    const cores = Math.max(...this.loads.map(([, load]) => load.cores));
+    if (!this.findings.sameHost || together < SATURATED * cores) return undefined;
+    return `the two processes wanted ${together.toFixed(1)} cores, and have ${cores}`;
+  }
+
+  get idleCpus(): string {
+    const figures = this.loads.map(([where, load]) => `${formatPercent(load.busiestThread)} of the time ${where}`);
+    return `the busiest thread ran ${figures.join(' and ')}`;
+  }
+
+  /** Where a device moves the payload, a thread that polls for it looks as busy as one that works. */
+  get offloaded(): boolean {
+    const { ports, path } = this.row;
+    return ports.local.length > 0 || (this.findings.onDevice && path.hostCopies === 0);
+  }
+}
+
+type Rule = (seen: Evidence) => Verdict | undefined;
+
+const wrongBytes: Rule = ({ row, findings }) =>
+  [row, ...findings.probes.map((probe) => probe.row)].every(({ verified }) => verified)
+    ? undefined
+    : verdict('unknown', 'a copy delivered wrong bytes');
+
+const atCapacity: Rule = (seen) => {
+  const { path, ceilingBytesPerSecond } = seen.row;
+  const bare = seen.offloaded ? ceilingBytesPerSecond : undefined;
+  const bounds: [Limit, number | null | undefined, string][] = [
+    ['link', seen.capacity('bytesPerSecond'), "the ports'"],
+    ['pcie', seen.capacity('pcieBytesPerSecond'), "the PCIe links'"],
+    [path.pcieCrossings ? 'pcie' : 'link', bare, "a bare device copy's"],
+  ];
+  const reached = bounds.filter(([, capacity]) => capacity && seen.rate >= NEAR * capacity);
+  const [limit, capacity, what = ''] = reached.toSorted((a, b) => Number(a[1]) - Number(b[1]))[0] ?? [];
+  return limit && verdict(limit, seen.share(Number(capacity), what));
+};
+
+const busyEventLoop: Rule = ({ busyEventLoop: busy }) => (busy ? verdict('cpu', busy) : undefined);
+
+const busyThreads: Rule = ({ busyThreads: busy, offloaded, findings }) =>
+  busy && !offloaded && !findings.onDevice ? verdict('cpu', busy) : undefined;
+
+/** The rules after this one compare rates. */
+const tooNoisy: Rule = (seen) => {
+  const [drifted] = seen.probes('nothing').filter(({ gain }) => !isSame(gain));
+  const erratic = [seen.row, ...seen.findings.probes.map(({ row }) => row)].find(
+    (row) => windowAt(row, 0.75) > ERRATIC * windowAt(row, 0.25),
+  );
+  const reason = drifted?.text ?? (erratic && `a run's windows spread by ${formatPercent(erratic.spread)}`);
+  return reason ? verdict('unknown', reason, 'try a longer --duration, or a quieter machine and link') : undefined;
+};
+
+const followsGpuThreads: Rule = (seen) => {
+  const helping = seen.helping('gpu-threads');
+  return helping ? verdict('gpu-occupancy', helping) : undefined;
+};
+
+const followsConcurrency: Rule = (seen) => {
+  const [threads, depth] = [seen.helping('threads'), seen.helping('depth')];
+  if (threads && seen.busyThreads) return verdict('cpu', threads, seen.busyThreads);
+  const helping = [depth, threads].filter((text) => text !== undefined);
+  return helping.length > 0 ? verdict('concurrency', ...helping) : undefined;
+};
+
+const followsSize: Rule = (seen) => {
+  const helping = seen.helping('larger');
+  if (!helping) return undefined;
+  const [smaller] = seen.probes('smaller');
+  const others = seen.probes('depth', 'threads', 'gpu-threads');
+  if ((smaller && !isSame(smaller.gain * FACTOR)) || others.some(({ gain }) => gain >= UNCHANGED)) return undefined;
+  const rate = `${formatCount(seen.row.messagesPerSecond)} messages a second`;
+  const evidence = [
+    smaller ? `${rate}, and ${formatCount(smaller.row.messagesPerSecond)} at 1/${FACTOR} the size` : rate,
+    helping,
+    ...others.map(({ text }) => text),
+  ];
+  const busy = seen.busyThreads;
+  if (!busy) return verdict('issue-rate', ...evidence, seen.idleCpus);
+  if (seen.probes('threads', 'gpu-threads').length > 0 && seen.offloaded) return verdict('issue-rate', ...evidence);
+  return verdict(
+    'unknown',
+    ...evidence,
+    `${busy}, which may be work or waiting: the limit is the issue rate or the CPU`,
+  );
+};
+
+const followsNothing: Rule = (seen) => {
+  const knobs = seen.probes('larger', 'depth', 'threads', 'gpu-threads');
+  if (knobs.length === 0 || knobs.some(({ gain }) => gain >= UNCHANGED)) return undefined;
+  const flat = knobs.map(({ text }) => text);
+  const capacity = seen.capacity('bytesPerSecond');
+  const below = capacity ? [seen.share(capacity, "the ports'")] : [];
+  const [host] = seen.probes('host');
+  const pairings = poorPairings(seen.row.ports);
+  if (host && host.gain >= CHANGED) return verdict('pcie', host.text, ...pairings, ...below, ...flat);
+  if (!host && capacity && pairings.length > 0) return verdict('pcie', ...pairings, ...below, ...flat);
+  if (capacity)
+    return verdict('unknown', ...below, ...flat, 'something between the two ports may be slower than they are');
+  if (seen.findings.onDevice && !(host && isSame(host.gain))) return undefined;
+  const busy = seen.busyThreads;
+  if (busy) return seen.offloaded ? undefined : verdict('cpu', busy, ...flat);
+  if (!seen.row.load?.remote) return verdict('unknown', ...flat, 'the peer does not say how busy it was');
+  return verdict('link', ...flat, ...(host ? [host.text] : []), seen.idleCpus);
+};
+
+/** The first that answers decides. */
+const RULES = [
+  wrongBytes,
+  atCapacity,
+  busyEventLoop,
+  busyThreads,
+  tooNoisy,
+  followsGpuThreads,
+  followsConcurrency,
+  followsSize,
+  followsNothing,
+];
+
+export function judge(findings: Findings): Verdict {
+  const seen = new Evidence(findings);
+  for (const rule of RULES) {
+    const found = rule(seen);
+    if (found) return found;
+  }
+  return verdict(
+    'unknown',
+    'the probes match no one limit; two may be close together',
+    seen.busyThreads ?? seen.idleCpus,
+  );
+}

@@ -1,0 +1,13 @@
+import type { OpenOptions } from '../../node.js';
+
+/** Options to add to those of the rc file, by the plugin's name. */
+export type PluginOptions = Record<string, object>;
+
+export function overriding(byPlugin: PluginOptions): Pick<OpenOptions, 'interceptPlugin'> {
+  return {
+    interceptPlugin(request) {
+      const more = byPlugin[typeof request.use === 'string' ? request.use : request.use.name];
+      return more ? { ...request, optional: false, options: { ...(request.options as object), ...more } } : request;
+    },
+  };
+}

@@ -1,0 +1,124 @@
+// One benchmark run, from its options to its report.
+import { VERSION, type ConfigOptions } from '../../../core/index.js';
+import type { FarbufNode, Open, OpenOptions } from '../../node.js';
+import { freshKey } from '../processes.js';
+import { requireCommonRows } from './compare.js';
+import { askBoth, mapEnds } from './ends.js';
+import { explain, type Explanation, type Rig } from './explain.js';
+import { measure, type Method, type Row } from './measure.js';
+import { startOwnPeer } from './own-peer.js';
+import { overriding, type PluginOptions } from './plugin-options.js';
+import { FORMAT, type Saved } from './saved.js';
+import { choosesRows, MOST_STREAMS, workloadOf, workloadsFor, type WorkloadOptions } from './workloads.js';
+
+export const BENCH_DEFAULTS = { duration: 0.7, windows: 5, tolerance: 5 };
+const DOUBLINGS = 3;
+
+export interface BenchOptions extends WorkloadOptions, Pick<ConfigOptions, 'config' | 'target'> {
+  /** `far://NODE`. By default, copies go to a second process on this machine. */
+  peer?: string;
+  streams?: number;
+  /** Seconds for each row. */
+  duration?: number;
+  windows?: number;
+  /** The largest spread of a steady row, in percent. If it is given, unsteady rows run longer. */
+  tolerance?: number;
+  /** An earlier run, whose rows and settings are the defaults. */
+  saved?: Saved;
+  pluginOptions?: PluginOptions;
+  /** The NUMA node that the caller has bound the process to. It is only recorded. */
+  numa?: number;
+  /** Chooses the default kind of memory, once the node is open. */
+  defaultMemory?(node: FarbufNode): string | undefined;
+  signal?: AbortSignal;
+  onWarning?(text: string): void;
+}
+
+export interface ExplainedRow extends Row {
+  readonly explanation?: Explanation;
+}
+
+export type BenchReport = Awaited<ReturnType<typeof measureAll>>;
+
+export async function runBench(open: Open, options: BenchOptions): Promise<BenchReport> {
+  const { peer, config, target, streams, pluginOptions = {}, signal } = options;
+  // Two processes of its own need no stored key.
+  const common = { config, target, key: peer ? undefined : freshKey() };
+  // A link has the fewest streams that either end asks for, and `explain` asks for more than `streams`.
+  const own = peer ? undefined : startOwnPeer({ ...common, streams: streams && MOST_STREAMS }, pluginOptions);
+  async function withRig<T>(given: OpenOptions, work: (rig: Rig) => Promise<T>): Promise<T> {
+    const node = await open({ ...given, listen: false });
+    const close = () => void node.close();
+    signal?.addEventListener('abort', close);
+    try {
+      signal?.throwIfAborted();
+      const url = peer ?? ((await own?.url) as string);
+      return await work({ node, url, options: given, reopened: (more, next) => withRig({ ...given, ...more }, next) });
+    } catch (error) {
+      throw signal?.reason ?? error;
+    } finally {
+      signal?.removeEventListener('abort', close);
+      await node.close();
+    }
+  }
+  const first = { ...common, streams, ...overriding(pluginOptions) };
+  return withRig(first, (rig) => measureAll(rig, options)).finally(() => own?.stop());
+}
+
+/** Reports each warning once, and keeps them for the report. */
+export function warner(onWarning?: (text: string) => void) {
+  const warnings = new Set<string>();
+  const warn = (text: string) => {
+    if (!warnings.has(text)) onWarning?.(text);
+    warnings.add(text);
+  };
+  return { warn, warnings };
+}
+
+async function measureAll(rig: Rig, options: BenchOptions) {
+  const { saved } = options;
+  const { node, url } = rig;
+  const { duration, windows } = saved?.settings ?? BENCH_DEFAULTS;
+  const settings = {
+    duration: options.duration ?? duration,
+    windows: options.windows ?? windows,
+    streams: options.streams,
+    numa: options.numa,
+  };
+  const { warn, warnings } = warner(options.onWarning);
+  const method: Method = {
+    seconds: settings.duration,
+    windows: settings.windows,
+    tolerance: (options.tolerance ?? BENCH_DEFAULTS.tolerance) / 100,
+    doublings: options.tolerance === undefined ? 0 : DOUBLINGS,
+    ceiling: true,
+    warn,
+  };
+
+  const gpu = options.defaultMemory?.(node);
+  const peer = await node.describe(url);
+  const workloads =
+    saved && !choosesRows(options)
+      ? saved.rows.map(workloadOf)
+      : workloadsFor({ memory: gpu, ...options }, node, peer, !options.peer);
+  if (saved) requireCommonRows(saved, workloads);
+  const rows: ExplainedRow[] = [];
+  for (const workload of workloads) {
+    const row = await measure(node, url, workload, method);
+    rows.push(options.explain ? { ...row, explanation: await explain(rig, row, method) } : row);
+  }
+  return {
+    ...FORMAT,
+    version: VERSION,
+    date: new Date().toISOString(),
+    command: ['farbuf', ...process.argv.slice(2)],
+    settings,
+    tolerance: method.tolerance,
+    peer: peer.name,
+    sameHost: peer.sameHost,
+    gpus: node.plugins.flatMap((plugin) => plugin.gpus).map((kind) => node.gpu(kind).device),
+    environment: mapEnds(await askBoth(url, (at) => node.survey({ peer: at })), (end) => end.environment),
+    warnings: [...warnings],
+    rows,
+  };
+}

@@ -1,0 +1,98 @@
+// Which links are not as they should be, and why.
+import { isFailure, type Rejection } from '../../../core/index.js';
+import { formatRate } from '../figures.js';
+import { indexOf, type LinkReport, type Mark, type NodeReport } from './report.js';
+
+/** A link is marked when it has less than this part of what it is compared with. */
+const POOR = 0.5;
+
+/** The upper one of an even number, so that half of the links can be slow and still stand out. */
+export const median = (values: readonly number[]) => values.toSorted((a, b) => a - b)[values.length >> 1] ?? 0;
+
+function groupBy<T>(all: readonly T[], keyOf: (item: T) => string): Map<string, T[]> {
+  const groups = new Map<string, T[]>();
+  for (const item of all) {
+    const group = groups.get(keyOf(item)) ?? [];
+    groups.set(keyOf(item), group);
+    group.push(item);
+  }
+  return groups;
+}
+
+const pluginWith = (transport: string, { status }: NodeReport) =>
+  status?.plugins.find(({ available, transports }) => available && transports.includes(transport));
+
+export function markLinks(nodes: readonly NodeReport[], links: readonly LinkReport[]): void {
+  const byName = new Map(nodes.map((node) => [node.name, node]));
+  const between = indexOf(links);
+  const endsOf = ({ from, to }: LinkReport) => [from, to].flatMap((name) => byName.get(name) ?? []);
+  const measured = links.filter(({ verified }) => verified);
+  const rateOf = (link: LinkReport) => link.bytesPerSecond ?? 0;
+  // Like is compared with like: one transport, within one machine or between two.
+  const classOf = (link: LinkReport) =>
+    `${link.path?.transport} ${new Set(endsOf(link).map(({ status }) => status?.machine)).size}`;
+  const usual = new Map([...groupBy(measured, classOf)].map(([key, group]) => [key, median(group.map(rateOf))]));
+  const isSlow = (link: LinkReport) => rateOf(link) < POOR * (usual.get(classOf(link)) ?? 0);
+  const sides = { from: groupBy(measured, ({ from }) => from), to: groupBy(measured, ({ to }) => to) };
+
+  const slowness = (link: LinkReport): Mark => {
+    const against = `where ${link.path?.transport} links here do ${formatRate(usual.get(classOf(link)) ?? 0)}`;
+    for (const side of ['from', 'to'] as const) {
+      const group = sides[side].get(link[side]) ?? [];
+      if (group.length < 2 || !group.every(isSlow)) continue;
+      return {
+        kind: 'slow',
+        reason: `every link ${side} ${link[side]} does about ${formatRate(median(group.map(rateOf)))}, ${against}`,
+        fix: `Look at the port, the cable and the load of ${link[side]}`,
+      };
+    }
+    return {
+      kind: 'slow',
+      reason: `it does ${formatRate(rateOf(link))}, ${against}`,
+      fix: `On ${link.from}, "farbuf bench far://${byName.get(link.to)?.node} --explain" names the limit`,
+    };
+  };
+
+  for (const link of links) {
+    const marks: Mark[] = (link.marks = []);
+    if (link.error) marks.push({ kind: 'failed', reason: link.error.message, fix: link.error.fix });
+    if (!link.path) continue;
+    marks.push(...link.path.rejected.flatMap((it) => fallback(it, link, endsOf(link), nodes) ?? []));
+    if (isSlow(link)) marks.push(slowness(link));
+    const back = between(link.to, link.from);
+    if (back && rateOf(link) < POOR * rateOf(back))
+      marks.push({ kind: 'lopsided', reason: 'the other direction is more than twice as fast' });
+  }
+}
+
+/** A faster transport counts if it failed, or if one end lacks it while most nodes have it. */
+function fallback(
+  rejection: Rejection,
+  link: LinkReport,
+  ends: NodeReport[],
+  nodes: readonly NodeReport[],
+): Mark | undefined {
+  const { transport, reason, fix } = rejection;
+  const instead = `${link.path?.transport} in place of ${transport}`;
+  if (isFailure(rejection)) return { kind: 'fallen back', reason: `${instead}, since ${reason}`, fix };
+  const lacking = ends.find((end) => !pluginWith(transport, end));
+  const providers = lacking ? nodes.flatMap((node) => pluginWith(transport, node) ?? []) : [];
+  if (!lacking || providers.length * 2 <= nodes.length) return undefined;
+  const plugin = providers[0]?.name;
+  const there = lacking.status?.plugins.find(({ name }) => name === plugin);
+  return {
+    kind: 'fallen back',
+    reason: `${instead}, since on ${lacking.name} ${there?.reason ?? `the plugin ${plugin} does not provide it`}`,
+    fix: there?.fix ?? (there ? `Run "farbuf doctor" on ${lacking.name}` : `Add ${plugin} to its plugins`),
+  };
+}
+
+/** Each different mark once, with the links that have it. */
+export function groupMarks(links: readonly LinkReport[]): (Mark & { where: string })[] {
+  const all = links.flatMap((link) => link.marks.map((mark) => ({ mark, link })));
+  return [...groupBy(all, ({ mark }) => JSON.stringify(mark)).values()].map((group) => {
+    const names = group.slice(0, 8).map(({ link }) => `${link.from} → ${link.to}`);
+    const more = group.length > names.length ? ` and ${group.length - names.length} more` : '';
+    return { ...(group[0]?.mark as Mark), where: names.join(', ') + more };
+  });
+}

@@ -1,0 +1,136 @@
+// Checks of the settings, which plugins never see.
+import { accessSync, constants, existsSync, statSync } from 'node:fs';
+import {
+  clusterKey,
+  existingKey,
+  FarbufError,
+  STORE_MEMORY,
+  type ConfigOptions,
+  type Finding,
+  type Settings,
+} from '../../../core/index.js';
+import type { Open } from '../../node.js';
+import { freshKey } from '../processes.js';
+import type { Check } from './report.js';
+
+export const COPY_KEY = 'To join a cluster: ssh OTHER farbuf key show | farbuf key set -';
+
+const BARE = { plugins: [], store: false, memory: 'host', log: 'silent' } as const;
+const LISTENER_TIMEOUT_MS = 5000;
+
+export function checkSettings({ file, target }: Settings): Check {
+  const evidence = file ? `${file}${target ? `, as the target ${target.name}` : ''}` : 'no rc file';
+  return { name: 'Settings', status: 'ok', evidence };
+}
+
+export function checkMemory({ memory, store }: Settings, provided: readonly string[]): Check {
+  const kinds = store ? [...provided, STORE_MEMORY] : provided;
+  const name = 'Default memory';
+  // A kind may be written without its device's number.
+  if (kinds.includes(memory) || kinds.includes(`${memory}:0`)) return { name, status: 'ok', evidence: memory };
+  const evidence = `no plugin provides ${memory} here, so an allocation that names no kind fails`;
+  return { name, status: 'failure', evidence, fix: `Set "memory" to one of ${kinds.join(', ')}, or fix its plugin` };
+}
+
+/** Only looks: opening a store makes its folder and clears out abandoned files. */
+export function checkStore(folder: string): Check {
+  const name = 'Store';
+  if (!existsSync(folder))
+    return {
+      name,
+      status: 'warning',
+      evidence: `${folder} does not exist; "farbuf serve" will try to make it`,
+      fix: 'Check the path',
+    };
+  if (!statSync(folder).isDirectory())
+    return { name, status: 'failure', evidence: `${folder} is not a folder`, fix: 'Set "store" to a folder' };
+  try {
+    accessSync(folder, constants.R_OK | constants.W_OK);
+    return { name, status: 'ok', evidence: folder };
+  } catch {
+    return {
+      name,
+      status: 'warning',
+      evidence: `this user cannot both read and write ${folder}`,
+      fix: 'Change its owner or mode',
+    };
+  }
+}
+
+export async function checkKey(settings: Settings): Promise<Check> {
+  const name = 'Cluster key';
+  try {
+    if (await existingKey(settings)) {
+      let warning: string | undefined;
+      await clusterKey(settings, { warn: (text) => (warning = text) });
+      if (warning) return { name, status: 'warning', evidence: warning };
+      return { name, status: 'ok', evidence: `in ${settings.key ? 'FARBUF_KEY' : settings.keyFile}` };
+    }
+    return {
+      name,
+      status: 'warning',
+      evidence: `there is none yet; the first node that listens will make ${settings.keyFile}`,
+      fix: COPY_KEY,
+    };
+  } catch (error) {
+    if (!(error instanceof FarbufError)) throw error;
+    return { name, status: 'failure', evidence: error.reason, fix: error.fix };
+  }
+}
+
+/** Listens for a moment where `serve` would, with no plugin but `host` and a key that nobody has. */
+export async function checkPort(open: Open, config: ConfigOptions, settings: Settings): Promise<Check> {
+  const name = 'Port';
+  const tryListening = async (more: ConfigOptions) => {
+    const node = await open({ ...config, ...BARE, serve: true, key: freshKey(), ...more });
+    await node.close();
+    return node.address;
+  };
+  let address: string | undefined;
+  try {
+    // The node's own port comes first, since a running node holds the port of its metrics too.
+    address = await tryListening({ metrics: false });
+    if (settings.metrics) await tryListening({});
+    if (!address) return { name, status: 'ok', evidence: 'listening is turned off' };
+    const reach = /^(127\.|\[::1\])/.test(address) ? ', which only this machine can reach' : '';
+    return { name, status: 'ok', evidence: `"farbuf serve" can listen on ${address}${reach}` };
+  } catch (error) {
+    if (!(error instanceof FarbufError)) throw error;
+    const cause = error.cause as { code?: string; address: string; port: number } | undefined;
+    const inUse = cause?.code === 'EADDRINUSE';
+    if (inUse && !address) return { name, ...(await checkListener(open, config, settings, cause)) };
+    // Neither of these stops a process that only connects to others.
+    const status = inUse || error.code === 'CONFIG' ? 'warning' : 'failure';
+    return { name, status, evidence: error.reason, fix: error.fix };
+  }
+}
+
+/** Asks whatever holds the node's port who it is. */
+async function checkListener(
+  open: Open,
+  config: ConfigOptions,
+  settings: Settings,
+  { address: host, port }: { address: string; port: number },
+): Promise<Finding> {
+  const local = host === '0.0.0.0' || host === '::' ? '127.0.0.1' : host;
+  const address = `${local.includes(':') ? `[${local}]` : local}:${port}`;
+  const taken = (by: string): Finding => ({
+    status: 'warning',
+    evidence: `${address} is in use by ${by}`,
+    fix: 'To serve beside it, choose another port in the rc file or with --listen HOST:PORT',
+  });
+  const key = (await existingKey(settings).catch(() => undefined))?.toString('hex') ?? freshKey();
+  const timeouts = { connect: Math.min(settings.timeouts.connect, LISTENER_TIMEOUT_MS) };
+  const node = await open({ ...config, ...BARE, listen: false, directory: false, key, timeouts });
+  try {
+    const { name } = await node.describe(`far://${address}`);
+    const expected = settings.target?.name ?? settings.name ?? name;
+    if (name !== expected) return taken(`the node ${name}, not ${expected}`);
+    return { status: 'ok', evidence: `${name} is running, and answers on ${address}` };
+  } catch (error) {
+    if (!(error instanceof FarbufError)) throw error;
+    return taken(error.code === 'DENIED' ? 'a node with another cluster key' : `something else: ${error.reason}`);
+  } finally {
+    await node.close();
+  }
+}

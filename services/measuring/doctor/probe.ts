@@ -1,0 +1,163 @@
+// The parent's side: a node in a child process, which is replaced whenever a step hangs or crashes it.
+import type { ChildProcess } from 'node:child_process';
+import { FarbufError } from '../../../core/index.js';
+import type { OpenOptions } from '../../node.js';
+import { CHILD_COMMANDS, forkCommand } from '../processes.js';
+import type { Examiner, Message, PluginStep, Started, Step } from './examiner.js';
+
+export const STEP_TIMEOUT_MS = 20_000;
+
+/** For farbuf's own start, which a busy machine may slow down but no plugin can. */
+const START_MS = 60_000;
+const KEPT_STDERR = 4096;
+const SHOWN_LINES = 12;
+
+/** The child hung or died. */
+export class ChildFailure extends FarbufError {}
+
+class Child {
+  /** The plugin that it last began to load. */
+  loading?: PluginStep;
+  ended?: ChildFailure;
+  readonly ready: Promise<unknown>;
+  readonly #process: ChildProcess;
+  readonly #deadlineMs: number;
+  #stderr = '';
+  #timer?: NodeJS.Timeout;
+  #pending?: { resolve(value: unknown): void; reject(error: unknown): void };
+
+  constructor(deadlineMs: number, env?: NodeJS.ProcessEnv) {
+    this.#deadlineMs = deadlineMs;
+    this.#process = forkCommand(CHILD_COMMANDS.doctorProbe, { env, stdio: ['ignore', 'ignore', 'pipe', 'ipc'] });
+    this.#process.stderr
+      ?.setEncoding('utf8')
+      .on('data', (text) => (this.#stderr = (this.#stderr + text).slice(-KEPT_STDERR)));
+    this.#process.on('message', (message: Message) => this.#receive(message));
+    this.#process.on('error', (error) => this.kill(new ChildFailure('IO', `its process failed (${error.message})`)));
+    this.#process.on('exit', (code, signal) => {
+      const how = signal ? `crashed with ${signal}` : `ended its process with code ${code}`;
+      // Its last output may still be in the pipe.
+      if (!this.ended)
+        this.#arm(100, () => new ChildFailure('INTERNAL', [`it ${how}`, ...this.#stderrLines()].join('\n')));
+    });
+    process.on('exit', this.#end);
+    this.ready = this.#reply(START_MS);
+  }
+
+  ask(step: Step, args: unknown[]): Promise<unknown> {
+    if (this.ended) return Promise.reject(this.ended);
+    this.#stderr = '';
+    this.#process.send({ step, args }, () => {});
+    return this.#reply(step === 'start' ? START_MS : this.#deadlineMs);
+  }
+
+  /** Does not wait: a process that is stuck in a driver may not die for a long time. */
+  kill(why = new ChildFailure('ABORTED', 'it was stopped')): void {
+    if (this.ended) return;
+    this.ended = why;
+    clearTimeout(this.#timer);
+    process.off('exit', this.#end);
+    this.#end();
+    this.#process.stderr?.destroy();
+    if (this.#process.connected) this.#process.disconnect();
+    this.#process.unref();
+    this.#pending?.reject(why);
+  }
+
+  readonly #end = () => void this.#process.kill('SIGKILL');
+
+  #stderrLines(): string[] {
+    return this.#stderr
+      .split('\n')
+      .filter((line) => line.trim())
+      .slice(0, SHOWN_LINES);
+  }
+
+  #reply(milliseconds: number): Promise<unknown> {
+    this.#expectWithin(milliseconds);
+    return new Promise((resolve, reject) => (this.#pending = { resolve, reject }));
+  }
+
+  #expectWithin(milliseconds: number): void {
+    if (this.#process.exitCode !== null || this.#process.signalCode !== null) return;
+    this.#arm(milliseconds, () => new ChildFailure('TIMEOUT', `it did not finish within ${milliseconds / 1000} s`));
+  }
+
+  #arm(milliseconds: number, why: () => ChildFailure): void {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.kill(why()), milliseconds);
+  }
+
+  #receive(message: Message): void {
+    if (this.ended) return;
+    if (message.type === 'plugin') {
+      this.loading = message.step;
+      // The first plugin is built in, and its deadline may have to cover the rest of the node's start.
+      return this.#expectWithin(message.step.index === 0 ? START_MS : this.#deadlineMs);
+    }
+    if (this.#process.exitCode === null && this.#process.signalCode === null) clearTimeout(this.#timer);
+    if (message.type === 'error')
+      this.#pending?.reject(new FarbufError(message.code ?? 'INTERNAL', message.reason, { fix: message.fix }));
+    else this.#pending?.resolve(message.type === 'result' ? message.value : undefined);
+  }
+}
+
+export class Probe {
+  /** The plugins whose set-up hung or crashed. Later processes leave them out. */
+  readonly failedPlugins: (PluginStep & { reason: string })[];
+  readonly #options: OpenOptions;
+  readonly #deadlineMs: number;
+  readonly #env?: NodeJS.ProcessEnv;
+  #child?: Child;
+  #started?: Started;
+
+  constructor(
+    options: OpenOptions,
+    deadlineMs: number,
+    { env, after }: { env?: NodeJS.ProcessEnv; after?: Probe } = {},
+  ) {
+    this.#options = options;
+    this.#deadlineMs = deadlineMs;
+    this.#env = env;
+    this.failedPlugins = [...(after?.failedPlugins ?? [])];
+  }
+
+  /** Makes sure that there is a live node, and says what it has. */
+  async start(): Promise<Started> {
+    while (!this.#started || this.#child?.ended) {
+      const child = (this.#child = new Child(this.#deadlineMs, this.#env));
+      this.#started = undefined;
+      try {
+        await child.ready;
+        this.#started = (await child.ask('start', [
+          this.#options,
+          this.failedPlugins.map(({ index }) => index),
+        ])) as Started;
+      } catch (error) {
+        child.kill();
+        if (!(error instanceof ChildFailure) || !child.loading?.index) throw error;
+        this.failedPlugins.push({ ...child.loading, reason: error.reason });
+      }
+    }
+    return this.#started;
+  }
+
+  async ask<S extends Exclude<Step, 'start'>>(
+    step: S,
+    ...args: Parameters<Examiner[S]>
+  ): Promise<Awaited<ReturnType<Examiner[S]>>> {
+    await this.start();
+    return (await this.#child?.ask(step, args)) as Awaited<ReturnType<Examiner[S]>>;
+  }
+
+  /** Why the node's process is gone, if it is. */
+  get ended(): ChildFailure | undefined {
+    return this.#child?.ended;
+  }
+
+  /** Lets the plugins clean up, if they do so in time. */
+  async stop(): Promise<void> {
+    if (this.#started) await this.#child?.ask('close', []).catch(() => {});
+    this.#child?.kill();
+  }
+}

@@ -1,0 +1,45 @@
+import { FarbufError } from '../../core/index.js';
+
+const TOKEN = /\*+|\?|\[[!^]?[^\]]+\]|\{[^{}]*\}|[^]/g;
+
+/** As in a shell, except that no character is a separator: `*`, `?`, `[0-3]`, `[!0]` and `{q,k}`. */
+function translate(glob: string): string {
+  return glob.replace(TOKEN, (token) => {
+    if (token.startsWith('*')) return '.*';
+    if (token === '?') return '.';
+    if (token.length === 1) return token.replace(/\W/, '\\$&');
+    if (token.startsWith('[')) return token.replace(/^\[!/, '[^').replaceAll('\\', '\\\\');
+    return `(?:${token.slice(1, -1).split(',').map(translate).join('|')})`;
+  });
+}
+
+const compile = (glob: string) => new RegExp(`^${translate(glob)}$`, 's');
+
+/** Chooses tensors by name, and remembers which globs chose none, since those are usually typing mistakes. */
+export class TensorGlobs {
+  private readonly patterns: ReadonlyMap<string, RegExp>;
+  private readonly unmatched: Set<string>;
+  private example?: string;
+
+  constructor(globs: readonly string[]) {
+    this.patterns = new Map(globs.map((glob) => [glob, compile(glob)]));
+    this.unmatched = new Set(globs);
+  }
+
+  pick<T extends { readonly name: string }>(tensors: readonly T[]): T[] {
+    this.example ??= tensors[0]?.name;
+    return tensors.filter(({ name }) => {
+      const matching = [...this.patterns].filter(([glob, pattern]) => glob === name || pattern.test(name));
+      for (const [glob] of matching) this.unmatched.delete(glob);
+      return matching.length > 0;
+    });
+  }
+
+  checkAllMatched(place: string): void {
+    const [glob] = this.unmatched;
+    if (glob === undefined) return;
+    throw new FarbufError('NOT_FOUND', `no tensor of ${place} matches "${glob}"`, {
+      fix: this.example && `A glob must match a whole name, such as "${this.example}"`,
+    });
+  }
+}
