@@ -5,7 +5,7 @@ export interface StopOptions {
   signal?: AbortSignal;
   /** Total milliseconds. */
   timeout?: number;
-  /** @internal In place of a signal, which costs as much as a small copy. */
+  /** @internal Used instead of a signal, since an AbortSignal costs as much as a small copy. */
   cancellation?: Cancellation;
 }
 
@@ -73,7 +73,7 @@ export class Cancellation {
     return () => this.listeners?.delete(listener);
   }
 
-  /** Gives up waiting when stopped. Only for work that touches no memory. */
+  /** Rejects as soon as it is stopped, without waiting for `promise`. Only for work that touches no memory. */
   race<T>(promise: Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
       if (this.reason) reject(this.reason);

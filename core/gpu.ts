@@ -79,7 +79,7 @@ export class Gpu {
     return this.#holdUntilDone(blocks);
   }
 
-  /** A region that the system also knows as an image. */
+  /** A region that graphics APIs can also use as an image. */
   async surface(shape: SurfaceShape): Promise<Surface> {
     if (!this.#driver.surface)
       throw new FarbufError('NO_PATH', `${this.device.kind} has no surfaces`, { fix: 'Use alloc()' });

@@ -18,7 +18,7 @@ const loader = Module as unknown as {
 let readsTypeScript = Boolean((process.features as { typescript?: unknown }).typescript);
 let unserved: ReadonlyMap<string, string> | undefined;
 
-/** Names the running copy's entry points by URL, so that users' files get that copy, installed beside them or not. */
+/** Makes users' files that import `farbuf` get the running copy, whether or not one is installed beside them. */
 export function offerModules(urls: Readonly<Record<string, string>>): void {
   // The executable's own loader serves them from the start.
   if (!isExecutable()) unserved = new Map(Object.entries(urls));

@@ -58,7 +58,9 @@ export interface Listing {
 
 export interface CreateOptions extends AllocOptions, StopOptions {
   meta?: Json;
-  /** Free what has the name now, so that there need not be room for both. Readers get STALE until the commit. */
+  /**
+   * Free the name's current memory first, so that there need not be room for both. Readers get STALE until the commit.
+   */
   inPlace?: boolean;
 }
 
@@ -69,7 +71,7 @@ export interface PeerDescription {
   /** Those of its memories whose use claims a device. */
   readonly exclusive: readonly string[];
   readonly transports: readonly string[];
-  /** Of the vendors' software behind its transports. */
+  /** The versions of the vendor libraries behind its transports. */
   readonly versions: Readonly<Record<string, string>>;
 }
 
@@ -145,7 +147,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
   async lookup(url: string, options: StopOptions = {}): Promise<Remote> {
     const { node, name } = parseShareUrl(url);
     return this.#use(PeerFinder).withPeer(node, options, async (session, cancellation) => {
-      // A link opens now, while the peer is answering, so that copies need nothing of its event loop.
+      // Open a link now, while the peer's event loop is responsive, so that later copies do not need it.
       const linking = this.#use(Mover).requestLink(session, cancellation).catch(ignore);
       const [facts] = await Promise.all([session.ask(CALLS.lookup, { name }, cancellation), linking]);
       return new Remote(remoteShare(session, facts));

@@ -4,7 +4,7 @@ import type { Settings } from './config/settings.js';
 /** Long enough to span a Python program's turn between two copies. */
 export const POLL_MICROSECONDS = 250;
 
-/** Polling pays only where it takes no core from the work. */
+/** Polling helps only if there are spare cores. */
 export function polls({ poll }: Settings): boolean {
   return poll ?? availableParallelism() > 4;
 }

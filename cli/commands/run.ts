@@ -4,7 +4,7 @@ import type { Command } from 'commander';
 import { importFile, UsageError } from '../../index.js';
 import { defineCommand, type CommonFlags } from '../command.js';
 
-/** Node's own, for a top-level await that never settles. */
+/** Node's exit code for a top-level await that never settles. */
 const UNSETTLED_AWAIT = 13;
 
 export function run(program: Command): void {
@@ -22,7 +22,7 @@ export function run(program: Command): void {
       const found = await stat(file).catch(() => undefined);
       if (!found?.isFile()) throw new UsageError(`${script} ${found ? 'is not a file' : 'does not exist'}`);
 
-      // As variables, they reach every open() of the script and of the processes that it starts.
+      // Pass them as environment variables, so that they reach every open() in the script and its children.
       if (config !== undefined) process.env.FARBUF_CONFIG = resolve(config);
       if (target !== undefined) process.env.FARBUF_TARGET = target;
       // fork() puts these before its file, which is then run the same way.

@@ -87,7 +87,7 @@ async function remark(name: string, flags: Flags, text: string): Promise<void> {
   else printNote(text);
 }
 
-/** Only a socket that was asked for is worth failing for: a second node on one machine runs without. */
+/** Fail only if the socket was asked for. A second node on one machine runs without one. */
 async function offerSocket(node: FarbufNode, flags: Flags): Promise<ClientSocket | undefined> {
   const { socket } = flags;
   try {

@@ -1,6 +1,6 @@
 import { printable } from '../../index.js';
 
-/** HTML or SVG that is ours. Anything else that goes into a page is escaped. */
+/** Trusted HTML or SVG. Any other value in a page is escaped. */
 export class Markup {
   constructor(readonly text: string) {}
 }

@@ -1,7 +1,7 @@
 // One HTML file that needs nothing else. It has no script, and forbids itself any.
 import { Markup, markup } from './markup.js';
 
-/** Told apart by people with the common kinds of colour blindness. Red is kept for trouble. */
+/** A palette that is safe for common colour blindness. Red is reserved for problems. */
 const COLOURS = ['#2b7bba', '#009e73', '#8d6cc4', '#b8860b', '#56b4e9', '#cc79a7', '#7a8691'];
 
 export const colourAt = (index: number) => COLOURS[index % COLOURS.length] as string;

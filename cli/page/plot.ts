@@ -16,7 +16,7 @@ export interface Series {
   readonly points: readonly { readonly size: number; readonly bytesPerSecond: number }[];
 }
 
-/** A step of 1, 2 or 5 times a power of ten, of which about four reach `most`. */
+/** An axis step of 1, 2 or 5 times a power of ten, chosen to give about four ticks up to `most`. */
 function stepFor(most: number): number {
   const power = 10 ** Math.floor(Math.log10(most / 4));
   return power * ([1, 2, 5].find((factor) => factor * power * 5 >= most) ?? 10);

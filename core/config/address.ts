@@ -40,7 +40,7 @@ const loopback = new BlockList();
 loopback.addSubnet('127.0.0.0', 8);
 loopback.addAddress('::1', 'ipv6');
 
-/** By its spelling alone: no name is looked up. */
+/** Judges by the text alone, without a DNS look-up. */
 export function isLoopback(host: string): boolean {
   const family = isIP(host);
   return family === 0 ? /^localhost\.?$/i.test(host) : loopback.check(host, family === 6 ? 'ipv6' : 'ipv4');

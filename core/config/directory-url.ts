@@ -6,7 +6,7 @@ const ETCD_PORT = 2379;
 
 /** `etcd://HOST[:PORT][,HOST[:PORT]...][/PREFIX]`, or `etcds://` for TLS. */
 export function parseDirectoryUrl(url: string): Pick<DirectorySettings, 'endpoints' | 'tls' | 'prefix'> {
-  // Never quoted, since it would be a password.
+  // Do not quote the URL in the error: it holds a password.
   if (url.includes('@'))
     throw new FarbufError('INVALID', 'the URL has credentials', { fix: 'Use etcd.user and etcd.passwordFile' });
   const [, scheme, hosts, path] = /^(etcds?):\/\/([^/]+)((?:\/[\w.-]+)*)\/?$/i.exec(url.trim()) ?? [];

@@ -11,7 +11,7 @@ const MAX_FILE_BYTES = 1024;
 /** Read-only for the owner and the group: how Kubernetes and administrators hand a secret to a service. */
 const GROUP_SECRET = 0o440;
 
-/** The key in a text of 64 hex digits. Callers never quote a text that fails: it may be most of a key. */
+/** Parses 64 hex digits. Errors must not quote a malformed text, which may be most of a key. */
 export function keyIn(text: string): Buffer | undefined {
   const digits = text.trim();
   return /^[0-9a-f]{64}$/i.test(digits) ? Buffer.from(digits, 'hex') : undefined;

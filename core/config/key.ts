@@ -6,12 +6,12 @@ import { backUp, exposureOf, keyIn, MOST_KEYS, readKeys, writeKeys } from './key
 import type { Settings } from './settings.js';
 
 const KEY_BYTES = 32;
-/** This command changes no key that exists, at either end. */
+/** Safe to suggest: it replaces no existing key at either end. */
 export const FETCH_KEY = 'ssh OTHER farbuf key show | farbuf key set -';
 
 type KeySettings = Pick<Settings, 'key' | 'keyFile'>;
 
-/** Names a key, and tells nothing of it. */
+/** A short hash that identifies a key without revealing it. */
 export function fingerprintOf(key: Uint8Array): string {
   return createHmac('sha256', key).update('farbuf fingerprint').digest('hex').slice(0, 12);
 }
@@ -21,12 +21,12 @@ export async function existingKeys({ key, keyFile }: KeySettings): Promise<Buffe
   return key ? [key] : readKeys(keyFile);
 }
 
-/** The key that this node proves, if there is one yet. */
+/** The key that this node authenticates with, if there is one yet. */
 export async function existingKey(settings: KeySettings): Promise<Buffer | undefined> {
   return (await existingKeys(settings))?.[0];
 }
 
-/** The key that peers must prove. It is made on first use, and `warn` is told of that, and of a key that others can read. */
+/** The cluster key, which is created on first use. Calls `warn` if it creates one, or if others can read the file. */
 export async function clusterKey(
   { key, keyFile }: KeySettings,
   { warn }: Partial<Pick<Logger, 'warn'>> = {},
@@ -53,8 +53,8 @@ export async function clusterKey(
 }
 
 /**
- * The key that a node starts with. A node that only dials gains nothing from storing a key that no peer has, so it
- * holds a throwaway one until the key file appears.
+ * The key that a node starts with. Without a key file, a node that does not listen uses a temporary key and stores
+ * none.
  */
 export async function startingKey(settings: Settings, log: Pick<Logger, 'warn'>): Promise<Buffer> {
   return settings.listen === false && !(await existingKey(settings))
@@ -79,7 +79,7 @@ export async function storeKey(
     return;
   }
   const holdsIt = async () => (await readKeys(keyFile, { mayBeMalformed: true }))?.[0]?.equals(key);
-  // The first look spares a read-only folder the write; the second finds a writer that got there first.
+  // Check before writing, so that a read-only folder works. Check again after, in case another process wrote it first.
   if ((await holdsIt()) || (await writeKeys(keyFile, [key])) || (await holdsIt())) return;
   throw new FarbufError('EXISTS', `${keyFile} already holds a different key`, {
     fix:
@@ -90,7 +90,7 @@ export async function storeKey(
 
 export type KeyChange = { add: string } | { use: string } | { retire: true };
 
-/** One step of changing the key; each can be repeated. Gives the fingerprints, that of the key in use first. */
+/** Does one step of a key rotation; steps are safe to repeat. Returns the fingerprints, the key in use first. */
 export async function changeKeys({ key: fixed, keyFile }: KeySettings, change: KeyChange): Promise<string[]> {
   if (fixed)
     throw new FarbufError('CONFIG', 'FARBUF_KEY is set, and a running node cannot be given another', {

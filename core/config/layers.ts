@@ -27,7 +27,7 @@ export interface Layer {
 }
 
 export interface Layers {
-  /** The first that has a setting wins. The last holds the defaults. */
+  /** In order of precedence. The last holds the defaults. */
   readonly layers: readonly Layer[];
   readonly file?: string;
   readonly target?: Target;
@@ -92,7 +92,7 @@ function variablesLayer(): Layer {
 }
 
 function checkFile({ path, content }: RcFile): FileValues {
-  // First, because a later format's other keys would be reported as misspelt.
+  // Check the version first, or a newer format's keys would be reported as typos.
   const version = isMap(content) ? Number(content.version) : NaN;
   if (version > 1)
     throw new FarbufError('CONFIG', `${path}: it has version ${version}, and this farbuf reads version 1`, {
@@ -101,7 +101,7 @@ function checkFile({ path, content }: RcFile): FileValues {
   return check(fileSchema, withoutBlanks(content), (keys) => (keys.length > 0 ? `${path}: ${dotted(keys)}` : path));
 }
 
-/** A key with nothing after it, as when its lines are commented out, is not set. A bare target still exists. */
+/** Drops keys whose value is blank, as when its lines are commented out. A blank target is kept. */
 function withoutBlanks(content: unknown, path: readonly string[] = []): unknown {
   const isTargets = path.length === 1 && path[0] === 'targets';
   if (

@@ -8,7 +8,7 @@ import { readLayers, type Layer, type Layers } from './layers.js';
 import { VARIABLES, type OptionValues } from './schema.js';
 import { STORE_MEMORY, type DirectorySettings, type PluginRequest, type Settings, type Timeouts } from './settings.js';
 
-/** These beat FARBUF_* variables, which beat the rc file. */
+/** These override FARBUF_* variables, which override the rc file. */
 export interface ConfigOptions {
   /** The rc file; `false` reads none. By default it is searched for. */
   config?: string | false;
@@ -29,7 +29,7 @@ export interface ConfigOptions {
     passwordFile?: string;
     lease?: number | string;
   };
-  /** The name of a node that serves and is no target. */
+  /** The node's name, if it serves and is not one of the rc file's targets. */
   name?: string;
   /** The addresses to enter in the directory, the best first. */
   advertise?: string | readonly string[];
@@ -62,7 +62,7 @@ export interface ExplainedSetting {
   readonly source: string;
 }
 
-/** An rc file's `listen` address and `store`, and `metrics` unless it is an option, are only for the process that serves, so that others can run beside it. */
+/** Only a serving node takes `listen`, `store` and `metrics` from the rc file, so other processes can run beside it. */
 export async function loadSettings(options: ConfigOptions = {}, { serve = true } = {}): Promise<Settings> {
   const read = await readLayers(options);
   const settings = merge(read);
@@ -122,7 +122,7 @@ function layerWith(layers: readonly Layer[], path: readonly string[]): Layer | u
   return layers.find(({ values }) => valueAt(values, path) !== undefined);
 }
 
-/** Gives a function that finds a setting in the strongest layer that has it. */
+/** Returns a function that reads a setting from the first layer that has it. */
 function firstOf(layers: readonly Layer[]) {
   return <T>(pick: (values: OptionValues, base: Layer['base']) => T | undefined) =>
     layers.map(({ values, base }) => pick(values, base)).find((value) => value !== undefined);
@@ -163,7 +163,7 @@ function merge({ layers, file, target, targets }: Layers): Settings {
     advertise: first(({ advertise }) => advertise),
     listen: typeof listen === 'string' ? parseAddress(listen, target?.addresses[0]?.port) : listen,
     keyFile: first(({ keyFile }, base) => keyFile && resolvePath(keyFile, base))!,
-    // A key file that is named in a stronger place beats a key from a weaker one.
+    // A `keyFile` in a higher layer overrides a `key` in a lower one.
     key: layers.find(({ values }) => values.key ?? values.keyFile)?.values.key,
     memory: first(({ memory }) => memory)!,
     store: first(({ store }, base) => store && resolvePath(store, base)) || undefined,

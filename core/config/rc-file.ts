@@ -40,7 +40,7 @@ export async function readRcFile(path: string): Promise<RcFile> {
   return found;
 }
 
-/** A package.json that is not about farbuf is none of its business, even if broken. */
+/** A package.json with no "farbuf" key is ignored, even if it is malformed. */
 async function mentionsFarbuf(path: string): Promise<boolean> {
   try {
     return /"farbuf"\s*:\s*\{/.test(decodeText(await readFile(path)));
@@ -60,8 +60,8 @@ async function load(path: string): Promise<RcFile | undefined> {
 }
 
 /**
- * cosmiconfig's class rather than its factory: the factory runs any .config/config.js in the current folder, whoever
- * owns it. The version is pinned for this.
+ * Uses cosmiconfig's private class, because its public factory runs any .config/config.js in the current folder,
+ * whoever owns it. That is why its version is pinned.
  */
 async function explorer(): Promise<Pick<PublicExplorer, 'load'>> {
   const module = await import('cosmiconfig/dist/Explorer.js');

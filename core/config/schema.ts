@@ -144,7 +144,7 @@ export function jsonSchema(): object {
   return { $schema, title: 'farbuf rc file', ...rest };
 }
 
-/** Throws CONFIG for the first fault. `place` turns the path to it into words. */
+/** Throws CONFIG for the first error. `place` describes the error's path for the message. */
 export function check<Schema extends z.ZodType>(
   schema: Schema,
   input: unknown,
@@ -152,7 +152,7 @@ export function check<Schema extends z.ZodType>(
 ): z.output<Schema> {
   const result = schema.safeParse(input);
   if (result.success) return result.data;
-  // A misspelt key explains the faults around it.
+  // Report a misspelt key first, since it often causes the other errors.
   const { issues } = result.error;
   const { path, message } = innermost(issues.find(({ code }) => code === 'unrecognized_keys') ?? issues[0]!);
   throw new FarbufError('CONFIG', `${place(path)}: ${is.withoutKeys(message)}`);
@@ -163,7 +163,7 @@ interface Fault {
   readonly message: string;
 }
 
-/** Of a union's branches, the one that the user meant is the one that got past the value's type. */
+/** For a union, report the branch whose type matched the value. */
 function innermost(issue: z.core.$ZodIssue): Fault {
   if (issue.code !== 'invalid_union') return issue;
   const meant = issue.errors.map(pastType).find(Boolean);

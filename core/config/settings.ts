@@ -1,7 +1,7 @@
 import type { LogLevel, Plugin } from '../contracts/plugin.js';
 
 export const DEFAULT_PORT = 7400;
-/** The kind of memory that the setting `store` brings. */
+/** The kind of memory that the `store` setting provides. */
 export const STORE_MEMORY = 'disk';
 export const NODE_NAME = /^[A-Za-z0-9][\w.-]{0,62}$/;
 
@@ -20,7 +20,7 @@ export interface DirectorySettings {
   readonly url: string;
   readonly endpoints: readonly Address[];
   readonly tls: boolean;
-  /** What every key of this cluster begins with. */
+  /** The prefix of this cluster's keys in the directory. */
   readonly prefix: string;
   readonly caFile?: string;
   readonly certFile?: string;
@@ -66,7 +66,7 @@ export interface Settings {
   readonly targets: readonly Target[];
   /** Where nodes that are not targets are found. */
   readonly directory?: DirectorySettings;
-  /** The name of a node that serves and is no target. */
+  /** The node's name, if it serves and is not one of the rc file's targets. */
   readonly name?: string;
   /** The addresses to enter in the directory, as written. */
   readonly advertise?: readonly string[];

@@ -3,7 +3,7 @@ import { load, YAMLException } from 'js-yaml';
 import { getNodeValue, parseTree, printParseErrorCode, type Node, type ParseError } from 'jsonc-parser';
 import { FarbufError } from '../errors.js';
 
-/** Undoes what copying from a web page adds: Markdown fences, and no-break spaces in the layout. Lines keep their numbers. */
+/** Removes Markdown fences and no-break spaces left by copying from a web page. Line numbers stay the same. */
 function unpasted(text: string): string {
   return text
     .replace(/^```\w*[ \t]*$/gm, '')

@@ -1,4 +1,4 @@
-// The kinds of value that settings have. Each also takes its spelling as text, as variables and people give it.
+// Schemas for settings' values. Each also accepts text, as environment variables give it.
 import { distance } from 'fastest-levenshtein';
 import * as z from 'zod';
 import { messageOf } from '../errors.js';
@@ -41,7 +41,7 @@ const expected = (what: string) => ({
   error: ({ input }: { input?: unknown }) => `expected ${what}${input === undefined ? '' : `, not ${shown(input)}`}`,
 });
 
-/** `read` returns undefined for a value that is not `what`, or throws a message of its own. */
+/** `what` describes a valid value. `read` returns undefined for an invalid one, or throws its own error. */
 function value<Input extends z.ZodType, Output>(
   inputs: readonly Input[],
   what: string,
@@ -121,7 +121,7 @@ export const duration = () =>
     return ms >= 1 && ms <= MAX_TIMER_MS ? ms : undefined;
   });
 
-/** Stays text, since the port that it may lack comes from another setting. */
+/** Validates an address but keeps it as text, since its default port comes from another setting. */
 function checkedAddress(input: string | number): string {
   parseAddress(String(input));
   return String(input);

@@ -11,8 +11,8 @@ export interface DoctorPeer {
   /** What its transports give as their `versions`. */
   versions(): Promise<Readonly<Record<string, string>>>;
   /**
-   * Copies these very bytes into new memory there, by one transport and with no host copy, and compares the peer's
-   * checksums of it. Fails with NO_PATH or NOT_FOUND if the pair has no such path or memory.
+   * Copies `bytes` in place to new memory on the peer, over one transport, and verifies them by checksum. Fails with
+   * NO_PATH or NOT_FOUND if the pair has no such path or memory.
    */
   send(bytes: Uint8Array, route: { memory: string; transport: string }): Promise<void>;
 }

@@ -28,7 +28,7 @@ export interface GpuModule {
 
 export type Scalar = { u32: number } | { i32: number } | { u64: number | bigint } | { f32: number } | { f64: number };
 
-/** A kernel's argument with which it writes to a peer by itself. Only its driver can look inside. */
+/** An opaque kernel argument that lets the kernel write to a peer. */
 export interface Channel {
   /** The kind of the GPU that may use it. */
   readonly channelOf: string;
@@ -39,7 +39,7 @@ export interface MemoryArgument {
   readonly allocation: Allocation;
   readonly offset: number;
   readonly length?: number;
-  /** The caller passed the surface, and not its region. */
+  /** Set if the caller passed a surface rather than its region. */
   readonly surface?: boolean;
 }
 
@@ -52,7 +52,7 @@ export interface SurfaceShape {
   readonly pixelFormat?: string;
 }
 
-/** Zeroed memory that the system also knows as an image. */
+/** Zeroed memory that graphics APIs can also use as an image. */
 export interface SurfaceAllocation {
   readonly memory: string;
   readonly allocation: Allocation;
@@ -88,7 +88,7 @@ export interface GpuDriver {
   devices(): readonly GpuDevice[];
   /** `code` is in the driver's own language, such as PTX or a cubin. */
   load(kind: string, code: string | Uint8Array): GpuModule | Promise<GpuModule>;
-  /** Queues the kernel. Refuses, in words, a kernel or memory that is not this device's. */
+  /** Queues the kernel. Throws if the kernel or the memory belongs to another device. */
   launch(kind: string, kernel: Kernel, launch: Launch): void;
   event(kind: string): GpuEvent;
   /** Queues a copy by the device, in order with launches. */

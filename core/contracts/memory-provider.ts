@@ -14,11 +14,11 @@ export interface MemoryKind {
   readonly deviceId?: string;
   /** The device's PCI address. */
   readonly busId?: string;
-  /** Its provider's `read` and `write` put the bytes down in a host buffer of their own. Receipts count it. */
+  /** Set if the provider's `read` and `write` copy through their own host buffer. Receipts count that copy. */
   readonly bounces?: boolean;
   /**
-   * A `cpu` kind that the same provider lists earlier, and that the device copies to and from by itself. Within a
-   * process, `read` and `write` then get each piece of that memory as `host`, with no staging.
+   * A `cpu` kind, listed earlier by the same provider, that the device can copy to and from directly. For local copies,
+   * `read` and `write` then get that memory itself as `host`, with no staging.
    */
   readonly reaches?: string;
   /** Using it claims a device that serves one process at a time. `doctor` therefore tries no copies with it. */
@@ -37,7 +37,9 @@ export interface Allocation {
   readonly address?: bigint;
   /** Shared memory that begins at `address`, for other processes of this host to map. */
   readonly fd?: number;
-  /** In place of `fd`, for a page-aligned part of shared memory that is reused: `free` then waits for other processes. */
+  /**
+   * Instead of `fd`, for a page-aligned part of a larger shared file. `free` then waits until other processes unmap it.
+   */
   readonly arena?: { readonly fd: number; readonly offset: number };
   /** A dma-buf over a range, for other devices. The range begins `offset` bytes into it; the caller closes it. */
   dmabuf?(offset: number, length: number): { fd: number; offset: number };
@@ -60,7 +62,9 @@ export interface ForeignMemory {
   readonly segments?: readonly { readonly fd: number; readonly size: number }[];
   readonly offset?: number;
   readonly size: number;
-  /** Its maker's dma-buf, in which the memory begins at `offset`. The descriptor stays the caller's. */
+  /**
+   * A dma-buf from the process that allocated the memory, which begins at `offset`. The caller closes the descriptor.
+   */
   readonly dmabuf?: { readonly fd: number; readonly offset: number };
 }
 

@@ -26,7 +26,7 @@ export function token<T>(name: string): Token<T> {
 }
 
 export const TRANSPORT = token<Transport>('farbuf.transport');
-/** The end of a transport that peers write to. It is used only if no plugin provides a transport of that name. */
+/** A receive-only version of a transport. It is used only if no plugin provides the full transport of that name. */
 export const TARGET_TRANSPORT = token<Transport>('farbuf.target-transport');
 /** For a transport that a plugin must leave out, although the rest of the plugin works. */
 export const MISSING_TRANSPORT = token<MissingTransport>('farbuf.missing-transport');

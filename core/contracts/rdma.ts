@@ -2,7 +2,7 @@
 import { token } from './plugin.js';
 import type { LinkSetup, Move, OneSidedLink } from './transport.js';
 
-/** Registered stretches laid end to end: address, length, key, address... */
+/** Registered ranges in order, as triples: address, length, key. */
 export type KeyTable = BigUint64Array;
 
 export interface RdmaDomain {
@@ -47,7 +47,7 @@ export interface QueueMaker {
 }
 
 export interface Rdma {
-  /** A link for writes. This end can write only if it gives a maker, and can always be written to. */
+  /** Opens a link for writes. This end can always receive, and can send only if `maker` is given. */
   connect(setup: LinkSetup, maker?: QueueMaker): Promise<OneSidedLink>;
   /** The usable NIC nearest to a device, with the distance as `nvidia-smi topo` names it where that can be read. */
   nearest(busId?: string): Promise<{ name: string; distance?: string; tryQueue(maker: QueueMaker): Promise<void> }>;

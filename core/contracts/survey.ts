@@ -30,6 +30,6 @@ type Known = Partial<TransportFacts> | undefined;
 export interface Surveyor {
   /** Models, versions and settings that bear on speed, each under a name of its own, such as `mlx5_0 firmware`. */
   environment?(): Record<string, string | undefined> | Promise<Record<string, string | undefined>>;
-  /** What it knows of a transport, if anything. Several plugins may each know a part. */
+  /** Facts about a transport, if it has any. The answers of several plugins are merged. */
   transport?(name: string, memory: MemoryKind): Known | Promise<Known>;
 }

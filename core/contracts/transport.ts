@@ -106,7 +106,10 @@ export interface MemoryRange {
   readonly length: number;
   /** Of the whole allocation. */
   readonly size: number;
-  /** Has `release` awaited before the allocation is freed, for what outlasts one move. Returns its cancellation. */
+  /**
+   * Registers `release` to run before the allocation is freed, as for a cached registration. Returns a function that
+   * removes it.
+   */
   beforeFree(release: () => Promise<void>): () => void;
 }
 
@@ -136,7 +139,7 @@ export interface Runs {
   readonly indices: Uint32Array;
 }
 
-/** Extents count bytes through their side's ranges, laid end to end. */
+/** One copy on a one-sided link. Each side's offsets are relative to its ranges, joined end to end. */
 export interface Move {
   readonly op: 'read' | 'write';
   readonly ranges: readonly MemoryRange[];
@@ -155,12 +158,12 @@ export interface Move {
 /** A direct link whose initiator moves the bytes with no help from the owner, as RDMA does. */
 export interface OneSidedLink {
   readonly type: 'one-sided';
-  /** At the owner, once for each share that the peer uses. */
+  /** Called on the share's owner, once for each share that the peer uses. */
   grant(ranges: readonly MemoryRange[], access: 'read' | 'write'): Grant | Promise<Grant>;
   /**
-   * Resolves when every byte is in place. Settles, even after an abort, only once no further byte can move here.
-   * NO_PATH says that nothing moved, and `fenced: true` that the peer acknowledged all that was sent. After any other
-   * failure the link is replaced and the move tried again; PEER_LOST says that this move was not to blame.
+   * Resolves when every byte is in place. Even after an abort, it must not settle while bytes can still move. Fail with
+   * NO_PATH if nothing moved, and set `fenced: true` if the peer acknowledged all that was sent. After other failures
+   * the core replaces the link and retries. Use PEER_LOST if this move did not cause the failure.
    */
   move(move: Move): Promise<Registration | void>;
   close?(): void | Promise<void>;
@@ -171,9 +174,9 @@ export type Link = StreamLink | MappingLink | MessageLink | OneSidedLink;
 export interface Transport {
   readonly name: string;
   readonly capabilities: TransportCapabilities;
-  /** A reason to pass over this route that the capabilities do not express. */
+  /** Refuses a copy for a reason that the capabilities cannot express. */
   refuse?(route: Route): Refusal | undefined;
-  /** A reason why a transport of lower rank should do better, which a copy that names this one overrules. */
+  /** Like `refuse`, but only advice: it is ignored if the copy names this transport. */
   unsuited?(route: Route): Refusal | undefined;
   /** The versions of the vendor's software behind it, by name, for a peer's `doctor`. */
   readonly versions?: Readonly<Record<string, string>>;

@@ -14,7 +14,9 @@ export function advertised({ advertise, target, listen }: Settings, bound: Addre
   return addresses.slice(0, LIMITS.addresses);
 }
 
-/** The fastest interface first, where the kernel tells. A link-local IPv6 address means nothing to another machine. */
+/**
+ * This host's addresses, the fastest interface first. Link-local IPv6 is left out, since other machines cannot use it.
+ */
 function ownHosts(withIPv6: boolean): string[] {
   const hosts = Object.entries(networkInterfaces())
     .map(([name, addresses = []]) => ({ speed: speedOf(name), addresses }))

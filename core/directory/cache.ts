@@ -21,7 +21,7 @@ const BRIEF_MS = 2000;
 export class DirectoryCache {
   /** Why the copy may be out of date. */
   trouble?: FarbufError;
-  /** An entry that a new listing lacks is kept `until` one more lifetime has passed: its node may be reconnecting. */
+  /** Keep an entry that a new listing lacks for one more TTL (`until`): its node may be reconnecting. */
   private readonly entries = new Map<string, { readonly addresses: readonly Address[]; until?: number }>();
   private readonly stopped = new AbortController();
   private readonly directory?: Directory;
@@ -45,7 +45,9 @@ export class DirectoryCache {
     return this.directory !== undefined;
   }
 
-  /** Enters this node, now and whenever the directory has lost it. Fails only where waiting cannot help. */
+  /**
+   * Registers this node, and does so again whenever its entry is lost. Fails only for errors that a retry cannot fix.
+   */
   async join(name: string, addresses: readonly Address[]): Promise<void> {
     this.own = { name: name.toLowerCase(), addresses: addresses.map(formatAddress) };
     const wasStarted = this.firstTry !== undefined;
@@ -63,7 +65,7 @@ export class DirectoryCache {
   async addressesOf(given: string): Promise<readonly Address[] | undefined> {
     await this.start();
     const name = given.toLowerCase();
-    // A node that has only just joined may be ahead of the watch.
+    // The watch may not have reported a node that just joined, so ask the server.
     if (!this.current().has(name) && this.connection && !this.trouble) {
       const found = await within(BRIEF_MS, this.connection.get(name).catch(ignore), ignore);
       if (found) return parseEntry(name, found);

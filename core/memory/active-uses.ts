@@ -18,7 +18,7 @@ export class ActiveUses {
     if (this.ended) throw this.ended;
   }
 
-  /** Returns a function that drops the hold. */
+  /** Returns a function that removes the use. */
   add(release: Release): () => void {
     this.check();
     this.releases.add(release);
@@ -30,7 +30,7 @@ export class ActiveUses {
     await allSettledOrThrow([...this.releases].map((release) => release(ended)));
   }
 
-  /** Runs work that touches memory and that `cancellation` stops. Work that cannot be fenced holds on for good. */
+  /** Runs `work` as a use of each of `all`. If it cannot be fenced, the uses are never removed. */
   static async during<T>(all: ActiveUses[], cancellation: Cancellation, work: () => Promise<T>): Promise<T> {
     for (const uses of all) uses.check();
     const quiet = deferred();

@@ -8,10 +8,11 @@ import { native } from '../native/bindings.js';
 let beingReserved = 0;
 let held = 0;
 
-// Past this the kernel would not refuse: it would kill a process. macOS counts its file cache as used.
+// Free host memory. Allocating more would succeed, and the kernel would later kill a process. macOS counts its file
+// cache as used.
 function availableBytes(): number {
   if (platform() === 'darwin') return totalmem();
-  // A container's own count of what is used includes file cache, so only these pages are taken from its limit.
+  // A container's usage includes file cache, so subtract only our own pages from its limit.
   return Math.min(freemem(), (process.constrainedMemory() || Infinity) - held) - beingReserved;
 }
 

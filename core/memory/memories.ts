@@ -7,7 +7,7 @@ import { Engine } from '../native/engine.js';
 import type { MemoryFacts } from '../peers/calls.js';
 import { inject, perNode } from '../injection.js';
 
-/** A kind of memory, its provider, and the engine's way into it. */
+/** A kind of memory, its provider, and how the engine accesses it. */
 export interface LocalMemory {
   readonly kind: MemoryKind;
   readonly provider: MemoryProvider;
@@ -22,7 +22,7 @@ export function factsOf({ kind, provider }: LocalMemory): MemoryFacts {
   return { name, provider: provider.name, capacity, cpu, pcieLegs, handle, deviceId, bounces, exclusive };
 }
 
-/** Finds the engine's way into each of a provider's kinds. */
+/** Works out how the engine accesses each of a provider's kinds. */
 export function reachAll(provider: MemoryProvider, engine: Engine): LocalMemory[] {
   const memories: LocalMemory[] = [];
   for (const kind of provider.kinds()) memories.push(reach(provider, kind, engine, memories));
@@ -42,7 +42,7 @@ function reach(
     const reached = earlier.find((it) => it.kind.name === kind.reaches);
     if (kind.reaches !== undefined && !reached?.kind.cpu)
       throw new Error(`it reaches "${kind.reaches}", which is not an earlier cpu kind of that provider`);
-    // The engine must be able to tell a kind that is reached from the rest of host memory.
+    // A kind that another kind `reaches` must be distinct from plain host memory in the engine.
     const apart = provider.kinds().some((other) => other.reaches === kind.name);
     const handle = table
       ? native.tableMemory(table)

@@ -16,7 +16,7 @@ import { Memories, type LocalMemory } from './memories.js';
 import { Region } from './region.js';
 import { checkCount } from './view.js';
 
-/** Imported memory cannot be exported again, so its maker's dma-buf is kept for as long as the allocation. */
+/** Imported memory cannot be exported again, so keep the exporter's dma-buf for the life of the allocation. */
 function withDmabuf(allocation: Allocation, given: { fd: number; offset: number }): Allocation {
   const fd = native().duplicate(given.fd);
   const free = allocation.free.bind(allocation);
@@ -29,7 +29,7 @@ function withDmabuf(allocation: Allocation, given: { fd: number; offset: number 
   });
 }
 
-/** Makes this node's regions and takes them back. */
+/** Allocates and frees this node's regions. */
 @perNode()
 export class Regions {
   private readonly blocks = new Map<number, Block>();
@@ -158,7 +158,7 @@ export class Regions {
       ...facts,
       uses: new ActiveUses(),
       buffers: new Set(),
-      // A client frees again once it has unmapped, and may count on the memory being back after that.
+      // A client calls free again after it unmaps, and expects the memory to be released by then.
       free: async () => {
         await (fencing ??= this.fence(block));
         if (block.lent) return this.freeAfter(block.lent, block, () => block.free());

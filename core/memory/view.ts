@@ -60,7 +60,7 @@ export class View {
     return new View(this.place, native().slice(this.layout, offset, length), length);
   }
 
-  /** Page i is `size` bytes at `offset + indices[i] * stride`. The indices are taken now. */
+  /** Page i is `size` bytes at `offset + indices[i] * stride`. The indices are copied, so the array can be reused. */
   pages(size: number, indices: Indices, options: PageOptions = {}): View {
     return this.select(pageSelection(size, indices, options));
   }
@@ -71,7 +71,7 @@ export class View {
   }
 }
 
-/** @internal Positions that can be taken from any number of views. */
+/** @internal A list of byte ranges that can be applied to any number of views. */
 export interface Selection {
   readonly layout: Layout;
   readonly size: number;

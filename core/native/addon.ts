@@ -55,7 +55,7 @@ function loadBuilt(name: string): unknown {
   });
 }
 
-/** A library must be a file to be loaded, so it is one for a moment, in a private folder. */
+/** dlopen needs a file, so write the addon to a private folder, load it and delete it. */
 function loadEmbedded(name: string): unknown {
   let code: Uint8Array;
   try {

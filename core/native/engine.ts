@@ -13,7 +13,7 @@ export const LOCAL = 0;
 
 const OWN_FENCE_TIMEOUTS = 5;
 
-// Larger work is not done before a poll gives up.
+// Larger copies take longer than a poll lasts.
 const LARGEST_POLLED_BYTES = 64 << 10;
 // A program that awaits one polled copy after another would never return to the event loop.
 const LONGEST_POLLING_STREAK_MS = 1;
@@ -27,7 +27,7 @@ export interface Work {
   readonly link: number;
   /** Whether it changes a peer's memory. If not, a fence that fails is this process's own problem. */
   readonly writesPeer?: boolean;
-  /** Given for work that is worth polling for if it is small. */
+  /** Set it to let small work be polled for. */
   readonly bytes?: number;
   start(ticket: number): void;
 }
@@ -76,7 +76,7 @@ export class Engine {
     });
   }
 
-  // Longer than a peer gets, since giving up here costs the memory for good.
+  // Longer than a peer's fence timeout, because memory that misses it is never freed.
   private get ownFenceMs(): number {
     return this.settings.timeouts.fence * OWN_FENCE_TIMEOUTS;
   }
@@ -157,7 +157,7 @@ export class Engine {
     await this.native.close();
   }
 
-  /** Once the caller has started all that it has, so that one poll serves a batch. */
+  /** Polls after the caller's current turn, so that one poll covers all the copies that it started. */
   private pollSoon(now: number): void {
     if (this.pollingSince === undefined) {
       this.pollingSince = now;

@@ -45,7 +45,8 @@ export function secure(
     );
     tls.once('close', () => reject(new Error('the connection was closed')));
     tls.once(role === 'client' ? 'secureConnect' : 'secure', () => {
-      // Only a resumed session used the key: a server with a trusted certificate and no key would otherwise pass.
+      // OpenSSL reports a PSK handshake as a reused session. Without this check, a server with a trusted certificate
+      // and no key would pass.
       if (!tls.isSessionReused()) return fail(wrongKey());
       // This event runs inside OpenSSL, as would the caller's next steps. If those destroyed the socket, Node would
       // free the connection under it and crash.

@@ -10,12 +10,12 @@ export interface Attempt {
   readonly aborter: AbortController;
 }
 
-/** How long a better address has to answer once a worse one has. */
+/** Once any address has answered, how long to wait for a preferred one. */
 const GRACE_MS = 300;
 
 /**
- * Yields the attempts that succeed, the earliest in the list first, without waiting long for one that is silent.
- * They all run at once, so that several dead addresses cost one timeout.
+ * Yields successful attempts in list order, skipping one that stays silent past the grace time. All run at once, so
+ * several dead addresses cost one timeout.
  */
 export async function* bestFirst<T>(attempts: readonly Promise<T>[]): AsyncGenerator<T> {
   const left = attempts.map((promise) => {
@@ -38,7 +38,7 @@ export async function* bestFirst<T>(attempts: readonly Promise<T>[]): AsyncGener
   }
 }
 
-/** Of the failures at all addresses, the one that says most: a node's refusal, else what an existing host did. */
+/** Picks the most informative failure: a node's refusal, or else an error from a host that exists. */
 export function failureOf(attempts: readonly Attempt[], peer: string): FarbufError {
   const failures = attempts.map(({ address, aborter }) => ({ address, cause: aborter.signal.reason as unknown }));
   const { address, cause } =

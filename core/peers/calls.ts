@@ -99,7 +99,7 @@ export const CALLS = defineCalls({
   discard: { args: z.object({ id: shareId }), result: nothing },
   remove: { args: z.object({ name: text }), result: nothing },
 
-  /** From the client, which alone begins a link's set-up, so that two never cross. */
+  /** Only the client starts a link's set-up, so the two ends never start one each. */
   openLink: { args: z.object({ transport: text, id: text }), result: nothing },
   wantLink: { args: z.object({ transport: text, broken: text.optional() }), result: nothing },
   /** From the client. The other end answers whether it agrees. */

@@ -117,7 +117,9 @@ export class PeerFinder implements PeerAccess {
     return [...new Set([...authorities, ...addresses])].slice(0, LIMITS.addresses);
   }
 
-  /** An open session with the node, unless several nodes fit. One that was dialled this way has been checked already. */
+  /**
+   * The open session with the node, if exactly one matches. A session dialled by this authority needs no further check.
+   */
   private known(authority: string): Session | undefined {
     const dialled = this.peers.connected().find((session) => !session.leaving && session.dialled === authority);
     if (dialled) return dialled;
@@ -147,7 +149,7 @@ export class PeerFinder implements PeerAccess {
     const isName = NODE_NAME.test(where) && !/^[\d.]+$/.test(where);
     const entered = isName ? await this.directory.addressesOf(where) : undefined;
     if (entered) return { addresses: entered, from: 'directory' };
-    // With a directory a bare name is a node's, so that a mistyped one does not lead to some other machine.
+    // With a directory, a bare name is never tried as a host name: a typo could reach another machine.
     if (isName && this.directory.enabled && !target) return { addresses: [], from: 'directory' };
     return target ? { addresses: NO_ADDRESS, from: 'target' } : { addresses: [parseAddress(where)], from: 'url' };
   }
@@ -185,7 +187,7 @@ export class PeerFinder implements PeerAccess {
     if (sameName(name, expected ?? authority)) return;
     if (expected)
       throw wrong(`${name} answers at its address`, 'That node has ended: get a new URL from its successor');
-    // An entry outlives its node for a while, and some addresses, such as Docker's, are on every machine.
+    // Another node may answer: entries can be stale, and some addresses, such as Docker's, exist on every machine.
     if (from === 'directory')
       throw wrong(
         `the directory gives an address at which ${name} answers`,

@@ -9,8 +9,8 @@ import type { Session } from './session.js';
 import { CALLS } from './calls.js';
 
 /**
- * Closes what neither end has used for `timeouts.idle`: links, and then sessions that served only other nodes' copies.
- * The end that dialled asks, and the other agrees only if it is idle too, so no copy is ever cut short.
+ * Closes links that were idle for `timeouts.idle`, then sessions that only served other nodes' copies. The end that
+ * dialled asks first, and the other agrees only if it is idle too.
  */
 @perNode()
 export class IdleCloser {
@@ -46,7 +46,7 @@ export class IdleCloser {
     }
   }
 
-  /** A mapping link stays, since regions that `map()` gave rest on it. */
+  /** Mapping links stay open, since regions from `map()` depend on them. */
   private isIdle({ transport, usage, number }: OpenLink): boolean {
     if (transport.capabilities.maps || usage.moves > 0 || performance.now() - usage.at < this.idleMs) return false;
     return number === undefined || !this.engine.isBusy(number);

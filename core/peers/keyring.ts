@@ -18,7 +18,7 @@ export class Keyring {
   private keys: readonly Buffer[];
   private reading?: Promise<readonly Buffer[]>;
   private complaint?: string;
-  /** False while the node has only the throwaway key that it started with. */
+  /** False while the node has only its temporary key. */
   private hasKey: boolean;
   // Not ctime, which checking the file's mount can change.
   private readonly changed = (now: Stats, before: Stats) => {
@@ -37,12 +37,12 @@ export class Keyring {
     watchFile(settings.keyFile, { interval: WATCH_INTERVAL_MS, persistent: false }, this.changed);
   }
 
-  /** As the file has them now. One that is missing or spoilt changes nothing. */
+  /** The keys in the file now. If it is missing or malformed, the previous keys stay. */
   current(): Promise<readonly Buffer[]> {
     return (this.reading ??= this.read().finally(() => (this.reading = undefined)));
   }
 
-  /** For each key, what only its holder can make of a challenge. */
+  /** An HMAC of the challenge under each key. */
   async proofs(challenge: Buffer): Promise<string[]> {
     return (await this.current()).map((key) => createHmac('sha256', key).update(challenge).digest('base64'));
   }

@@ -20,7 +20,7 @@ import { Peers } from './peers.js';
 import type { Session } from './session.js';
 import { CALLS } from './calls.js';
 
-// A peer that closes in order may have answers on their way, which its links deliver before they end by themselves.
+// After a peer closes cleanly, its links get this long to deliver the last answers.
 const CLOSING_GRACE_MS = 250;
 
 export interface OpenLink {
@@ -45,7 +45,7 @@ interface Slot {
   opening?: Promise<OpenLink>;
   open?: OpenLink;
   broken?: string;
-  /** The peer is being asked whether the link may close. Whoever wants it meanwhile waits for the answer. */
+  /** Set while the peer is asked whether the link may close. New users of the link wait for the answer. */
   retiring?: Promise<void>;
 }
 
@@ -140,7 +140,7 @@ export class Links {
     return [...(this.slots.get(session)?.values() ?? [])].some(({ open, opening }) => open ?? opening);
   }
 
-  /** Closes a link that this end has no use for, if the peer has none either. */
+  /** Closes an idle link, if the peer agrees. */
   retire(link: OpenLink): void {
     const slot = this.slot(link.session, link.transport.name);
     slot.retiring ??= link.session

@@ -10,7 +10,7 @@ export interface ConnectionToken {
   readonly answer: Buffer;
 }
 
-/** Accepts connections, and lets in those that prove the key or hold a connection token. The rest cost little and not for long. */
+/** Accepts connections that prove the key or hold a connection token. Others are limited in number and time. */
 export class Listener {
   readonly server: Server = createServer({ noDelay: true }, (socket) => void this.admit(socket));
   private readonly unauthenticated = new Set<Socket>();
@@ -44,7 +44,7 @@ export class Listener {
 
   private async admit(socket: Socket): Promise<void> {
     socket.on('error', ignore);
-    // The oldest goes, so that silent connections cannot keep real peers out.
+    // Drop the oldest, so that silent connections cannot lock out real peers.
     const [oldest] = this.unauthenticated;
     if (oldest && this.unauthenticated.size >= LIMITS.unauthenticatedConnections)
       this.unauthenticated.delete(oldest.destroy());

@@ -31,12 +31,12 @@ import { Session } from './session.js';
 
 const tooManyPeers = () => new FarbufError('LIMIT', `a node has at most ${LIMITS.peers} peers`);
 
-/** The sessions of this node: the handshake, the heartbeat, and who answers which call. */
+/** This node's sessions: their handshakes and heartbeats, and the handlers for their calls. */
 @perNode()
 export class Peers {
   /** How others may reach this node, as in a URL. */
   authority: string;
-  /** Refuses the calls with which new work begins. */
+  /** While set, calls that start new work are refused. */
   draining = false;
   readonly listener: Listener;
 
@@ -197,7 +197,7 @@ export class Peers {
 
   private begin(socket: TLSSocket, role: 'client' | 'server', dialled?: string): Session {
     if (this.closed) throw this.closed;
-    // A caller is let in as far as its greeting, so that it can be told why it is refused.
+    // A refused caller may still send its greeting, so that it can be told why.
     const lobby = role === 'server' ? LIMITS.unauthenticatedConnections : 0;
     if (this.sessions.size >= LIMITS.peers + lobby) throw tooManyPeers();
     const session = new Session(socket, role, dialled, this.settings, (...call) => this.dispatch(...call));
@@ -234,7 +234,9 @@ export class Peers {
     return this.startHeartbeat(session, this.newSetup(session, 'heartbeat'));
   }
 
-  /** On a connection of its own that the engine serves, so that a busy event loop does not look like death. */
+  /**
+   * Heartbeats use their own connection, served by the engine, so that a busy event loop is not taken for a dead node.
+   */
   private async startHeartbeat(session: Session, { id }: Setup): Promise<void> {
     const timeout = this.settings.timeouts.peer;
     const interval = Math.max(1, Math.ceil(Math.min(2000, timeout / 5, session.peer.peerTimeout / 5)));

@@ -10,7 +10,7 @@ import { Peers } from './peers.js';
 import type { Session } from './session.js';
 import { CALLS } from './calls.js';
 
-/** When a key is retired, each peer proves that it has one that is left, without losing its connection. */
+/** When a key is retired, asks each connected peer to prove one of the remaining keys. */
 @perNode()
 export class Recheck {
   constructor(
@@ -19,11 +19,11 @@ export class Recheck {
     @inject(Events) events: Events,
     @inject(SETTINGS) private readonly settings: Settings,
   ) {
-    // The challenge names who answers, so that a peer cannot have this node answer its own question.
+    // The challenge includes the responder's identity, so a peer cannot reflect it back to this node.
     peers.handle(CALLS.prove, ({ nonce }, session) => keyring.proofs(session.secret(`proof/${session.role}/${nonce}`)));
     events.on('keyRetired', () => {
       this.challengeAll();
-      // For a handshake that had begun with the old key.
+      // Challenge again later, to cover handshakes that started with the old key.
       setTimeout(() => this.challengeAll(), 2 * settings.timeouts.connect).unref();
     });
   }

@@ -11,16 +11,16 @@ import type { ConnectionToken } from './listener.js';
 import { isSameHost } from './identity.js';
 import type { Hello } from './calls.js';
 
-/** One authenticated connection to a peer, and the life of everything that rests on it. */
+/** One authenticated connection to a peer. Its links and drafts end with it. */
 export class Session implements PeerConnection {
   /** Set by the handshake, before anyone else sees the session. */
   peer!: Hello;
   sameHost = false;
   lost?: FarbufError;
-  /** Whether this node's own program has used it. If so it stays, so that the peer's death is noticed. */
+  /** Set once this node's program has used it. It then stays open, so that the peer's death is noticed. */
   kept = false;
   usedAt = performance.now();
-  /** It is being closed for want of use, which is no loss. */
+  /** Set while it is closed for being idle, which does not count as losing the peer. */
   leaving = false;
   readonly remote: { readonly host: string; readonly port: number };
   /** Whether its TCP traffic stays off every NIC. */
@@ -51,7 +51,7 @@ export class Session implements PeerConnection {
     return [...new Set([this.dialled ?? this.peer.authority, this.peer.authority])];
   }
 
-  /** The fewest that either end asks for, or else a number that suits their cores. */
+  /** The smaller of the two ends' `streams` settings. By default it depends on their cores. */
   get streams(): number {
     const asked = Math.min(this.settings.streams ?? Infinity, this.peer.streams ?? Infinity);
     const cores = Math.min(availableParallelism(), this.peer.cores);
@@ -68,7 +68,9 @@ export class Session implements PeerConnection {
     return this.rpc.call(call, args, cancellation);
   }
 
-  /** A call that touches no memory, so it fails as soon as it is stopped. `undo` gets a result that nobody took. */
+  /**
+   * For calls that touch no memory: fails as soon as it is stopped. `undo` gets the result if the call succeeds later.
+   */
   async ask<C extends Call>(
     call: C,
     args: ArgsOf<C>,

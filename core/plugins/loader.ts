@@ -35,7 +35,7 @@ export interface PluginStatus {
   readonly testedPaths: readonly TestedPath[];
 }
 
-/** Sees each plugin before it is loaded. Returns what to load in its place, or nothing to pass over it. */
+/** Called before each plugin is loaded. Returns what to load instead, or nothing to skip it. */
 export type PluginInterceptor = (
   request: PluginRequest,
 ) => PluginRequest | undefined | Promise<PluginRequest | undefined>;

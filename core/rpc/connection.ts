@@ -23,7 +23,7 @@ const failure = z.object({
   peer: text.optional(),
 });
 
-/** A call, its cancellation, a sign that it is still being worked on, its result or its failure. */
+/** One control message: a call, a cancellation, a progress report, a result or an error. */
 const envelope = z.object({
   id: count,
   call: text.optional(),
@@ -46,7 +46,7 @@ export class RpcConnection {
   peerName?: string;
   private lastId = 0;
   private readonly waiting = new Map<number, Waiting>();
-  /** For each call that was given up, what to do if it succeeds after all. */
+  /** For each abandoned call, what to do if it still succeeds. */
   private readonly abandoned = new Map<number, (result: unknown) => void>();
   private readonly serving = new ServedCalls();
   private unsentAnswerBytes = 0;
@@ -130,7 +130,7 @@ export class RpcConnection {
     if (!this.failure) this.socket.write(frame(CONTROL_FRAMES, message));
   }
 
-  /** A peer that does not read is refused its long answers first, and then dropped. */
+  /** If a peer does not read, its long answers become errors, and later it is dropped. */
   private answer(message: Envelope): void {
     if (this.failure) return;
     const framed = frame(CONTROL_FRAMES, message);

@@ -34,7 +34,7 @@ export interface ManagedShare {
   free(): Promise<void>;
 }
 
-/** What has a name. With neither field set, nothing has. */
+/** What a name refers to. If neither field is set, the name is free. */
 export interface Holder {
   readonly share?: LocalShare;
   /** Why a stored object of that name cannot be shared. */
@@ -69,7 +69,7 @@ export class Names {
 
   async list(prefix: string): Promise<Listing[]> {
     const objects = await this.stored.list(prefix);
-    // Of two entries with one name, the later is what a look-up finds.
+    // Where two entries have one name, the later one wins, as in a look-up.
     const all: Listing[] = [
       ...[...this.incomplete.values()].map(({ listing }) => listing),
       ...objects.map(({ name, size, kind, fromPeer, unreadable }) => ({
@@ -98,7 +98,7 @@ export class Names {
     return this.managed.get(id);
   }
 
-  /** Call it in the name's turn. A stored object is shared when first asked for, and again after it has changed. */
+  /** Call it inside `inTurn`. A stored object is shared on first use, and shared again if it has changed. */
   async holder(name: string): Promise<Holder> {
     const share = this.shares.named(name);
     const managed = share && this.managed.get(share.facts.id);

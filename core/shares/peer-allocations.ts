@@ -161,7 +161,7 @@ export class PeerAllocations {
     await old.free();
   }
 
-  /** It waits for the name's turn, so that a commit in progress keeps its memory. */
+  /** Waits for earlier work on the name, so that a commit in progress keeps its memory. */
   private async discard(draft: Draft, free: () => Promise<void>): Promise<void> {
     const { id, name } = draft.managed.share.facts;
     const wasDraft = await this.stored.inTurn(name, async () => this.drafts.has(id) && (draft.forget(), true));
@@ -190,7 +190,7 @@ export class PeerAllocations {
     if (replaced) await this.names.release(replaced);
   }
 
-  /** Gives a draft its name, and returns what had the name before. */
+  /** Publishes a draft under its name, and returns the previous holder. */
   private async replace({ managed, choseKind, forget }: Draft, session: Session): Promise<ManagedShare | undefined> {
     const { storage, allocation, share } = managed;
     const { name, size, meta } = share.facts;
@@ -227,7 +227,7 @@ export class PeerAllocations {
     await managed.free();
   }
 
-  /** What has the name now. Throws unless a peer may replace it. */
+  /** The name's current holder. Throws unless a peer may replace it. */
   private async replaceable(name: string): Promise<ManagedShare | undefined> {
     const { share } = await this.names.holder(name);
     const managed = share && this.names.managedWithId(share.facts.id);

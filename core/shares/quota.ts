@@ -11,11 +11,11 @@ export class Quota {
 
   constructor(
     private readonly limits: Settings['limits'],
-    /** Bounded only by what is free. */
+    /** An exempt kind is limited only by its free memory. */
     private readonly isExempt: (memory: LocalMemory) => boolean,
   ) {}
 
-  /** Within the limit, and free as far as the provider knows. */
+  /** Bytes that fit both the limit and the provider's free memory. */
   room(memory: LocalMemory): number {
     return Math.max(Math.min(this.left(memory), memory.provider.available?.(memory.kind.name) ?? Infinity), 0);
   }

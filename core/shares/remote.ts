@@ -6,7 +6,7 @@ import { native } from '../native/bindings.js';
 import { CALLS, type MemoryFacts, type ShareFacts } from '../peers/calls.js';
 import type { Session } from '../peers/session.js';
 
-/** @internal A peer's share, as one run of that peer offered it. */
+/** @internal A peer's share. It is valid only for that run of the peer. */
 export interface RemoteShare {
   readonly id: bigint;
   readonly facts: ShareFacts;

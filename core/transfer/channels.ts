@@ -30,7 +30,8 @@ export class Channels {
     this.memories.checkOwn((from.place as LocalPlace).local);
     checkDestinations([to]);
 
-    // What the caller's function throws is no fault of the link, and its earlier launches must still be waited for.
+    // An error from the caller's function is not a link failure, and the kernels that it launched must still be waited
+    // for.
     const thrown: unknown[] = [];
     const guarded = (channel: Channel) => {
       try {

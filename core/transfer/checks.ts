@@ -18,7 +18,7 @@ export const blame =
   (error: unknown) =>
     Promise.reject(asFarbufError(error, 'INTERNAL', { peer: peer.name }));
 
-/** Refuses, before any byte moves, a copy that is wrong in itself. */
+/** Validates a copy's views before any byte moves. */
 export function checkCopy(sources: readonly View[], destinations: readonly View[]): void {
   const [have, room] = [totalSize(sources), totalSize(destinations)];
   if (have !== room) {

@@ -176,7 +176,7 @@ function onlyMoves({ notify, after, verify, signal, timeout, zeroCopy }: CopyOpt
   return notify === undefined && signal === undefined && timeout === undefined && !after && !verify && !zeroCopy;
 }
 
-/** One share for each peer that owns a part of the destination or, if that is all local, of the source. */
+/** Who to notify: one share for each peer in the destination or, if that is all local, in the source. */
 function audienceOf(sources: View[], destinations: View[]): RemoteShare[] {
   for (const views of [destinations, sources]) {
     const byPeer = new Map<string, RemoteShare>();

@@ -35,7 +35,7 @@ export function linkCosts(
   const { maps } = transport.capabilities;
   if (oneSided) return { hostCopies: 0, pcieCrossings: NIC_LEGS };
   if (transport.capabilities.sort === 'message') {
-    // The least that it can be. The engine says afterwards which ends staged.
+    // A lower bound. The engine reports afterwards which ends staged.
     return {
       hostCopies: Number(!source.cpu) + Number(!destination.cpu) + bounces(source, destination),
       pcieCrossings: legs(source, destination, NIC_LEGS),

@@ -38,7 +38,7 @@ const channelLinksOnly = ({ capabilities: { channels } }: Transport) =>
 // A remembered path is shared with no receipt, since a program may change its own.
 const copyOf = (path: Path): Path => ({ ...path, rejected: [...path.rejected] });
 
-/** Does one thing with views that each lie in one place, at least one of them in this process. */
+/** Moves or checksums single views, where at least one is in this process. */
 @perNode()
 export class Mover {
   constructor(
@@ -275,7 +275,7 @@ export class Mover {
     return this.engine.run({ link, writesPeer: op === 'write', bytes: local.size, start }, cancellation);
   }
 
-  /** Throws the failure, unless the next path can be tried: after NO_PATH and a fence, no byte of this attempt can land. */
+  /** Rethrows, unless the next path can be tried safely: the failure is NO_PATH and it is fenced. */
   private passOver(request: PathRequest, path: Path, remote: View, error: unknown): void {
     this.routes.forget(remote.place as RemoteShare);
     if (!hasCode(error, 'NO_PATH') || error.fenced === false || request.transport !== undefined)

@@ -101,7 +101,7 @@ export class OneSided {
     const { ranges, selection } = this.spanned(local);
     const theirSelection = native().select(access.layout, remote.layout);
     cancellation.check();
-    // The link's end stops only this attempt, not the copy.
+    // If the link closes, only this attempt stops, not the copy.
     const attempt = new Cancellation();
     const forget = cancellation.onStop((reason) => attempt.stop(reason));
     const move = (signal: AbortSignal, progress: () => void) =>
@@ -186,7 +186,7 @@ export class OneSided {
     const blameless = !link.uses.live || hasCode(error, 'PEER_LOST', 'CLOSED');
     link.close('a transfer failed');
 
-    // Even a copy that is already stopped asks, and then waits only as long as for any fence.
+    // A stopped copy still sends dropLink, and waits `timeouts.fence` for the answer.
     const asking = new Cancellation();
     const dropping = session.call(CALLS.dropLink, { transport: transport.name, id }, asking);
     const forget = cancellation.onStop((reason) => asking.stop(reason));
@@ -196,7 +196,7 @@ export class OneSided {
     const ended = cancellation.reason ?? session.lost ?? unconfirmed;
     if (ended) throw asFarbufError(ended, 'PEER_LOST', { fenced });
 
-    // A key that stops working looks like any other fault, so the owner is asked which it was.
+    // A revoked key looks like any other fault, so ask the owner whether the share still exists.
     await session.call(CALLS.grant, { id: share.facts.id }, cancellation);
     const { reason, fix } = error;
     if (!blameless)

@@ -1,6 +1,6 @@
 import { concat, flatten, samePlace, View, type ViewLike } from '../memory/view.js';
 
-/** The views in order, neighbours joined where they lie in one place. */
+/** The views in order, with neighbours joined if they belong to the same share or kind of memory. */
 export function stretchesOf(views: ViewLike): View[] {
   if (views instanceof View) return [views];
   const groups: View[][] = [];

@@ -24,7 +24,7 @@ export interface PathRequest extends PathOptions {
   readonly destination: MemoryFacts;
   readonly bytes: number;
   readonly pieces: number;
-  /** The transports that have looked at these very views, and found that they would stage them. */
+  /** Transports that were tried for these views, and would have staged them. */
   readonly wouldStage?: readonly string[];
   /** Refuses links for a purpose other than a plain copy. */
   readonly only?: (transport: Transport) => Refusal | undefined;
@@ -104,7 +104,7 @@ export class Planner {
     return this.links.current(session, transport);
   }
 
-  /** Passes over a path that should have worked, for a while, and says so once. */
+  /** Skips a failed path for a while, and logs that once. */
   reportFailure(request: PathRequest, transport: string, error: unknown, forAllRoutes = false): void {
     const { failures } = this.plansFor(request.session);
     const key = forAllRoutes ? transport : routeKey(request, transport);

@@ -6,10 +6,10 @@ export interface Rejection {
   readonly fix: string;
 }
 
-/** @internal What the reason begins with for a path that should have worked. */
+/** @internal The prefix of a rejection's reason when the path was tried and failed. */
 export const FAILED = 'it failed: ';
 
-/** Whether a path was passed over because it failed, and not because it does not apply. */
+/** Whether a path was rejected because it failed, rather than because it does not apply. */
 export function isFailure({ reason }: Rejection): boolean {
   return reason.startsWith(FAILED);
 }
@@ -17,7 +17,10 @@ export function isFailure({ reason }: Rejection): boolean {
 export interface Path {
   /** A transport's name, or `local` for a copy within one process. */
   readonly transport: string;
-  /** Times that the payload was put down in a host buffer of farbuf's, over both ends. Socket buffers do not count. */
+  /**
+   * How often the payload was copied into one of farbuf's host buffers, at both ends together. Socket buffers do not
+   * count.
+   */
   readonly hostCopies: number;
   /** GPU and NIC legs at both ends, or null if unknown. */
   readonly pcieCrossings: number | null;

@@ -34,7 +34,7 @@ function select(base: View, selection: string): View {
   return new View(base.place, layout, native().size(layout));
 }
 
-/** A copy between two peers, which one of them makes, so that the bytes never pass through the node that asked. */
+/** Copies between two peers. One of them does the copy, so the bytes never pass through this node. */
 @perNode()
 export class ThirdParty {
   constructor(
@@ -72,7 +72,7 @@ export class ThirdParty {
     );
   }
 
-  /** Has the source's node write again and again, and tell how long that took. */
+  /** Asks the source's node to write repeatedly and report the times. */
   async time(from: View, to: View, options: TimingOptions, cancellation: Cancellation): Promise<Timing> {
     const { milliseconds, depth = 1, transport, zeroCopy } = options;
     if (!(from instanceof View && to instanceof View) || 'local' in from.place || 'local' in to.place)

@@ -1,4 +1,4 @@
-// Update markers, which keep readers from a model while its shards are a mix of two versions.
+// Update markers. Readers refuse a model that has one, since its shards are a mix of two versions.
 import { posix } from 'node:path';
 import * as safetensors from '../models/safetensors.js';
 import type { Destination } from './destinations.js';
@@ -29,7 +29,7 @@ export class Markers {
     this.placed = new Set(plan.present);
   }
 
-  /** Call it as late as can be, so that a failure before the first change leaves the old model readable. */
+  /** Call it just before the first change, so that an earlier failure leaves the old model readable. */
   async beforeChanging(name: string): Promise<void> {
     const marker = markerOf(name);
     if (!marker || this.placed.has(marker) || !this.plan.wanted.has(marker)) return;

@@ -74,7 +74,7 @@ export async function entriesBelow(job: Job, place: string): Promise<Entry[] | u
   return below.length > 0 || name === prefix ? below : undefined;
 }
 
-/** Follows links, since a Hugging Face snapshot is nothing else. */
+/** Follows symbolic links, since a Hugging Face snapshot consists of them. */
 async function walk(job: Job, top: string, folder: string, ancestors: readonly string[]): Promise<Entry[]> {
   const here = await realpath(join(top, folder));
   if (ancestors.includes(here)) return [{ name: folder, unreadable: 'is a link to a folder that contains it' }];
@@ -111,7 +111,7 @@ export function real(path: string): Promise<string> {
   return realpath(path).catch(() => resolve(path));
 }
 
-/** In place, a destination that is part of the source would be given up before it was read. */
+/** With `inPlace`, a destination inside the source would be freed before it was read. */
 export async function checkApart({ node, source, destination }: Job): Promise<void> {
   const identify = async (place: string) =>
     inside(

@@ -18,7 +18,7 @@ const BITS = new Map(
   Object.entries(DTYPES_BY_BITS).flatMap(([bits, dtypes]) => dtypes.map((dtype) => [dtype, Number(bits)] as const)),
 );
 
-/** What is often saved under a model's name in its place. */
+/** Files that are often saved under a model's name by mistake. */
 const IMPOSTORS: readonly [start: RegExp, what: string, fix: string][] = [
   [/^version https:\/\/git-lfs/, 'a Git LFS pointer', 'Run "git lfs pull" in its repository'],
   [/^(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)/i, 'a web page', 'Download the file itself'],
@@ -65,7 +65,7 @@ const metaSchema = z.object({
 export const isMap = (value: unknown): value is Record<string, unknown> =>
   typeof value === 'object' && value !== null && !Array.isArray(value);
 
-/** For messages, since a header can make a name as long as it likes. */
+/** Shortens a name for a message, since a header can hold names of any length. */
 export const quoted = (text: string) => `"${text.length > 200 ? `${text.slice(0, 200)}...` : text}"`;
 
 class Malformed extends Error {
@@ -152,7 +152,7 @@ async function fromBytes(file: Readable, label: string): Promise<Header> {
   return { tensors, metadata };
 }
 
-/** Decides from the first few bytes, so that a wrong length sizes nothing. */
+/** Validates the length from the first few bytes, before anything is allocated. */
 async function headerLength(file: Readable, label: string): Promise<number> {
   const start = Buffer.alloc(Math.min(file.size, PEEK_BYTES));
   await file.read(start, 0);

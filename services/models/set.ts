@@ -3,10 +3,10 @@ import { posix } from 'node:path';
 import { decodeText, FarbufError, LIMITS, messageOf, relativePathFault } from '../../core/index.js';
 import { isMap, quoted, readHeader, type Header, type Readable } from './header.js';
 
-/** In a folder while its shards are a mix of two versions. */
+/** This file is in a folder while its shards are a mix of two versions. */
 export const UPDATE_MARKER = '.farbuf-updating';
 
-// The `._` files that macOS leaves on other file systems only look like their namesakes.
+// Ignore the `._` metadata files that macOS leaves on other file systems.
 export const isFile = (name: string) => /(^|\/)(?!\._)[^/]*\.safetensors$/i.test(name);
 export const isIndex = (name: string) => /(^|\/)(?!\._)[^/]*\.safetensors\.index(\.\w+)?\.json$/i.test(name);
 

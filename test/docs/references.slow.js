@@ -18,9 +18,10 @@ describe('the references', () => {
   });
 
   it('api.md names every export, every member of a node and every error code', async () => {
-    const methods = Object.getOwnPropertyNames(Object.getPrototypeOf(await nodes.node())).filter(
-      (name) => name !== 'constructor',
-    );
+    const own = Object.getPrototypeOf(await nodes.node());
+    const methods = [own, Object.getPrototypeOf(own)]
+      .flatMap(Object.getOwnPropertyNames)
+      .filter((name) => name !== 'constructor');
     const codes = /type ErrorCode =([^;]*)/.exec(read('core/errors.ts'))[1].match(/[A-Z_]+/g);
     const names = [...Object.keys(farbuf), ...methods.map((name) => `node.${name}`), ...codes];
     assert.deepEqual(

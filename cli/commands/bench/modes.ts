@@ -1,4 +1,4 @@
-// Some flags of `farbuf bench` bring flags of their own, so each is a hidden command underneath.
+// `--perftest` and `--ping-pong` have their own flags, so each is routed to a hidden command.
 import { Command } from 'commander';
 import { defineCommand } from '../../command.js';
 

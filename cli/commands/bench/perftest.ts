@@ -94,7 +94,7 @@ function columnsOf(row: PerftestRow, unit: string): [heading: string, text: stri
   ];
   if ('peak' in row) {
     const { peak, average, messageRate } = row;
-    // As perftest does, where two decimals would show next to nothing.
+    // Like perftest, use more decimals for very small values.
     const decimals = unit === 'Gb/sec' && average < 0.1 ? 6 : 2;
     return [
       ...counts,

@@ -8,7 +8,7 @@ import { BAD, describeLink, topology } from './topology.js';
 const { formatRate, formatTime, indexOf, median } = measuring;
 
 const MOST_WITH_FIGURES = 12;
-/** Of the marked links, and of the others, in one plot. */
+/** Plots the marked links and the others together. */
 const MOST_LINES = 100;
 
 function heatMap(links: readonly measuring.LinkReport[]): Markup {

@@ -1,4 +1,4 @@
-// The words that the terminal and the page share.
+// Table rows and summaries, used by both the terminal output and the HTML page.
 import { formatSize, measuring, type NodeStatus } from '../../../index.js';
 
 const { groupMarks } = measuring;
@@ -63,7 +63,7 @@ export function troublesOf({ nodes, links = [] }: measuring.ClusterReport): Trou
   return [...groupMarks(links), ...nodeTroubles(nodes)];
 }
 
-/** What is wrong with nodes themselves, each different thing once. */
+/** The nodes' own problems, with equal ones grouped. */
 function nodeTroubles(nodes: readonly measuring.NodeReport[]): Trouble[] {
   const groups = new Map<string, Omit<Trouble, 'where'> & { names: string[] }>();
   for (const { name, error, findings = [] } of nodes) {

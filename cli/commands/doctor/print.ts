@@ -27,7 +27,7 @@ export function printReport(report: measuring.DoctorReport): void {
     return { status, name, text: reason ?? provides.filter(Boolean).join('; '), fix };
   });
   printEntries('Plugins', pluginEntries);
-  // An absent device fails each of its plugin's checks in the same words, which are already above.
+  // Skip the checks of a plugin whose device is absent: its reason is already printed.
   const news = checks.filter(
     ({ plugin, evidence }) => !plugins.some(({ name, reason }) => name === plugin && reason === evidence),
   );

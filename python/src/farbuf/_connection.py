@@ -27,7 +27,7 @@ SILENCE_SECONDS = 30.0
 
 _START_SECONDS = 120
 _FENCE_SECONDS = 10
-# The node keeps a call's timeout, and can name the peer. This is for a node that is too old to, or is frozen.
+# The node enforces a call's timeout and names the peer. This extra time covers a node that is frozen or too old to do so.
 _GRACE_SECONDS = 1.0
 # Waking a sleeping thread costs as much as a small copy, but polling pays only if the node has cores of its own.
 _POLL_SECONDS = 250e-6 if (os.cpu_count() or 1) >= 4 else 0.0
@@ -101,7 +101,7 @@ class Connection:
         return request
 
     def tell(self, message: Message, lane: Lane | None = None, keep: object = None) -> Request | None:
-        """Sends a request that a connection's end makes needless."""
+        """Sends a cleanup request. It is ignored if the connection has ended."""
         request = self.request(message)
         request.keep = keep
         try:
@@ -138,7 +138,7 @@ class Connection:
         data: bytes | bytearray = b"",
         timeout: float | None = None,
     ) -> T:
-        """A call that leaves something on the node. If the caller will not get it, `undo` gives it back."""
+        """A call that creates something on the node. If the caller is interrupted, `undo` releases it."""
         request = self.request(_with_timeout(message, timeout), data)
         try:
             if (facts := self._call(request, timeout)) is None:  # an older node, during close()
@@ -284,7 +284,7 @@ class Connection:
         elif events or not (lane.pending or self._quick_user):
             self._silence = 0.0
         else:
-            # Only the time asked for counts, since this process may have been the one that was stopped.
+            # Count only the requested wait, since this process may itself have been suspended.
             is_first, self._silence = not self._silence, self._silence + min(seconds, time.monotonic() - started)
             if is_first:
                 self.tell({"op": "ping"})

@@ -213,7 +213,7 @@ class Copies:
         return self._slots.lend(move, check)
 
     def _check_whole(self, order: Order) -> int:
-        """Refuses, before the first piece moves, what is wrong with the whole. Returns its size."""
+        """Validates the whole copy before its first piece moves. Returns its size."""
         sides = (order.sources, order.destinations)
         have, room = [sum(map(_staging.size_of, ends)) for ends in sides]
         if have != room:

@@ -91,7 +91,7 @@ def lend(owner: object, address: int, size: int, device: tuple[int, int], versio
 
 
 def collect() -> set[int]:
-    """Drops the loans that are over, and returns the ids of the other loans' owners."""
+    """Drops the loans that consumers have released. Returns the ids of the owners that still have one."""
     global _collect_at
     _loans.difference_update([loan for loan in _loans.copy() if loan.is_over()])
     _collect_at = 64 + 2 * len(_loans)

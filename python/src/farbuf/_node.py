@@ -207,7 +207,7 @@ class Node:
             raise failure
 
     def _unshare(self, made: Request) -> None:
-        """An interrupted `share` leaves no way to the memory, and its name free."""
+        """Undoes an interrupted `share`, so that the memory is not exposed and the name is free."""
         self._connection.wait(made, made.done)
         _revoke(self._connection, made.id)
 

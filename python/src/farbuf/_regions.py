@@ -18,7 +18,7 @@ _never_released: list[object] = []
 
 
 class Regions:
-    """Makes this process's regions, keeps them, and takes them back."""
+    """Allocates, tracks and frees this process's regions."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -140,7 +140,7 @@ class Regions:
         return self.connection.request({"op": "free", "region": number, "mapped": mapped})
 
     def _collect(self) -> None:
-        """Gives back freed memory whose last tensor has gone since."""
+        """Releases freed regions whose last tensor has since been dropped."""
         if self.connection.inherited:
             return
         lent = _dlpack.collect()

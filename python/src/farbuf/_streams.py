@@ -62,7 +62,7 @@ class Gate:
 
 
 Gated = tuple[Gate, Callable[[], None], Callable[[Exception], None]]
-"""A gate, what to do when it opens, and what to do if either fails."""
+"""A gate, the action to run when it opens, and the handler for a failure of either."""
 
 
 def watch_gates(arrivals: queue.SimpleQueue[Gated | None]) -> None:

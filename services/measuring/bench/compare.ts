@@ -23,7 +23,7 @@ export interface Comparison {
   readonly regressed: boolean;
 }
 
-/** The transport that was asked for counts, not the one taken: a fall from RDMA to TCP is a regression. */
+/** Rows match by the transport asked for, not the one taken, so a fallback from RDMA to TCP shows as a regression. */
 function twinOf<T extends Workload>(workload: Workload, others: readonly T[]): T | undefined {
   const key = (it: Workload) => JSON.stringify(workloadOf(it));
   return others.find((other) => key(other) === key(workload));

@@ -19,7 +19,7 @@ export interface Rig {
   reopened<T>(options: OpenOptions, work: (rig: Rig) => Promise<T>): Promise<T>;
 }
 
-/** Above this, what a copy costs apart from its bytes no longer shows. */
+/** Above this size, per-copy overhead is negligible. */
 const LARGEST_GROWN = 256 << 20;
 
 /** The same copy in messages of another size. Pages keep their total where it divides. */

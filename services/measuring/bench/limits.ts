@@ -29,7 +29,7 @@ export interface Findings {
 
 /** By how much a probe changes size or depth. */
 export const FACTOR = 4;
-/** A ratio of rates counts as a change from the first of these, and as none below the second. */
+/** A rate ratio of CHANGED or more is a change. One below UNCHANGED is none. */
 const [CHANGED, UNCHANGED] = [1.4, 1.25];
 /** Headers keep payload below a link's signalling rate. */
 const NEAR = 0.75;
@@ -71,7 +71,10 @@ class Evidence {
     return this.probes(...wanted).find(({ gain }) => gain >= CHANGED)?.text;
   }
 
-  /** What the slower end's ports can carry together. A figure that the row beats is not on its path. */
+  /**
+   * The total rate of the slower end's ports. A figure below the measured rate is ignored, as those ports cannot be on
+   * the path.
+   */
   capacity(field: 'bytesPerSecond' | 'pcieBytesPerSecond'): number | undefined {
     const total = (ports: readonly PortFacts[]) => sum(ports.map((port) => port[field] ?? NaN));
     const totals = namedEnds(this.row.ports).map(([, ports]) => total(ports));

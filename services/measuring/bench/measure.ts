@@ -41,7 +41,7 @@ export interface Row extends Workload, Readonly<ReturnType<typeof summarize>> {
   readonly ceilingBytesPerSecond: number | null;
 }
 
-// Smaller copies measure latency, of which a streaming ceiling says nothing.
+// Smaller copies measure latency, so they get no bandwidth ceiling.
 const SMALLEST_WITH_CEILING = 64 << 10;
 const LARGEST_WORKING_SET = 4 * 2 ** 30;
 const SMOKE_BYTES = 64 << 10;

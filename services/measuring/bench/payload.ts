@@ -22,7 +22,7 @@ export class Payload {
     );
   }
 
-  /** Compares every byte, which does not lean on the checksums under test. */
+  /** Compares every byte, so it does not rely on farbuf's own checksums. */
   async isIn(view: View): Promise<boolean> {
     const actual = Buffer.alloc(this.expected.length);
     let equal = true;

@@ -1,4 +1,4 @@
-// Which links are not as they should be, and why.
+// Marks the links that failed, fell back or are slow, with the reason.
 import { isFailure, type Rejection } from '../../../core/index.js';
 import { formatRate } from '../figures.js';
 import { indexOf, type LinkReport, type Mark, type NodeReport } from './report.js';
@@ -6,7 +6,7 @@ import { indexOf, type LinkReport, type Mark, type NodeReport } from './report.j
 /** A link is marked when it has less than this part of what it is compared with. */
 const POOR = 0.5;
 
-/** The upper one of an even number, so that half of the links can be slow and still stand out. */
+/** Takes the upper middle value of an even count, so that slow links stand out even if they are half of all. */
 export const median = (values: readonly number[]) => values.toSorted((a, b) => a - b)[values.length >> 1] ?? 0;
 
 function groupBy<T>(all: readonly T[], keyOf: (item: T) => string): Map<string, T[]> {
@@ -28,7 +28,7 @@ export function markLinks(nodes: readonly NodeReport[], links: readonly LinkRepo
   const endsOf = ({ from, to }: LinkReport) => [from, to].flatMap((name) => byName.get(name) ?? []);
   const measured = links.filter(({ verified }) => verified);
   const rateOf = (link: LinkReport) => link.bytesPerSecond ?? 0;
-  // Like is compared with like: one transport, within one machine or between two.
+  // Compare only links with the same transport and the same locality.
   const classOf = (link: LinkReport) =>
     `${link.path?.transport} ${new Set(endsOf(link).map(({ status }) => status?.machine)).size}`;
   const usual = new Map([...groupBy(measured, classOf)].map(([key, group]) => [key, median(group.map(rateOf))]));

@@ -1,4 +1,4 @@
-// Has every node write to every other. The bytes never pass through this process, and no name appears anywhere.
+// Makes every node write to every other. The bytes never pass through this process, and no share is published.
 import { randomBytes, randomUUID } from 'node:crypto';
 import { FarbufError, ignore, type Draft } from '../../../core/index.js';
 import type { FarbufNode } from '../../node.js';

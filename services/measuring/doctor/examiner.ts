@@ -4,7 +4,7 @@ import { FarbufError, type DoctorPeer, type Finding, type Region, type View } fr
 import type { Open, FarbufNode, OpenOptions } from '../../node.js';
 import type { Outcome, PluginReport, Route } from './report.js';
 
-/** Past a page and every small-copy path, and not a round number. */
+/** Larger than a page and than any small-copy threshold, and not a round number. */
 const TRIAL_BYTES = (1 << 20) + 4099;
 const STATUSES = ['ok', 'warning', 'failure', 'unknown'];
 

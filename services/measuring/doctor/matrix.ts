@@ -12,7 +12,7 @@ interface Side {
 /** A copy would claim the device, and perhaps boot it. */
 const triable = ({ memories, exclusive }: Side) => memories.filter((kind) => !exclusive.includes(kind));
 
-/** Each kind meets the same kind where the other end has it, and otherwise the kinds that only that end has. */
+/** Pairs each kind with the same kind at the other end, and the remaining kinds with each other. */
 export function pairsOf(here: readonly string[], there: readonly string[]): [string, string][] {
   const [onlyHere, onlyThere] = [
     here.filter((kind) => !there.includes(kind)),
@@ -57,7 +57,7 @@ export async function tryRoutes(
     for (const transport of new Set([...here.transports, ...there.transports])) {
       const write = await tried({ memory, remoteMemory, transport, op: 'write' });
       matrix.push(write);
-      // A second wait for the same deadline would teach nothing.
+      // Skip the read after a failed write: it would only time out again.
       if (write.result !== 'failed') matrix.push(await tried({ memory, remoteMemory, transport, op: 'read' }));
     }
     chosen.push(await tried({ memory, remoteMemory, op: 'write' }));

@@ -32,7 +32,7 @@ export function checkMemory({ memory, store }: Settings, provided: readonly stri
   return { name, status: 'failure', evidence, fix: `Set "memory" to one of ${kinds.join(', ')}, or fix its plugin` };
 }
 
-/** Only looks: opening a store makes its folder and clears out abandoned files. */
+/** Inspects the folder without opening the store, which would create it and delete abandoned files. */
 export function checkStore(folder: string): Check {
   const name = 'Store';
   if (!existsSync(folder))

@@ -7,7 +7,7 @@ import type { Examiner, Message, PluginStep, Started, Step } from './examiner.js
 
 export const STEP_TIMEOUT_MS = 20_000;
 
-/** For farbuf's own start, which a busy machine may slow down but no plugin can. */
+/** The timeout for starting farbuf itself. It is long because a busy machine can be slow. */
 const START_MS = 60_000;
 const KEPT_STDERR = 4096;
 const SHOWN_LINES = 12;
