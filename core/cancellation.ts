@@ -26,6 +26,8 @@ export class Cancellation {
   reason?: FarbufError;
   /** A shorter stall timeout than this node's own, for a copy that a peer asked for. */
   stallMs?: number;
+  /** Its timeout, which the engine enforces too, since a blocked event loop runs no timer. */
+  limit?: { readonly ms: number; readonly since: number };
   private listeners?: Set<(reason: FarbufError) => void>;
 
   static async during<T>(
@@ -43,12 +45,16 @@ export class Cancellation {
     const expire = () =>
       cancellation.stop(new FarbufError('TIMEOUT', `${subject} did not finish within ${timeout} ms`));
     const cancelDeadline = timeout === undefined ? undefined : deadline(timeout, expire);
+    const [outer, since] = [cancellation.limit, timeout === undefined ? 0 : performance.now()];
+    if (timeout !== undefined && !(outer && outer.since + outer.ms <= since + timeout))
+      cancellation.limit = { ms: timeout, since };
     if (signal?.aborted) abort();
     const waiting = signal && waitingOn(signal).add(abort);
     try {
       return await work(cancellation);
     } finally {
       cancelDeadline?.();
+      cancellation.limit = outer;
       waiting?.delete(abort);
     }
   }

@@ -1,7 +1,8 @@
 import type { Logger } from './contracts/plugin.js';
+import type { PeerConnection } from './contracts/service.js';
 import { messageOf, type FarbufError } from './errors.js';
 import { inject, perNode } from './injection.js';
-import type { Share } from './shares/shares.js';
+import type { Share, ShareEnded } from './shares/shares.js';
 import { LOGGER } from './tokens.js';
 import type { Notification } from './peers/notification.js';
 import type { Path } from './transfer/receipt.js';
@@ -11,6 +12,10 @@ export interface CoreEvents {
   peerLost: { readonly peer: string; readonly error: FarbufError };
   /** A share from `node.share()` has ended, for any reason, and is fenced. */
   shareFenced: Share;
+  /** A lease was released by its reader or has expired, and is fenced. */
+  shareEnded: ShareEnded;
+  /** A link to this peer opened, closed or failed, so earlier plans may be wrong. */
+  pathsChanged: PeerConnection;
   /** One of this node's own copies with a peer. */
   copied: { readonly op: 'read' | 'write'; readonly bytes: number; readonly path: Path; readonly milliseconds: number };
   copyFailed: FarbufError;
@@ -29,6 +34,10 @@ export class Events {
     const listeners = this.listeners.get(event) ?? new Set();
     this.listeners.set(event, listeners.add(listener));
     return () => listeners.delete(listener);
+  }
+
+  hasListeners(event: keyof CoreEvents): boolean {
+    return Boolean(this.listeners.get(event)?.size);
   }
 
   emit<E extends keyof CoreEvents>(event: E, detail: CoreEvents[E]): void {

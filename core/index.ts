@@ -72,11 +72,11 @@ export type { Member } from './peers/finder.js';
 // Memory, shares and copies
 export { RegionLoan } from './memory/loan.js';
 export type { Region } from './memory/region.js';
-export { checkCount, concat, pageSelection, View } from './memory/view.js';
-export type { Indices, PageOptions, Selection, ViewLike } from './memory/view.js';
+export { checkCount, concat, layers, View } from './memory/view.js';
+export type { Indices, Layers, PageOptions, ViewLike } from './memory/view.js';
 export { copyMeta } from './shares/meta.js';
 export type { Draft, Remote } from './shares/remote.js';
-export type { Share, ShareOptions } from './shares/shares.js';
+export type { Share, ShareEnded, ShareOptions } from './shares/shares.js';
 export type { CeilingOptions } from './transfer/ceiling.js';
 export type { CopyOptions } from './transfer/copies.js';
 export type { Notification } from './peers/notification.js';

@@ -11,6 +11,7 @@ import { Peers } from './peers/peers.js';
 import { Recheck } from './peers/recheck.js';
 import { resolveEach } from './plugins/loader.js';
 import { Services } from './services.js';
+import { Leases } from './shares/leases.js';
 import { Names } from './shares/names.js';
 import { PeerAllocations } from './shares/peer-allocations.js';
 import { LOGGER } from './tokens.js';
@@ -22,7 +23,7 @@ export function closed(): FarbufError {
 
 /** Each of these registers its calls when it is made. */
 export function answerPeers(container: DependencyContainer): void {
-  for (const part of [Copies, PeerAllocations, IdleCloser, Recheck]) container.resolve<unknown>(part);
+  for (const part of [Copies, Leases, PeerAllocations, IdleCloser, Recheck]) container.resolve<unknown>(part);
 }
 
 export async function drain(container: DependencyContainer): Promise<boolean> {
@@ -43,6 +44,7 @@ export async function shutDown(container: DependencyContainer): Promise<void> {
     container.resolve(Names).close();
     // Regions go before links, which they need in order to ask peers to unmap them.
     await container.resolve(Regions).close();
+    await engine.quiesce();
     container.resolve(Peers).close(closed());
     await container.resolve(Links).close();
   } finally {

@@ -18,14 +18,15 @@ import type { View, ViewLike } from './memory/view.js';
 import { CALLS, type ShareFacts } from './peers/calls.js';
 import { PeerFinder, type Member } from './peers/finder.js';
 import type { Identity } from './peers/identity.js';
-import { notificationBytes, type Notification } from './peers/notification.js';
+import { encodeNotification, type Notification } from './peers/notification.js';
 import { Peers } from './peers/peers.js';
 import { checkName, parseShareUrl, parseUrl } from './peers/url.js';
 import { resolveEach, type PluginStatus } from './plugins/loader.js';
 import { Services } from './services.js';
+import { Leases } from './shares/leases.js';
 import { copyMeta } from './shares/meta.js';
 import { Draft, Remote, remoteShare } from './shares/remote.js';
-import { Shares, type Share, type ShareOptions } from './shares/shares.js';
+import { Shares, type Share, type ShareEnded, type ShareOptions } from './shares/shares.js';
 import { IDENTITY } from './tokens.js';
 import { Ceiling, type CeilingOptions } from './transfer/ceiling.js';
 import { Channels } from './transfer/channels.js';
@@ -81,6 +82,7 @@ export interface TransportDescription extends TransportCapabilities {
 
 export interface NodeEvents {
   notify: [Notification];
+  shareEnded: [ShareEnded];
   peerLost: [{ readonly peer: string; readonly error: FarbufError }];
 }
 
@@ -115,6 +117,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
     // Deferred, so that what a program's listener throws is an uncaught exception, as with any emitter.
     const events = container.resolve(Events);
     events.on('peerLost', (lost) => queueMicrotask(() => this.emit('peerLost', lost)));
+    events.on('shareEnded', (ended) => queueMicrotask(() => this.emit('shareEnded', ended)));
     events.on('notify', (notification) => queueMicrotask(() => this.emit('notify', notification)));
   }
 
@@ -150,7 +153,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
       // Open a link now, while the peer's event loop is responsive, so that later copies do not need it.
       const linking = this.#use(Mover).requestLink(session, cancellation).catch(ignore);
       const [facts] = await Promise.all([session.ask(CALLS.lookup, { name }, cancellation), linking]);
-      return new Remote(remoteShare(session, facts));
+      return new Remote(remoteShare(session, facts), this.#container.resolve(Leases));
     });
   }
 
@@ -189,7 +192,10 @@ export class CoreNode extends EventEmitter<NodeEvents> {
     const args = { name, size: parseSize(size), memory, meta: copyMeta(meta), inPlace };
     return this.#use(PeerFinder).withPeer(node, options, async (session, cancellation) => {
       const discard = ({ id }: ShareFacts) => void session.call(CALLS.discard, { id }).catch(ignore);
-      return new Draft(remoteShare(session, await session.ask(CALLS.create, args, cancellation, discard)));
+      return new Draft(
+        remoteShare(session, await session.ask(CALLS.create, args, cancellation, discard)),
+        this.#container.resolve(Leases),
+      );
     });
   }
 
@@ -215,9 +221,9 @@ export class CoreNode extends EventEmitter<NodeEvents> {
 
   /** Sends a message without a copy. `peer` is a name, an address or a URL. */
   async notify(peer: string, data: Uint8Array | string, options: StopOptions = {}): Promise<void> {
-    const bytes = notificationBytes(data);
+    const message = encodeNotification('', data);
     await this.#use(PeerFinder).withPeer(peer, options, (session, cancellation) =>
-      this.#use(Notifications).send(session, '', bytes, undefined, cancellation),
+      this.#use(Notifications).send(session, message, cancellation),
     );
   }
 

@@ -54,7 +54,7 @@ export class NodeState {
 
   /** Whether a copy of this node's own is running, or a peer has a draft here. */
   get busy(): boolean {
-    return this.#container.resolve(PeerAllocations).hasDrafts() || this.#container.resolve(Engine).isBusy();
+    return this.#container.resolve(PeerAllocations).hasDrafts() || this.#container.resolve(Engine).native.isBusy();
   }
 
   /** Undefined if the node uses no directory. */

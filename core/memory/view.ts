@@ -1,6 +1,6 @@
 import { FarbufError } from '../errors.js';
 import { LIMITS } from '../limits.js';
-import { native, type Layout } from '../native/bindings.js';
+import { native, type LayersHandle, type Layout } from '../native/bindings.js';
 import type { RemoteShare } from '../shares/remote.js';
 import type { Block } from './block.js';
 import type { LocalMemory } from './memories.js';
@@ -26,18 +26,33 @@ export type Place = LocalPlace | RemoteShare;
 
 /** An ordered run of bytes, here or on a peer. It never changes, and can be used for any number of copies. */
 export class View {
-  /** @internal */ readonly place: Place;
-  /** @internal */ readonly layout: Layout;
   readonly size: number;
-  #overlapsItself?: boolean;
+  readonly #place: Place;
+  readonly #layout: Layout;
+  readonly #layerSizes?: () => number[];
   #pieces?: number;
 
   /** @internal */
-  constructor(place: Place, layout: Layout, size: number) {
-    this.place = place;
-    this.layout = layout;
+  constructor(place: Place, layout: Layout, size: number, layerSizes?: () => number[]) {
+    this.#place = place;
+    this.#layout = layout;
+    this.#layerSizes = layerSizes;
     this.size = size;
-    Object.defineProperties(this, { place: { enumerable: false }, layout: { enumerable: false } });
+  }
+
+  /** @internal */
+  get place(): Place {
+    return this.#place;
+  }
+
+  /** @internal */
+  get layout(): Layout {
+    return this.#layout;
+  }
+
+  /** @internal Set for layers and their pages. */
+  get layerSizes(): number[] | undefined {
+    return this.#layerSizes?.();
   }
 
   /** The kind of memory that holds the bytes. */
@@ -47,7 +62,7 @@ export class View {
 
   /** @internal */
   get overlapsItself(): boolean {
-    return (this.#overlapsItself ??= native().overlapsItself(this.layout));
+    return native().overlapsItself(this.layout);
   }
 
   /** @internal */
@@ -61,26 +76,46 @@ export class View {
   }
 
   /** Page i is `size` bytes at `offset + indices[i] * stride`. The indices are copied, so the array can be reused. */
-  pages(size: number, indices: Indices, options: PageOptions = {}): View {
-    return this.select(pageSelection(size, indices, options));
+  pages(size: number, indices: Indices, { stride = size, offset = 0 }: PageOptions = {}): View {
+    const table = pageTable(size, indices, stride, offset);
+    return new View(this.place, native().pages(this.layout, offset, size, stride, table), size * table.length);
   }
+}
+
+/** Views that take the same pages, such as the layers of a KV cache. As a view it is all of them, end to end. */
+export class Layers extends View {
+  /** How many layers there are. */
+  readonly count: number;
+  readonly #handle: LayersHandle;
 
   /** @internal */
-  select({ layout, size }: Selection): View {
-    return new View(this.place, native().select(this.layout, layout), size);
+  constructor(parts: readonly View[]) {
+    const { place, layout, size } = concat(parts);
+    super(place, layout, size, () => parts.map((part) => part.size));
+    this.count = parts.length;
+    this.#handle = native().layers(parts.map((part) => part.layout));
+  }
+
+  /** Those pages of layer 0, then of layer 1, and so on. All share one index table. */
+  override pages(size: number, indices: Indices, { stride = size, offset = 0 }: PageOptions = {}): View {
+    const table = pageTable(size, indices, stride, offset);
+    const [each, { count }] = [size * table.length, this];
+    const layout = native().pagesOfLayers(this.#handle, offset, size, stride, table);
+    return new View(this.place, layout, each * count, () => Array.from({ length: count }, () => each));
   }
 }
 
-/** @internal A list of byte ranges that can be applied to any number of views. */
-export interface Selection {
-  readonly layout: Layout;
-  readonly size: number;
+/** Make it once, from views of one kind of memory or of one share. An array among them is one layer. */
+export function layers(views: readonly ViewLike[]): Layers {
+  if (!Array.isArray(views)) throw new FarbufError('INVALID', 'expected an array of views, one for each layer');
+  return new Layers(views.map(concat));
 }
 
-/** @internal */
-export function pageSelection(size: number, indices: Indices, { stride = size, offset = 0 }: PageOptions): Selection {
-  for (const [name, value] of Object.entries({ size, stride, offset })) checkCount(name, value);
-  return { layout: native().pages(offset, size, stride, indexTable(indices)), size: size * indices.length };
+function pageTable(size: number, indices: Indices, stride: number, offset: number): Uint32Array {
+  checkCount('size', size);
+  checkCount('stride', stride);
+  checkCount('offset', offset);
+  return indexTable(indices);
 }
 
 export function checkCount(name: string, value: number): void {
@@ -133,6 +168,7 @@ export function samePlace(a: Place, b: Place): boolean {
 
 /** Joins views of one kind of memory, or of one share. `copy` does this for an array each time; this does it once. */
 export function concat(views: ViewLike): View {
+  if (views instanceof View) return views;
   const all = flatten(views);
   const [first] = all;
   if (!first || !all.every((view) => samePlace(view.place, first.place))) {

@@ -9,6 +9,7 @@ type Handle<Name> = { readonly [brand]: Name };
 
 /** Pieces of local regions or, as a selection, positions in a share. */
 export type Layout = Handle<'layout'>;
+export type LayersHandle = Handle<'layers'>;
 export type MemoryHandle = Handle<'memory'>;
 
 export interface NativeRegion {
@@ -24,13 +25,36 @@ export interface NativePages {
 }
 
 export interface Outcome {
-  readonly kind: 'settled' | 'notified' | 'closed';
+  readonly kind: 'settled' | 'notified' | 'closed' | 'undelivered';
   readonly ticket: number;
   readonly error?: FarbufError;
   readonly fenced: boolean;
   readonly data: Buffer;
   readonly region?: NativeRegion;
 }
+
+/** Identifies a notification, so that one which is sent again fires once. */
+export interface NotificationId {
+  readonly origin: bigint;
+  readonly sequence: number;
+}
+
+/** The newest version of the data protocol. */
+export const DATA_VERSION = 2;
+
+export interface LinkOptions {
+  readonly version: number;
+  readonly pumped: boolean;
+}
+
+/** Positions in `NativeEngine.work`. The times are in milliseconds, and `elapsed` is how much of `timeout` has passed. */
+export const WORK = { ticket: 0, link: 1, timeout: 2, elapsed: 3, stall: 4, fence: 5 } as const;
+
+/** Which copies a route serves: all, those in the same powers of two of bytes and pieces, or equal ones. */
+export const SIZES = { any: 0, sameClass: 1, exact: 2 } as const;
+
+type Transfer = [share: bigint, selection: Layout, local: Layout, writes: boolean, zeroCopy: boolean];
+type OnRoute = [...Transfer, farSide: number, transport: string | undefined];
 
 /** What a link has done at the peer's request. */
 export interface LinkCounters {
@@ -64,28 +88,39 @@ export interface NativeEngine {
   ): NativeRegion;
   retire(region: NativeRegion['handle'], fenced: number): void;
   share(id: bigint, layout: Layout, writable: boolean): void;
-  revoke(id: bigint, fenced: number, expired: boolean): void;
+  /** `expired` settles if the share runs out, once it is fenced. */
+  lease(id: bigint, ttlMs: number, expired: number): void;
+  renew(id: bigint): boolean;
+  revoke(id: bigint, fenced: number): void;
 
-  openStreamLink(link: number, fds: number[]): void;
-  openMappingLink(link: number, fds: number[], opener: MemoryHandle): void;
-  openMessageLink(link: number, fds: number[], queues: readonly NativeTable[]): void;
+  openStreamLink(link: number, fds: number[], options: LinkOptions): void;
+  openMappingLink(link: number, fds: number[], opener: MemoryHandle, options: LinkOptions): void;
+  openMessageLink(link: number, fds: number[], queues: readonly NativeTable[], options: LinkOptions): void;
   openHeartbeat(link: number, fd: number, intervalMs: number, timeoutMs: number): void;
   closeLink(link: number, reason: string): void;
   counters(link: number): LinkCounters;
-  idleMs(link: number, ticket: number): number;
+  /** Zero while this node has work in flight on it. */
+  unusedMs(link: number): number;
+  addRoute(...args: [...OnRoute, route: { id: number; link: number; sizes: number; lifeMs: number }]): void;
+  removeRoute(id: number): void;
 
+  /** Fill it in before each of the calls below. */
+  readonly work: Float64Array;
   /** On a message link the outcome's data is the count of host copies. With `zeroCopy`, nothing moved unless that is 0. */
-  write(link: number, ticket: number, share: bigint, selection: Layout, local: Layout, zeroCopy?: boolean): void;
-  read(link: number, ticket: number, share: bigint, selection: Layout, local: Layout, zeroCopy?: boolean): void;
-  checksumRemote(link: number, ticket: number, share: bigint, selection: Layout): void;
-  map(link: number, ticket: number, share: bigint, selection: Layout, writable: boolean): void;
-  notify(link: number, ticket: number, message: Uint8Array): void;
-  copy(ticket: number, from: Layout, to: Layout): void;
-  checksum(ticket: number, layout: Layout): void;
-  cancel(link: number, ticket: number): void;
+  transfer(...args: Transfer): void;
+  /** Returns the id of the route that it took. 0 means that it has none, or is invalid, and nothing was started. */
+  transferOnRoute(...args: [...OnRoute, notification: Uint8Array | undefined]): number;
+  checksumRemote(share: bigint, selection: Layout): void;
+  map(share: bigint, selection: Layout, writable: boolean): void;
+  /** With `endsCopy` it succeeds once it is sent, and is reported as undelivered if the peer does not confirm it. */
+  notify(message: Uint8Array, endsCopy: boolean, resent?: NotificationId): void;
+  copy(from: Layout, to: Layout): void;
+  checksum(layout: Layout): void;
 
-  /** A bare number is a ticket that settled with nothing to report. */
-  /** With `expected`, it first polls for one. */
+  cancel(link: number, ticket: number): void;
+  isBusy(): boolean;
+
+  /** A bare number is a ticket that settled with nothing to report. With `expected`, it first polls for an event. */
   takeEvents(expected: boolean): (number | Outcome | ScriptCall)[];
   close(): Promise<void>;
 }
@@ -95,7 +130,9 @@ interface Bindings {
 
   whole(region: NativeRegion['handle']): Layout;
   range(offset: number, length: number): Layout;
-  pages(offset: number, size: number, stride: number, indices: Uint32Array): Layout;
+  pages(base: Layout, offset: number, size: number, stride: number, indices: Uint32Array): Layout;
+  layers(parts: Layout[]): LayersHandle;
+  pagesOfLayers(layers: LayersHandle, offset: number, size: number, stride: number, indices: Uint32Array): Layout;
   concat(parts: Layout[]): Layout;
   select(base: Layout, selection: Layout): Layout;
   slice(base: Layout, offset: number, length: number): Layout;

@@ -1,11 +1,12 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Settings } from '../config/settings.js';
 import type { Cancellation } from '../cancellation.js';
 import { asFarbufError, FarbufError } from '../errors.js';
 import { POLL_MICROSECONDS, polls } from '../polling.js';
 import { inject, perNode } from '../injection.js';
 import { SETTINGS } from '../tokens.js';
-import { deadline, within } from '../waiting.js';
-import { native, type NativeEngine, type Outcome, type ScriptCall } from './bindings.js';
+import { within } from '../waiting.js';
+import { native, WORK, type NativeEngine, type NotificationId, type Outcome, type ScriptCall } from './bindings.js';
 import { decodeFailure, encodeFailure } from './provider-failures.js';
 
 /** The link number of work within this process. */
@@ -20,29 +21,33 @@ const LONGEST_POLLING_STREAK_MS = 1;
 
 export interface LinkListener {
   notified?(message: Buffer): void;
+  undelivered?(message: Buffer, id: NotificationId): void;
   closed(why: FarbufError): void;
 }
 
 export interface Work {
   readonly link: number;
-  /** Whether it changes a peer's memory. If not, a fence that fails is this process's own problem. */
-  readonly writesPeer?: boolean;
   /** Set it to let small work be polled for. */
   readonly bytes?: number;
-  start(ticket: number): void;
+  /** Makes one of the native calls that start work. */
+  start(): void;
+}
+
+/** Gets a ticket's result. Success with nothing to report has no outcome. */
+export interface Waiter {
+  succeed(outcome?: Outcome): void;
+  fail(error: FarbufError): void;
 }
 
 interface Pending {
-  settle(outcome?: Outcome): void;
-  readonly watch?: {
-    readonly link: number;
-    readonly since: number;
-    readonly stall: number;
-    stop(reason: FarbufError): void;
-  };
+  readonly waiter: Waiter;
+  /** Unset for a fence, which cannot be cancelled. */
+  readonly link?: number;
+  stopped?: FarbufError;
+  forget?: () => void;
 }
 
-/** Turns the native engine's tickets into promises, and gives each a deadline. */
+/** Turns the native engine's tickets into promises. The engine keeps their deadlines. */
 @perNode()
 export class Engine {
   readonly native: NativeEngine;
@@ -52,7 +57,6 @@ export class Engine {
   private readonly pending = new Map<number, Pending>();
   private readonly links = new Map<number, LinkListener>();
   private readonly lentBuffers = new Set<ArrayBuffer>();
-  private watchdog?: NodeJS.Timeout;
   private closing?: FarbufError;
   readonly polls: boolean;
   private pollQueued = false;
@@ -66,7 +70,17 @@ export class Engine {
   /** A ticket with no deadline of its own. */
   expect(): [ticket: number, settled: Promise<void>] {
     const ticket = ++this.lastTicket;
-    return [ticket, new Promise((resolve) => this.pending.set(ticket, { settle: () => resolve() }))];
+    return [
+      ticket,
+      new Promise((resolve) =>
+        this.pending.set(ticket, { waiter: { succeed: () => resolve(), fail: () => resolve() } }),
+      ),
+    ];
+  }
+
+  /** For a ticket from `expect` that will never settle. */
+  forget(ticket: number): void {
+    this.pending.delete(ticket);
   }
 
   /** Waits for this process's own work to stop, and fails with FENCE_FAILED if it does not. */
@@ -97,92 +111,85 @@ export class Engine {
     });
   }
 
-  run({ link, writesPeer, bytes = Infinity, start }: Work, cancellation?: Cancellation): Promise<Outcome | undefined> {
-    return new Promise((resolve, reject) => {
+  run({ link, bytes = Infinity, start }: Work, cancellation?: Cancellation): Promise<Outcome | undefined> {
+    return new Promise((succeed, fail) => {
       const refusal = cancellation?.reason ?? this.closing;
       if (refusal) throw refusal;
-      const ticket = ++this.lastTicket;
-      start(ticket);
-
-      let stopped: FarbufError | undefined;
-      let cancelFenceDeadline: (() => void) | undefined;
-      const stop = (reason: FarbufError) => {
-        if (stopped) return;
-        stopped = reason;
-        this.native.cancel(link, ticket);
-        cancelFenceDeadline = deadline(writesPeer ? this.settings.timeouts.fence : this.ownFenceMs, () => {
-          this.pending.delete(ticket);
-          reject(writesPeer ? asFarbufError(reason, 'ABORTED', { fenced: false }) : fenceFailure(reason));
-        });
-      };
-      const forget = cancellation?.onStop(stop);
-      const settle = (outcome?: Outcome) => {
-        forget?.();
-        cancelFenceDeadline?.();
-        if (!outcome?.error) return resolve(outcome);
-        reject(
-          asFarbufError(stopped ?? decodeFailure(outcome.error), 'INTERNAL', { fenced: outcome.fenced || !writesPeer }),
-        );
-      };
-      const since = performance.now();
-      const stall = Math.min(this.settings.timeouts.stall, cancellation?.stallMs ?? Infinity);
-      this.pending.set(ticket, { settle, watch: { link, since, stall, stop } });
-      if (this.polls && bytes <= LARGEST_POLLED_BYTES) this.pollSoon(since);
-      this.watchdog ??= setInterval(() => this.stopStalled(), Math.min(1000, this.settings.timeouts.stall / 4)).unref();
+      const ticket = this.describeWork(link, cancellation);
+      start();
+      this.await(ticket, link, bytes, { succeed, fail }, cancellation);
     });
   }
 
-  /** Whether this node has work in flight on a link, or on any. */
-  isBusy(link?: number): boolean {
-    return [...this.pending.values()].some(({ watch }) => watch && (link ?? watch.link) === watch.link);
+  get isClosing(): boolean {
+    return this.closing !== undefined;
+  }
+
+  /** Tells the engine the ticket, link and deadlines of the work that is started next. Returns the ticket. */
+  describeWork(link: number, cancellation?: Cancellation, timeout = Infinity): number {
+    const { work } = this.native;
+    const { stall, fence } = this.settings.timeouts;
+    const limit = cancellation?.limit;
+    const elapsed = limit ? performance.now() - limit.since : 0;
+    const inherited = limit !== undefined && limit.ms - elapsed < timeout;
+    work[WORK.link] = link;
+    work[WORK.timeout] = inherited ? limit.ms : timeout;
+    work[WORK.elapsed] = inherited ? elapsed : 0;
+    work[WORK.stall] = Math.min(stall, cancellation?.stallMs ?? Infinity);
+    work[WORK.fence] = fence;
+    return (work[WORK.ticket] = ++this.lastTicket);
+  }
+
+  /** Call it once the work has started. */
+  await(ticket: number, link: number, bytes: number, waiter: Waiter, cancellation?: Cancellation): void {
+    const pending: Pending = { waiter, link };
+    pending.forget = cancellation?.onStop((reason) => this.stop(ticket, pending, reason));
+    this.pending.set(ticket, pending);
+    if (this.polls && bytes <= LARGEST_POLLED_BYTES && !this.pollQueued) this.pollSoon();
   }
 
   /** Fails all work, now and from now on. Fences still settle. */
   stopWork(reason: FarbufError): void {
     this.closing = reason;
-    for (const { watch } of this.pending.values()) watch?.stop(reason);
+    for (const [ticket, pending] of this.pending) this.stop(ticket, pending, reason);
+  }
+
+  /** Gives peers `timeouts.fence` to confirm the last notifications and cancellations. */
+  async quiesce(): Promise<void> {
+    const until = performance.now() + this.settings.timeouts.fence;
+    while (this.native.isBusy() && performance.now() < until) await sleep(1);
   }
 
   async close(): Promise<void> {
     this.deliver();
-    clearInterval(this.watchdog);
     this.links.clear();
     for (const buffer of this.lentBuffers) native().detach(buffer);
     this.lentBuffers.clear();
-    const abandoned = [...this.pending].filter(([, { watch }]) => watch);
+    const abandoned = [...this.pending.values()].filter(({ link }) => link !== undefined);
     this.pending.clear();
-    for (const [ticket, { settle }] of abandoned) {
-      settle({ kind: 'settled', ticket, error: this.closing, fenced: false, data: Buffer.alloc(0) });
-    }
+    for (const { waiter, stopped } of abandoned) waiter.fail(asFarbufError(stopped, 'CLOSED', { fenced: false }));
     await this.native.close();
   }
 
+  private stop(ticket: number, pending: Pending, reason: FarbufError): void {
+    if (pending.stopped || pending.link === undefined) return;
+    pending.stopped = reason;
+    this.native.cancel(pending.link, ticket);
+  }
+
   /** Polls after the caller's current turn, so that one poll covers all the copies that it started. */
-  private pollSoon(now: number): void {
+  private pollSoon(): void {
+    const now = performance.now();
     if (this.pollingSince === undefined) {
       this.pollingSince = now;
       setImmediate(() => (this.pollingSince = undefined));
     }
-    if (this.pollQueued || now - this.pollingSince > LONGEST_POLLING_STREAK_MS) return;
+    if (now - this.pollingSince > LONGEST_POLLING_STREAK_MS) return;
     this.pollQueued = true;
     void Promise.resolve().then(() => {
       this.pollQueued = false;
       this.deliver(true);
     });
-  }
-
-  private stopStalled(): void {
-    this.deliver();
-    const watched = [...this.pending].flatMap(([ticket, { watch }]) => (watch ? { ticket, ...watch } : []));
-    for (const { ticket, link, since, stall, stop } of watched) {
-      if (this.native.idleMs(link, ticket) < stall || performance.now() - since < stall) continue;
-      const stalled = new FarbufError('TIMEOUT', `the copy made no progress for ${stall} ms`);
-      stop(stalled);
-      this.links.get(link)?.closed(stalled); // the next copy gets a new link
-    }
-    if (watched.length > 0) return;
-    clearInterval(this.watchdog);
-    this.watchdog = undefined;
   }
 
   private deliver(expected = false): void {
@@ -191,6 +198,8 @@ export class Engine {
       else if ('extents' in event) void this.answer(event);
       else if (event.kind === 'settled') this.settle(event.ticket, event);
       else if (event.kind === 'notified') this.links.get(event.ticket)?.notified?.(event.data);
+      else if (event.kind === 'undelivered')
+        this.links.get(event.ticket)?.undelivered?.(event.data, event as Outcome & NotificationId);
       else if (event.error) this.links.get(event.ticket)?.closed(event.error);
     }
   }
@@ -198,7 +207,12 @@ export class Engine {
   private settle(ticket: number, outcome?: Outcome): void {
     const pending = this.pending.get(ticket);
     this.pending.delete(ticket);
-    pending?.settle(outcome);
+    if (!pending) return;
+    pending.forget?.();
+    if (!outcome?.error) return pending.waiter.succeed(outcome);
+    const { error, fenced } = outcome;
+    if (error.code === 'FENCE_FAILED') return pending.waiter.fail(fenceFailure(pending.stopped));
+    pending.waiter.fail(asFarbufError(pending.stopped ?? decodeFailure(error), 'INTERNAL', { fenced }));
   }
 
   private async answer(call: ScriptCall): Promise<void> {

@@ -41,6 +41,8 @@ const hello = z.object({
   missing: listOf(z.object({ name: text, reason: text, fix: text })).optional(),
   streams: z.int().min(1).max(64).optional(),
   cores: z.int().min(1),
+  /** The newest version of the data protocol that it speaks; by default 1. */
+  dataVersion: z.int().min(1).optional(),
   encrypt: z.boolean(),
   peerTimeout: z.number().positive(),
 });
@@ -58,6 +60,8 @@ const share = listing.extend({
   handles: listOf(text),
   parts: listOf(count).optional(),
   meta: json.optional(),
+  /** Set for a lease. */
+  ttl: z.number().optional(),
 });
 
 const registration = z.object({ route: text, reason: text.optional() });
@@ -97,6 +101,9 @@ export const CALLS = defineCalls({
   },
   commit: { args: z.object({ id: shareId }), result: nothing },
   discard: { args: z.object({ id: shareId }), result: nothing },
+  /** For a lease: ends it, or starts its ttl again. */
+  release: { args: z.object({ id: shareId }), result: nothing },
+  renew: { args: z.object({ id: shareId }), result: nothing },
   remove: { args: z.object({ name: text }), result: nothing },
 
   /** Only the client starts a link's set-up, so the two ends never start one each. */

@@ -49,7 +49,7 @@ export class IdleCloser {
   /** Mapping links stay open, since regions from `map()` depend on them. */
   private isIdle({ transport, usage, number }: OpenLink): boolean {
     if (transport.capabilities.maps || usage.moves > 0 || performance.now() - usage.at < this.idleMs) return false;
-    return number === undefined || !this.engine.isBusy(number);
+    return number === undefined || this.engine.native.unusedMs(number) >= this.idleMs;
   }
 
   private isSpent(session: Session): boolean {

@@ -8,7 +8,7 @@ import { FarbufError, messageOf } from '../errors.js';
 import { Events } from '../events.js';
 import { ActiveUses } from '../memory/active-uses.js';
 import { Memories } from '../memory/memories.js';
-import type { LinkCounters } from '../native/bindings.js';
+import { DATA_VERSION, type LinkCounters, type NotificationId } from '../native/bindings.js';
 import { Engine } from '../native/engine.js';
 import { inject, perNode } from '../injection.js';
 import { LOGGER, SETTINGS } from '../tokens.js';
@@ -73,6 +73,8 @@ function counted(link: OneSidedLink, usage: OpenLink['usage']): OneSidedLink {
 /** Each session's links: one for each transport, opened on first use and again after it broke. */
 @perNode()
 export class Links {
+  /** Gets each notification that a link took and could not confirm. */
+  onUndelivered?: (link: OpenLink, message: Buffer, id: NotificationId) => void;
   private readonly slots = new WeakMap<Session, Map<string, Slot>>();
   private readonly all = new Set<OpenLink>();
   private readonly servedByClosed = new Map<string, LinkCounters>();
@@ -143,6 +145,7 @@ export class Links {
   /** Closes an idle link, if the peer agrees. */
   retire(link: OpenLink): void {
     const slot = this.slot(link.session, link.transport.name);
+    this.events.emit('pathsChanged', link.session);
     slot.retiring ??= link.session
       .call(CALLS.retireLink, { transport: link.transport.name, id: link.id })
       .catch(() => false)
@@ -226,21 +229,24 @@ export class Links {
         const notification = decodeNotification(session.peer.name, message);
         if (notification) this.events.emit('notify', notification);
       },
+      undelivered: (message: Buffer, id: NotificationId) => this.onUndelivered?.(open, message, id),
       closed: (why: FarbufError) => open.close(why.reason),
     };
     const streams = streamsOf(link);
     const memory = link.type === 'mapping' ? link.memory : undefined;
     const pumped = !streams.every(isPlainSocket);
+    const options = { version: Math.min(DATA_VERSION, session.peer.dataVersion ?? 1), pumped };
     const number = await handOver(
       streams,
       () => setup.exchange(null),
       (fds) => {
-        if (link.type === 'stream') return this.engine.openLink(listener, (it) => native.openStreamLink(it, fds));
+        if (link.type === 'stream')
+          return this.engine.openLink(listener, (it) => native.openStreamLink(it, fds, options));
         if (link.type === 'message')
-          return this.engine.openLink(listener, (it) => native.openMessageLink(it, fds, link.queues));
+          return this.engine.openLink(listener, (it) => native.openMessageLink(it, fds, link.queues, options));
         if (link.type !== 'mapping') return undefined;
         return this.engine.openLink(listener, (it) =>
-          native.openMappingLink(it, fds, this.memories.get(memory ?? 'host').handle),
+          native.openMappingLink(it, fds, this.memories.get(memory ?? 'host').handle, options),
         );
       },
     );
@@ -250,6 +256,7 @@ export class Links {
       if (!this.all.delete(open)) return;
       const slot = this.slot(session, transport.name);
       if (slot.open === open) Object.assign(slot, { open: undefined, broken: setup.id });
+      this.events.emit('pathsChanged', session);
       this.count(open, this.servedByClosed, true);
       if (number !== undefined) this.engine.closeLink(number, reason);
       for (const stream of streams) stream.destroy();
@@ -266,6 +273,7 @@ export class Links {
     const oneSided = link.type === 'one-sided' ? counted(link, usage) : undefined;
     const open: OpenLink = { id: setup.id, transport, session, number, oneSided, memory, pumped, usage, uses, close };
     this.all.add(open);
+    this.events.emit('pathsChanged', session);
     const forget = session.onLost((why) => setTimeout(close, CLOSING_GRACE_MS, why.reason).unref());
     return open;
   }

@@ -8,20 +8,23 @@ export interface Notification {
   readonly data: Buffer;
 }
 
-/** Copies the bytes now, so that the caller may reuse its array. */
-export function notificationBytes(data: Uint8Array | string): Buffer {
+function checkNotification(data: Uint8Array | string): void {
   if (typeof data !== 'string' && !(data instanceof Uint8Array))
     throw new FarbufError('INVALID', 'a notification is a Uint8Array or a string');
-  if (Buffer.byteLength(data) <= LIMITS.notificationBytes) return Buffer.from(data);
+  if (Buffer.byteLength(data) <= LIMITS.notificationBytes) return;
   throw new FarbufError('LIMIT', `a notification holds at most ${LIMITS.notificationBytes} bytes`, {
     fix: 'Copy larger data to a share',
   });
 }
 
-/** On the wire: a u16 length, the share's name, then the program's bytes. */
-export function encodeNotification(name: string, data: Buffer): Buffer {
-  const message = Buffer.concat([Buffer.alloc(2), Buffer.from(name), data]);
-  message.writeUInt16LE(Buffer.byteLength(name));
+/** On the wire: a u16 length, the share's name, then the program's bytes. They are copied, so `data` can be reused. */
+export function encodeNotification(name: string, data: Uint8Array | string): Buffer {
+  checkNotification(data);
+  const start = 2 + Buffer.byteLength(name);
+  const message = Buffer.allocUnsafe(start + Buffer.byteLength(data));
+  message.writeUInt16LE(message.write(name, 2));
+  if (typeof data === 'string') message.write(data, start);
+  else message.set(data, start);
   return message;
 }
 

@@ -5,6 +5,7 @@ import { View } from '../memory/view.js';
 import { native } from '../native/bindings.js';
 import { CALLS, type MemoryFacts, type ShareFacts } from '../peers/calls.js';
 import type { Session } from '../peers/session.js';
+import type { Leases } from './leases.js';
 
 /** @internal A peer's share. It is valid only for that run of the peer. */
 export interface RemoteShare {
@@ -13,6 +14,8 @@ export interface RemoteShare {
   readonly kind: MemoryFacts;
   /** Replaced when the same run of the peer is reached again. */
   session: Session;
+  /** What routes know its memory by, for as long as `session` is that one. */
+  farSide?: { readonly session: Session; readonly id: number };
 }
 
 /** @internal */
@@ -33,9 +36,10 @@ export class Remote extends View {
   readonly meta?: Json;
   #parts?: readonly View[];
   readonly #sizes?: readonly number[];
+  readonly #leases: Leases;
 
   /** @internal */
-  constructor(share: RemoteShare) {
+  constructor(share: RemoteShare, leases: Leases) {
     const { name, size, access, meta, parts } = share.facts;
     super(share, native().range(0, size), size);
     this.name = name;
@@ -43,9 +47,20 @@ export class Remote extends View {
     this.access = access;
     this.meta = meta;
     this.#sizes = parts;
+    this.#leases = leases;
   }
 
-  /** One view for each element of a shared array; just one for any other share. */
+  /** Ends a lease, and resolves once its owner has fenced it. A lease that has already ended is left as it is. */
+  release(options: StopOptions = {}): Promise<void> {
+    return this.#leases.ask('release', this.place as RemoteShare, options);
+  }
+
+  /** Starts a lease's `ttl` again. Fails with STALE if it has ended. */
+  renew(options: StopOptions = {}): Promise<void> {
+    return this.#leases.ask('renew', this.place as RemoteShare, options);
+  }
+
+  /** One view for each element of a shared array, or each layer; just one for any other share. */
   get parts(): readonly View[] {
     let end = 0;
     return (this.#parts ??= (this.#sizes ?? [this.size]).map((size) => this.slice((end += size) - size, size)));
@@ -54,14 +69,6 @@ export class Remote extends View {
 
 /** Memory allocated on a peer. It is freed if this node goes away before `commit()`. */
 export class Draft extends Remote {
-  readonly #share: RemoteShare;
-
-  /** @internal */
-  constructor(share: RemoteShare) {
-    super(share);
-    this.#share = share;
-  }
-
   /** Makes the name appear, in place of one that a peer created earlier. */
   commit(options: StopOptions = {}): Promise<void> {
     return this.#finish('commit', options);
@@ -72,7 +79,7 @@ export class Draft extends Remote {
   }
 
   async #finish(method: 'commit' | 'discard', options: StopOptions): Promise<void> {
-    const { session, facts } = this.#share;
+    const { session, facts } = this.place as RemoteShare;
     await Cancellation.during(
       options,
       (cancellation) => session.ask(CALLS[method], { id: facts.id }, cancellation),

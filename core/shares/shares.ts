@@ -13,7 +13,7 @@ import { Peers } from '../peers/peers.js';
 import { checkName } from '../peers/url.js';
 import { inject, perNode } from '../injection.js';
 import { LOGGER } from '../tokens.js';
-import { allSettledOrThrow, deadline } from '../waiting.js';
+import { allSettledOrThrow } from '../waiting.js';
 import { copyMeta } from './meta.js';
 
 /** How many expired leases are remembered, so that a late peer is told what happened. The engine keeps as many. */
@@ -25,7 +25,7 @@ export interface ShareOptions {
   name?: string;
   /** `read` by default; `write` allows both. */
   access?: 'read' | 'write';
-  /** Milliseconds until it revokes itself. */
+  /** Makes it a lease, which ends after this many milliseconds, or when its reader releases it. */
   ttl?: number;
   meta?: Json;
 }
@@ -38,6 +38,12 @@ export interface Share {
   readonly access: 'read' | 'write';
   /** Once this resolves, no peer's byte lands and none is read. */
   revoke(): Promise<void>;
+}
+
+export interface ShareEnded {
+  readonly url: string;
+  readonly name: string;
+  readonly reason: 'released' | 'expired';
 }
 
 /** @internal */
@@ -73,7 +79,7 @@ export class Shares {
     }
     const local = this.offer(views, options, false, () => this.events.emit('shareFenced', share));
     const { name, size, access } = local.facts;
-    const share = { name, size, access, url: `far://${this.peers.authority}/${name}`, revoke: local.revoke };
+    const share = { name, size, access, url: this.urlOf(name), revoke: local.revoke };
     this.publish(local);
     return share;
   }
@@ -101,9 +107,10 @@ export class Shares {
     if (this.byId.size >= LIMITS.shares) throw new FarbufError('LIMIT', `a node has at most ${LIMITS.shares} shares`);
     for (const block of place.blocks) block.uses.check();
 
+    const random = randomBytes(24).toString('hex');
     const facts: ShareFacts = {
-      id: randomBytes(8).toString('hex'),
-      name: name ?? randomBytes(16).toString('hex'),
+      id: random.slice(0, 16),
+      name: name ?? random.slice(16),
       size: view.size,
       memory: view.memory,
       access,
@@ -111,14 +118,15 @@ export class Shares {
       handles: [...commonHandles(place.blocks)],
       parts: Array.isArray(views)
         ? views.map((part: ViewLike) => flatten(part).reduce((sum, { size }) => sum + size, 0))
-        : undefined,
+        : view.layerSizes,
       meta: copyMeta(meta),
+      ttl: ttl === undefined ? undefined : Math.min(ttl, Number.MAX_SAFE_INTEGER),
     };
     this.engine.native.share(BigInt(`0x${facts.id}`), view.layout, access === 'write');
 
     let revoking: Promise<void> | undefined;
     const revoke = () => {
-      cancelExpiry?.();
+      if (expiry) this.engine.forget(expiry);
       // A share that cannot be fenced stays in use, so that its memory is never reused.
       return (revoking ??= this.withdraw(share).then(() => {
         drops.forEach((drop) => drop());
@@ -127,14 +135,24 @@ export class Shares {
     };
     const share: LocalShare = { facts, view, uses: new ActiveUses(), listed: name !== undefined, revoke };
     const drops = place.blocks.map((block) => block.uses.add(revoke));
-    const expire = () => {
-      this.expired.set(facts.id, facts.name);
-      if (this.expired.size > REMEMBERED_LEASES) this.expired.delete(this.expired.keys().next().value as string);
-      revoke().catch((error) => this.log.error(`an expired share was not fenced: ${messageOf(error)}`));
-    };
-    const cancelExpiry = ttl === undefined ? undefined : deadline(ttl, expire);
+    const [expiry, expired] = ttl === undefined ? [] : this.engine.expect();
+    if (ttl && expiry) this.engine.native.lease(BigInt(`0x${facts.id}`), ttl, expiry);
+    expired
+      ?.then(() => this.end(share, 'expired'))
+      .catch((error) => this.log.error(`an expired share was not fenced: ${messageOf(error)}`));
     this.byId.set(facts.id, share);
     return share;
+  }
+
+  /** Resolves once the lease is fenced. */
+  async release(id: string): Promise<void> {
+    const share = this.byId.get(id);
+    if (share) await this.end(requireLease(share), 'released');
+  }
+
+  renew(id: string): void {
+    requireLease(this.withId(id));
+    if (!this.engine.native.renew(BigInt(`0x${id}`))) throw new FarbufError('STALE', EXPIRED);
   }
 
   publish(share: LocalShare): void {
@@ -165,6 +183,19 @@ export class Shares {
     return found;
   }
 
+  private urlOf(name: string): string {
+    return `far://${this.peers.authority}/${name}`;
+  }
+
+  /** Does nothing if the lease has ended already, so that its owner hears of it once. */
+  private async end({ facts: { id, name }, revoke }: LocalShare, reason: ShareEnded['reason']): Promise<void> {
+    if (!this.byId.has(id)) return;
+    if (reason === 'expired') this.expired.set(id, name);
+    if (this.expired.size > REMEMBERED_LEASES) this.expired.delete(this.expired.keys().next().value as string);
+    await revoke();
+    this.events.emit('shareEnded', { url: this.urlOf(name), name, reason });
+  }
+
   private whyEnded(id: string): string {
     return this.expired.has(id) ? EXPIRED : 'the share was revoked';
   }
@@ -174,11 +205,16 @@ export class Shares {
     this.byId.delete(id);
     if (this.byName.get(name) === share) this.byName.delete(name);
     const [ticket, fenced] = this.engine.expect();
-    this.engine.native.revoke(BigInt(`0x${id}`), ticket, this.expired.has(id));
+    this.engine.native.revoke(BigInt(`0x${id}`), ticket);
     const quiet = allSettledOrThrow([fenced, share.uses.releaseAll(this.whyEnded(id))]).then(
       () => {},
       (error) => Promise.reject(fenceFailure(error)),
     );
     return this.engine.fenced(quiet);
   }
+}
+
+function requireLease(share: LocalShare): LocalShare {
+  if (share.facts.ttl === undefined) throw new FarbufError('DENIED', 'only its owner can end a share that has no ttl');
+  return share;
 }

@@ -5,7 +5,7 @@ import { asFarbufError, FarbufError } from '../errors.js';
 import { Memories } from '../memory/memories.js';
 import { View, type ViewLike } from '../memory/view.js';
 import { inject, perNode } from '../injection.js';
-import { notificationBytes } from '../peers/notification.js';
+import { encodeNotification } from '../peers/notification.js';
 import type { RemoteShare } from '../shares/remote.js';
 import { SETTINGS } from '../tokens.js';
 import { allSettledOrThrow, within } from '../waiting.js';
@@ -44,23 +44,36 @@ export class Copies {
   ) {}
 
   copy(from: ViewLike, to: ViewLike, options: CopyOptions): Promise<Receipt> {
-    const inFull = () => this.copyInFull(from, to, options);
+    if (options?.signal !== undefined) {
+      const { signal, cancellation: outer } = options;
+      return Cancellation.during({ signal, cancellation: outer }, (cancellation) =>
+        this.copy(from, to, { ...options, signal: undefined, cancellation }),
+      );
+    }
     try {
-      if (!(from instanceof View && to instanceof View && onlyMoves(options))) return inFull();
-      checkCopy([from], [to]);
-      return this.mover.repeat(from, to, options, inFull) ?? inFull();
-    } catch {
-      return inFull(); // which rejects with the same fault
+      const [sources, destinations] = [stretchesOf(from), stretchesOf(to)];
+      const planned = (notify = options.notify) => this.copyWithPlanning(sources, destinations, { ...options, notify });
+      const routable = sources.length === 1 && destinations.length === 1 && suitsRoute(options);
+      return (
+        (routable && this.mover.onRoute(sources[0] as View, destinations[0] as View, options, planned)) || planned()
+      );
+    } catch (error) {
+      return Promise.reject(error);
     }
   }
 
-  private async copyInFull(from: ViewLike, to: ViewLike, options: CopyOptions): Promise<Receipt> {
-    const [sources, destinations] = [stretchesOf(from), stretchesOf(to)];
+  private async copyWithPlanning(sources: View[], destinations: View[], options: CopyOptions): Promise<Receipt> {
     this.checkOwn([...sources, ...destinations]);
     checkCopy(sources, destinations);
     const pairs = pairUp(sources, destinations);
-    const notice = options.notify === undefined ? undefined : notificationBytes(options.notify);
-    const audience = notice ? audienceOf(sources, destinations) : [];
+    const { notify } = options;
+    const notices =
+      notify === undefined
+        ? []
+        : audienceOf(sources, destinations).map((share) => ({
+            share,
+            message: encodeNotification(share.facts.name, notify),
+          }));
 
     return Cancellation.during(options, async (cancellation) => {
       try {
@@ -73,14 +86,9 @@ export class Copies {
           only && pairs.length === 1
             ? await this.move(...only, options, cancellation)
             : await this.moveAll(pairs, options, cancellation);
-        for (const { session, facts } of audience)
-          await this.notifications.send(
-            session,
-            facts.name,
-            notice as Buffer,
-            options.transport ?? path.transport,
-            cancellation,
-          );
+        const sending = { transport: options.transport ?? path.transport, endsCopy: true };
+        for (const { share, message } of notices)
+          await this.notifications.send(share.session, message, cancellation, sending);
         return { bytes: totalSize(sources), path };
       } catch (error) {
         throw fencedByDefault(asFarbufError(error, 'INTERNAL'));
@@ -172,8 +180,15 @@ function emptyRemotes(a: readonly View[], b: readonly View[]): View[] {
   return [...a, ...b].filter(({ size, place }) => size === 0 && !('local' in place));
 }
 
-function onlyMoves({ notify, after, verify, signal, timeout, zeroCopy }: CopyOptions): boolean {
-  return notify === undefined && signal === undefined && timeout === undefined && !after && !verify && !zeroCopy;
+/** Options that are wrong do not suit either, so that planning reports them. */
+function suitsRoute({ after, verify, timeout, transport }: CopyOptions): boolean {
+  const timeoutIsValid = timeout === undefined || (typeof timeout === 'number' && timeout >= 0);
+  return (
+    !after &&
+    !verify &&
+    timeoutIsValid &&
+    (transport === undefined || (typeof transport === 'string' && transport !== ''))
+  );
 }
 
 /** Who to notify: one share for each peer in the destination or, if that is all local, in the source. */

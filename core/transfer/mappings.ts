@@ -39,7 +39,7 @@ export class Mappings {
     const { link } = await this.planner.plan(request, cancellation);
     const number = link.number as number;
     const writable = facts.access === 'write';
-    const start = (ticket: number) => this.engine.native.map(number, ticket, share.id, remote.layout, writable);
+    const start = () => this.engine.native.map(share.id, remote.layout, writable);
     const outcome = await this.engine.run({ link: number, start }, cancellation).catch(blame(session));
     return this.regions.mapped(
       outcome?.region as NativeRegion,

@@ -9,10 +9,11 @@ import type { LocalPlace, View } from '../memory/view.js';
 import { native, type Outcome } from '../native/bindings.js';
 import { Engine, LOCAL } from '../native/engine.js';
 import { PeerFinder } from '../peers/finder.js';
+import { decodeNotification, encodeNotification } from '../peers/notification.js';
 import type { Session } from '../peers/session.js';
 import { inject, perNode } from '../injection.js';
 import { type RemoteShare } from '../shares/remote.js';
-import { blame, fencedByDefault } from './checks.js';
+import { blame, checkLive, fencedByDefault } from './checks.js';
 import { bounces, localCosts } from './costs.js';
 import { OneSided } from './one-sided.js';
 import { Planner, type PathRequest } from './planner.js';
@@ -35,9 +36,6 @@ const channelLinksOnly = ({ capabilities: { channels } }: Transport) =>
     ? undefined
     : { reason: 'kernels cannot post on it', fix: '"farbuf doctor" says what a transport for kernels needs' };
 
-// A remembered path is shared with no receipt, since a program may change its own.
-const copyOf = (path: Path): Path => ({ ...path, rejected: [...path.rejected] });
-
 /** Moves or checksums single views, where at least one is in this process. */
 @perNode()
 export class Mover {
@@ -58,42 +56,47 @@ export class Mover {
   }
 
   /**
-   * Starts a copy at once if the last one with its share was alike, which spares a small copy most of its cost.
-   * `otherwise` takes over if that route turns out to be gone.
+   * Starts a copy with one native call, if it has a route. `replan` takes over if that route's transport turns out
+   * to be unusable.
    */
-  repeat(
+  onRoute(
     from: View,
     to: View,
-    { transport, cancellation }: PathOptions & StopOptions,
-    otherwise: () => Promise<Receipt>,
+    options: PathOptions & StopOptions & { notify?: Uint8Array | string },
+    replan: (notify?: Uint8Array) => Promise<Receipt>,
   ): Promise<Receipt> | undefined {
-    const writing = 'local' in from.place;
-    if (writing === 'local' in to.place) return undefined;
-    const [local, remote] = writing ? [from, to] : [to, from];
-    const route = this.routes.recall(writing ? 'write' : 'read', local, remote, transport);
-    if (!route) return undefined;
-    const { request, link, path } = route;
-    const start = performance.now();
-    return this.onEngineLink(link.number as number, request, local, remote, cancellation).then(
-      () => {
-        this.events.emit('copied', {
-          op: request.op,
-          bytes: local.size,
-          path,
-          milliseconds: performance.now() - start,
-        });
-        return { bytes: local.size, path: copyOf(path) };
-      },
-      (error) => {
+    const writes = 'local' in from.place;
+    if (writes === 'local' in to.place) return undefined;
+    const [local, remote] = writes ? [from, to] : [to, from];
+    const { facts } = remote.place as RemoteShare;
+    const { notify, cancellation } = options;
+    if (cancellation?.reason || (writes && facts.access === 'read')) return undefined;
+    checkLive(local.place);
+    const notification = notify === undefined ? undefined : encodeNotification(facts.name, notify);
+    const started = this.routes.start(writes, local, remote, options, notification, cancellation);
+    if (!started) return undefined;
+
+    const [{ request, link, path: planned }, ticket] = started;
+    const bytes = local.size;
+    const since = this.events.hasListeners('copied') ? performance.now() : undefined;
+    return new Promise((resolve, reject) => {
+      const succeed = (outcome?: Outcome) => {
+        const path = { ...planned, rejected: planned.rejected.map((it) => ({ ...it })) };
+        if (outcome) path.hostCopies = (outcome.data[0] as number) + bounces(request.source, request.destination);
+        if (since) this.events.emit('copied', { op: request.op, bytes, path, milliseconds: performance.now() - since });
+        resolve({ bytes, path });
+      };
+      const fail = (error: FarbufError) => {
         try {
-          this.passOver(request, path, remote, error);
+          this.passOver(request, planned, error);
+          resolve(replan(notification && decodeNotification('', notification)?.data));
         } catch (failure) {
           this.events.emit('copyFailed', failure as FarbufError);
-          throw failure;
+          reject(failure);
         }
-        return otherwise();
-      },
-    );
+      };
+      this.engine.await(ticket, link.number as number, bytes, { succeed, fail }, cancellation);
+    });
   }
 
   /** A write whose requests come from the kernels that `launch` starts. They are never run twice. */
@@ -101,7 +104,7 @@ export class Mover {
     return this.withPeer('write', from, to, {}, cancellation, launch);
   }
 
-  async sessionOf(share: RemoteShare, cancellation: Cancellation): Promise<Session> {
+  async sessionOf(share: Pick<RemoteShare, 'session'>, cancellation: Cancellation): Promise<Session> {
     const { session } = share;
     if (!session.lost) return session;
     try {
@@ -140,8 +143,7 @@ export class Mover {
       'local' in place
         ? LOCAL
         : await this.requestLink(await this.sessionOf(place, cancellation), cancellation, transport);
-    const start = (ticket: number) =>
-      'local' in place ? engine.checksum(ticket, layout) : engine.checksumRemote(link, ticket, place.id, layout);
+    const start = () => ('local' in place ? engine.checksum(layout) : engine.checksumRemote(place.id, layout));
     const summing = this.engine.run({ link, start }, cancellation);
     return (await ('local' in place ? summing : summing.catch(blame(place.session))))?.data ?? Buffer.alloc(0);
   }
@@ -176,7 +178,7 @@ export class Mover {
         fix: 'Leave out zeroCopy',
       });
     }
-    const start = (ticket: number) => this.engine.native.copy(ticket, from.layout, to.layout);
+    const start = () => this.engine.native.copy(from.layout, to.layout);
     if (from.size > 0) await this.engine.run({ link: LOCAL, bytes: from.size, start }, cancellation);
     return { transport: 'local', ...costs, rejected: [] };
   }
@@ -220,7 +222,7 @@ export class Mover {
       bytes: local.size,
       pieces: Math.max(local.pieces, remote.pieces),
       transport,
-      zeroCopy,
+      zeroCopy: Boolean(zeroCopy),
       only: launch && channelLinksOnly,
     };
     let launched = false;
@@ -232,7 +234,8 @@ export class Mover {
       });
     let [faults, faultsOfItsOwn] = [0, 0];
     while (true) {
-      const { link, path } = await this.planner.plan(request, cancellation);
+      const plan = await this.planner.plan(request, cancellation);
+      const { link, path } = plan;
       const { number } = link;
       if (local.size === 0) return path;
       try {
@@ -246,38 +249,27 @@ export class Mover {
           this.planner.reportFailure(request, path.transport, fault);
           continue;
         }
-        const outcome = await this.onEngineLink(number, request, local, remote, cancellation);
+        // Whether a message link stages depends on the exact pieces, so `zeroCopy` has to ask it each time.
+        if (!(zeroCopy && link.transport.capabilities.sort === 'message'))
+          this.routes.add(plan, request, local, remote);
+        const start = () =>
+          this.engine.native.transfer(share.id, remote.layout, local.layout, writing, Boolean(zeroCopy));
+        const outcome = await this.engine.run({ link: number, bytes: local.size, start }, cancellation);
         // Only a message link reports this: what it stages depends on the pieces at both ends.
         const staged = outcome?.data[0];
-        if (staged === undefined) {
-          if (!zeroCopy) this.routes.remember(share, { link, path: copyOf(path), request, memory: place.local });
-          return path;
-        }
+        if (staged === undefined) return path;
         const hostCopies = staged + bounces(request.source, request.destination);
         if (!zeroCopy || hostCopies === 0) return { ...path, hostCopies };
         request = { ...request, wouldStage: [...(request.wouldStage ?? []), path.transport] };
       } catch (error) {
         if (launch) throw asFarbufError(error, 'INTERNAL', { peer: session.peer.name });
-        this.passOver(request, path, remote, error);
+        this.passOver(request, path, error);
       }
     }
   }
 
-  private onEngineLink(
-    link: number,
-    { op, zeroCopy }: PathRequest,
-    local: View,
-    remote: View,
-    cancellation?: Cancellation,
-  ): Promise<Outcome | undefined> {
-    const { id } = remote.place as RemoteShare;
-    const start = (ticket: number) => this.engine.native[op](link, ticket, id, remote.layout, local.layout, zeroCopy);
-    return this.engine.run({ link, writesPeer: op === 'write', bytes: local.size, start }, cancellation);
-  }
-
   /** Rethrows, unless the next path can be tried safely: the failure is NO_PATH and it is fenced. */
-  private passOver(request: PathRequest, path: Path, remote: View, error: unknown): void {
-    this.routes.forget(remote.place as RemoteShare);
+  private passOver(request: PathRequest, path: Path, error: unknown): void {
     if (!hasCode(error, 'NO_PATH') || error.fenced === false || request.transport !== undefined)
       throw fencedByDefault(asFarbufError(error, 'INTERNAL', { peer: request.session.peer.name }));
     this.planner.reportFailure(request, path.transport, error);

@@ -1,33 +1,73 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Cancellation } from '../cancellation.js';
-import { asFarbufError } from '../errors.js';
-import { Engine } from '../native/engine.js';
-import { encodeNotification } from '../peers/notification.js';
-import type { Session } from '../peers/session.js';
+import type { Settings } from '../config/settings.js';
+import type { Logger } from '../contracts/plugin.js';
+import { hasCode, messageOf } from '../errors.js';
 import { inject, perNode } from '../injection.js';
+import type { NotificationId } from '../native/bindings.js';
+import { Engine } from '../native/engine.js';
+import { Links, type OpenLink } from '../peers/links.js';
+import type { Session } from '../peers/session.js';
+import { LOGGER, SETTINGS } from '../tokens.js';
+import { blame } from './checks.js';
 import { Mover } from './mover.js';
+
+const RESEND_PAUSE_MS = 100;
+
+interface SendOptions {
+  readonly transport?: string;
+  /** Resolve once it has been sent. If the peer does not confirm it, it is sent again. */
+  readonly endsCopy?: boolean;
+  readonly resent?: NotificationId;
+}
 
 /** Sends notifications. The links receive them. */
 @perNode()
 export class Notifications {
+  /** A peer drops a notification that is older than one it has, so each link's are sent again in order. */
+  private readonly resending = new WeakMap<OpenLink, Promise<void>>();
+
   constructor(
     @inject(Engine) private readonly engine: Engine,
     @inject(Mover) private readonly mover: Mover,
-  ) {}
+    @inject(Links) links: Links,
+    @inject(SETTINGS) private readonly settings: Settings,
+    @inject(LOGGER) private readonly log: Logger,
+  ) {
+    links.onUndelivered = (link, message, id) => {
+      const earlier = this.resending.get(link) ?? Promise.resolve();
+      const until = performance.now() + settings.timeouts.stall;
+      this.resending.set(
+        link,
+        earlier.then(() => this.resend(link, message, id, until)),
+      );
+    };
+  }
 
-  /** Resolves once the peer has it. */
-  async send(
-    session: Session,
-    name: string,
-    data: Buffer,
-    transport?: string,
-    cancellation = new Cancellation(),
-  ): Promise<void> {
-    const message = encodeNotification(name, data);
-    const link = await this.mover.requestLink(session, cancellation, transport);
-    await this.engine
-      .run({ link, start: (ticket) => this.engine.native.notify(link, ticket, message) }, cancellation)
-      .catch((error) => {
-        throw asFarbufError(error, 'INTERNAL', { peer: session.peer.name });
+  /** By default, resolves once the peer has it. */
+  async send(session: Session, message: Buffer, cancellation: Cancellation, options: SendOptions = {}): Promise<void> {
+    const link = await this.mover.requestLink(session, cancellation, options.transport);
+    const start = () => this.engine.native.notify(message, options.endsCopy ?? false, options.resent);
+    await this.engine.run({ link, start }, cancellation).catch(blame(session));
+  }
+
+  private async resend(link: OpenLink, message: Buffer, resent: NotificationId, until: number): Promise<void> {
+    const peer = { session: link.session };
+    const attempt = async (cancellation: Cancellation) =>
+      this.send(await this.mover.sessionOf(peer, cancellation), message, cancellation, {
+        transport: link.transport.name,
+        resent,
       });
+    while (!this.engine.isClosing) {
+      try {
+        return await Cancellation.during({ timeout: this.settings.timeouts.stall }, attempt);
+      } catch (error) {
+        // Without an id, only a refusal shows that it did not fire.
+        const mayRepeat = resent.origin === 0n ? hasCode(error, 'LIMIT') : !hasCode(error, 'STALE');
+        if (!mayRepeat || performance.now() > until)
+          return this.log.warn(`${link.session.peer.name} did not confirm a notification: ${messageOf(error)}`);
+        await sleep(RESEND_PAUSE_MS, undefined, { ref: false });
+      }
+    }
   }
 }

@@ -1,9 +1,11 @@
 import { injectAll } from 'tsyringe';
 import type { Settings } from '../config/settings.js';
 import { FD_HANDLE, MISSING_TRANSPORT, TRANSPORT, type Logger } from '../contracts/plugin.js';
-import type { MissingTransport, Refusal, Transport } from '../contracts/transport.js';
+import type { MissingTransport, Refusal, Route, Transport } from '../contracts/transport.js';
 import type { Cancellation } from '../cancellation.js';
 import { FarbufError, messageOf } from '../errors.js';
+import { Events } from '../events.js';
+import { SIZES } from '../native/bindings.js';
 import { BOOT_ID_FILE, type Identity } from '../peers/identity.js';
 import { Links, type OpenLink } from '../peers/links.js';
 import type { MemoryFacts } from '../peers/calls.js';
@@ -11,6 +13,7 @@ import type { Session } from '../peers/session.js';
 import { inject, perNode } from '../injection.js';
 import { IDENTITY, LOGGER, SETTINGS } from '../tokens.js';
 import { linkCosts } from './costs.js';
+import { judge, type Validity } from './judging.js';
 import { FAILED, type Path, type PathOptions, type Rejection } from './receipt.js';
 
 const RETRY_FAILED_PATH_MS = 30_000;
@@ -30,7 +33,7 @@ export interface PathRequest extends PathOptions {
   readonly only?: (transport: Transport) => Refusal | undefined;
 }
 
-export interface Plan {
+export interface Plan extends Readonly<Validity> {
   readonly link: OpenLink;
   readonly path: Path;
 }
@@ -52,6 +55,7 @@ export class Planner {
     @injectAll(TRANSPORT.name) private readonly transports: Transport[],
     @injectAll(MISSING_TRANSPORT.name, { isOptional: true }) private readonly missing: MissingTransport[],
     @inject(Links) private readonly links: Links,
+    @inject(Events) private readonly events: Events,
     @inject(SETTINGS) private readonly settings: Settings,
     @inject(IDENTITY) private readonly identity: Identity,
     @inject(LOGGER) private readonly log: Logger,
@@ -63,10 +67,11 @@ export class Planner {
     const { failures } = this.plansFor(session);
     let passedOver = false;
     const rejected: Rejection[] = [];
+    const validity: Validity = { sizes: SIZES.any, lifeMs: Infinity };
     for (const candidate of this.plansFor(session).candidates) {
       const { name } = candidate;
       const forced = request.transport === name;
-      let refusal = candidate.refusal ?? this.refuseRoute(candidate.transport, request);
+      let refusal = candidate.refusal ?? this.refuseCopy(candidate.transport, request, validity);
       // Asking for a transport by name is asking to try it again.
       if (!refusal && !forced) {
         refusal = this.failure(request, name, reopen);
@@ -79,12 +84,13 @@ export class Planner {
         const link = this.links.current(session, name) ?? (await this.open(request, candidate.transport, cancellation));
         const costs = link && linkCosts(link, source, destination);
         if (link && costs && !(request.zeroCopy && (costs.hostCopies > 0 || request.wouldStage?.includes(name))))
-          return { link, path: { transport: name, ...costs, rejected } };
+          return { link, path: { transport: name, ...costs, rejected }, ...validity };
         refusal = link
           ? { reason: 'it would put the bytes down in a host buffer', fix: 'Leave out zeroCopy' }
           : this.failure(request, name);
       }
-      const { reason, fix } = refusal as Refusal;
+      const { reason, fix, at } = refusal as Refusal & { at?: number };
+      if (at !== undefined) validity.lifeMs = Math.min(validity.lifeMs, at + RETRY_FAILED_PATH_MS - performance.now());
       if (forced)
         throw new FarbufError('NO_PATH', `${name} cannot be used: ${reason}`, { peer: session.peer.name, fix });
       rejected.push({ transport: name, reason, fix });
@@ -117,6 +123,7 @@ export class Planner {
         peer: request.session.peer.name,
       });
     failures.set(key, { reason: FAILED + messageOf(error), fix, at: performance.now() });
+    this.events.emit('pathsChanged', request.session);
   }
 
   private async open(
@@ -186,7 +193,7 @@ export class Planner {
     };
   }
 
-  private refuseRoute(transport: Transport, request: PathRequest): Refusal | undefined {
+  private refuseCopy(transport: Transport, request: PathRequest, validity: Validity): Refusal | undefined {
     const { maps } = transport.capabilities;
     const { session, op, source, destination, bytes, pieces } = request;
     if (maps && !request.handles.includes(maps)) {
@@ -201,9 +208,11 @@ export class Planner {
           };
     }
     const peer = { name: session.peer.name, sameHost: session.sameHost };
-    const route = { peer, op, source, destination, bytes, pieces };
     const chosen = request.transport === transport.name || request.only;
-    return request.only?.(transport) ?? transport.refuse?.(route) ?? (chosen ? undefined : transport.unsuited?.(route));
+    const unfit = request.only?.(transport);
+    if (unfit || !(transport.refuse ?? transport.unsuited)) return unfit;
+    const ask = (copy: Route) => transport.refuse?.(copy) ?? (chosen ? undefined : transport.unsuited?.(copy));
+    return judge(ask, { peer, op, source, destination, bytes, pieces }, validity);
   }
 
   private noPath({ session, transport }: PathRequest, rejected: Rejection[]): FarbufError {

@@ -1,47 +1,118 @@
-import { commonHandles } from '../memory/block.js';
-import type { LocalMemory } from '../memory/memories.js';
-import type { LocalPlace, View } from '../memory/view.js';
-import { Links } from '../peers/links.js';
+import type { Cancellation } from '../cancellation.js';
+import { Events } from '../events.js';
 import { inject, perNode } from '../injection.js';
+import type { View } from '../memory/view.js';
+import { Engine } from '../native/engine.js';
+import { Links } from '../peers/links.js';
+import type { Session } from '../peers/session.js';
 import type { RemoteShare } from '../shares/remote.js';
 import type { PathRequest, Plan } from './planner.js';
+import type { PathOptions } from './receipt.js';
 
-// Short, so that a faster path which has come back is soon found.
-const ROUTE_LIFE_MS = 100;
+/** Past this many, the oldest is dropped. Only a transport that judges each exact size can cause so many. */
+const MOST_ROUTES = 4096;
 
+/** A plan that the engine keeps. */
 export interface Route extends Plan {
+  readonly id: number;
   readonly request: PathRequest;
-  readonly memory: LocalMemory;
 }
 
-/** The route that the last copy with each share took, for the next copy that would be planned alike. */
+/** Hands plans to the engine, and ends them when a peer's links change. */
 @perNode()
 export class Routes {
-  private readonly last = new WeakMap<RemoteShare, Route & { readonly until: number }>();
+  private readonly byId = new Map<number, Route>();
+  private readonly bySession = new WeakMap<object, { routes: Set<number>; farSides: Map<string, number> }>();
+  private lastId = 0;
 
-  constructor(@inject(Links) private readonly links: Links) {}
-
-  remember(share: RemoteShare, route: Route): void {
-    this.last.set(share, { ...route, until: performance.now() + ROUTE_LIFE_MS });
+  constructor(
+    @inject(Engine) private readonly engine: Engine,
+    @inject(Links) private readonly links: Links,
+    @inject(Events) events: Events,
+  ) {
+    events.on('pathsChanged', (session) => this.endAll(session));
   }
 
-  forget(share: RemoteShare): void {
-    this.last.delete(share);
+  add(plan: Plan, request: PathRequest, local: View, remote: View): void {
+    const { link, path, sizes, lifeMs } = plan;
+    const { session, op, zeroCopy = false, transport } = request;
+    const share = remote.place as RemoteShare;
+    const isCurrent =
+      !session.lost && share.session === session && this.links.current(session, path.transport) === link;
+    if (!isCurrent || link.number === undefined) return;
+    const id = ++this.lastId;
+    const kept = { id, link: link.number, sizes, lifeMs };
+    this.engine.native.addRoute(
+      share.id,
+      remote.layout,
+      local.layout,
+      op === 'write',
+      zeroCopy,
+      this.farSideOf(share),
+      transport,
+      kept,
+    );
+    // Its own copy of the path, since a program may change its receipt.
+    this.byId.set(id, { ...plan, path: structuredClone(path), id, request });
+    this.of(session).routes.add(id);
+    if (this.byId.size > MOST_ROUTES) this.end(this.byId.keys().next().value as number);
   }
 
-  recall(op: PathRequest['op'], local: View, remote: View, transport: string | undefined): Route | undefined {
-    const route = this.last.get(remote.place as RemoteShare);
-    if (!route) return undefined;
-    const { request, link } = route;
-    const place = local.place as LocalPlace;
-    const alike =
-      request.op === op &&
-      request.transport === transport &&
-      request.bytes === local.size &&
-      request.pieces === Math.max(local.pieces, remote.pieces) &&
-      route.memory === place.local &&
-      (op === 'read' || request.handles === commonHandles(place.blocks));
-    const usable = alike && !request.session.lost && this.links.current(request.session, link.transport.name) === link;
-    return usable && performance.now() < route.until ? route : undefined;
+  /** Starts a copy if it has a route. The caller must then pass the ticket to `Engine.await`. */
+  start(
+    writes: boolean,
+    local: View,
+    remote: View,
+    { transport, zeroCopy, timeout }: PathOptions & { timeout?: number },
+    notification: Buffer | undefined,
+    cancellation: Cancellation | undefined,
+  ): [route: Route, ticket: number] | undefined {
+    const share = remote.place as RemoteShare;
+    const ticket = this.engine.describeWork(0, cancellation, timeout);
+    const id = this.engine.native.transferOnRoute(
+      share.id,
+      remote.layout,
+      local.layout,
+      writes,
+      Boolean(zeroCopy),
+      this.farSideOf(share),
+      transport,
+      notification,
+    );
+    return id === 0 ? undefined : [this.byId.get(id) as Route, ticket];
+  }
+
+  get(id: number): Route | undefined {
+    return this.byId.get(id);
+  }
+
+  /** A number for all that planning reads of a share: its peer, its kind of memory, and how that can be mapped. */
+  farSideOf(share: RemoteShare): number {
+    const { session, facts } = share;
+    if (share.farSide?.session === session) return share.farSide.id;
+    const { farSides } = this.of(session);
+    const key = JSON.stringify([facts.memory, facts.handles]);
+    const id = farSides.get(key) ?? ++this.lastId;
+    farSides.set(key, id);
+    share.farSide = { session, id };
+    return id;
+  }
+
+  private of(session: Session) {
+    let known = this.bySession.get(session);
+    if (known) return known;
+    this.bySession.set(session, (known = { routes: new Set(), farSides: new Map() }));
+    session.onLost(() => this.endAll(session));
+    return known;
+  }
+
+  private endAll(session: object): void {
+    for (const id of this.bySession.get(session)?.routes ?? []) this.end(id);
+  }
+
+  private end(id: number): void {
+    this.bySession.get((this.byId.get(id) as Route).request.session)?.routes.delete(id);
+    this.byId.delete(id);
+    this.engine.native.removeRoute(id);
   }
 }

@@ -11,7 +11,7 @@ import type { Identity } from '../peers/identity.js';
 import { CALLS, repeat as repeatSchema, type ShareFacts } from '../peers/calls.js';
 import { Peers } from '../peers/peers.js';
 import { inject, perNode } from '../injection.js';
-import { Remote, remoteShare, type RemoteShare } from '../shares/remote.js';
+import { remoteShare, type RemoteShare } from '../shares/remote.js';
 import { Shares } from '../shares/shares.js';
 import { IDENTITY, SETTINGS } from '../tokens.js';
 import { checkCopy } from './checks.js';
@@ -131,12 +131,8 @@ export class ThirdParty {
       otherView = second.view;
     } else {
       try {
-        otherView = new Remote(
-          remoteShare(
-            await cancellation.race(this.finder.findInstance(other.instance, other.authorities)),
-            other.share,
-          ),
-        );
+        const session = await cancellation.race(this.finder.findInstance(other.instance, other.authorities));
+        otherView = new View(remoteShare(session, other.share), native().range(0, other.share.size), other.share.size);
       } catch (error) {
         cancellation.check();
         return { unreachable: messageOf(error) };

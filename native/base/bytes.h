@@ -15,8 +15,8 @@ using Bytes = std::vector<uint8_t>;
 
 inline void append(Bytes& out, const void* data, size_t size) {
   if (size == 0) return;
-  out.resize(out.size() + size);
-  std::memcpy(out.data() + out.size() - size, data, size);
+  auto* bytes = static_cast<const uint8_t*>(data);
+  out.insert(out.end(), bytes, bytes + size);
 }
 
 template <typename T>
@@ -36,6 +36,8 @@ class Reader {
     rest_ = rest_.subspan(size);
     return taken;
   }
+
+  size_t left() const { return rest_.size(); }
 
   template <typename T>
   T read() {

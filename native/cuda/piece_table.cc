@@ -57,14 +57,18 @@ DeviceSpan PieceTable::add(farbuf_span span, u32 length) {
 
   uint8_t* next_run = host_ + size_;
   size_ += added.count * sizeof(DeviceRun);
+  Part uploaded{};  // layers that share an index table upload it once
   for (u32 position = 0; span.length > 0; next_run += sizeof(DeviceRun)) {
     Part part = front_part(span);
     part.run.begin = position;
     part.run.end = position += part.length;
-    if (part.indices) {
+    if (part.indices && part.indices == uploaded.indices && part.index_count <= uploaded.index_count) {
+      part.run.indices = uploaded.run.indices;
+    } else if (part.indices) {
       part.run.indices = device_ + size_;
       std::memcpy(host_ + size_, part.indices, part.index_count * sizeof(u32));
       size_ += part.index_count * sizeof(u32);
+      uploaded = part;
     }
     std::memcpy(next_run, &part.run, sizeof part.run);
     pieces_ += std::max<uint64_t>(part.index_count, 1);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/copier.h"
+#include "engine/notification_log.h"
 #include "engine/registry.h"
 #include "engine/watcher.h"
 
@@ -13,6 +14,7 @@ struct Context {
   // How long a thread that expects work spins before it sleeps.
   const Clock::duration polling;
   EventQueue events;
+  NotificationLog notifications{events};
   std::shared_ptr<Memory> host = std::make_shared<Memory>();
   Registry registry;
   // Separate pools prevent a deadlock: a node can still receive while its senders hold every outbound buffer.

@@ -1,10 +1,17 @@
 #include "engine/engine.h"
 
+#include "engine/overlap.h"
 #include "link/mapping_link.h"
 #include "link/message_link.h"
 #include "link/stream_link.h"
 
 namespace farbuf {
+
+Engine::Engine(std::function<void()> wake, Clock::duration polling) : context_(std::move(wake), polling) {
+  platform::reuse_large_blocks();
+  // On a pool thread, since closing a stalled link can unmap device memory, which would hold up heartbeats.
+  context_.watcher.on_check([this] { context_.threads.run([this] { enforce_deadlines(); }); });
+}
 
 std::shared_ptr<void> Engine::settle_on_release(Ticket ticket) {
   return when_released([this, ticket] { context_.events.push({.ticket = ticket}); });
@@ -14,6 +21,7 @@ RegionPtr Engine::add_region(std::shared_ptr<Memory> memory, uint64_t address, u
                              Ticket released) {
   auto region = std::make_shared<Region>(
       Region{std::move(memory), address, size, ++last_region_, std::move(file), settle_on_release(released)});
+  region->mappable = region->file ? Region::Mappable::ByFile : Region::Mappable::ByHandle;
   std::lock_guard lock(mutex_);
   return regions_[region->id] = region;
 }
@@ -34,21 +42,34 @@ void Engine::retire(const RegionPtr& region, Ticket fenced) {
   context_.registry.retire(region, when_released([this, finish] { context_.threads.run(finish); }));
 }
 
-void Engine::open_stream_link(Ticket link, std::vector<Descriptor> sockets) {
-  add_link(link, std::make_shared<StreamLink>(context_, link, std::move(sockets)));
+bool Engine::renew(uint64_t id) {
+  auto found = leases_.remove(id);
+  if (found) lease(*found);
+  return found.has_value();
 }
 
-void Engine::open_mapping_link(Ticket link, Descriptor socket, Descriptor lifeline, std::shared_ptr<Memory> opener) {
-  add_link(link,
-           std::make_shared<MappingLink>(context_, link, std::move(socket), std::move(lifeline), std::move(opener)));
+void Engine::revoke(uint64_t id, Ticket fenced, bool expired) {
+  leases_.remove(id);
+  context_.registry.revoke(id, settle_on_release(fenced), expired);
 }
 
-void Engine::open_message_link(Ticket link, std::vector<Descriptor> sockets, std::span<const farbuf_queue> queues) {
-  add_link(link, std::make_shared<MessageLink>(context_, link, std::move(sockets), queues));
+void Engine::open_stream_link(Ticket link, std::vector<Descriptor> sockets, const LinkOptions& options) {
+  add_link(link, std::make_shared<StreamLink>(context_, link, std::move(sockets)), options);
 }
 
-void Engine::add_link(Ticket ticket, std::shared_ptr<Link> link) {
-  link->start();
+void Engine::open_mapping_link(Ticket link, Descriptor socket, Descriptor lifeline, std::shared_ptr<Memory> opener,
+                               const LinkOptions& options) {
+  add_link(link, std::make_shared<MappingLink>(context_, link, std::move(socket), std::move(lifeline), std::move(opener)),
+           options);
+}
+
+void Engine::open_message_link(Ticket link, std::vector<Descriptor> sockets, std::span<const farbuf_queue> queues,
+                               const LinkOptions& options) {
+  add_link(link, std::make_shared<MessageLink>(context_, link, std::move(sockets), queues), options);
+}
+
+void Engine::add_link(Ticket ticket, std::shared_ptr<Link> link, const LinkOptions& options) {
+  link->start(options);
   std::lock_guard lock(mutex_);
   links_[ticket] = std::move(link);
 }
@@ -61,9 +82,12 @@ std::shared_ptr<Link> Engine::find_link(Ticket ticket) {
 
 void Engine::close_link(Ticket link, const Status& why) {
   std::unique_lock lock(mutex_);
-  auto closing = links_.extract(link);
+  auto found = links_.extract(link);
+  if (!found) return;
+  closing_.push_back(found.mapped());
   lock.unlock();
-  if (closing) closing.mapped()->close(why);
+  found.mapped()->close(why);
+  context_.watcher.check_by(Clock::now());
 }
 
 void Engine::submit(Ticket link, Order order) {
@@ -72,45 +96,51 @@ void Engine::submit(Ticket link, Order order) {
   found->submit(std::move(order));
 }
 
-JobPtr Engine::start_local(Ticket ticket, LayoutPtr layout, LayoutPtr source,
-                           std::shared_ptr<std::vector<uint32_t>> sums) {
-  JobPtr job =
-      context_.registry.admit(std::move(layout), std::move(source), [this, ticket, sums](const Status& status) {
-        std::unique_lock lock(mutex_);
-        auto ended = local_jobs_.extract(ticket);
-        lock.unlock();
-        context_.events.push({.ticket = ticket,
-                              .status = status,
-                              .fenced = true,
-                              .data = sums && status.ok() ? bytes_of(*sums) : Bytes{}});
-      });
-  std::lock_guard lock(mutex_);
-  return local_jobs_[ticket] = job;
-}
-
-void Engine::copy(Ticket ticket, LayoutPtr from, LayoutPtr to) {
-  context_.copier.copy(start_local(ticket, std::move(to), from, nullptr), from, [this] { local_progress_.touch(); });
-}
-
-void Engine::checksum(Ticket ticket, LayoutPtr layout) {
-  auto sums = std::make_shared<std::vector<uint32_t>>();
-  context_.copier.checksum(start_local(ticket, std::move(layout), nullptr, sums), sums,
-                           [this] { local_progress_.touch(); });
+std::optional<Route> Engine::transfer(uint32_t far_side, std::string transport, Order order) {
+  bool writes = order.type == wire::Type::Write;
+  const Layout& local = *order.local;
+  if (local.size() == 0 || local.size() != order.selection->size()) return std::nullopt;
+  if (overlaps_itself(writes ? *order.selection : local)) return std::nullopt;
+  if (!writes && std::ranges::any_of(local.regions(), &Region::read_only)) return std::nullopt;
+  auto route = routes_.find(RouteKey::of(far_side, order, std::move(transport)), order);
+  auto link = route ? find_link(route->link) : nullptr;
+  if (!link || !link->is_open()) return std::nullopt;
+  link->submit(std::move(order));
+  return route;
 }
 
 void Engine::cancel(Ticket link, Ticket ticket) {
-  if (auto found = find_link(link)) return found->cancel(ticket);
-  std::unique_lock lock(mutex_);
-  auto local = local_jobs_.find(ticket);
-  if (local == local_jobs_.end()) return;
-  JobPtr job = local->second;
-  lock.unlock();
-  job->finish({Code::Aborted, "the copy was cancelled"});
+  auto found = find_link(link);
+  found ? found->cancel(ticket) : local_.cancel(ticket);
 }
 
-Clock::duration Engine::idle(Ticket link, Ticket ticket) {
+std::vector<std::shared_ptr<Link>> Engine::all_links() {
+  std::unique_lock lock(mutex_);
+  auto all = closing_;
+  for (const auto& [ticket, link] : links_) all.push_back(link);
+  return all;
+}
+
+bool Engine::busy() {
+  return local_.busy() || std::ranges::any_of(all_links(), [](auto& link) { return link->unused_for().count() == 0; });
+}
+
+Clock::duration Engine::unused_for(Ticket link) {
   auto found = find_link(link);
-  return found ? found->idle(ticket) : local_progress_.idle();
+  return found ? found->unused_for() : Clock::duration::max();
+}
+
+void Engine::enforce_deadlines() {
+  auto now = Clock::now();
+  for (const auto& lease : leases_.take_expired(now)) revoke(lease.share, lease.expired, true);
+  auto next = std::min(leases_.next_expiry(), local_.enforce_deadlines(now));
+  for (const auto& link : all_links()) {
+    auto wanted = link->enforce_deadlines(now);
+    next = std::min(next, wanted);
+    std::lock_guard lock(mutex_);
+    if (wanted == kNever) std::erase(closing_, link);
+  }
+  context_.watcher.check_by(next);
 }
 
 LinkCounters Engine::counters(Ticket link) {
@@ -133,7 +163,9 @@ std::vector<Event> Engine::take_events(bool expected) {
 void Engine::close() {
   std::unique_lock lock(mutex_);
   auto links = std::exchange(links_, {});
+  auto closed = std::exchange(closing_, {});
   lock.unlock();
+  closed.clear();
   for (auto& [ticket, link] : links) link->close({Code::Aborted, "the node was closed"});
   context_.registry.stop_all();
   links.clear();

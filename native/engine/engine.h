@@ -1,17 +1,18 @@
 #pragma once
 
+#include "engine/leases.h"
+#include "engine/local_work.h"
+#include "engine/routes.h"
 #include "link/link.h"
 
 namespace farbuf {
 
-// Moves bytes along paths that the caller chooses. Call it from one thread. Results arrive as events, matched by
-// ticket.
+// Moves bytes along routes that its owner plans. Results arrive as events, matched by ticket. Any thread may call
+// transfer() and cancel(); the other methods belong to the owner's thread.
 class Engine {
  public:
   // `wake` is called, from any thread, when take_events() has something new.
-  explicit Engine(std::function<void()> wake, Clock::duration polling = {}) : context_(std::move(wake), polling) {
-    platform::reuse_large_blocks();
-  }
+  explicit Engine(std::function<void()> wake, Clock::duration polling = {});
   ~Engine() { close(); }
 
   const std::shared_ptr<Memory>& host() const { return context_.host; }
@@ -22,23 +23,39 @@ class Engine {
   void retire(const RegionPtr& region, Ticket fenced);
 
   void share(uint64_t id, LayoutPtr layout, bool writable) { context_.registry.share(id, std::move(layout), writable); }
-  void revoke(uint64_t id, Ticket fenced, bool expired = false) {
-    context_.registry.revoke(id, settle_on_release(fenced), expired);
-  }
+  // Revokes a share when its ttl has passed.
+  void lease(const Leases::Lease& lease) { context_.watcher.check_by(leases_.add(lease)); }
+  // Starts the ttl again. Returns false if the lease has ended.
+  bool renew(uint64_t id);
+  void revoke(uint64_t id, Ticket fenced, bool expired = false);
 
-  void open_stream_link(Ticket link, std::vector<Descriptor> sockets);
-  void open_mapping_link(Ticket link, Descriptor socket, Descriptor lifeline, std::shared_ptr<Memory> opener);
-  void open_message_link(Ticket link, std::vector<Descriptor> sockets, std::span<const farbuf_queue> queues);
+  void open_stream_link(Ticket link, std::vector<Descriptor> sockets, const LinkOptions& options = {});
+  void open_mapping_link(Ticket link, Descriptor socket, Descriptor lifeline, std::shared_ptr<Memory> opener,
+                         const LinkOptions& options = {});
+  void open_message_link(Ticket link, std::vector<Descriptor> sockets, std::span<const farbuf_queue> queues,
+                         const LinkOptions& options = {});
   void close_link(Ticket link, const Status& why);
   Watcher& watcher() { return context_.watcher; }
 
+  Routes& routes() { return routes_; }
+
+  // Starts a read or a write on its route, and returns that. Does nothing if it has no route or is invalid: the planner
+  // then finds one, or reports the fault.
+  std::optional<Route> transfer(uint32_t far_side, std::string transport, Order order);
+
   void submit(Ticket link, Order order);
-  void copy(Ticket ticket, LayoutPtr from, LayoutPtr to);
-  void checksum(Ticket ticket, LayoutPtr layout);
+  void copy(Ticket ticket, LayoutPtr from, LayoutPtr to, const Deadlines& deadlines = {}) {
+    local_.copy(ticket, std::move(from), std::move(to), deadlines);
+  }
+  void checksum(Ticket ticket, LayoutPtr layout, const Deadlines& deadlines = {}) {
+    local_.checksum(ticket, std::move(layout), deadlines);
+  }
 
   // Link 0 means copies and checksums within this process.
   void cancel(Ticket link, Ticket ticket);
-  Clock::duration idle(Ticket link, Ticket ticket);
+  // Whether any of this node's own work is in flight.
+  bool busy();
+  Clock::duration unused_for(Ticket link);
   LinkCounters counters(Ticket link);
 
   // If `expected` is set, spins briefly for an event first.
@@ -49,17 +66,21 @@ class Engine {
 
  private:
   std::shared_ptr<void> settle_on_release(Ticket ticket);
-  void add_link(Ticket ticket, std::shared_ptr<Link> link);
+  void add_link(Ticket ticket, std::shared_ptr<Link> link, const LinkOptions& options);
   std::shared_ptr<Link> find_link(Ticket ticket);
-  JobPtr start_local(Ticket ticket, LayoutPtr layout, LayoutPtr source, std::shared_ptr<std::vector<uint32_t>> sums);
+  std::vector<std::shared_ptr<Link>> all_links();
+  void enforce_deadlines();
 
   Context context_;
+  LocalWork local_{context_};
+  Leases leases_;
+  Routes routes_;
   uint64_t last_region_ = 0;
-  Activity local_progress_;
 
   std::mutex mutex_;
   std::unordered_map<Ticket, std::shared_ptr<Link>> links_;
-  std::unordered_map<Ticket, JobPtr> local_jobs_;
+  // Closed links whose orders have not all settled, and so still have deadlines.
+  std::vector<std::shared_ptr<Link>> closing_;
   std::unordered_map<uint64_t, RegionPtr> regions_;
 };
 

@@ -14,8 +14,14 @@ namespace farbuf {
 // Names an operation or a link in events. The caller chooses it.
 using Ticket = uint64_t;
 
+// Identifies a notification across links, so that one which is sent again fires once. `origin` is random for each link.
+struct NotificationId {
+  uint64_t origin = 0, sequence = 0;
+};
+
 struct Event {
-  enum class Kind { Settled, Notified, Closed };
+  // Undelivered: a link took a notification and could not confirm it. The program's thread must send it again.
+  enum class Kind { Settled, Notified, Closed, Undelivered };
 
   Kind kind = Kind::Settled;
   Ticket ticket = 0;
@@ -23,7 +29,11 @@ struct Event {
   bool fenced = false;  // the peer confirmed that it has stopped
   Bytes data{};
   RegionPtr region{};
+  NotificationId notification{};
 };
+
+// Takes a ticket's outcome in place of the event queue. It runs on an engine thread, under a lock, and must not block.
+using Completion = std::function<void(Event)>;
 
 // Collects events for the program's thread, which is woken once for each batch.
 class EventQueue {
@@ -43,6 +53,10 @@ class EventQueue {
     lock.unlock();
     waiting_.store(true, std::memory_order_release);
     if (wake) wake_();
+  }
+
+  void settle(const Completion& completion, Event event) {
+    completion ? completion(std::move(event)) : push(std::move(event));
   }
 
   std::vector<Event> take(Clock::duration polling) {

@@ -20,8 +20,9 @@ uint64_t end_of(const farbuf_run& run) { return run.start + run.piece_size * run
 
 template <typename Map>
 void add_mapped(LayoutBuilder& out, const RegionPtr& region, farbuf_run run, Map&& map) {
-  auto table = std::make_shared<std::vector<uint32_t>>(run.count);
-  std::transform(run.indices, run.indices + run.count, table->begin(), map);
+  std::vector<uint32_t> mapped(run.count);
+  std::transform(run.indices, run.indices + run.count, mapped.begin(), map);
+  auto table = IndexTable::of(std::move(mapped));
   run.indices = table->data();
   out.add(region, run, table);
 }
@@ -66,7 +67,7 @@ LayoutPtr Layout::range(uint64_t offset, uint64_t length) {
   return out.build();
 }
 
-LayoutPtr Layout::pages(uint64_t offset, uint64_t piece_size, uint64_t stride, IndexTable indices) {
+LayoutPtr Layout::pages(uint64_t offset, uint64_t piece_size, uint64_t stride, IndexTablePtr indices) {
   LayoutBuilder out;
   out.add(nullptr, {0, offset, piece_size, stride, indices->size(), indices->data()}, indices);
   return out.build();
@@ -74,22 +75,22 @@ LayoutPtr Layout::pages(uint64_t offset, uint64_t piece_size, uint64_t stride, I
 
 LayoutPtr Layout::concat(std::span<const LayoutPtr> parts) {
   LayoutBuilder out;
+  out.reserve(parts.size());
   for (const auto& part : parts) out.add_range(*part, 0, part->size());
   return out.build();
 }
 
 LayoutPtr Layout::select(const Layout& selection) const {
   LayoutBuilder out;
-  for (const farbuf_run& pick : selection.runs_) {
-    const Origin& bounds = selection.origin(pick);
-    if (bounds.high > size_) {
-      throw Error(Code::OutOfRange,
-                  "a piece ends at byte " + std::to_string(bounds.high) + " of only " + std::to_string(size_));
-    }
-    if (pick.indices && select_pages(out, *this, pick, bounds)) continue;
-    selection.each_piece(pick.start, end_of(pick) - pick.start,
-                         [&](const RegionPtr&, uint64_t at, uint64_t length) { out.add_range(*this, at, length); });
-  }
+  out.reserve(selection.runs_.size());
+  out.add_selected(*this, selection);
+  return out.build();
+}
+
+LayoutPtr Layout::select_each(std::span<const LayoutPtr> layers, const Layout& selection) {
+  LayoutBuilder out;
+  out.reserve(layers.size());
+  for (const auto& layer : layers) out.add_selected(*layer, selection);
   return out.build();
 }
 
@@ -102,20 +103,13 @@ void LayoutBuilder::add(const RegionPtr& region, uint64_t address, uint64_t leng
   if (length > 0) push({0, address, length, 0, 1, nullptr}, {region, nullptr, address, checked(address, 1, length)});
 }
 
-void LayoutBuilder::add(const RegionPtr& region, farbuf_run run, const IndexTable& table) {
+void LayoutBuilder::add(const RegionPtr& region, farbuf_run run, const IndexTablePtr& table) {
   if (run.count == 0 || run.piece_size == 0) return;
-  uint32_t lowest = UINT32_MAX, highest = 0;
-  for (uint64_t i = 0; i < run.count; i++) {
-    lowest = std::min(lowest, run.indices[i]);
-    highest = std::max(highest, run.indices[i]);
-  }
+  auto [lowest, highest, consecutive] =
+      run.count == table->size() ? table->bounds() : IndexBounds::of({run.indices, run.count});
   uint64_t high = checked(checked(highest, run.stride, run.address), 1, run.piece_size);
   uint64_t low = run.address + lowest * run.stride;
-  auto gap = [](uint32_t a, uint32_t b) { return uint64_t{a} + 1 != b; };
-  const uint32_t* last = run.indices + run.count;
-  if (run.count == 1 || (run.stride == run.piece_size && std::adjacent_find(run.indices, last, gap) == last)) {
-    return add(region, low, high - low);
-  }
+  if (run.count == 1 || (run.stride == run.piece_size && consecutive)) return add(region, low, high - low);
   push(run, {region, table, low, high});
 }
 
@@ -136,6 +130,27 @@ void LayoutBuilder::add_range(const Layout& from, uint64_t position, uint64_t le
       farbuf_span_skip(&rest, extent.length);
     }
   }
+}
+
+void LayoutBuilder::add_selected(const Layout& from, const Layout& selection) {
+  for (const farbuf_run& pick : selection.runs()) {
+    const Layout::Origin& bounds = selection.origin(pick);
+    if (bounds.high > from.size()) {
+      throw Error(Code::OutOfRange,
+                  "a piece ends at byte " + std::to_string(bounds.high) + " of only " + std::to_string(from.size()));
+    }
+    if (!pick.indices) {
+      add_range(from, pick.address, pick.piece_size);
+    } else if (!select_pages(*this, from, pick, bounds)) {
+      selection.each_piece(pick.start, end_of(pick) - pick.start,
+                           [&](const RegionPtr&, uint64_t at, uint64_t length) { add_range(from, at, length); });
+    }
+  }
+}
+
+void LayoutBuilder::reserve(size_t runs) {
+  layout_->runs_.reserve(runs);
+  layout_->origins_.reserve(runs);
 }
 
 void LayoutBuilder::push(farbuf_run run, Layout::Origin origin) {

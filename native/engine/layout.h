@@ -1,9 +1,11 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "engine/index_table.h"
 #include "engine/region.h"
 #include "farbuf.h"
 
@@ -11,7 +13,6 @@ namespace farbuf {
 
 class Layout;
 using LayoutPtr = std::shared_ptr<const Layout>;
-using IndexTable = std::shared_ptr<const std::vector<uint32_t>>;
 
 // An immutable, ordered list of byte ranges in regions of one memory. A selection is a layout without regions, whose
 // addresses are positions in another layout.
@@ -20,17 +21,19 @@ class Layout {
   // The engine's own data about a run, which providers do not see.
   struct Origin {
     RegionPtr region;
-    IndexTable table;  // keeps the run's indices alive
+    IndexTablePtr table;  // keeps the run's indices alive
     uint64_t low, high;
   };
 
   static LayoutPtr whole(const RegionPtr& region);
   static LayoutPtr range(uint64_t offset, uint64_t length);
-  static LayoutPtr pages(uint64_t offset, uint64_t piece_size, uint64_t stride, IndexTable indices);
+  static LayoutPtr pages(uint64_t offset, uint64_t piece_size, uint64_t stride, IndexTablePtr indices);
   static LayoutPtr concat(std::span<const LayoutPtr> parts);
 
   // The bytes of this layout that `selection` picks.
   LayoutPtr select(const Layout& selection) const;
+  // The bytes that `selection` picks from each layer in turn.
+  static LayoutPtr select_each(std::span<const LayoutPtr> layers, const Layout& selection);
 
   farbuf_span span(uint64_t position, uint64_t length) const;
 
@@ -53,20 +56,24 @@ class Layout {
 
  private:
   friend class LayoutBuilder;
+  friend bool overlaps_itself(const Layout&);
 
   std::vector<farbuf_run> runs_;
   std::vector<Origin> origins_;
   std::vector<RegionPtr> regions_;
   uint64_t size_ = 0;
   uint64_t pieces_ = 0;
+  mutable std::atomic<bool> known_disjoint_ = false;
 };
 
 // Appends runs, merging adjacent ones and refusing any that wrap or pass a limit.
 class LayoutBuilder {
  public:
   void add(const RegionPtr& region, uint64_t address, uint64_t length);
-  void add(const RegionPtr& region, farbuf_run run, const IndexTable& table);
+  void add(const RegionPtr& region, farbuf_run run, const IndexTablePtr& table);
   void add_range(const Layout& from, uint64_t position, uint64_t length);
+  void add_selected(const Layout& from, const Layout& selection);
+  void reserve(size_t runs);
   LayoutPtr build();
 
  private:

@@ -9,6 +9,7 @@ using Intervals = std::vector<std::pair<uint64_t, uint64_t>>;
 
 Intervals sorted_bounds(const Layout& layout) {
   Intervals all;
+  all.reserve(layout.runs().size());
   for (const auto& run : layout.runs()) all.emplace_back(layout.origin(run).low, layout.origin(run).high);
   std::sort(all.begin(), all.end());
   return all;
@@ -40,28 +41,18 @@ bool any_shared(const Intervals& a, const Intervals& b) {
   return false;
 }
 
-// Fast check with a bitmap that no two pages of a run overlap. False means "unknown".
-bool known_distinct(const farbuf_run& run, const Layout::Origin& bounds) {
-  if (!run.indices) return true;
-  if (run.stride < run.piece_size) return false;
-  uint64_t lowest = (bounds.low - run.address) / run.stride;
-  uint64_t width = (bounds.high - bounds.low) / run.stride + 1;
-  if (width / 1024 > run.count) return false;
-  std::vector<bool> seen(width);
-  for (uint64_t i = 0; i < run.count; i++) {
-    if (seen[run.indices[i] - lowest]) return false;
-    seen[run.indices[i] - lowest] = true;
-  }
-  return true;
+// A quick proof that no two pages of a run overlap. False means "unknown".
+bool known_distinct(const farbuf_run& run, const Layout::Origin& origin) {
+  return !run.indices || (run.stride >= run.piece_size && origin.table->distinct());
 }
 
 }  // namespace
 
 bool overlaps_itself(const Layout& layout) {
-  if (layout.pieces() <= 1) return false;
+  if (layout.pieces() <= 1 || layout.known_disjoint_) return false;
   bool proven = !any_touch(sorted_bounds(layout)) &&
                 std::ranges::all_of(layout.runs(), [&](auto& run) { return known_distinct(run, layout.origin(run)); });
-  return !proven && any_touch(sorted_pieces(layout));
+  return !(layout.known_disjoint_ = proven || !any_touch(sorted_pieces(layout)));
 }
 
 bool overlap(const Layout& a, const Layout& b) {

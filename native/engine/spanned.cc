@@ -25,8 +25,9 @@ Spanned spanned_by(const Layout& layout) {
     uint64_t address = starts[index_of(run)] + low - result.ranges[index_of(run)].low;
     if (run.indices) {
       auto lowest = *std::min_element(run.indices, run.indices + run.count);
-      auto table = std::make_shared<std::vector<uint32_t>>(run.indices, run.indices + run.count);
-      for (auto& index : *table) index -= lowest;
+      std::vector<uint32_t> shifted(run.indices, run.indices + run.count);
+      for (auto& index : shifted) index -= lowest;
+      auto table = IndexTable::of(std::move(shifted));
       out.add(nullptr, {0, address, run.piece_size, run.stride, run.count, table->data()}, table);
     } else {
       out.add(nullptr, address, run.piece_size);

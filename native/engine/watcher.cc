@@ -5,6 +5,8 @@
 namespace farbuf {
 namespace {
 
+constexpr Milliseconds kLongestSleep{INT32_MAX};
+
 bool drain(Socket& socket) {
   char scrap[4096];
   iovec vector{scrap, sizeof scrap};
@@ -47,6 +49,17 @@ void Watcher::stop_heartbeat(Ticket ticket) {
   heartbeats_.erase(ticket);
 }
 
+void Watcher::on_check(std::function<void()> check) {
+  std::lock_guard lock(mutex_);
+  check_ = std::move(check);
+}
+
+void Watcher::check_by(Clock::time_point time) {
+  for (auto next = next_check_.load(); time < next;) {
+    if (next_check_.compare_exchange_weak(next, time)) return wake();
+  }
+}
+
 void Watcher::stop() {
   std::unique_lock lock(mutex_);
   if (std::exchange(stopping_, true)) return;
@@ -63,7 +76,12 @@ void Watcher::run() {
   std::vector<pollfd> watched;
   std::unique_lock lock(mutex_);
   while (!stopping_) {
-    int timeout = exchange_heartbeats();
+    if (next_check_.load() <= Clock::now()) {
+      next_check_ = kNever;
+      check_();
+    }
+    auto next = std::min(exchange_heartbeats(), next_check_.load());
+    int timeout = next == kNever ? -1 : static_cast<int>(std::min(time_until(next), kLongestSleep).count());
     watched.assign(1, {wake_reader_.fd(), POLLIN, 0});
     for (const auto& [fd, ready] : parked_) watched.push_back({fd, POLLIN, 0});
     lock.unlock();
@@ -80,10 +98,10 @@ void Watcher::run() {
   }
 }
 
-// Returns the milliseconds until the next heartbeat is due, or -1 if there are none.
-int Watcher::exchange_heartbeats() {
+// Returns when the next heartbeat is due.
+Clock::time_point Watcher::exchange_heartbeats() {
   auto now = Clock::now();
-  auto next = Clock::time_point::max();
+  auto next = kNever;
   for (auto entry = heartbeats_.begin(); entry != heartbeats_.end();) {
     Status status = attempt([&] { beat(entry->second, now); });
     if (status.ok()) {
@@ -93,7 +111,7 @@ int Watcher::exchange_heartbeats() {
       entry = heartbeats_.erase(entry);
     }
   }
-  return heartbeats_.empty() ? -1 : static_cast<int>(std::chrono::ceil<Milliseconds>(next - now).count());
+  return next;
 }
 
 void Watcher::beat(Heartbeat& heartbeat, Clock::time_point now) {

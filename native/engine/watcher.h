@@ -7,11 +7,12 @@
 #include <vector>
 
 #include "base/socket.h"
+#include "engine/deadlines.h"
 #include "engine/events.h"
 
 namespace farbuf {
 
-// The only thread of an idle engine. It polls idle sockets and exchanges heartbeats.
+// The only thread of an idle engine. It polls idle sockets, exchanges heartbeats and keeps time for deadlines.
 class Watcher {
  public:
   explicit Watcher(EventQueue& events);
@@ -23,6 +24,10 @@ class Watcher {
   // Sends a byte every `interval`, and reports the ticket as closed when none has come for `timeout`.
   void start_heartbeat(Ticket ticket, Descriptor socket, Milliseconds interval, Milliseconds timeout);
   void stop_heartbeat(Ticket ticket);
+
+  // `check` runs on the watcher's thread at the earliest time given to check_by() since it last ran.
+  void on_check(std::function<void()> check);
+  void check_by(Clock::time_point time);
 
   void stop();
 
@@ -36,7 +41,7 @@ class Watcher {
   explicit Watcher(EventQueue& events, std::pair<Descriptor, Descriptor> sockets);
   void run();
   void wake();
-  int exchange_heartbeats();
+  Clock::time_point exchange_heartbeats();
   static void beat(Heartbeat& heartbeat, Clock::time_point now);
 
   EventQueue& events_;
@@ -44,6 +49,8 @@ class Watcher {
   std::mutex mutex_;
   std::map<int, std::function<void()>> parked_;
   std::map<Ticket, Heartbeat> heartbeats_;
+  std::function<void()> check_;
+  std::atomic<Clock::time_point> next_check_ = kNever;
   bool stopping_ = false;
   std::thread thread_;
 };

@@ -15,6 +15,7 @@ struct Outgoing {
   Descriptor passed{};
   JobPtr job{};
   uint64_t position = 0, length = 0;
+  std::function<void()> on_sent{};
 };
 
 // Sends and receives frames on one pipe of a link. It uses a thread for each direction only while busy.

@@ -88,7 +88,9 @@ bool Lane::send_current(bool may_block) {
     sending.staged.reset();
     pipe_->wait_writable();
   }
+  auto on_sent = std::move(sending.frame.on_sent);
   current_.reset();
+  if (on_sent) on_sent();
   if (job) job->advance(length);  // after padding the job has already failed, and this changes nothing
   return true;
 }

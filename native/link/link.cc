@@ -1,18 +1,26 @@
 // Opening and closing a link, and the frames common to all links.
 #include "link/link.h"
 
+#include <random>
+
 namespace farbuf {
 
 using wire::Type;
 
-Link::Link(Context& context, Ticket ticket, Pipes pipes) : context_(context), ticket_(ticket) {
+static uint64_t random_origin() {
+  std::random_device random;
+  return uint64_t{random()} << 32 | random() | 1;
+}
+
+Link::Link(Context& context, Ticket ticket, Pipes pipes) : context_(context), ticket_(ticket), origin_(random_origin()) {
   for (auto& pipe : pipes) lanes_.push_back(std::make_unique<Lane>(context, *this, std::move(pipe), lanes_.empty()));
 }
 
 Link::Link(Context& context, Ticket ticket, std::vector<Descriptor> sockets)
     : Link(context, ticket, pipes_over<SocketPipe>(sockets)) {}
 
-void Link::start() {
+void Link::start(const LinkOptions& options) {
+  options_ = options;
   for (auto& lane : lanes_) lane->start_receiving();
 }
 
@@ -50,7 +58,13 @@ void Link::close(const Status& why) {
   std::unique_lock lock(mutex_);
   if (!closed_.ok()) return;
   closed_ = why;
-  auto requests = unsettled_;
+  open_ = false;
+  // In the order in which they were sent, since notifications must be sent again in that order.
+  std::multimap<uint64_t, RequestPtr> requests;
+  for (auto& [ticket, request] : unsettled_) requests.emplace(request->id, request);
+  for (auto& [id, request] : requests) {
+    if (is_promised(*request)) keep_promise(*request, why);
+  }
   auto served = std::exchange(served_, {});
   auto abandoned = std::pair(std::exchange(backlog_, {}), std::exchange(in_flight_, {}));
   lock.unlock();
@@ -59,7 +73,7 @@ void Link::close(const Status& why) {
   for (auto& lane : lanes_) lane->shut_down();
   context_.events.push({Event::Kind::Closed, ticket_, why});
   for (auto& [id, entry] : served) entry.job->finish(why);
-  for (auto& [ticket, request] : requests) fail(request, why);
+  for (auto& [id, request] : requests) fail(request, why);
   on_closed();
 }
 

@@ -5,41 +5,28 @@
 #include <unordered_map>
 
 #include "link/lane.h"
+#include "link/order.h"
 
 namespace farbuf {
-
-struct Order {
-  Ticket ticket = 0;
-  wire::Type type{};
-  uint64_t share = 0;
-  LayoutPtr selection{};  // of the share's bytes
-  LayoutPtr local{};      // what a Write reads or a Read fills
-  Bytes message{};
-  bool writable = false;  // of a Map
-  // Message links only: if the transfer would need host copies, report their count and move nothing.
-  bool zero_copy = false;
-};
-
-// Counts the requests that a link has served for its peer.
-struct LinkCounters {
-  uint64_t bytes_read = 0, bytes_written = 0, failures = 0, in_progress = 0;
-};
 
 // Handles requests, answers, cancellation and fences with one peer, in both directions. Subclasses move the payload.
 class Link : public Lane::Owner {
  public:
-  void start();
+  void start(const LinkOptions& options);
 
   // The order's ticket settles exactly once.
   void submit(Order order);
   void cancel(Ticket ticket);
   void close(const Status& why) override;
+  bool is_open() const { return open_; }
 
   // Asks the peer to unmap a region, if this link lent it.
   virtual void recall(const Region&) {}
 
-  // How long an order has gone without progress. Call it periodically: it compares samples between calls.
-  Clock::duration idle(Ticket ticket);
+  // Stops the orders that are late. Returns when to call it next.
+  Clock::time_point enforce_deadlines(Clock::time_point now);
+  // How long ago this node last had an order in flight on it.
+  Clock::duration unused_for();
   void note_progress() override { progress_.touch(); }
   LinkCounters counters();
 
@@ -61,6 +48,8 @@ class Link : public Lane::Owner {
     std::optional<Clock::time_point> striped{};  // when it was sent, if its payload is striped
     ProgressSample sample{};
     Event outcome{};
+    Clock::time_point since = order.deadlines.started;
+    Clock::time_point fence_by = kNever;  // set once it has failed
     bool local_ended = false, answered = false, settled = false;
   };
   using RequestPtr = std::shared_ptr<Request>;
@@ -99,6 +88,7 @@ class Link : public Lane::Owner {
 
   Context& context_;
   std::vector<std::unique_ptr<Lane>> lanes_;
+  LinkOptions options_;
 
  private:
   struct Served {
@@ -114,6 +104,13 @@ class Link : public Lane::Owner {
   void on_local_end(const RequestPtr& request, const Status& status);
   void on_done(const wire::Header& header, Bytes body);
   void settle_if_ready(Request& request);
+  void settle(Request& request, bool fenced);
+  Clock::duration idle(Request& request, Clock::time_point now);
+
+  void follow_with_notification(Request& copy);
+  Outgoing notification_frame(const RequestPtr& request);
+  bool is_promised(const Request& request) const;
+  void keep_promise(Request& request, const Status& trouble);
 
   void on_request(const wire::Header& header, Bytes body);
   JobPtr admit(const wire::Header& header, const Layout& selection, const std::shared_ptr<std::vector<uint32_t>>& sums);
@@ -121,15 +118,20 @@ class Link : public Lane::Owner {
   void answer(uint64_t id, const Status& status, const Bytes& result);
 
   const Ticket ticket_;
+  const uint64_t origin_;  // of its NotificationIds
   Activity progress_, backlog_moved_, reported_;
 
+  std::atomic<bool> open_ = true;
   std::mutex mutex_;
   Status closed_;
 
+  // Includes notifications that have settled and are not yet confirmed.
   std::unordered_map<Ticket, RequestPtr> unsettled_;
   std::deque<RequestPtr> backlog_;
   std::unordered_map<uint64_t, RequestPtr> in_flight_;
   uint64_t last_sent_ = 0, window_bytes_ = 0, last_striped_success_ = 0;
+  Clock::time_point last_order_ = Clock::now();
+  bool notifications_refused_ = false;
 
   std::unordered_map<uint64_t, Served> served_;
   uint64_t last_seen_ = 0, served_bytes_ = 0, served_memory_ = 0;

@@ -8,11 +8,11 @@ using wire::Type;
 void Link::submit(Order order) {
   auto request = std::make_shared<Request>(Request{std::move(order)});
   request->outcome.ticket = request->order.ticket;
-  request->body = std::move(request->order.message);
+  if (request->order.type == Type::Notify) request->body = request->order.message;
   request->local_ended = !request->order.local;
 
   Status status = attempt([&] {
-    if (request->order.selection) wire::encode(request->body, *request->order.selection);
+    if (request->order.selection) wire::encode(request->body, *request->order.selection, options_.version);
     if (request->order.local) {
       auto ended = [link = self(), request](const Status& how) { link->on_local_end(request, how); };
       std::lock_guard lock(mutex_);
@@ -27,7 +27,10 @@ void Link::submit(Order order) {
   if (status.ok()) status = closed_;
   if (!request->settled) unsettled_[request->order.ticket] = request;
   if (status.ok()) backlog_.push_back(request);
+  const Deadlines& deadlines = request->order.deadlines;
+  last_order_ = deadlines.started;
   lock.unlock();
+  context_.watcher.check_by(deadlines.next_check(deadlines.started));
   return status.ok() ? dispatch() : fail(request, status);
 }
 
@@ -43,8 +46,9 @@ void Link::dispatch() {
     request.cost = request.body.size();
     window_bytes_ += request.cost;
     in_flight_[request.id] = taken.back();
-    Outgoing frame{wire::frame({.type = request.order.type, .id = request.id, .subject = request.order.share},
-                               std::exchange(request.body, {}))};
+    wire::Header header{.type = request.order.type, .id = request.id, .subject = request.order.share};
+    Outgoing frame = header.type == Type::Notify ? notification_frame(taken.back())
+                                                 : Outgoing{wire::frame(header, std::exchange(request.body, {}))};
     attach(request, frame);
     express().enqueue(std::move(frame));
   }
@@ -62,18 +66,6 @@ Link::RequestPtr Link::find_request(uint64_t id) {
   return found == in_flight_.end() ? nullptr : found->second;
 }
 
-Clock::duration Link::idle(Ticket ticket) {
-  std::lock_guard lock(mutex_);
-  auto found = unsettled_.find(ticket);
-  if (found == unsettled_.end() || !found->second->striped) return std::min(progress_.idle(), backlog_moved_.idle());
-  Request& request = *found->second;
-  ProgressSample& seen = request.sample;
-  auto now = Clock::now();
-  if (uint64_t left = request.job->left(); left != seen.left) seen = {left, last_sent_};
-  if (!seen.overtaken && last_striped_success_ > seen.last_sent) seen.overtaken = now;
-  return std::max(std::min(progress_.idle(), now - *request.striped), now - seen.overtaken.value_or(now));
-}
-
 void Link::cancel(Ticket ticket) {
   std::unique_lock lock(mutex_);
   auto found = unsettled_.find(ticket);
@@ -85,13 +77,17 @@ void Link::cancel(Ticket ticket) {
 
 void Link::fail(const RequestPtr& request, const Status& why) {
   std::unique_lock lock(mutex_);
+  if (is_promised(*request)) return keep_promise(*request, {});
   bool first = request->outcome.status.ok() && !request->settled;
   if (first) request->outcome.status = why;
+  int timeouts = request->order.type == Type::Write ? 1 : Deadlines::kOwnFenceTimeouts;
+  auto fence_by = request->fence_by = std::min(request->fence_by, Clock::now() + request->order.deadlines.fence * timeouts);
   bool tell_peer = first && request->id != 0 && !request->answered && closed_.ok();
   settle_if_ready(*request);
   lock.unlock();
   if (tell_peer) send({.type = Type::Cancel, .id = request->id});
   if (request->job) request->job->finish(why);
+  context_.watcher.check_by(fence_by);
 }
 
 void Link::deliver_region(const RequestPtr& request, RegionPtr region) {
@@ -122,9 +118,13 @@ void Link::on_done(const wire::Header& header, Bytes body) {
   request->answered = true;
   if (!backlog_.empty()) backlog_moved_.touch();
   Status status{header.status, header.status == Code::Ok ? "" : std::string(body.begin(), body.end())};
+  if (request->order.type == Type::Notify) {
+    notifications_refused_ = !status.ok();
+    if (is_promised(*request) && request->settled) keep_promise(*request, status);
+  }
   if (!request->settled && request->outcome.status.ok()) {
     request->outcome.status = status;
-    if (status.ok()) request->outcome.data = std::move(body);
+    if (status.ok() && !body.empty()) request->outcome.data = std::move(body);
   }
   settle_if_ready(*request);
   lock.unlock();
@@ -144,13 +144,22 @@ void Link::settle_if_ready(Request& request) {
   bool awaits_fence = request.order.type == Type::Write && request.id != 0 && closed_.ok();
   if (!request.answered && (!failed || awaits_fence)) return;
 
-  request.settled = true;
   if (request.striped && !failed) last_striped_success_ = std::max(last_striped_success_, request.id);
+  if (!failed && request.order.type != Type::Notify && !request.order.message.empty()) {
+    if (closed_.ok()) return follow_with_notification(request);
+    request.outcome.status = closed_;
+  }
+  settle(request, request.answered || request.id == 0 || request.order.type != Type::Write);
+  unsettled_.erase(request.order.ticket);
+}
+
+// Called with the lock held.
+void Link::settle(Request& request, bool fenced) {
+  if (std::exchange(request.settled, true)) return;
   Event outcome = std::move(request.outcome);
   request.outcome = {.status = outcome.status};
-  outcome.fenced = request.answered || request.id == 0;
-  context_.events.push(std::move(outcome));
-  unsettled_.erase(request.order.ticket);
+  outcome.fenced = fenced;
+  context_.events.settle(request.order.completion, std::move(outcome));
 }
 
 }  // namespace farbuf

@@ -18,7 +18,7 @@ void Link::on_request(const wire::Header& header, Bytes body) {
   auto sums = header.type == Type::Checksum ? std::make_shared<std::vector<uint32_t>>() : nullptr;
   Status status = attempt([&] {
     if (header.type == Type::Notify)
-      return context_.events.push({.kind = Event::Kind::Notified, .ticket = ticket_, .data = std::move(body)});
+      return context_.notifications.deliver(ticket_, {header.subject, header.length}, std::move(body));
     if (header.type < Type::Write || header.type > Type::Map)
       throw Error(Code::Protocol, "the request is of an unknown type");
     LayoutPtr selection = wire::decode(rest);

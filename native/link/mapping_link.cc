@@ -31,7 +31,7 @@ void MappingLink::lend(Job& job, Bytes& description) {
   job.touch([&] {
     std::lock_guard lock(loans_mutex_);
     for (const RegionPtr& region : job.layout().regions()) {
-      if (!open_ || lent_.contains(region->id)) continue;
+      if (!lending_ || lent_.contains(region->id)) continue;
       wire::Header header{.type = Type::Lend, .subject = region->id, .length = region->size};
       const farbuf_memory* table = region->memory->table();
       if (!opener_->table() && region->file && !region->mapping) {
@@ -49,7 +49,7 @@ void MappingLink::lend(Job& job, Bytes& description) {
       }
     }
   });
-  wire::encode(description, job.layout());
+  wire::encode(description, job.layout(), options_.version);
 }
 
 void MappingLink::describe(Request& request) {
@@ -84,6 +84,7 @@ RegionPtr MappingLink::alias(Reader& source, bool writable) {
   if (whole->arena_offset) *whole->arena_offset += layout->runs().front().address - whole->address;
   whole->address = layout->runs().front().address;
   whole->size = layout->size();
+  whole->read_only = !writable;
   return whole;
 }
 
@@ -108,7 +109,7 @@ std::shared_ptr<Borrowed> MappingLink::find_borrowed(uint64_t id) {
 
 void MappingLink::on_lend(const wire::Header& header, const Bytes& handle, Descriptor file) {
   std::unique_lock lock(loans_mutex_);
-  if (!open_) return;
+  if (!lending_) return;
   if (borrowed_.contains(header.subject)) throw Error(Code::Protocol, "a region was lent twice");
   auto borrowing = borrowing_;
   lock.unlock();
@@ -119,7 +120,7 @@ void MappingLink::on_lend(const wire::Header& header, const Bytes& handle, Descr
   });
   auto borrowed = std::make_shared<Borrowed>(header.id, header.length, handle, std::move(file), std::move(receipt));
   lock.lock();
-  if (open_) borrowed_[header.subject] = borrowed;
+  if (lending_) borrowed_[header.subject] = borrowed;
 }
 
 void MappingLink::recall(const Region& region) {
@@ -156,7 +157,7 @@ void MappingLink::on_own_frame(Lane& lane, const wire::Header& header) {
 
 void MappingLink::on_closed() {
   std::unique_lock lock(loans_mutex_);
-  open_ = false;
+  lending_ = false;
   auto ours = std::pair(std::exchange(borrowing_, nullptr), std::exchange(borrowed_, {}));
   auto lent = std::exchange(lent_, {});
   lock.unlock();

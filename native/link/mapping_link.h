@@ -37,7 +37,7 @@ class MappingLink : public Link {
   std::shared_ptr<void> borrowing_;  // closes our half of the lifeline when released; null after close
   std::unordered_map<uint64_t, std::shared_ptr<void>> lent_;
   std::unordered_map<uint64_t, std::shared_ptr<Borrowed>> borrowed_;
-  bool open_ = true;
+  bool lending_ = true;
 };
 
 }  // namespace farbuf

@@ -13,21 +13,27 @@ Bytes frame(Header header, std::span<const uint8_t> body) {
   return out;
 }
 
-void encode(Bytes& out, const Layout& layout) {
-  out.reserve(out.size() + 4 + layout.runs().size() * sizeof(RunRecord) + layout.pieces() * sizeof(uint32_t));
+void encode(Bytes& out, const Layout& layout, int version) {
+  out.reserve(out.size() + 4 + layout.runs().size() * sizeof(RunRecord));
   append(out, static_cast<uint32_t>(layout.runs().size()));
+  const farbuf_run* indexed = nullptr;
   for (const farbuf_run& run : layout.runs()) {
     const RegionPtr& region = layout.origin(run).region;
-    uint64_t count = run.indices ? run.count : 0;
+    bool same = version >= 2 && indexed && indexed->indices == run.indices && indexed->count == run.count;
+    uint64_t count = run.indices && !same ? run.count : 0;
     append(out, RunRecord{region ? region->id : 0, run.address - (region ? region->address : 0), run.piece_size,
-                          run.stride, count});
+                          run.stride, same ? kSameIndices : count});
     append(out, run.indices, count * sizeof(uint32_t));
+    if (run.indices) indexed = &run;
   }
 }
 
 LayoutPtr decode(Reader& in, const FindRegion& find_region) {
   LayoutBuilder out;
-  for (auto runs = in.read<uint32_t>(); runs > 0; runs--) {
+  IndexTablePtr table;
+  auto runs = in.read<uint32_t>();
+  out.reserve(std::min<size_t>(runs, in.left() / sizeof(RunRecord)));
+  for (; runs > 0; runs--) {
     auto record = in.read<RunRecord>();
     RegionPtr region = find_region ? find_region(record.region) : nullptr;
     if (region && record.offset > region->size) throw Error(Code::OutOfRange, "a piece lies outside its region");
@@ -36,11 +42,14 @@ LayoutPtr decode(Reader& in, const FindRegion& find_region) {
       out.add(region, address, record.piece_size);
       continue;
     }
-    if (record.count > limits::kViewPieces) throw Error(Code::Limit, "a view has too many pieces");
-    auto raw = in.take(record.count * sizeof(uint32_t));
-    auto table = std::make_shared<std::vector<uint32_t>>(record.count);
-    std::memcpy(table->data(), raw.data(), raw.size());
-    out.add(region, {0, address, record.piece_size, record.stride, record.count, table->data()}, table);
+    if (record.count != kSameIndices || !table) {
+      if (record.count > limits::kViewPieces) throw Error(Code::Limit, "a view has too many pieces");
+      auto raw = in.take(record.count * sizeof(uint32_t));
+      std::vector<uint32_t> indices(record.count);
+      std::memcpy(indices.data(), raw.data(), raw.size());
+      table = IndexTable::of(std::move(indices));
+    }
+    out.add(region, {0, address, record.piece_size, record.stride, table->size(), table->data()}, table);
   }
   return out.build();
 }

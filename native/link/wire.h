@@ -1,7 +1,9 @@
-// Version 1 of the data protocol. Little-endian; a frame is a header, a body and, in a Data frame, payload.
+// The data protocol, versions 1 and 2. Little-endian; a frame is a header, a body and, in a Data frame, payload.
 //
 // A request has an id that grows by one on its link, and gets exactly one Done, which is sent only when
 // the peer has stopped touching memory for it. So Done is the acknowledgement and the fence at once.
+//
+// Version 2 adds kSameIndices, and a NotificationId on each Notify. A link uses the older of its two ends' versions.
 #pragma once
 
 #include <functional>
@@ -11,13 +13,15 @@
 
 namespace farbuf::wire {
 
+constexpr int kVersion = 2;
+
 enum class Type : uint8_t {
   // Requests. subject: the share. Body: a selection of its bytes.
   Write = 1,  // on a mapping link, the source's layout follows the selection
   Read = 2,
   Checksum = 3,  // Done carries the sums
   Map = 4,       // answered by Offer
-  Notify = 5,    // no share; the body is the message
+  Notify = 5,    // subject and length: a NotificationId, or zeros. The body is the message
 
   Cancel = 16,
   Done = 17,      // body: the result, or the cause of the failure as text
@@ -64,10 +68,13 @@ struct RunRecord {
   uint64_t count;
 };
 
+// In place of `count`: the run has the indices of the last run that had any.
+constexpr uint64_t kSameIndices = UINT64_MAX;
+
 using FindRegion = std::function<RegionPtr(uint64_t id)>;
 
 Bytes frame(Header header, std::span<const uint8_t> body = {});
-void encode(Bytes& out, const Layout& layout);
+void encode(Bytes& out, const Layout& layout, int version = 1);
 LayoutPtr decode(Reader& in, const FindRegion& find_region = nullptr);
 
 }  // namespace farbuf::wire

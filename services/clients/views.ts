@@ -1,12 +1,4 @@
-import {
-  concat,
-  FarbufError,
-  pageSelection,
-  type Indices,
-  type Selection,
-  type View,
-  type ViewLike,
-} from '../../core/index.js';
+import { concat, FarbufError, layers, type Indices, type View, type ViewLike } from '../../core/index.js';
 import type { Tensors } from '../models/tensors.js';
 import { bytesOf, type Span } from './wire.js';
 
@@ -27,12 +19,13 @@ export type ViewSpec =
   | { id?: number; of: ViewSpec; slice: Span }
   | PagesSpec
   | { id?: number; tensor: string; in: number }
+  | { id?: number; layers: readonly ViewSpec[] }
   | { id?: number; concat: readonly ViewSpec[] };
 
 /** The views that one client knows by number. */
 export class ViewTable {
   private readonly byId = new Map<number, View>();
-  private readonly selectionsByFrame = new WeakMap<Buffer, Map<string, Selection>>();
+  private readonly indicesByFrame = new WeakMap<Buffer, Map<string, Indices>>();
   readonly tensors = new Map<number, Tensors>();
 
   set(id: number, view: View): void {
@@ -62,6 +55,8 @@ export class ViewTable {
     let view: View;
     if ('concat' in spec) {
       view = this.one(spec.concat, data);
+    } else if ('layers' in spec) {
+      view = layers(spec.layers.map((layer) => this.one(layer, data)));
     } else if ('tensor' in spec) {
       const set = this.tensors.get(spec.in);
       if (!set) throw new FarbufError('STALE', 'the set of tensors was forgotten');
@@ -69,22 +64,21 @@ export class ViewTable {
     } else if ('slice' in spec) {
       view = this.one(spec.of, data).slice(...spec.slice);
     } else {
-      view = this.one(spec.of, data).select(this.selection(spec, data));
+      const [size, stride, offset] = spec.pages;
+      view = this.one(spec.of, data).pages(size, this.indices(spec, data), { stride, offset });
     }
     if (spec.id !== undefined) this.byId.set(spec.id, view);
     return view;
   }
 
-  /** The layers of a cache usually take the same pages, which are then worked out once. */
-  private selection({ pages, type, indices }: PagesSpec, data: Buffer): Selection {
-    let known = this.selectionsByFrame.get(data);
-    if (!known) this.selectionsByFrame.set(data, (known = new Map()));
-    const [size, stride, offset] = pages;
-    const key = `${size} ${stride} ${offset} ${type} ${indices[0]} ${indices[1]}`;
-    let selection = known.get(key);
-    if (!selection)
-      known.set(key, (selection = pageSelection(size, indicesIn(bytesOf(data, indices), type), { stride, offset })));
-    return selection;
+  /** The layers of a cache usually take the same indices, which are then converted once. */
+  private indices({ type, indices: span }: PagesSpec, data: Buffer): Indices {
+    let known = this.indicesByFrame.get(data);
+    if (!known) this.indicesByFrame.set(data, (known = new Map()));
+    const key = `${type} ${span[0]} ${span[1]}`;
+    const indices = known.get(key) ?? indicesIn(bytesOf(data, span), type);
+    known.set(key, indices);
+    return indices;
   }
 }
 

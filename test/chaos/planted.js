@@ -2,7 +2,7 @@
 import { openSync } from 'node:fs';
 import { native } from '../../dist/core/native/bindings.js';
 import { Engine } from '../../dist/core/native/engine.js';
-import { Notifications } from '../../dist/core/transfer/notifications.js';
+import { Events } from '../../dist/core/events.js';
 import { CudaMemory } from '../../dist/plugins/linux-cuda-doca/memory.js';
 
 /** Replaces a method with `broken(original, ...args)`, for every n-th call. */
@@ -23,28 +23,46 @@ function spoilEngine(method, n, broken) {
   });
 }
 
+/** Spoils both of the native calls that start a copy. Their first four arguments are the same. */
+function spoilTransfers(n, broken) {
+  for (const method of ['transfer', 'transferOnRoute']) spoilEngine(method, n, broken);
+}
+
+/** Replaces what waits for a copy's ticket with `broken(waiter, writes, cancellation)`. */
+function spoilWaiters(n, broken) {
+  let writes;
+  spoilTransfers(1, (start, ...args) => {
+    const route = start(...args);
+    writes = route === 0 ? undefined : args[3];
+    return route;
+  });
+  let copies = 0;
+  spoil(Engine.prototype, 'await', 1, (wait, ticket, link, bytes, waiter, cancellation) => {
+    const spoiled = writes !== undefined && ++copies % n === 0 && broken(waiter, writes, cancellation);
+    writes = undefined;
+    return spoiled
+      ? wait(ticket, link, bytes, { succeed() {}, fail() {}, ...spoiled })
+      : wait(ticket, link, bytes, waiter, cancellation);
+  });
+}
+
 export const PLANTED = {
   'a read that resolves before its bytes land': {
     shows: /wrong byte/,
-    plant: () =>
-      spoil(Engine.prototype, 'run', 1, (run, work, cancellation) => {
-        const running = run(work, cancellation);
-        return work.writesPeer === false ? void running.catch(() => {}) : running;
-      }),
+    plant: () => spoilWaiters(1, (waiter, writes) => !writes && (waiter.succeed(), {})),
   },
   'a write that also lands on the byte before its destination': {
     shows: /guard or a source was overwritten/,
     plant: () =>
-      spoilEngine('write', 50, (write, link, ticket, share, selection, local, ...rest) => {
+      spoilTransfers(20, (start, share, selection, local, writes, ...rest) => {
+        if (!writes) return start(share, selection, local, writes, ...rest);
         const { concat, extents, range, slice } = native();
-        const ranges = extents(selection);
-        const first = Math.min(...ranges.filter((_, at) => at % 2 === 0));
-        write(
-          link,
-          ticket,
+        const first = Math.min(...extents(selection).filter((_, at) => at % 2 === 0));
+        return start(
           share,
           concat([selection, range(first - 1, 1)]),
           concat([local, slice(local, 0, 1)]),
+          writes,
           ...rest,
         );
       }),
@@ -55,21 +73,20 @@ export const PLANTED = {
   },
   'a cancel that claims a fence and has none': {
     shows: /landed a byte after its fence/,
-    plant: () =>
-      spoil(Engine.prototype, 'run', 1, (run, work, cancellation) =>
-        work.writesPeer === undefined || !cancellation
-          ? run(work, cancellation)
-          : cancellation.race(run(work, new cancellation.constructor())),
-      ),
+    plant: () => spoilWaiters(1, (waiter, _writes, cancellation) => cancellation?.onStop(waiter.fail) && waiter),
   },
   'a notification that is sent twice': {
     shows: /came twice/,
-    plant: () => spoil(Notifications.prototype, 'send', 50, (send, ...args) => send(...args).then(() => send(...args))),
+    plant: () =>
+      spoil(Events.prototype, 'emit', 5, (emit, event, detail) => [
+        emit(event, detail),
+        event === 'notify' && emit(event, detail),
+      ]),
   },
   'a completion that is lost': {
     shows: /did not settle/,
     run: { settleMs: 3000 },
-    plant: () => spoil(Engine.prototype, 'run', 200, () => new Promise(() => {})),
+    plant: () => spoilWaiters(200, () => ({})),
   },
   'a descriptor that is left open with each link': {
     shows: /leaked \S*descriptors/,

@@ -47,7 +47,7 @@ class Target {
 
   Target() {
     node_.engine.share(1, host_.slice(kGuard, kSize - 2 * kGuard), true);
-    auto indices = std::make_shared<std::vector<uint32_t>>(std::vector<uint32_t>{2, 0, 1});
+    auto indices = IndexTable::of({2, 0, 1});
     node_.engine.share(2, device_.whole->select(*Layout::pages(kGuard, 5000, 6000, indices)), true);
     node_.engine.share(3, source_.whole, false);
   }

@@ -70,11 +70,11 @@ constexpr uint64_t kFloodBytes = 3 * MiB;
 inline void carries_pages(const Setup& setup, Type type) {
   Pair pair(setup);
   for (uint64_t piece : {1ul, 13ul, 4 * KiB, 4 * KiB + 1, 50 * KiB + 3}) {
-    auto indices = std::make_shared<std::vector<uint32_t>>();
-    for (uint32_t i = 0; i < 31; i++) indices->push_back(i * 7 % 31);
+    std::vector<uint32_t> indices;
+    for (uint32_t i = 0; i < 31; i++) indices.push_back(i * 7 % 31);
     uint64_t stride = piece + 5, size = 31 * stride + 3;
     auto ends = pair.prepare(type, size);
-    LayoutPtr pages = Layout::pages(3, piece, stride, indices), range = Layout::range(1, pages->size());
+    LayoutPtr pages = Layout::pages(3, piece, stride, IndexTable::of(indices)), range = Layout::range(1, pages->size());
     auto [local, remote] = type == Type::Write ? std::pair(range, pages) : std::pair(pages, range);
     Order order{.type = type, .share = ends.share, .selection = remote, .local = ends.local.whole->select(*local)};
     CHECK(pair.initiator.outcome(pair.initiator.submit(pair.link, order)) == Code::Ok);
@@ -86,7 +86,7 @@ inline void carries_pages(const Setup& setup, Type type) {
     pair.catch_up();
     Bytes expected = pattern(size, 2);
     for (size_t i = 0; i < 31; i++)
-      std::memcpy(&expected[3 + (*indices)[i] * stride], &ends.source.bytes[1 + i * piece], piece);
+      std::memcpy(&expected[3 + indices[i] * stride], &ends.source.bytes[1 + i * piece], piece);
     CHECK(ends.destination.holds(expected));
   }
 }

@@ -1,23 +1,7 @@
-#include "engine/engine.h"
-
-#include "bindings/engine/exports.h"
-#include "bindings/engine/script_memory.h"
+#include "bindings/engine/bound_engine.h"
 
 namespace farbuf::bindings {
 namespace {
-
-// An engine and its callbacks into JavaScript.
-struct BoundEngine {
-  Napi::ThreadSafeFunction wake;
-  std::shared_ptr<ScriptCalls> calls;
-  std::unique_ptr<Engine> running;
-  Napi::Env::CleanupHook<void (*)(BoundEngine*), BoundEngine> cleanup;
-
-  Engine& engine() {
-    if (!running) throw Error(Code::Aborted, "the node was closed");
-    return *running;
-  }
-};
 
 Napi::Value describe(Napi::Env env, const RegionPtr& region) {
   auto object = Napi::Object::New(env);
@@ -32,12 +16,16 @@ Napi::Value describe(Napi::Env env, const Event& event) {
   if (event.kind == Event::Kind::Settled && event.status.ok() && event.data.empty() && !event.region) {
     return Napi::Value::From(env, event.ticket);
   }
-  static constexpr const char* kKinds[] = {"settled", "notified", "closed"};
+  static constexpr const char* kKinds[] = {"settled", "notified", "closed", "undelivered"};
   auto object = Napi::Object::New(env);
   object["kind"] = kKinds[static_cast<int>(event.kind)];
   object["ticket"] = event.ticket;
   object["fenced"] = event.fenced;
   object["data"] = to_buffer(env, event.data);
+  if (event.kind == Event::Kind::Undelivered) {
+    object["origin"] = Napi::BigInt::New(env, event.notification.origin);
+    object["sequence"] = event.notification.sequence;
+  }
   if (!event.status.ok()) object["error"] = make_error(env, event.status);
   if (event.status.ok() && event.region) object["region"] = describe(env, event.region);
   return object;
@@ -96,18 +84,23 @@ void define_memory(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
   define(object, "retire", [=](Info info) { bound->engine().retire(from_handle<Region>(info[0]), to_u64(info[1])); });
   define(object, "share",
          [=](Info info) { bound->engine().share(to_u64(info[0]), to_layout(info[1]), info[2].ToBoolean()); });
-  define(object, "revoke",
-         [=](Info info) { bound->engine().revoke(to_u64(info[0]), to_u64(info[1]), info[2].ToBoolean()); });
+  define(object, "lease", [=](Info info) { bound->engine().lease({to_u64(info[0]), to_milliseconds(info[1]), to_u64(info[2])}); });
+  define(object, "renew", [=](Info info) { return bound->engine().renew(to_u64(info[0])); });
+  define(object, "revoke", [=](Info info) { bound->engine().revoke(to_u64(info[0]), to_u64(info[1])); });
+}
+
+LinkOptions link_options(const Napi::Value& value) {
+  return {static_cast<int>(count(value, "version")), flag(value, "pumped")};
 }
 
 void define_links(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
   define(object, "openStreamLink",
-         [=](Info info) { bound->engine().open_stream_link(to_u64(info[0]), own_descriptors(info[1])); });
+         [=](Info info) { bound->engine().open_stream_link(to_u64(info[0]), own_descriptors(info[1]), link_options(info[2])); });
   define(object, "openMappingLink", [=](Info info) {
     auto sockets = own_descriptors(info[1]);
     if (sockets.size() != 2) throw Error(Code::Invalid, "a mapping link needs two sockets");
     bound->engine().open_mapping_link(to_u64(info[0]), std::move(sockets[0]), std::move(sockets[1]),
-                                      from_handle<Memory>(info[2]));
+                                      from_handle<Memory>(info[2]), link_options(info[3]));
   });
   define(object, "openMessageLink", [=](Info info) {
     auto tables = info[2].As<Napi::Array>();
@@ -119,7 +112,7 @@ void define_links(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
       std::memcpy(&queues.emplace_back(), table.Data(),
                   std::min<size_t>(table.Data()->struct_size, sizeof(farbuf_queue)));
     }
-    bound->engine().open_message_link(to_u64(info[0]), own_descriptors(info[1]), queues);
+    bound->engine().open_message_link(to_u64(info[0]), own_descriptors(info[1]), queues, link_options(info[3]));
   });
   define(object, "openHeartbeat", [=](Info info) {
     bound->engine().watcher().start_heartbeat(to_u64(info[0]), Descriptor::duplicate(to_int(info[1])),
@@ -138,40 +131,9 @@ void define_links(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
     result["inProgress"] = static_cast<double>(counters.in_progress);
     return result;
   });
-  define(object, "idleMs", [=](Info info) {
-    return std::chrono::duration<double, std::milli>(bound->engine().idle(to_u64(info[0]), to_u64(info[1]))).count();
+  define(object, "unusedMs", [=](Info info) {
+    return std::chrono::duration<double, std::milli>(bound->engine().unused_for(to_u64(info[0]))).count();
   });
-}
-
-void define_work(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
-  auto order_of = [](Info info, wire::Type type) {
-    return Order{to_u64(info[1]), type, to_u64(info[2]), to_layout(info[3])};
-  };
-  for (auto [name, type] : {std::pair{"write", wire::Type::Write}, std::pair{"read", wire::Type::Read}}) {
-    define(object, name, [=, kind = type](Info info) {
-      Order order = order_of(info, kind);
-      order.local = to_layout(info[4]);
-      order.zero_copy = info[5].ToBoolean();
-      bound->engine().submit(to_u64(info[0]), std::move(order));
-    });
-  }
-  define(object, "checksumRemote",
-         [=](Info info) { bound->engine().submit(to_u64(info[0]), order_of(info, wire::Type::Checksum)); });
-  define(object, "map", [=](Info info) {
-    Order order = order_of(info, wire::Type::Map);
-    order.writable = info[4].ToBoolean();
-    bound->engine().submit(to_u64(info[0]), std::move(order));
-  });
-  define(object, "notify", [=](Info info) {
-    auto message = to_span(info[2]);
-    bound->engine().submit(
-        to_u64(info[0]),
-        {.ticket = to_u64(info[1]), .type = wire::Type::Notify, .message = {message.begin(), message.end()}});
-  });
-  define(object, "copy",
-         [=](Info info) { bound->engine().copy(to_u64(info[0]), to_layout(info[1]), to_layout(info[2])); });
-  define(object, "checksum", [=](Info info) { bound->engine().checksum(to_u64(info[0]), to_layout(info[1])); });
-  define(object, "cancel", [=](Info info) { bound->engine().cancel(to_u64(info[0]), to_u64(info[1])); });
 }
 
 Napi::Value create_engine(Info creation) {

@@ -7,21 +7,24 @@ namespace farbuf::bindings {
 namespace {
 
 Napi::Value handle(Info info, LayoutPtr layout) {
-  auto weight = static_cast<int64_t>(layout->pieces() > 64 ? layout->pieces() * 4 + layout->runs().size() * 96 : 0);
+  auto weight = static_cast<int64_t>(layout->pieces() > 1024 ? layout->pieces() * 4 + layout->runs().size() * 96 : 0);
   return to_handle(info.Env(), std::move(layout), weight);
 }
 
-Napi::Value pages(Info info) {
-  auto indices = info[3].As<Napi::Uint32Array>();
-  auto table = std::make_shared<std::vector<uint32_t>>(indices.Data(), indices.Data() + indices.ElementLength());
-  return handle(info, Layout::pages(to_u64(info[0]), to_u64(info[1]), to_u64(info[2]), table));
+using Layers = std::vector<LayoutPtr>;
+
+// From offset, size, stride and indices, at argument `first`.
+LayoutPtr page_selection(Info info, size_t first) {
+  auto indices = info[first + 3].As<Napi::Uint32Array>();
+  return Layout::pages(to_u64(info[first]), to_u64(info[first + 1]), to_u64(info[first + 2]),
+                       IndexTable::of({indices.Data(), indices.Data() + indices.ElementLength()}));
 }
 
-Napi::Value concat(Info info) {
-  auto array = info[0].As<Napi::Array>();
-  std::vector<LayoutPtr> parts;
+Layers layouts_in(const Napi::Value& value) {
+  auto array = value.As<Napi::Array>();
+  Layers parts;
   for (uint32_t i = 0; i < array.Length(); i++) parts.push_back(to_layout(array[i]));
-  return handle(info, Layout::concat(parts));
+  return parts;
 }
 
 Napi::Value extents(Info info) {
@@ -74,8 +77,12 @@ Napi::Value spanned(Info info) {
 void export_layouts(Napi::Object exports) {
   define(exports, "whole", [](Info info) { return handle(info, Layout::whole(from_handle<Region>(info[0]))); });
   define(exports, "range", [](Info info) { return handle(info, Layout::range(to_u64(info[0]), to_u64(info[1]))); });
-  define(exports, "pages", pages);
-  define(exports, "concat", concat);
+  define(exports, "pages", [](Info info) { return handle(info, to_layout(info[0])->select(*page_selection(info, 1))); });
+  define(exports, "layers", [](Info info) { return to_handle(info.Env(), std::make_shared<Layers>(layouts_in(info[0]))); });
+  define(exports, "pagesOfLayers", [](Info info) {
+    return handle(info, Layout::select_each(*from_handle<Layers>(info[0]), *page_selection(info, 1)));
+  });
+  define(exports, "concat", [](Info info) { return handle(info, Layout::concat(layouts_in(info[0]))); });
   define(exports, "select", [](Info info) { return handle(info, to_layout(info[0])->select(*to_layout(info[1]))); });
   define(exports, "slice", [](Info info) {
     return handle(info, to_layout(info[0])->select(*Layout::range(to_u64(info[1]), to_u64(info[2]))));

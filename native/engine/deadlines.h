@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+
+#include "base/clock.h"
+#include "base/error.h"
+
+namespace farbuf {
+
+constexpr Clock::time_point kNever = Clock::time_point::max();
+
+// The time limits of one piece of work. The defaults never pass.
+struct Deadlines {
+  static constexpr Milliseconds kNone{int64_t{1} << 40};
+  // The node's own memory gets longer to stop than a peer does, because memory that misses it is never freed.
+  static constexpr int kOwnFenceTimeouts = 5;
+
+  Clock::time_point started = Clock::now();
+  Milliseconds timeout = kNone;  // from `started`
+  Milliseconds stall = kNone;    // without progress
+  Milliseconds fence = kNone;    // for a peer to confirm that it has stopped
+
+  // When to look at the work next. Progress is sampled, so that is at least once a second.
+  Clock::time_point next_check(Clock::time_point now) const {
+    Clock::time_point sample = now + std::min<Clock::duration>(stall / 4, std::chrono::seconds(1));
+    return started + timeout >= now ? std::min(sample, started + timeout) : sample;
+  }
+
+  Status timed_out() const {
+    return {Code::Timeout, "the copy did not finish within " + std::to_string(timeout.count()) + " ms"};
+  }
+  Status stalled() const {
+    return {Code::Timeout, "the copy made no progress for " + std::to_string(stall.count()) + " ms"};
+  }
+  static Status unfenced() {
+    return {Code::FenceFailed, "a transfer could not be stopped in time, so bytes may still land"};
+  }
+};
+
+}  // namespace farbuf

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+namespace farbuf {
+
+// The smallest and largest of some indices, and whether they count up by one.
+struct IndexBounds {
+  uint32_t lowest, highest;
+  bool consecutive;
+
+  static IndexBounds of(std::span<const uint32_t> indices);
+};
+
+// An immutable list of page indices. Every layer of a request shares one, so it is scanned only once.
+class IndexTable {
+ public:
+  // Returns the table that this thread made last if it has the same indices, so that equal lists share one.
+  static std::shared_ptr<const IndexTable> of(std::vector<uint32_t> indices);
+
+  explicit IndexTable(std::vector<uint32_t> indices)
+      : indices_(std::move(indices)), bounds_(IndexBounds::of(indices_)) {}
+
+  const uint32_t* data() const { return indices_.data(); }
+  size_t size() const { return indices_.size(); }
+  const IndexBounds& bounds() const { return bounds_; }
+
+  // Whether no index occurs twice.
+  bool distinct() const;
+
+ private:
+  std::vector<uint32_t> indices_;
+  IndexBounds bounds_;
+  mutable std::once_flag checked_;
+  mutable bool distinct_ = false;
+};
+
+using IndexTablePtr = std::shared_ptr<const IndexTable>;
+
+}  // namespace farbuf

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "engine/deadlines.h"
+#include "link/order.h"
+
+namespace farbuf {
+
+// What decides a copy's path, apart from its size.
+struct RouteKey {
+  // The planner's number for a peer, a kind of its memory, and how that memory can be mapped.
+  uint32_t far_side;
+  const Memory* memory;
+  wire::Type type;
+  Region::Mappable mappable;  // of a write's source
+  bool zero_copy;
+  std::string transport;  // the one that the copy asked for, if any
+
+  static RouteKey of(uint32_t far_side, const Order& order, std::string transport);
+  auto operator<=>(const RouteKey&) const = default;
+};
+
+// A plan that the engine keeps, so that later copies need no planner.
+struct Route {
+  // Which copies with its key it serves: all, those in the same powers of two of bytes and pieces, or equal ones.
+  enum class Sizes { Any, SameClass, Exact };
+
+  uint32_t id;  // the planner's
+  Ticket link;
+  Sizes sizes = Sizes::Any;
+  Clock::time_point expires = kNever;
+};
+
+class Routes {
+ public:
+  // `order` is the copy that it was planned for.
+  void add(RouteKey key, const Order& order, const Route& route);
+  std::optional<Route> find(const RouteKey& key, const Order& order);
+  void remove(uint32_t id);
+
+ private:
+  struct Size {
+    Route::Sizes sizes;
+    uint64_t bytes, pieces;
+
+    static Size of(const Order& order, Route::Sizes sizes);
+    auto operator<=>(const Size&) const = default;
+  };
+
+  std::mutex mutex_;
+  std::map<RouteKey, std::map<Size, Route>> routes_;
+  std::map<uint32_t, std::pair<RouteKey, Size>> by_id_;
+};
+
+}  // namespace farbuf

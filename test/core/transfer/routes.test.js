@@ -1,0 +1,179 @@
+import assert from 'node:assert/strict';
+import { existsSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { definePlugin, TRANSPORT } from 'farbuf/plugin';
+import sinon from 'sinon';
+import { Notifications } from '../../../dist/core/transfer/notifications.js';
+import { Planner } from '../../../dist/core/transfer/planner.js';
+import { eventually, shareOn, useNodes } from '../../support/peers.js';
+import { useProxies } from '../../support/proxy.js';
+import { LONG_TIMEOUTS } from '../../support/timing.js';
+
+describe('routes', () => {
+  const nodes = useNodes();
+  const startProxy = useProxies();
+  afterEach(() => sinon.restore());
+
+  async function pair(options) {
+    const [owner, node] = [await nodes.node(options), await nodes.node(options)];
+    const share = async () => node.lookup((await owner.share(await owner.alloc(1 << 16), { access: 'write' })).url);
+    return { owner, node, remotes: [await share(), await share()], local: await node.alloc(1 << 16) };
+  }
+
+  it('spare 10,000 varied copies all but a handful of plans', async () => {
+    const { node, remotes, local } = await pair();
+    const plans = sinon.spy(Planner.prototype, 'plan');
+    const variants = [
+      {},
+      { notify: 'x' },
+      { timeout: 600_000 },
+      { signal: new AbortController().signal },
+      { zeroCopy: true },
+    ];
+    for (let i = 0; i < 10_000; i++) {
+      const size = 1 + ((i * 31) % 900);
+      const shaped = (view) => (i % 3 ? view.slice(i, 2 * size) : [view.pages(size, [5]), view.pages(size, [1])]);
+      const ends = [shaped(local), shaped(remotes[i % 2])];
+      await node.copy(...(i % 7 < 3 ? ends : ends.toReversed()), variants[i % variants.length]);
+    }
+    assert.ok(plans.callCount >= 2 && plans.callCount <= 6, `${plans.callCount} plans`);
+  });
+
+  it("keep to a transport's limit on sizes, wherever it lies", async () => {
+    const small = {
+      name: 'small',
+      capabilities: { sort: 'stream', scope: 'network', bytesPerSecond: 1e15 },
+      refuse: ({ bytes }) => (bytes > 1000 ? { reason: 'too large', fix: 'None' } : undefined),
+      connect: async (setup) => ({ type: 'stream', streams: await setup.sockets(2) }),
+    };
+    const plugin = definePlugin({ name: 'small', apiVersion: 1, setup: (ctx) => ctx.provide(TRANSPORT, small) });
+    const { node, remotes, local } = await pair({ plugins: [plugin] });
+    for (const size of [8, 9, 600, 1001, 1000, 1023, 513, 4096, 5000, 1001, 15]) {
+      const { path } = await node.copy(local.slice(0, size), remotes[0].slice(0, size));
+      assert.equal(path.transport, size > 1000 ? 'shm' : 'small', `${size} bytes`);
+    }
+  });
+
+  it('are not shared by memory that can be mapped and memory that cannot', async () => {
+    const { node, remotes, local } = await pair();
+    const wrapped = node.wrap(new Uint8Array(local.size));
+    for (const [from, transport] of [
+      [local, 'shm'],
+      [wrapped, 'tcp'],
+      [local, 'shm'],
+      [wrapped, 'tcp'],
+    ])
+      assert.equal((await node.copy(from, remotes[0])).path.transport, transport);
+  });
+
+  describe('while JavaScript is blocked', () => {
+    let folder;
+    beforeEach(() => void (folder = mkdtempSync(join(tmpdir(), 'farbuf-'))));
+    afterEach(() => rmSync(folder, { recursive: true }));
+
+    /** Runs in a peer: calls `scope.begin`, then blocks its event loop until the file "go" exists. */
+    async function block(scope, where) {
+      const fs = await import('node:fs');
+      await scope.begin();
+      fs.writeFileSync(`${where}/blocked`, '');
+      while (!fs.existsSync(`${where}/go`)) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
+    }
+    async function whileBlocked(peer, check) {
+      const blocking = peer.run(block, folder);
+      await eventually(() => assert.ok(existsSync(join(folder, 'blocked'))));
+      await check().finally(() => writeFileSync(join(folder, 'go'), ''));
+      await blocking;
+    }
+
+    it('a copy notifies, and a lease expires', async () => {
+      const [node, peer] = [await nodes.node(), await nodes.peer({ plugins: [] })];
+      const [local, heard] = [await node.alloc(8), []];
+      node.on('notify', ({ data }) => heard.push(String(data)));
+      const { url } = await node.share(local, { access: 'write' });
+      const other = await node.lookup(await shareOn(peer, 'region', 8));
+      await node.copy(other, local);
+      await peer.run(
+        async (scope, at, module) => {
+          const remote = await scope.node.lookup(at);
+          await scope.node.copy(scope.region, remote);
+          const { Shares } = await import(module);
+          const { publish } = Shares.prototype;
+          Shares.prototype.publish = function (share) {
+            scope.lastLease = share.facts.id;
+            publish.call(this, share);
+          };
+          scope.begin = async () => {
+            // A blocked node answers no look-up, so the lease's id goes in the notification.
+            await scope.node.share(scope.region, { ttl: 1 });
+            void scope.node.copy(scope.region, remote, { notify: scope.lastLease });
+          };
+        },
+        url,
+        import.meta.resolve('../../../dist/core/shares/shares.js'),
+      );
+      await whileBlocked(peer, async () => {
+        await eventually(() => assert.equal(heard.length, 1));
+        other.place.id = BigInt(`0x${heard[0]}`);
+        await eventually(() => assert.rejects(node.copy(other, local), { code: 'STALE', message: /expired/ }));
+      });
+    });
+
+    it('a deadline cancels a copy', async () => {
+      const [node, peer] = [
+        await nodes.node({ timeouts: LONG_TIMEOUTS }),
+        await nodes.peer({ plugins: [], timeouts: LONG_TIMEOUTS }),
+      ];
+      const proxy = await startProxy(node.address);
+      await node.share(await node.alloc(8), { name: 'inbox', access: 'write' });
+      await peer.run(async (scope, at) => {
+        const [remote, local] = [await scope.node.lookup(at), await scope.node.alloc(8)];
+        await scope.node.copy(local, remote, { transport: 'tcp' });
+        scope.begin = () =>
+          void (scope.code = scope.node
+            .copy(local, remote, { transport: 'tcp', timeout: 20 })
+            .catch(({ code }) => code));
+      }, `${proxy.url}/inbox`);
+      const [CANCEL, swallowed] = [16, []];
+      for (const each of proxy.pairs.slice(2)) each.tamper = (chunk) => (swallowed.push(chunk), Buffer.alloc(0));
+      await whileBlocked(peer, () => eventually(() => assert.equal(Buffer.concat(swallowed).at(-32), CANCEL)));
+      for (const each of proxy.pairs.slice(2)) each.cut();
+      assert.equal(await peer.run((scope) => scope.code), 'TIMEOUT');
+    });
+  });
+
+  describe("a copy's notification", () => {
+    /** `spoil(pair)` runs when the notification reaches the proxy. Returns what the owner has heard. */
+    async function notifyThrough(spoil) {
+      const [owner, node] = [await nodes.node(), await nodes.node()];
+      const [proxy, heard] = [await startProxy(owner.address), []];
+      owner.on('notify', ({ data }) => heard.push(String(data)));
+      await owner.share(await owner.alloc(8), { name: 'inbox', access: 'write' });
+      const [remote, local] = [await node.lookup(`${proxy.url}/inbox`), await node.alloc(8)];
+      const copy = (notify) => node.copy(local, remote, { transport: 'tcp', notify });
+      await copy();
+      const links = proxy.pairs.slice(2);
+      for (const each of links) each.tamper = (chunk) => (chunk.includes('the first') ? spoil(each, chunk) : chunk);
+      await copy('the first');
+      return { heard, copy, cut: () => links.forEach((each) => each.cut()) };
+    }
+
+    it('costs the caller no round trip, and is sent again if its link loses it', async () => {
+      const { heard, cut } = await notifyThrough(() => Buffer.alloc(0));
+      assert.deepEqual(heard, []);
+      cut();
+      await eventually(() => assert.deepEqual(heard, ['the first']));
+    });
+
+    it('fires once if only its confirmation is lost', async () => {
+      const { heard, copy, cut } = await notifyThrough((each, chunk) => (each.hold(), chunk));
+      await eventually(() => assert.deepEqual(heard, ['the first']));
+      const resent = sinon.spy(Notifications.prototype, 'send');
+      cut();
+      await eventually(() => assert.ok(resent.called));
+      await resent.firstCall.returnValue;
+      await copy('the second');
+      await eventually(() => assert.deepEqual(heard, ['the first', 'the second']));
+    });
+  });
+});
