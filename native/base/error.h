@@ -27,8 +27,9 @@ enum class Code : uint16_t {
 };
 
 inline const char* code_name(Code code) {
-  static constexpr const char* kNames[] = {"OK",      "STALE", "DENIED",  "OUT_OF_RANGE", "ABORTED",       "PEER_LOST",
-                                           "NO_PATH", "LIMIT", "INVALID", "DEVICE",       "OUT_OF_MEMORY", "PROTOCOL", "TIMEOUT", "FENCE_FAILED"};
+  static constexpr const char* kNames[] = {
+      "OK",    "STALE",   "DENIED", "OUT_OF_RANGE",  "ABORTED",  "PEER_LOST", "NO_PATH",
+      "LIMIT", "INVALID", "DEVICE", "OUT_OF_MEMORY", "PROTOCOL", "TIMEOUT",   "FENCE_FAILED"};
   auto index = static_cast<size_t>(code);
   return index < std::size(kNames) ? kNames[index] : "PROTOCOL";
 }

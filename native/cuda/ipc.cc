@@ -120,7 +120,7 @@ void unmap_ipc(Device& device, Address address) {
 }
 
 std::pair<IpcHandle, uint64_t> ipc_handle_of(Device& device, Address address) {
-  // Imported memory cannot be exported again, so keep the exporter's dma-buf for the life of the allocation.
+  // Imported memory cannot be exported again, so pass on the owner's handle.
   if (auto import = find_import(device, address)) return {import->handle, address - import->base};
   Device::Current current(device);
   IpcHandle handle{};

@@ -59,7 +59,8 @@ void Engine::open_stream_link(Ticket link, std::vector<Descriptor> sockets, cons
 
 void Engine::open_mapping_link(Ticket link, Descriptor socket, Descriptor lifeline, std::shared_ptr<Memory> opener,
                                const LinkOptions& options) {
-  add_link(link, std::make_shared<MappingLink>(context_, link, std::move(socket), std::move(lifeline), std::move(opener)),
+  add_link(link,
+           std::make_shared<MappingLink>(context_, link, std::move(socket), std::move(lifeline), std::move(opener)),
            options);
 }
 

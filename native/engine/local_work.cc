@@ -15,7 +15,8 @@ void LocalWork::checksum(Ticket ticket, LayoutPtr layout, const Deadlines& deadl
 JobPtr LocalWork::start(Ticket ticket, LayoutPtr layout, LayoutPtr source, std::shared_ptr<std::vector<uint32_t>> sums,
                         const Deadlines& deadlines) {
   auto ended = [this, ticket, sums](const Status& status) {
-    settle({.ticket = ticket, .status = status, .fenced = true, .data = sums && status.ok() ? bytes_of(*sums) : Bytes{}});
+    settle(
+        {.ticket = ticket, .status = status, .fenced = true, .data = sums && status.ok() ? bytes_of(*sums) : Bytes{}});
   };
   std::unique_lock lock(mutex_);  // a job that ends at once must find its entry
   JobPtr job = context_.registry.admit(std::move(layout), std::move(source), ended);

@@ -12,7 +12,8 @@ static uint64_t random_origin() {
   return uint64_t{random()} << 32 | random() | 1;
 }
 
-Link::Link(Context& context, Ticket ticket, Pipes pipes) : context_(context), ticket_(ticket), origin_(random_origin()) {
+Link::Link(Context& context, Ticket ticket, Pipes pipes)
+    : context_(context), ticket_(ticket), origin_(random_origin()) {
   for (auto& pipe : pipes) lanes_.push_back(std::make_unique<Lane>(context, *this, std::move(pipe), lanes_.empty()));
 }
 

@@ -81,7 +81,8 @@ void Link::fail(const RequestPtr& request, const Status& why) {
   bool first = request->outcome.status.ok() && !request->settled;
   if (first) request->outcome.status = why;
   int timeouts = request->order.type == Type::Write ? 1 : Deadlines::kOwnFenceTimeouts;
-  auto fence_by = request->fence_by = std::min(request->fence_by, Clock::now() + request->order.deadlines.fence * timeouts);
+  auto fence_by = request->fence_by =
+      std::min(request->fence_by, Clock::now() + request->order.deadlines.fence * timeouts);
   bool tell_peer = first && request->id != 0 && !request->answered && closed_.ok();
   settle_if_ready(*request);
   lock.unlock();

@@ -182,7 +182,8 @@ inline Ticket open_link(Node& node, Sort sort, Sockets sockets, std::span<const 
   Ticket link = node.ticket();
   if (sort == Sort::Stream) node.engine.open_stream_link(link, std::move(sockets), {wire::kVersion});
   if (sort == Sort::Mapping)
-    node.engine.open_mapping_link(link, std::move(sockets[0]), std::move(sockets[1]), node.engine.host(), {wire::kVersion});
+    node.engine.open_mapping_link(link, std::move(sockets[0]), std::move(sockets[1]), node.engine.host(),
+                                  {wire::kVersion});
   if (sort == Sort::Message) node.engine.open_message_link(link, std::move(sockets), queues, {wire::kVersion});
   return link;
 }

@@ -84,7 +84,8 @@ void define_memory(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
   define(object, "retire", [=](Info info) { bound->engine().retire(from_handle<Region>(info[0]), to_u64(info[1])); });
   define(object, "share",
          [=](Info info) { bound->engine().share(to_u64(info[0]), to_layout(info[1]), info[2].ToBoolean()); });
-  define(object, "lease", [=](Info info) { bound->engine().lease({to_u64(info[0]), to_milliseconds(info[1]), to_u64(info[2])}); });
+  define(object, "lease",
+         [=](Info info) { bound->engine().lease({to_u64(info[0]), to_milliseconds(info[1]), to_u64(info[2])}); });
   define(object, "renew", [=](Info info) { return bound->engine().renew(to_u64(info[0])); });
   define(object, "revoke", [=](Info info) { bound->engine().revoke(to_u64(info[0]), to_u64(info[1])); });
 }
@@ -94,8 +95,9 @@ LinkOptions link_options(const Napi::Value& value) {
 }
 
 void define_links(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
-  define(object, "openStreamLink",
-         [=](Info info) { bound->engine().open_stream_link(to_u64(info[0]), own_descriptors(info[1]), link_options(info[2])); });
+  define(object, "openStreamLink", [=](Info info) {
+    bound->engine().open_stream_link(to_u64(info[0]), own_descriptors(info[1]), link_options(info[2]));
+  });
   define(object, "openMappingLink", [=](Info info) {
     auto sockets = own_descriptors(info[1]);
     if (sockets.size() != 2) throw Error(Code::Invalid, "a mapping link needs two sockets");

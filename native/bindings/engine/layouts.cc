@@ -77,8 +77,10 @@ Napi::Value spanned(Info info) {
 void export_layouts(Napi::Object exports) {
   define(exports, "whole", [](Info info) { return handle(info, Layout::whole(from_handle<Region>(info[0]))); });
   define(exports, "range", [](Info info) { return handle(info, Layout::range(to_u64(info[0]), to_u64(info[1]))); });
-  define(exports, "pages", [](Info info) { return handle(info, to_layout(info[0])->select(*page_selection(info, 1))); });
-  define(exports, "layers", [](Info info) { return to_handle(info.Env(), std::make_shared<Layers>(layouts_in(info[0]))); });
+  define(exports, "pages",
+         [](Info info) { return handle(info, to_layout(info[0])->select(*page_selection(info, 1))); });
+  define(exports, "layers",
+         [](Info info) { return to_handle(info.Env(), std::make_shared<Layers>(layouts_in(info[0]))); });
   define(exports, "pagesOfLayers", [](Info info) {
     return handle(info, Layout::select_each(*from_handle<Layers>(info[0]), *page_selection(info, 1)));
   });

@@ -10,11 +10,14 @@ struct Work {
   double ticket, link, timeout, elapsed, stall, fence;
 
   Deadlines deadlines() const {
-    Deadlines made{.timeout = to_milliseconds(timeout), .stall = to_milliseconds(stall), .fence = to_milliseconds(fence)};
+    Deadlines made{
+        .timeout = to_milliseconds(timeout), .stall = to_milliseconds(stall), .fence = to_milliseconds(fence)};
     made.started -= std::chrono::microseconds(static_cast<int64_t>(elapsed * 1000));
     return made;
   }
-  Order order(wire::Type type) const { return {.ticket = static_cast<Ticket>(ticket), .type = type, .deadlines = deadlines()}; }
+  Order order(wire::Type type) const {
+    return {.ticket = static_cast<Ticket>(ticket), .type = type, .deadlines = deadlines()};
+  }
 };
 
 // From a share's id and a selection, the first two arguments.
@@ -53,16 +56,20 @@ void define_work(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
   define(object, "transferOnRoute", [=](Info info) {
     Order order = transfer_order(*work, info);
     order.message = optional_bytes(info[7]);
-    auto route = bound->engine().transfer(static_cast<uint32_t>(to_int(info[5])), optional_string(info[6]), std::move(order));
+    auto route =
+        bound->engine().transfer(static_cast<uint32_t>(to_int(info[5])), optional_string(info[6]), std::move(order));
     return route ? route->id : 0;
   });
   define(object, "addRoute", [=](Info info) {
     Order order = transfer_order(*work, info);
-    Route route{count(info[7], "id"), to_u64(field(info[7], "link")), static_cast<Route::Sizes>(count(info[7], "sizes")),
+    Route route{count(info[7], "id"), to_u64(field(info[7], "link")),
+                static_cast<Route::Sizes>(count(info[7], "sizes")),
                 Clock::now() + to_milliseconds(field(info[7], "lifeMs"))};
-    bound->engine().routes().add(RouteKey::of(static_cast<uint32_t>(to_int(info[5])), order, optional_string(info[6])), order, route);
+    bound->engine().routes().add(RouteKey::of(static_cast<uint32_t>(to_int(info[5])), order, optional_string(info[6])),
+                                 order, route);
   });
-  define(object, "removeRoute", [=](Info info) { bound->engine().routes().remove(static_cast<uint32_t>(to_int(info[0]))); });
+  define(object, "removeRoute",
+         [=](Info info) { bound->engine().routes().remove(static_cast<uint32_t>(to_int(info[0]))); });
 
   define(object, "checksumRemote", [=](Info info) { submit(order_for_share(*work, wire::Type::Checksum, info)); });
   define(object, "map", [=](Info info) {
