@@ -28,7 +28,7 @@ export * as measuring from './services/measuring/index.js';
 export { asUsage, UsageError } from './services/usage-error.js';
 export type { BroadcastOptions, BroadcastReceipt, BroadcastSource, Delivery } from './services/broadcast/broadcasts.js';
 export type { Reader } from './services/chunks.js';
-export { acceptClients, serveClient, type ClientSocket } from './services/clients/listener.js';
+export { acceptClients, serveClient, type ClientOptions, type ClientSocket } from './services/clients/listener.js';
 export { perftest, type PerftestOptions, type PerftestRow } from './plugins/index.js';
 export * as partialFiles from './core/partial-files.js';
 export * as safetensors from './services/models/safetensors.js';
@@ -49,10 +49,12 @@ export {
   folderInTheWay,
   formatSize,
   importFile,
+  isExecutable,
   isFailure,
   layers,
   loadSettings,
   nodesIn,
+  packageText,
   parseSize,
   parseUrl,
   pathBelow,

@@ -9,6 +9,7 @@ export type * from './core/contracts/service.js';
 export type * from './core/contracts/storage.js';
 export type * from './core/contracts/survey.js';
 export type * from './core/contracts/transport.js';
+export { ADDRESS_HANDLE } from './core/contracts/plugin.js';
 export { formatAddress } from './core/config/address.js';
 export { errnoOf } from './core/config/files.js';
 export type { DirectorySettings, Settings } from './core/config/settings.js';

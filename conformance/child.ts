@@ -1,6 +1,6 @@
 import { spawn, type ChildProcess } from 'node:child_process';
-import { createRequire } from 'node:module';
 import { fileURLToPath } from 'node:url';
+import { isExecutable } from '../index.js';
 import type { End } from './end.js';
 import { errorOf } from './outcome.js';
 import type { Answer, Call } from './worker.js';
@@ -11,8 +11,7 @@ const LEAST_START_MS = 60_000;
 
 /** The single executable cannot run worker.js as a file, so it has a hidden command for that. */
 function workerArguments(): string[] {
-  const { isSea } = createRequire(import.meta.url)('node:sea') as { isSea(): boolean };
-  return isSea() ? ['plugin', 'worker'] : [fileURLToPath(new URL('./worker.js', import.meta.url))];
+  return isExecutable() ? ['plugin', 'worker'] : [fileURLToPath(new URL('./worker.js', import.meta.url))];
 }
 
 /** A child process that runs one End. If a plugin crashes or hangs in it, one check fails and the suite continues. */

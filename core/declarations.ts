@@ -4,7 +4,7 @@ import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { dirname, join, resolve } from 'node:path';
 import { FarbufError, messageOf } from './errors.js';
-import { isExecutable, packagePath } from './native/addon.js';
+import { isExecutable, packagePath, packageText } from './native/addon.js';
 
 /** Each file's text, by its path in the package. */
 type Files = Record<string, string>;
@@ -43,14 +43,9 @@ export async function collectDeclarations(): Promise<Files> {
   return files;
 }
 
-function embedded(): Files {
-  const sea = createRequire(import.meta.url)('node:sea') as { getAsset(key: string, encoding: string): string };
-  return JSON.parse(sea.getAsset(DECLARATIONS_ASSET, 'utf8')) as Files;
-}
-
 /** Writes the declarations to `node_modules/@types/farbuf` in a folder, in place of earlier ones. Returns that path. */
 export async function writeDeclarations(folder: string): Promise<string> {
-  const files = isExecutable() ? embedded() : await collectDeclarations();
+  const files = isExecutable() ? (JSON.parse(packageText(DECLARATIONS_ASSET)) as Files) : await collectDeclarations();
   const destination = resolve(folder, 'node_modules/@types/farbuf');
   const draft = `${destination}.${process.pid}.tmp`;
   try {

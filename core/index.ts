@@ -25,7 +25,7 @@ export type {
   NativeTable,
   PageUser,
 } from './contracts/memory-provider.js';
-export { GPU_DRIVER, SURVEYOR, TRANSPORT, type Json, type Plugin } from './contracts/plugin.js';
+export { ADDRESS_HANDLE, GPU_DRIVER, SURVEYOR, TRANSPORT, type Json, type Plugin } from './contracts/plugin.js';
 export type {
   ArgsOf,
   Call,
@@ -82,6 +82,7 @@ export type { CopyOptions } from './transfer/copies.js';
 export type { Notification } from './peers/notification.js';
 export { isFailure, type Path, type Receipt, type Rejection } from './transfer/receipt.js';
 export { percentile, runCopies, type Timing, type TimingOptions } from './transfer/timing.js';
+export type { DirectCopies } from './transfer/direct.js';
 export type { ExposedView } from './transfer/view-access.js';
 
 // Calls, and the connections that carry them
@@ -107,7 +108,7 @@ export { Cancellation, type StopOptions } from './cancellation.js';
 export { decodeText, errnoOf } from './config/files.js';
 export { writeDeclarations } from './declarations.js';
 export { asFarbufError, FarbufError, hasCode, messageOf, type ErrorCode } from './errors.js';
-export { isExecutable } from './native/addon.js';
+export { isExecutable, packageText } from './native/addon.js';
 export { createLogger } from './log.js';
 export { importFile, offerModules } from './modules.js';
 export { bindToNumaNode } from './numa.js';

@@ -1,6 +1,6 @@
-// Writes release/farbuf-TARGET for each target, with the licences and checksums beside them.
+// Writes release/farbuf-TARGET and a wheel for each target, with the licences and checksums beside them.
 import { copyFileSync, existsSync, mkdirSync, renameSync, statSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { main, root, run, SetupError } from './lib/commands.mjs';
 import { build } from './lib/compile.mjs';
@@ -9,6 +9,7 @@ import { digestOf, officialNode, pinnedNode, toolchain } from './package/bases.m
 import { bundle } from './package/bundle.mjs';
 import { notices } from './package/notices.mjs';
 import { HOST, targetNamed, TARGETS } from './package/targets.mjs';
+import { filesIn, wheelName, writeWheel } from './package/wheel.mjs';
 
 const USAGE = 'Usage: npm run package -- [--all | TARGET...] [--official-node]';
 
@@ -49,8 +50,9 @@ async function commonAssets(work) {
   return { assets: { ...files, ...modules }, packages };
 }
 
-function writeExecutable(target, assets, node, hostNode) {
-  const addons = target.buildAddons();
+const mebibytesOf = (file) => Math.round(statSync(file).size / 2 ** 20);
+
+function writeExecutable(target, assets, addons, node, hostNode) {
   const job = {
     platform: target.platform,
     arch: target.arch,
@@ -63,13 +65,36 @@ function writeExecutable(target, assets, node, hostNode) {
 
   const executable = `farbuf-${target.name}`;
   renameSync(job.output, join(release, executable));
-  const mebibytes = Math.round(statSync(join(release, executable)).size / 2 ** 20);
-  console.log(`release/${executable}: ${mebibytes} MiB, with ${Object.keys(addons).join(', ')}`);
+  console.log(
+    `release/${executable}: ${mebibytesOf(join(release, executable))} MiB, with ${Object.keys(addons).join(', ')}`,
+  );
 }
 
-/** For `sha256sum -c`. It lists every executable that is in the folder. */
+/** A target without a libnode gets a wheel that carries the executable, and runs the node as a child process. */
+function packWheel(target, assets) {
+  const inRelease = (...names) => Object.fromEntries(names.map((name) => [name, join(release, name)]));
+  const folder = join(root, target.folder, 'runtime');
+  const licences = {
+    ...inRelease('LICENSE', 'THIRD_PARTY_NOTICES.md'),
+    ...(target.writeRuntime?.(folder) ?? inRelease('LICENSE.node')),
+  };
+  const runtime = target.writeRuntime
+    ? {
+        ...filesIn(folder),
+        ...Object.fromEntries(Object.entries(assets).map(([name, file]) => [`assets/${name}`, file])),
+      }
+    : { farbuf: join(release, `farbuf-${target.name}`) };
+  const wheel = writeWheel(release, target.wheelPlatform, runtime, licences);
+  console.log(
+    `release/${basename(wheel)}: ${mebibytesOf(wheel)} MiB, with the node as a ${target.writeRuntime ? 'thread' : 'child process'}`,
+  );
+}
+
+/** For `sha256sum -c`. It lists every executable and wheel that is in the folder. */
 function writeChecksums() {
-  const present = TARGETS.map(({ name }) => `farbuf-${name}`).filter((file) => existsSync(join(release, file)));
+  const present = TARGETS.flatMap(({ name, wheelPlatform }) => [`farbuf-${name}`, wheelName(wheelPlatform)]).filter(
+    (file) => existsSync(join(release, file)),
+  );
   const lines = present.map((file) => `${digestOf(join(release, file))}  ${file}\n`);
   writeFileSync(join(release, 'SHA256SUMS'), lines.join(''));
 }
@@ -92,7 +117,9 @@ await main(async () => {
   copyFileSync(join(nodes.get(host), 'LICENSE'), join(release, 'LICENSE.node'));
   writeFileSync(join(release, 'THIRD_PARTY_NOTICES.md'), notices(packages));
   for (const target of targets) {
-    writeExecutable(target, assets, nodes.get(target), nodes.get(host));
+    const addons = target.buildAddons();
+    writeExecutable(target, assets, addons, nodes.get(target), nodes.get(host));
+    packWheel(target, { ...assets, ...addons });
     writeChecksums();
   }
 });

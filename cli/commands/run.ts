@@ -1,7 +1,7 @@
 import { stat } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
-import { importFile, UsageError } from '../../index.js';
+import { importFile, isExecutable, UsageError } from '../../index.js';
 import { defineCommand, type CommonFlags } from '../command.js';
 
 /** Node's exit code for a top-level await that never settles. */
@@ -26,9 +26,7 @@ export function run(program: Command): void {
       if (config !== undefined) process.env.FARBUF_CONFIG = resolve(config);
       if (target !== undefined) process.env.FARBUF_TARGET = target;
       // fork() puts these before its file, which is then run the same way.
-      process.execArgv = process.getBuiltinModule('node:sea').isSea()
-        ? ['run']
-        : [...process.execArgv, process.argv[1]!, 'run'];
+      process.execArgv = isExecutable() ? ['run'] : [...process.execArgv, process.argv[1]!, 'run'];
       process.argv = [process.execPath, file, ...args];
       process.setSourceMapsEnabled(true);
       start(file);

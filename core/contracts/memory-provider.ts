@@ -37,6 +37,8 @@ export interface Allocation {
   readonly address?: bigint;
   /** Shared memory that begins at `address`, for other processes of this host to map. */
   readonly fd?: number;
+  /** `fd` stays open until `free`, so the engine needs no duplicate of it. */
+  readonly keepsFd?: boolean;
   /**
    * Instead of `fd`, for a page-aligned part of a larger shared file. `free` then waits until other processes unmap it.
    */
@@ -53,8 +55,14 @@ export interface Allocation {
 
 /** Memory that another process or API allocated. */
 export interface ForeignMemory {
-  /** `fd`, or a kind's `handle`. */
+  /** `fd`, `address`, or a kind's `handle`. */
   readonly type: string;
+  /** With the type `address`: memory of this process, which the caller keeps allocated until the region is freed. */
+  readonly address?: bigint;
+  /** No copy may write to it. */
+  readonly readOnly?: boolean;
+  /** Other processes cannot map it by its kind's `handle`. */
+  readonly unmappable?: boolean;
   readonly handle?: Uint8Array;
   /** Stays the caller's to close. */
   readonly fd?: number;

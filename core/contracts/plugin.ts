@@ -13,6 +13,9 @@ export const API_VERSION = 1;
 /** The type of handle for an allocation that has an `fd` or an `arena`. */
 export const FD_HANDLE = 'fd';
 
+/** The type of foreign memory that lies in this process. */
+export const ADDRESS_HANDLE = 'address';
+
 export type Json = null | boolean | number | string | readonly Json[] | { readonly [key: string]: Json | undefined };
 
 /** Names something that plugins provide. Tokens with equal names are the same token, so plugins can share one without an import. */

@@ -34,6 +34,7 @@ export const hostPages: HostPages = {
       return {
         address,
         fd,
+        keepsFd: true,
         free: () =>
           native()
             .releasePages(handle)

@@ -1,5 +1,5 @@
 import type { ForeignMemory } from '../contracts/memory-provider.js';
-import { FD_HANDLE } from '../contracts/plugin.js';
+import { ADDRESS_HANDLE, FD_HANDLE } from '../contracts/plugin.js';
 import { FarbufError } from '../errors.js';
 import type { Block } from './block.js';
 import type { Region } from './region.js';
@@ -25,12 +25,14 @@ export class RegionLoan {
   }
 
   /** How the client maps it. The descriptors stay the region's. */
-  async export(): Promise<ForeignMemory> {
+  async export(sameProcess = false): Promise<ForeignMemory> {
     const { allocation, uses, memory, size } = this.block;
     uses.check();
     const [fd = -1, offset] = native().fileOf(this.block.native.handle);
     this.block.lent = (this.loan ??= deferred()).promise;
     if (fd >= 0) return { type: FD_HANDLE, fd, offset, size };
+    const { address } = allocation;
+    if (sameProcess && address !== undefined) return { type: ADDRESS_HANDLE, address, size };
     if (!memory.provider.export) {
       throw new FarbufError('NO_PATH', `${memory.kind.name} memory cannot be mapped by another process`, {
         fix: 'Copy it to a host region',

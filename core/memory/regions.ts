@@ -29,6 +29,8 @@ function withDmabuf(allocation: Allocation, given: { fd: number; offset: number 
   });
 }
 
+type Traits = Pick<Block, 'wrapped'> & Pick<ForeignMemory, 'readOnly' | 'unmappable'>;
+
 /** Allocates and frees this node's regions. */
 @perNode()
 export class Regions {
@@ -74,11 +76,12 @@ export class Regions {
     const { provider } = memory;
     checkCount('size', foreign.size);
     checkCount('offset', foreign.offset ?? 0);
-    return this.obtain(memory, foreign.size, async () => {
+    const adopt = async () => {
       if (!provider.adopt) throw new FarbufError('NO_PATH', `${memory.kind.name} memory cannot be adopted`);
       const allocation = await provider.adopt(memory.kind.name, foreign);
       return foreign.dmabuf ? withDmabuf(allocation, foreign.dmabuf) : allocation;
-    });
+    };
+    return this.obtain(memory, foreign.size, adopt, foreign);
   }
 
   wrap(array: ArrayBufferView): Region {
@@ -93,7 +96,7 @@ export class Regions {
       this.memories.get('host'),
       { address: native().addressOf(wrapped), free() {} },
       wrapped.length,
-      wrapped,
+      { wrapped },
     );
   }
 
@@ -120,12 +123,13 @@ export class Regions {
     memory: LocalMemory,
     size: number,
     get: () => Allocation | Promise<Allocation>,
+    traits?: Traits,
   ): Promise<Region> {
     const allocating = (async () => get())();
     let allocation: Allocation | undefined;
     try {
       allocation = await this.fromProvider(memory, size, allocating);
-      return this.register(memory, allocation, size);
+      return this.register(memory, allocation, size, traits);
     } catch (error) {
       if (allocation) await this.fromProvider(memory, size, allocation.free());
       else allocating.then((late) => late.free()).catch(ignore);
@@ -138,7 +142,12 @@ export class Regions {
   }
 
   /** A region over an allocation of this memory's provider, which it takes over. */
-  private register(memory: LocalMemory, allocation: Allocation, size: number, wrapped?: Uint8Array): Region {
+  private register(
+    memory: LocalMemory,
+    allocation: Allocation,
+    size: number,
+    { wrapped, readOnly, unmappable }: Traits = {},
+  ): Region {
     if (this.closed) throw new FarbufError('CLOSED', 'the node was closed');
     // Memory without addresses gets made-up ones, so that overlaps are found in the same way.
     const address = memory.scripted ? (this.nextScriptAddress += BigInt(size)) - BigInt(size) : allocation.address;
@@ -146,9 +155,22 @@ export class Regions {
       throw new FarbufError('DEVICE', `provider "${memory.provider.name}" gave no address`);
     const fd = memory.kind.cpu ? (allocation.arena?.fd ?? allocation.fd) : undefined;
     const [ticket, unmappedByPeers] = this.engine.expect();
-    const region = this.engine.native.addRegion(memory.handle, address, size, fd, ticket, allocation.arena?.offset);
-    const handles = [...(fd === undefined ? [] : [FD_HANDLE]), ...(memory.kind.handle ? [memory.kind.handle] : [])];
-    return this.track({ memory, allocation, native: region, size, handles, wrapped }, unmappedByPeers);
+    const region = this.engine.native.addRegion(
+      memory.handle,
+      address,
+      size,
+      fd,
+      ticket,
+      allocation.arena?.offset,
+      allocation.keepsFd,
+    );
+    const handles = [
+      ...(fd === undefined ? [] : [FD_HANDLE]),
+      ...(memory.kind.handle && !unmappable ? [memory.kind.handle] : []),
+    ];
+    if (readOnly || handles.length === 0)
+      this.engine.native.restrict(region.handle, Boolean(readOnly), handles.length > 0);
+    return this.track({ memory, allocation, native: region, size, handles, wrapped, readOnly }, unmappedByPeers);
   }
 
   private track(facts: Omit<Block, 'uses' | 'buffers' | 'free'>, unmappedByPeers: Promise<void>): Region {

@@ -1,20 +1,15 @@
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { temporaryFolders } from '../config/folders.js';
 import { FarbufError, messageOf, type ErrorCode } from '../errors.js';
+import { bundle, type Bundle } from './bundle.js';
 
-interface SingleExecutable {
-  isSea(): boolean;
-  getRawAsset(key: string): ArrayBuffer;
-}
-
-const sea = createRequire(import.meta.url)('node:sea') as SingleExecutable;
 const loaded = new Map<string, unknown>();
 
+/** Whether this runs from the executable or the wheel, where farbuf's modules are not files of their own. */
 export function isExecutable(): boolean {
-  return sea.isSea();
+  return bundle !== undefined;
 }
 
 /** A file of the package by its path from the package's root. Not for use inside the executable. */
@@ -25,12 +20,12 @@ export function packagePath(path: string): string {
 /** A plugin's text file, by its URL. A built-in plugin gives a path from farbuf's root, since the executable has no files. */
 export function packageText(path: string | URL): string {
   if (path instanceof URL) return readFileSync(path, 'utf8');
-  return isExecutable() ? Buffer.from(sea.getRawAsset(path)).toString() : readFileSync(packagePath(path), 'utf8');
+  return bundle ? bundle.read(path).toString() : readFileSync(packagePath(path), 'utf8');
 }
 
 /** Loads a plugin's addon once, by its URL or, if it is built in, its name. Its `exports.createError` makes FarbufErrors. */
 export function loadAddon<T>(name: string | URL): T {
-  const load = () => (name instanceof URL ? loadFile(name) : isExecutable() ? loadEmbedded(name) : loadBuilt(name));
+  const load = () => (name instanceof URL ? loadFile(name) : bundle ? loadBundled(bundle, name) : loadBuilt(name));
   if (!loaded.has(String(name))) loaded.set(String(name), load());
   return loaded.get(String(name)) as T;
 }
@@ -55,14 +50,15 @@ function loadBuilt(name: string): unknown {
   });
 }
 
-/** dlopen needs a file, so write the addon to a private folder, load it and delete it. */
-function loadEmbedded(name: string): unknown {
+/** dlopen needs a file, so the executable writes the addon to a private folder, loads it and deletes it. */
+function loadBundled(assets: Bundle, name: string): unknown {
   let code: Uint8Array;
   try {
-    code = new Uint8Array(sea.getRawAsset(`${name}.node`));
+    code = assets.read(`${name}.node`);
   } catch {
     throw new FarbufError('UNAVAILABLE', `this executable was built without its native part "${name}"`);
   }
+  if (assets.folder) return openLibrary(join(assets.folder, `${name}.node`));
   const failures: string[] = [];
   for (const base of new Set([process.env.XDG_RUNTIME_DIR, ...temporaryFolders(), dirname(process.execPath)])) {
     if (!base) continue;

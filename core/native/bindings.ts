@@ -73,6 +73,14 @@ export interface ScriptCall {
 }
 
 /** Descriptors are duplicated: the caller still closes its own. */
+export interface NativeDirectCopies {
+  readonly table: bigint;
+  defineLocal(id: number, layout: Layout): void;
+  defineRemote(id: number, selection: Layout, share: bigint, farSide: number, writable: boolean, name: string): void;
+  forget(id: number): void;
+  close(): void;
+}
+
 export interface NativeEngine {
   hostMemory(apart?: boolean): MemoryHandle;
   scriptMemory(reached?: MemoryHandle): MemoryHandle;
@@ -85,7 +93,9 @@ export interface NativeEngine {
     fd: number | undefined,
     released: number,
     arenaOffset?: number,
+    borrowsFd?: boolean,
   ): NativeRegion;
+  restrict(region: NativeRegion['handle'], readOnly: boolean, mappable: boolean): void;
   retire(region: NativeRegion['handle'], fenced: number): void;
   share(id: bigint, layout: Layout, writable: boolean): void;
   /** `expired` settles if the share runs out, once it is fenced. */
@@ -101,7 +111,9 @@ export interface NativeEngine {
   counters(link: number): LinkCounters;
   /** Zero while this node has work in flight on it. */
   unusedMs(link: number): number;
-  addRoute(...args: [...OnRoute, route: { id: number; link: number; sizes: number; lifeMs: number }]): void;
+  addRoute(
+    ...args: [...OnRoute, route: { id: number; link: number; sizes: number; lifeMs: number; description: string }]
+  ): void;
   removeRoute(id: number): void;
 
   /** Fill it in before each of the calls below. */
@@ -110,6 +122,8 @@ export interface NativeEngine {
   transfer(...args: Transfer): void;
   /** Returns the id of the route that it took. 0 means that it has none, or is invalid, and nothing was started. */
   transferOnRoute(...args: [...OnRoute, notification: Uint8Array | undefined]): number;
+  /** Its copies get the deadlines that are in `work` now. */
+  openDirectCopies(): NativeDirectCopies;
   checksumRemote(share: bigint, selection: Layout): void;
   map(share: bigint, selection: Layout, writable: boolean): void;
   /** With `endsCopy` it succeeds once it is sent, and is reported as undelivered if the peer does not confirm it. */

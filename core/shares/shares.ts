@@ -103,7 +103,7 @@ export class Shares {
     if (access === 'write' && view.overlapsItself)
       throw new FarbufError('INVALID', 'the pieces of a writable share overlap');
     if (access === 'write' && place.blocks.some((block) => block.readOnly))
-      throw new FarbufError('DENIED', 'the region is a read-only mapping');
+      throw new FarbufError('DENIED', 'the region is read-only');
     if (this.byId.size >= LIMITS.shares) throw new FarbufError('LIMIT', `a node has at most ${LIMITS.shares} shares`);
     for (const block of place.blocks) block.uses.check();
 

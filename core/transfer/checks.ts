@@ -36,7 +36,7 @@ export function checkDestinations(destinations: readonly View[], sources: readon
     checkLive(place);
     if ('local' in place) {
       if (place.blocks.some((block) => block.readOnly))
-        throw new FarbufError('DENIED', 'the destination is a mapping of a read-only share');
+        throw new FarbufError('DENIED', 'the destination is read-only, or a mapping of a read-only share');
     } else if (place.facts.access === 'read') {
       throw new FarbufError('DENIED', `"${place.facts.name}" is read-only`, {
         peer: place.session.peer.name,

@@ -6,6 +6,7 @@ import { Engine } from '../native/engine.js';
 import { Links } from '../peers/links.js';
 import type { Session } from '../peers/session.js';
 import type { RemoteShare } from '../shares/remote.js';
+import { bounces } from './costs.js';
 import type { PathRequest, Plan } from './planner.js';
 import type { PathOptions } from './receipt.js';
 
@@ -41,7 +42,12 @@ export class Routes {
       !session.lost && share.session === session && this.links.current(session, path.transport) === link;
     if (!isCurrent || link.number === undefined) return;
     const id = ++this.lastId;
-    const kept = { id, link: link.number, sizes, lifeMs };
+    const description = JSON.stringify({
+      path,
+      bounces: bounces(request.source, request.destination),
+      peer: session.peer.name,
+    });
+    const kept = { id, link: link.number, sizes, lifeMs, description };
     this.engine.native.addRoute(
       share.id,
       remote.layout,

@@ -1,13 +1,17 @@
 import type { Cancellation } from '../cancellation.js';
 import type { PeerConnection } from '../contracts/service.js';
+import { Events } from '../events.js';
 import { inject, perNode } from '../injection.js';
 import { Memories } from '../memory/memories.js';
 import type { View, ViewLike } from '../memory/view.js';
+import { Engine, LOCAL } from '../native/engine.js';
 import { CALLS, type ShareFacts } from '../peers/calls.js';
 import { Shares } from '../shares/shares.js';
 import { checkDestinations, checkLive } from './checks.js';
+import { DirectCopies } from './direct.js';
 import { Mover } from './mover.js';
 import { stretchesOf } from './pairing.js';
+import { Routes } from './routes.js';
 import { digestOf, encodeSelection, rangeSelection, strippedFacts } from './third-party.js';
 
 /** A view that a third node can fetch with the `copy` call. */
@@ -31,7 +35,17 @@ export class ViewAccess {
     @inject(Mover) private readonly mover: Mover,
     @inject(Shares) private readonly shares: Shares,
     @inject(Memories) private readonly memories: Memories,
+    @inject(Engine) private readonly engine: Engine,
+    @inject(Routes) private readonly routes: Routes,
+    @inject(Events) private readonly events: Events,
   ) {}
+
+  /** Undefined while something listens for `copied`, as metrics do, since direct copies emit no event. */
+  openDirectCopies(): DirectCopies | undefined {
+    if (this.events.hasListeners('copied')) return undefined;
+    this.engine.describeWork(LOCAL);
+    return new DirectCopies(this.engine.native.openDirectCopies(), this.routes);
+  }
 
   /** Makes the checks of a copy, apart from that of its sizes. Returns the source with its neighbouring views joined. */
   check(from: ViewLike, to: ViewLike = []): View[] {

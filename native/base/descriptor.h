@@ -14,13 +14,14 @@ class Descriptor {
  public:
   Descriptor() = default;
   explicit Descriptor(int fd) : fd_(fd) {}
-  Descriptor(Descriptor&& other) noexcept : fd_(other.release()) {}
+  Descriptor(Descriptor&& other) noexcept : fd_(other.release()), owned_(other.owned_) {}
   Descriptor& operator=(Descriptor other) noexcept {
     std::swap(fd_, other.fd_);
+    std::swap(owned_, other.owned_);
     return *this;
   }
   ~Descriptor() {
-    if (fd_ >= 0) ::close(fd_);
+    if (fd_ >= 0 && owned_) ::close(fd_);
   }
 
   static Descriptor duplicate(int fd) {
@@ -29,12 +30,20 @@ class Descriptor {
     return Descriptor(copy);
   }
 
+  // For a descriptor that its owner keeps open for longer than this object lives.
+  static Descriptor borrow(int fd) {
+    Descriptor borrowed(fd);
+    borrowed.owned_ = false;
+    return borrowed;
+  }
+
   int get() const { return fd_; }
   int release() { return std::exchange(fd_, -1); }
   explicit operator bool() const { return fd_ >= 0; }
 
  private:
   int fd_ = -1;
+  bool owned_ = true;
 };
 
 }  // namespace farbuf

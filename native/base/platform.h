@@ -24,6 +24,9 @@ extern const int kReceiveCloseOnExec;
 // Makes malloc reuse blocks of a few MiB, such as index tables, instead of faulting in fresh pages each time.
 void reuse_large_blocks();
 
+// Marks a socket that a child of Python's fork() should close. Its peer would otherwise never see it end.
+void mark_as_private(int socket);
+
 void suppress_sigpipe(int socket);
 uid_t peer_user(int socket);
 unsigned usable_cores();

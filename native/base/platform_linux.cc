@@ -43,6 +43,9 @@ void reuse_large_blocks() {
   std::free(block);
 }
 
+// The mark is the signal for asynchronous I/O, which farbuf never turns on. Python's `_embedded.py` looks for it.
+void mark_as_private(int socket) { ::fcntl(socket, F_SETSIG, 61); }
+
 void suppress_sigpipe(int) {}  // MSG_NOSIGNAL is enough here
 
 uid_t peer_user(int socket) {

@@ -31,6 +31,8 @@ bool is_safe_to_map(int fd, uint64_t size) {
 
 void reuse_large_blocks() {}  // macOS's malloc already does
 
+void mark_as_private(int) {}  // the node is never embedded on macOS
+
 void suppress_sigpipe(int socket) {
   int on = 1;
   ::setsockopt(socket, SOL_SOCKET, SO_NOSIGPIPE, &on, sizeof on);

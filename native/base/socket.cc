@@ -38,7 +38,10 @@ Socket::Socket(Descriptor descriptor) : descriptor_(std::move(descriptor)) {
 std::pair<Descriptor, Descriptor> Socket::pair() {
   int ends[2];
   if (::socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0) throw_errno(Code::Limit, "cannot create a socket pair");
-  for (int end : ends) ::fcntl(end, F_SETFD, FD_CLOEXEC);
+  for (int end : ends) {
+    ::fcntl(end, F_SETFD, FD_CLOEXEC);
+    platform::mark_as_private(end);
+  }
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 

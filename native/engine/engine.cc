@@ -97,7 +97,8 @@ void Engine::submit(Ticket link, Order order) {
   found->submit(std::move(order));
 }
 
-std::optional<Route> Engine::transfer(uint32_t far_side, std::string transport, Order order) {
+std::optional<Route> Engine::transfer(uint32_t far_side, std::string transport, Order order,
+ const std::function<void(const Route&)>& starting) {
   bool writes = order.type == wire::Type::Write;
   const Layout& local = *order.local;
   if (local.size() == 0 || local.size() != order.selection->size()) return std::nullopt;
@@ -106,8 +107,13 @@ std::optional<Route> Engine::transfer(uint32_t far_side, std::string transport, 
   auto route = routes_.find(RouteKey::of(far_side, order, std::move(transport)), order);
   auto link = route ? find_link(route->link) : nullptr;
   if (!link || !link->is_open()) return std::nullopt;
+  if (starting) starting(*route);
   link->submit(std::move(order));
   return route;
+}
+
+DirectCopies& Engine::open_direct_copies(const Deadlines& defaults) {
+  return *direct_.emplace_back(new DirectCopies(*this, defaults, context_.polling));
 }
 
 void Engine::cancel(Ticket link, Ticket ticket) {
@@ -162,6 +168,7 @@ std::vector<Event> Engine::take_events(bool expected) {
 }
 
 void Engine::close() {
+  for (DirectCopies* direct : direct_) direct->detach();
   std::unique_lock lock(mutex_);
   auto links = std::exchange(links_, {});
   auto closed = std::exchange(closing_, {});
@@ -172,6 +179,7 @@ void Engine::close() {
   links.clear();
   context_.watcher.stop();
   context_.threads.join();
+  for (DirectCopies* direct : std::exchange(direct_, {})) direct->abandon();
   // Views may outlive the engine, so drop their regions' callbacks into it.
   for (auto& [id, region] : std::exchange(regions_, {})) {
     region->loan.reset();

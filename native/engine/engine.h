@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/direct_copies.h"
 #include "engine/leases.h"
 #include "engine/local_work.h"
 #include "engine/routes.h"
@@ -40,8 +41,11 @@ class Engine {
   Routes& routes() { return routes_; }
 
   // Starts a read or a write on its route, and returns that. Does nothing if it has no route or is invalid: the planner
-  // then finds one, or reports the fault.
-  std::optional<Route> transfer(uint32_t far_side, std::string transport, Order order);
+  // then finds one, or reports the fault. `starting` runs before the copy can settle.
+  std::optional<Route> transfer(uint32_t far_side, std::string transport, Order order,
+                                const std::function<void(const Route&)>& starting = nullptr);
+  // The result is never destroyed, since its callers may outlive the engine.
+  DirectCopies& open_direct_copies(const Deadlines& defaults);
 
   void submit(Ticket link, Order order);
   void copy(Ticket ticket, LayoutPtr from, LayoutPtr to, const Deadlines& deadlines = {}) {
@@ -76,6 +80,7 @@ class Engine {
   Leases leases_;
   Routes routes_;
   uint64_t last_region_ = 0;
+  std::vector<DirectCopies*> direct_;
 
   std::mutex mutex_;
   std::unordered_map<Ticket, std::shared_ptr<Link>> links_;

@@ -31,6 +31,7 @@ struct Route {
   Ticket link;
   Sizes sizes = Sizes::Any;
   Clock::time_point expires = kNever;
+  std::shared_ptr<const std::string> description{};  // for the receipts of direct copies
 };
 
 class Routes {

@@ -1,5 +1,5 @@
 import { totalmem } from 'node:os';
-import { FarbufError, type HostPages, type MemoryProvider } from '../../plugin.js';
+import { ADDRESS_HANDLE, FarbufError, type HostPages, type MemoryProvider } from '../../plugin.js';
 
 const DLPACK_CPU = 1;
 
@@ -11,7 +11,8 @@ export function hostMemory(pages: HostPages): MemoryProvider {
     ],
     allocate: (_kind, size) => pages.allocate(size),
     available: () => pages.available(),
-    adopt(_kind, { type, fd, offset = 0, size }) {
+    adopt(_kind, { type, fd, address, offset = 0, size }) {
+      if (type === ADDRESS_HANDLE && address !== undefined) return { address: address + BigInt(offset), free() {} };
       if (type !== 'fd' || fd === undefined)
         throw new FarbufError('INVALID', 'host memory is adopted from a file descriptor, with the type "fd"');
       // Drop the descriptor, so that peers cannot map this memory: its creator could shrink it under them.

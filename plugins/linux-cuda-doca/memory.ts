@@ -1,5 +1,6 @@
 import { totalmem } from 'node:os';
 import {
+  ADDRESS_HANDLE,
   FarbufError,
   type Allocation,
   type ForeignMemory,
@@ -68,11 +69,16 @@ export class CudaMemory implements MemoryProvider {
     return { address, ...peerAccess(addon, device, address), free: () => addon.free(ordinal, address) };
   }
 
-  async adopt(kind: string, { type, handle, segments, offset = 0, size }: ForeignMemory): Promise<Allocation> {
+  async adopt(kind: string, foreign: ForeignMemory): Promise<Allocation> {
+    const { type, handle, segments, offset = 0, size } = foreign;
     const { addon } = this.cuda;
     const device = deviceOf(this.cuda, kind);
     const { ordinal } = device;
     this.firstUsed ??= device;
+    if (type === ADDRESS_HANDLE && foreign.address !== undefined) {
+      const own = foreign.address + BigInt(offset);
+      return { address: own, ...peerAccess(addon, device, own), free() {} };
+    }
     if (type === SEGMENTS && segments?.length) {
       const mapped = await addon.mapSegments(ordinal, segments, offset, size);
       return { address: mapped, ...peerAccess(addon, device, mapped), free: () => addon.unmapIpc(ordinal, mapped) };

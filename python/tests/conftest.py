@@ -1,4 +1,7 @@
-"""FARBUF_EXECUTABLE names the farbuf under test. FARBUF_TEST_GPU=1 runs the tests that need PyTorch on a real GPU."""
+"""The tests run against the sort of node that `farbuf.open()` gives: a child if FARBUF_EXECUTABLE names one, else embedded.
+
+FARBUF_TEST_GPU=1 runs the tests that need PyTorch on a real GPU.
+"""
 
 import json
 import os
@@ -8,6 +11,8 @@ import tempfile
 import pytest
 import torch
 from support import Peer, command, open_node
+
+import farbuf
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -24,7 +29,7 @@ def own_cluster():
 
 @pytest.fixture(scope="module")
 def node():
-    with open_node() as opened:
+    with farbuf.open(private=True) as opened:
         yield opened
 
 

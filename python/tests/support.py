@@ -15,6 +15,10 @@ import farbuf
 
 MiB = 1 << 20
 
+EMBEDDED = "FARBUF_EXECUTABLE" not in os.environ
+needs_embedded = pytest.mark.skipif(not EMBEDDED, reason="it needs an embedded node, and the other run has one")
+needs_child = pytest.mark.skipif(EMBEDDED, reason="it needs a node in a child process, and the other run has one")
+
 
 def command():
     executable = os.environ.get("FARBUF_EXECUTABLE", "farbuf")

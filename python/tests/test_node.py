@@ -30,7 +30,7 @@ def test_uses_a_running_node_unless_given_settings(serve, monkeypatch):
     server = serve()
     assert stat.S_IMODE(os.stat(server.facts["socket"]).st_mode) == 0o600
     monkeypatch.setenv("FARBUF_SOCKET", server.facts["socket"])
-    with farbuf.open() as attached, farbuf.open(listen=False) as private:
+    with farbuf.open() as attached, farbuf.open(listen=False, embedded=False) as private:
         assert (attached.private, attached.name) == (False, server.facts["name"])
         assert (private.private, private.address) == (True, None)
         process = private._connection.process
@@ -167,7 +167,7 @@ def test_a_private_node_ends_with_its_process_and_peers_are_told(start_peer, nod
     name, process_id, url = peer.run(
         "region = node.alloc(8)",
         "region.bytes()[0] = 4",
-        "node.name, node._connection.process.pid, node.share(region).url",
+        "node.name, os.getpid() if node.embedded else node._connection.process.pid, node.share(region).url",
     )
     remote, live = node.lookup(url), np.from_dlpack(node.map(url))
     peer.kill()
@@ -181,7 +181,7 @@ def test_a_private_node_ends_with_its_process_and_peers_are_told(start_peer, nod
 
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGKILL, "PEER_LOST"), (signal.SIGSTOP, "TIMEOUT")])
 def test_a_dead_or_frozen_node_is_an_error_not_a_hang(monkeypatch, how, code):
-    with farbuf.open() as doomed:
+    with farbuf.open(embedded=False) as doomed:
         source, destination = doomed.alloc(8), doomed.alloc(8)
         array = np.from_dlpack(source)
         monkeypatch.setattr(_connection, "SILENCE_SECONDS", 1)

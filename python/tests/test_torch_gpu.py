@@ -122,7 +122,7 @@ def test_a_killed_client_s_memory_comes_back_and_its_node_goes_on(serve, start_p
 
 
 def test_a_killed_node_s_memory_comes_back():
-    with farbuf.open() as doomed:
+    with farbuf.open(embedded=False) as doomed:
         own = torch.ones(8, device="cuda")
         before = free_bytes()
         wrapped, region = doomed.wrap(own), doomed.alloc("4GiB", memory="cuda:0")

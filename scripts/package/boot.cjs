@@ -1,9 +1,18 @@
-// The executable's first code. It serves the bundled modules from the executable's assets, as if the executable were
-// the package's folder, and starts the command line.
+// The first code of the executable and of the wheel's command. It serves the bundled modules from their assets, as if
+// the program were the package's folder, and starts the command line.
+const { readFileSync } = require('node:fs');
 const Module = require('node:module');
-const { getAsset } = require('node:sea');
+const { join } = require('node:path');
+const sea = require('node:sea');
 const { pathToFileURL } = require('node:url');
 
+// core/native/bundle.ts reads this. The executable holds its assets, and the wheel has them in a folder.
+const folder = sea.isSea() ? undefined : join(__dirname, 'assets');
+const read = (name) => (folder ? readFileSync(join(folder, name)) : Buffer.from(sea.getRawAsset(name)));
+globalThis[Symbol.for('farbuf.bundle')] = { folder, read };
+
+// Inside a host program, the executable is the host's.
+if (folder) process.execPath = join(__dirname, 'farbuf');
 const inside = `${pathToFileURL(process.execPath).href}/`;
 const PUBLIC = new Map([
   ['farbuf', 'dist/index.js'],
@@ -24,10 +33,19 @@ Module.registerHooks({
     }
     if (!url.startsWith(inside)) return next(url, context);
     const format = url.endsWith('.json') ? 'json' : 'module';
-    return { format, source: getAsset(url.slice(inside.length), 'utf8'), shortCircuit: true };
+    return { format, source: read(url.slice(inside.length)).toString(), shortCircuit: true };
   },
 });
 
 // This script may import only Node's own modules; one compiled from it may import anything.
-const filename = `${process.execPath}/start.cjs`;
-new Module(filename)._compile(`import(${JSON.stringify(`${inside}dist/cli/main.js`)});`, filename);
+function load(name) {
+  const filename = `${process.execPath}/start.cjs`;
+  return new Module(filename)._compile(`return import(${JSON.stringify(inside + name)});`, filename);
+}
+
+if (folder && require.main !== module) module.exports = { load };
+else {
+  // fork() passes these on, and the command takes none of Node's flags.
+  process.execArgv = [];
+  load('dist/cli/main.js');
+}

@@ -3,6 +3,7 @@ import { basename, dirname, join } from 'node:path';
 import { capture, root, SetupError } from '../lib/commands.mjs';
 import { condaEnvironment, findConda } from '../lib/install.mjs';
 import { buildAddons, NODE_API } from './addons.mjs';
+import { writeRuntime } from './runtime.mjs';
 
 /** What the Node base itself needs. */
 const GLIBC_MINOR = 28;
@@ -56,6 +57,10 @@ export function linux({ arch, processor, condaPlatform, gcc }) {
     nodePackage: `node-${name}`,
     nodePlatform: name,
     buildsHere: process.platform === 'linux',
+    wheelPlatform: `${portable ? `manylinux_2_${GLIBC_MINOR}` : 'linux'}_${processor}`,
+
+    /** Set where conda-forge has a libnode that is new enough. */
+    writeRuntime: portable && !cross && arch === 'x64' ? (into) => writeRuntime(into, tool) : undefined,
 
     /** The oldest glibc, and the C++ libraries that Node needs, under which an emulator can run the executable. */
     libraries: () => ({

@@ -10,9 +10,10 @@ import {
   stayAwake,
   type ServiceContext,
 } from '../../core/index.js';
+import type { FarbufNode } from '../node.js';
 import { DescriptorSocket } from './descriptors.js';
 import { Requests } from './requests.js';
-import { checkMetaNumbers, FRAMES } from './wire.js';
+import { checkMetaNumbers, FRAMES, REVISION } from './wire.js';
 
 /** A client that lets this much go unread is dropped. */
 const LARGEST_BACKLOG = 512 << 20;
@@ -37,12 +38,12 @@ export class Client {
   private readonly polls: boolean;
 
   /** Takes the descriptor of a connected Unix socket. */
-  constructor(ctx: ServiceContext, socket: number) {
+  constructor(ctx: ServiceContext, socket: number, sameProcess: boolean) {
     this.polls = polls(ctx.settings);
     const descriptors = new DescriptorSocket(socket);
     const gone = deferred();
     const lanes: Socket[] = [];
-    this.requests = new Requests(ctx, descriptors);
+    this.requests = new Requests(ctx, descriptors, sameProcess, (event) => this.send(event));
     this.ended = gone.promise.then(async () => {
       for (const lane of lanes) lane.destroy();
       await this.requests.end(true).catch(ignore);
@@ -55,8 +56,20 @@ export class Client {
       throw error;
     }
     this.lanes = lanes as [Socket, Socket];
-    const { name, url, address, memories } = ctx.node;
-    this.send({ event: 'ready', name, url, address, memories });
+    const { name, url, address, memories, transports, plugins, metricsAddress } = ctx.node as FarbufNode;
+    const direct = this.requests.views.direct?.table.toString();
+    this.send({
+      event: 'ready',
+      revision: REVISION,
+      name,
+      url,
+      address,
+      memories,
+      transports,
+      plugins,
+      metricsAddress,
+      direct,
+    });
   }
 
   send(event: object, data?: Uint8Array): void {

@@ -26,6 +26,11 @@ export interface ClientSocket {
   close(): Promise<void>;
 }
 
+export interface ClientOptions {
+  /** The client is other code in this process. It may then name its memory by address, and call the engine directly. */
+  readonly sameProcess?: boolean;
+}
+
 export const localClients: Service<{ group(): Clients }> = {
   name: 'clients',
   setup: (ctx) => ({ group: () => new Clients(ctx) }),
@@ -41,17 +46,18 @@ class Clients {
     this.removeListeners = [
       ctx.on('notify', this.notified),
       ctx.on('peerLost', this.lost),
-      ctx.on('shareFenced', (share) => this.all.forEach(({ requests }) => requests.shares.ended(share))),
+      ctx.on('shareFenced', (share) => this.all.forEach(({ requests }) => requests.shares.fenced(share))),
+      ctx.on('shareEnded', (ended) => this.all.forEach(({ requests }) => requests.shares.ended(ended))),
     ];
   }
 
   /** Takes the descriptor. Resolves when the client has gone. */
-  async serve(socket: number): Promise<void> {
+  async serve(socket: number, { sameProcess = false }: ClientOptions = {}): Promise<void> {
     if (descriptors().peerUser(socket) !== process.geteuid?.()) {
       closeSync(socket);
       throw new FarbufError('DENIED', 'the client runs as another user');
     }
-    const client = new Client(this.ctx, socket);
+    const client = new Client(this.ctx, socket, sameProcess);
     this.all.add(client);
     await client.ended;
     this.all.delete(client);
@@ -77,9 +83,9 @@ class Clients {
 }
 
 /** Serves the one process at the other end of a connected Unix socket, and resolves when it has gone. */
-export async function serveClient(node: FarbufNode, fd: number): Promise<void> {
+export async function serveClient(node: FarbufNode, fd: number, options?: ClientOptions): Promise<void> {
   const clients = node.service(localClients).group();
-  await clients.serve(fd).finally(() => clients.close());
+  await clients.serve(fd, options).finally(() => clients.close());
 }
 
 /** Lets this user's other processes, such as Python's, use the node. Fails with EXISTS if another node has the path. */

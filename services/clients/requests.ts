@@ -1,4 +1,5 @@
 import {
+  ADDRESS_HANDLE,
   FarbufError,
   ignore,
   RegionLoan,
@@ -11,17 +12,20 @@ import {
   type ServiceContext,
   type ShareOptions,
   type StopOptions,
+  type View,
 } from '../../core/index.js';
+import { adoptArrays, freeAll, refuseAddress, type ArraySpec } from './arrays.js';
 import { closeAll, type DescriptorSocket } from './descriptors.js';
 import type { FarbufNode } from '../node.js';
+import { inquiries } from './inquiries.js';
 import { ClientShares } from './shares.js';
-import { ViewTable, type ViewSpec } from './views.js';
+import { ViewTable, type Pages, type ViewSpec } from './views.js';
 import { bytesOf, type Span } from './wire.js';
 
 /** What a client may still ask after `close`. */
 const CLEANUP = new Set(['ping', 'close', 'cancel', 'free', 'revoke', 'discard']);
 
-type Args<T> = T & { readonly id: number };
+type Args<T> = T & { readonly id: number; readonly arrays?: readonly ArraySpec[] };
 type Call<T> = Args<T> & { readonly timeout?: number };
 type Batch = { start: number; count: number };
 type Ends = { from: ViewSpec; to: ViewSpec };
@@ -36,6 +40,10 @@ interface Adoption {
   fd?: number;
   segments?: { fd: number; size: number }[];
   dmabuf?: { fd: number; offset: number };
+  address?: number;
+  readOnly?: boolean;
+  /** For a strided array: the client's view is these pages of the memory. */
+  rows?: Pages;
 }
 
 function refuseUsedId(): never {
@@ -48,8 +56,8 @@ function refuseClosed(): never {
 
 /** One client's operations, and what it holds. A region, share or view has the id of the request that made it. */
 export class Requests {
-  readonly views = new ViewTable();
-  readonly shares = new ClientShares();
+  readonly views: ViewTable;
+  readonly shares: ClientShares;
   private readonly regions = new Map<number, RegionLoan>();
   private readonly drafts = new Map<number, Draft>();
   private readonly running = new ServedCalls();
@@ -59,7 +67,11 @@ export class Requests {
   constructor(
     private readonly ctx: ServiceContext,
     private readonly descriptors: DescriptorSocket,
+    private readonly sameProcess: boolean,
+    send: (event: object) => void,
   ) {
+    this.views = new ViewTable(sameProcess ? ctx.views.openDirectCopies() : undefined);
+    this.shares = new ClientShares(send);
     this.node = ctx.node as FarbufNode;
   }
 
@@ -75,13 +87,14 @@ export class Requests {
     map: (args: Call<{ url: string }>) =>
       this.stoppable(args, async (options) => this.keep(args.id, await this.node.map(args.url, options), true)),
     export: async ({ region }: { region: number }) => {
-      const { type, handle, fd, segments, offset = 0 } = await this.region(region).export();
+      const { type, handle, fd, segments, address, offset = 0 } = await this.region(region).export(this.sameProcess);
       const fds = segments?.map((segment) => segment.fd) ?? (fd === undefined ? [] : [fd]);
       if (this.ended) refuseClosed();
       if (this.regions.has(region)) this.descriptors.offer(fds, region);
       return {
         type,
         offset,
+        address: address === undefined ? undefined : Number(address),
         handle: handle && Buffer.from(handle).toString('hex'),
         descriptors: fds.length,
         sizes: segments?.map(({ size }) => size),
@@ -89,26 +102,24 @@ export class Requests {
     },
     free: ({ region, mapped }: { region: number; mapped: boolean }) => this.free(region, mapped),
 
-    share: async ({ id, view, name, access, ttl, meta }: Args<ShareOptions & { view: ViewSpec }>, data: Buffer) => {
-      const share = await this.node.share(this.views.resolve(view, data), { name, access, ttl, meta });
-      if (this.ended) return share.revoke().then(refuseClosed);
-      if (this.shares.has(id)) return share.revoke().then(refuseUsedId);
-      this.shares.add(id, share);
-      return share;
-    },
+    share: (args: Args<ShareOptions & { view: ViewSpec }>, data: Buffer) => this.share(args, data),
     revoke: ({ share }: { share: number }) => this.shares.revoke(share),
     lookup: (args: Call<{ url: string }>) =>
       this.stoppable(args, async (options) => this.describe(args.id, await this.node.lookup(args.url, options))),
+    release: (args: Call<{ remote: number }>) =>
+      this.stoppable(args, (options) => (this.views.get(args.remote) as Remote).release(options)),
+    renew: (args: Call<{ remote: number }>) =>
+      this.stoppable(args, (options) => (this.views.get(args.remote) as Remote).renew(options)),
     tensors: (args: Call<{ url: string }>) =>
       this.stoppable(args, async (options) => {
         const set = await this.node.tensors(args.url, options);
         this.views.tensors.set(args.id, set);
         return [...set].map(({ name, dtype, shape, size, memory }) => ({ name, dtype, shape, size, memory }));
       }),
-    create: (args: Call<{ url: string; size: number | string; memory?: string; meta?: Json }>) =>
+    create: (args: Call<{ url: string; size: number | string; memory?: string; meta?: Json; inPlace?: boolean }>) =>
       this.stoppable(args, async (options) => {
-        const { id, url, size, memory, meta } = args;
-        const draft = await this.node.create(url, size, { memory, meta, ...options });
+        const { id, url, size, memory, meta, inPlace } = args;
+        const draft = await this.node.create(url, size, { memory, meta, inPlace, ...options });
         this.drafts.set(id, draft);
         if (!this.ended) return this.describe(id, draft);
         this.forget(id);
@@ -124,16 +135,18 @@ export class Requests {
         await this.drafts.get(args.draft)?.discard(options);
         this.drafts.delete(args.draft);
       }),
-    list: (args: Call<{ url: string }>) => this.stoppable(args, (options) => this.node.list(args.url, options)),
-    remove: (args: Call<{ url: string }>) => this.stoppable(args, (options) => this.node.remove(args.url, options)),
     notify: (args: Call<{ peer: string }>, data: Buffer) =>
       this.stoppable(args, (options) => this.node.notify(args.peer, data, options)),
 
     /** For a copy that the client sends in pieces: makes the checks that need all of it. */
-    check: ({ from, to }: Ends, data: Buffer) =>
-      void this.ctx.views.check(this.views.resolve(from, data), this.views.resolve(to, data)),
+    check: (args: Args<Ends>, data: Buffer) =>
+      this.withArrays(
+        args,
+        data,
+        async () => void this.ctx.views.check(this.views.resolve(args.from, data), this.views.resolve(args.to, data)),
+      ),
     copy: (args: Args<Ends & Omit<CopyOptions, 'notify'> & { notify?: Span }>, data: Buffer) =>
-      this.stoppable(args, ({ cancellation, timeout }) => {
+      this.withArrays(args, data, ({ cancellation, timeout }) => {
         const { from, to, notify, transport, zeroCopy, verify } = args;
         const options = { notify: notify && bytesOf(data, notify), cancellation, timeout, transport, zeroCopy, verify };
         return this.node.copy(this.views.resolve(from, data), this.views.resolve(to, data), options);
@@ -147,7 +160,11 @@ export class Requests {
     if (Object.hasOwn(this.handlers, op))
       return this.handlers[op as keyof Requests['handlers']](request as never, data);
     const unknown = new FarbufError('PROTOCOL', `this node has no operation "${op}"`, { fix: 'Upgrade farbuf' });
-    return this.stoppable(request, (options) => this.ctx.runOperation(op, request, options) ?? Promise.reject(unknown));
+    return this.withArrays(request, data, async (options) => {
+      const known = inquiries(this.node, (spec) => this.views.resolve(spec, data), options);
+      if (Object.hasOwn(known, op)) return known[op as keyof typeof known](request as never);
+      return this.ctx.runOperation(op, request, options) ?? Promise.reject(unknown);
+    });
   }
 
   /** The client has no further use for a view. */
@@ -160,6 +177,7 @@ export class Requests {
   /** Stops the client's copies and releases what it holds. `gone` means that its mappings have ended too. */
   async end(gone = false): Promise<void> {
     this.ended = true;
+    this.views.direct?.close();
     const cancelling = this.running.cancelAll();
     for (const id of this.drafts.keys()) this.forget(id);
     const results = await Promise.allSettled([
@@ -175,13 +193,49 @@ export class Requests {
     return this.running.run(id, (cancellation) => work({ cancellation, timeout }));
   }
 
-  private async keep(id: number, region: Region, borrowed = false) {
+  /** Like `stoppable`, with regions over the request's arrays for as long as it runs. */
+  private withArrays<T>(args: Call<unknown>, data: Buffer, work: (options: StopOptions) => Promise<T>): Promise<T> {
+    if (!args.arrays) return this.stoppable(args, work);
+    return this.stoppable(args, async (options) => {
+      const regions = await this.adoptArrays(args, data);
+      try {
+        return await work(options);
+      } finally {
+        await freeAll(regions);
+      }
+    });
+  }
+
+  private async adoptArrays({ arrays = [] }: Args<unknown>, data: Buffer): Promise<Region[]> {
+    if (!this.sameProcess) refuseAddress();
+    const regions = await adoptArrays(this.node, arrays);
+    this.views.arraysByFrame.set(data, regions);
+    return regions;
+  }
+
+  private async share(args: Args<ShareOptions & { view: ViewSpec; events?: boolean }>, data: Buffer) {
+    const { id, view, name, access, ttl, meta, events } = args;
+    const regions = args.arrays && (await this.adoptArrays(args, data));
+    const freeArrays = regions && (() => freeAll(regions));
+    try {
+      const share = await this.node.share(this.views.resolve(view, data), { name, access, ttl, meta });
+      if (this.ended) await share.revoke().then(refuseClosed);
+      if (this.shares.has(id)) await share.revoke().then(refuseUsedId);
+      this.shares.add(id, share, { events, freeArrays });
+      return share;
+    } catch (error) {
+      await freeArrays?.();
+      throw error;
+    }
+  }
+
+  private async keep(id: number, region: Region, borrowed = false, view: View = region) {
     if (this.ended) return region.free().then(refuseClosed);
     if (this.regions.has(id)) return region.free().then(refuseUsedId);
     const kept = new RegionLoan(region, borrowed);
     this.regions.set(id, kept);
-    this.views.set(id, region);
-    return kept.facts;
+    this.views.set(id, view);
+    return { ...kept.facts, size: view.size };
   }
 
   private region(id: number): RegionLoan {
@@ -190,7 +244,8 @@ export class Requests {
     return region;
   }
 
-  private async adopt({ id, memory, type, size, offset, handle, fd, segments, dmabuf }: Args<Adoption>, data: Buffer) {
+  private async adopt(args: Args<Adoption>, data: Buffer) {
+    const { id, memory, type, size, offset, handle, fd, segments, dmabuf, address, readOnly, rows } = args;
     const fds = this.descriptors.take();
     const at = (position: number) => {
       if (fds[position] === undefined)
@@ -198,7 +253,10 @@ export class Requests {
       return fds[position];
     };
     try {
+      if ((type === ADDRESS_HANDLE || address !== undefined) && !this.sameProcess) refuseAddress();
       const foreign = {
+        address: address === undefined ? undefined : BigInt(address),
+        readOnly,
         type,
         size,
         offset,
@@ -207,7 +265,9 @@ export class Requests {
         segments: segments?.map((segment) => ({ fd: at(segment.fd), size: segment.size })),
         dmabuf: dmabuf && { fd: at(dmabuf.fd), offset: dmabuf.offset },
       };
-      return await this.keep(id, await this.node.adopt(foreign, { memory }));
+      const region = await this.node.adopt(foreign, { memory });
+      const keeping = async () => this.keep(id, region, false, rows && this.views.pagesOf(region, rows, data));
+      return await keeping().catch((error) => region.free().then(() => Promise.reject(error)));
     } finally {
       closeAll(fds);
     }

@@ -1,14 +1,25 @@
-import type { Share } from '../../core/index.js';
+import { ignore, type Share, type ShareEnded } from '../../core/index.js';
 
 /** A notification can arrive after its share was revoked, so this many revoked names are remembered. */
 const REMEMBERED_NAMES = 4096;
 
+export interface ShareWishes {
+  /** Tell the client if the lease is released or expires. */
+  readonly events?: boolean;
+  /** Frees the regions over the client's arrays. The client is then told that it can drop them. */
+  readonly freeArrays?: () => Promise<unknown>;
+}
+
 /** One client's shares. Each is dropped when it ends: by a revoke, by its `ttl` or with its memory. */
 export class ClientShares {
   private readonly byId = new Map<number, Share>();
-  private readonly ids = new Map<Share, number>();
+  private readonly entries = new Map<Share, ShareWishes & { id: number }>();
   private readonly names = new Map<string, number>();
   private readonly formerNames = new Set<string>();
+  /** Shares that were just fenced, and whose `shareEnded` the client wants if one follows. */
+  private readonly reporting = new Set<string>();
+
+  constructor(private readonly send: (event: object) => void) {}
 
   has(id: number): boolean {
     return this.byId.has(id);
@@ -22,9 +33,9 @@ export class ClientShares {
     return this.formerNames.has(name);
   }
 
-  add(id: number, share: Share): void {
+  add(id: number, share: Share, wishes: ShareWishes): void {
     this.byId.set(id, share);
-    this.ids.set(share, id);
+    this.entries.set(share, { id, ...wishes });
     this.names.set(share.name, id);
   }
 
@@ -32,10 +43,20 @@ export class ClientShares {
     await this.byId.get(id)?.revoke();
   }
 
-  ended(share: Share): void {
-    const id = this.ids.get(share);
-    if (id === undefined) return;
-    this.ids.delete(share);
+  ended(lease: ShareEnded): void {
+    if (this.reporting.delete(lease.name)) this.send({ event: 'shareEnded', ...lease });
+  }
+
+  fenced(share: Share): void {
+    const entry = this.entries.get(share);
+    if (!entry) return;
+    const { id, events, freeArrays } = entry;
+    this.entries.delete(share);
+    if (events) {
+      this.reporting.add(share.name);
+      setImmediate(() => this.reporting.delete(share.name));
+    }
+    freeArrays?.().then(() => this.send({ event: 'arraysFreed', share: id }), ignore);
     this.byId.delete(id);
     if (this.names.get(share.name) === id) this.names.delete(share.name);
     this.formerNames.add(share.name);

@@ -1,12 +1,18 @@
-import { concat, FarbufError, layers, type Indices, type View, type ViewLike } from '../../core/index.js';
+import {
+  concat,
+  FarbufError,
+  layers,
+  type DirectCopies,
+  type Indices,
+  type View,
+  type ViewLike,
+} from '../../core/index.js';
 import type { Tensors } from '../models/tensors.js';
 import { bytesOf, type Span } from './wire.js';
 
 const INDEX_TYPES = { u32: Uint32Array, i32: Int32Array, u64: BigUint64Array, i64: BigInt64Array };
 
-interface PagesSpec {
-  id?: number;
-  of: ViewSpec;
+export interface Pages {
   pages: [size: number, stride: number, offset: number];
   type: keyof typeof INDEX_TYPES;
   indices: Span;
@@ -16,8 +22,9 @@ interface PagesSpec {
 export type ViewSpec =
   | number
   | readonly ViewSpec[]
+  | { array: number }
   | { id?: number; of: ViewSpec; slice: Span }
-  | PagesSpec
+  | ({ id?: number; of: ViewSpec } & Pages)
   | { id?: number; tensor: string; in: number }
   | { id?: number; layers: readonly ViewSpec[] }
   | { id?: number; concat: readonly ViewSpec[] };
@@ -26,13 +33,22 @@ export type ViewSpec =
 export class ViewTable {
   private readonly byId = new Map<number, View>();
   private readonly indicesByFrame = new WeakMap<Buffer, Map<string, Indices>>();
+  /** The regions over the arrays that a request names. */
+  readonly arraysByFrame = new WeakMap<Buffer, readonly View[]>();
+  private readonly remotes = new Set<number>();
   readonly tensors = new Map<number, Tensors>();
+
+  constructor(readonly direct?: DirectCopies) {}
 
   set(id: number, view: View): void {
     this.byId.set(id, view);
+    this.direct?.define(id, view);
+    if (this.direct && 'peer' in view) this.remotes.add(id);
   }
 
   forget(id: number): void {
+    this.direct?.forget(id);
+    this.remotes.delete(id);
     this.byId.delete(id);
     this.tensors.delete(id);
   }
@@ -40,6 +56,8 @@ export class ViewTable {
   get(id: number): View {
     const view = this.byId.get(id);
     if (!view) throw new FarbufError('STALE', 'the region was freed');
+    // A copy comes this way when it found no route, which may be because its peer has reconnected.
+    if (this.remotes.has(id)) this.direct?.define(id, view);
     return view;
   }
 
@@ -47,9 +65,15 @@ export class ViewTable {
     return Array.isArray(spec) ? spec.map((part: ViewSpec) => this.resolve(part, data)) : this.one(spec, data);
   }
 
+  pagesOf(base: View, spec: Pages, data: Buffer): View {
+    const [size, stride, offset] = spec.pages;
+    return base.pages(size, this.indices(spec, data), { stride, offset });
+  }
+
   private one(spec: ViewSpec, data: Buffer): View {
     if (typeof spec === 'number') return this.get(spec);
     if ('length' in spec) return concat(this.resolve(spec, data));
+    if ('array' in spec) return this.arraysByFrame.get(data)?.[spec.array] ?? refuseMissingArray();
     const known = spec.id === undefined ? undefined : this.byId.get(spec.id);
     if (known) return known;
     let view: View;
@@ -64,15 +88,14 @@ export class ViewTable {
     } else if ('slice' in spec) {
       view = this.one(spec.of, data).slice(...spec.slice);
     } else {
-      const [size, stride, offset] = spec.pages;
-      view = this.one(spec.of, data).pages(size, this.indices(spec, data), { stride, offset });
+      view = this.pagesOf(this.one(spec.of, data), spec, data);
     }
     if (spec.id !== undefined) this.byId.set(spec.id, view);
     return view;
   }
 
   /** The layers of a cache usually take the same indices, which are then converted once. */
-  private indices({ type, indices: span }: PagesSpec, data: Buffer): Indices {
+  private indices({ type, indices: span }: Pages, data: Buffer): Indices {
     let known = this.indicesByFrame.get(data);
     if (!known) this.indicesByFrame.set(data, (known = new Map()));
     const key = `${type} ${span[0]} ${span[1]}`;
@@ -80,6 +103,10 @@ export class ViewTable {
     known.set(key, indices);
     return indices;
   }
+}
+
+function refuseMissingArray(): never {
+  throw new FarbufError('PROTOCOL', 'a view names an array that its request does not have');
 }
 
 function indicesIn(bytes: Buffer, type: keyof typeof INDEX_TYPES): Indices {

@@ -3,6 +3,9 @@ import { FarbufError, type FrameFormat } from '../../core/index.js';
 
 export const PROTOCOL_VERSION = 1;
 
+/** Counts the additions to that version, so that a client knows which it may use. */
+export const REVISION = 2;
+
 export const FRAMES: FrameFormat = { name: 'a frame', binary: true, limit: 256 << 20 };
 
 /** Bytes of a frame's binary part. */

@@ -44,7 +44,9 @@ describe('known faults of transfer engines', () => {
     assert.throws(() => remote.pages(100, indices), { code: 'OUT_OF_RANGE' });
 
     // As an initiator would send it that did not check.
-    const unchecked = Object.assign(remote.slice(0), { layout: native().pages(0, 100, 100, indices) });
+    const unchecked = Object.defineProperty(remote.slice(0), 'layout', {
+      value: native().pages(native().range(0, 100_100), 0, 100, 100, indices),
+    });
     const heard = once(owner, 'notify');
     for (const transport of TRANSPORTS)
       await assert.rejects(node.copy(local, unchecked, { transport, notify: 'done' }), { code: 'OUT_OF_RANGE' });

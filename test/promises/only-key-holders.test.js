@@ -81,8 +81,7 @@ describe('only key holders, only what is shared', () => {
       readOnly.place.facts.access = 'write';
       await assert.rejects(node.copy(local, readOnly, { transport }), { code: 'DENIED', peer: peer.name });
 
-      const forged = writable.slice(0);
-      forged.layout = native().range(1, 200_000);
+      const forged = Object.defineProperty(writable.slice(0), 'layout', { value: native().range(1, 200_000) });
       await assert.rejects(node.copy(local, forged, { transport }), { code: 'OUT_OF_RANGE', peer: peer.name });
       await assert.rejects(node.copy(forged, local, { transport }), { code: 'OUT_OF_RANGE' });
       writable.place.id ^= 1n;

@@ -1,10 +1,10 @@
 import { mkdir, readdir, writeFile } from 'node:fs/promises';
 import { basename, isAbsolute, join, resolve } from 'node:path';
 import type { Command } from 'commander';
-import { FarbufError, UsageError, writeDeclarations } from '../../../index.js';
+import { FarbufError, packageText, UsageError, writeDeclarations } from '../../../index.js';
 import { defineCommand, type CommonFlags } from '../../command.js';
 import { printJson, printLine } from '../../output.js';
-import { readTemplate, TEMPLATES } from './templates.js';
+import { TEMPLATES } from './templates.js';
 
 export function create(group: Command): void {
   defineCommand(group, 'new', 'write a small plugin to start from', 'farbuf plugin new my-memory')
@@ -15,7 +15,7 @@ export function create(group: Command): void {
       const files = Object.fromEntries(
         TEMPLATES[flags.native ? 'native' : 'typescript'].map((path) => [
           basename(path),
-          readTemplate(path).replace(/(?<=['"])example(?=['":])/g, name),
+          packageText(path).replace(/(?<=['"])example(?=['":])/g, name),
         ]),
       );
       await writeAll(folder, { ...files, '.gitignore': 'build/\nnode_modules/\n' });

@@ -1,6 +1,4 @@
 // A new plugin begins as a copy of an example, so the examples cannot fall behind.
-import { readFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
 
 const within = (folder: string, ...files: string[]) => files.map((file) => `${folder}/${file}`);
 const COMMON = within('examples/plugin-typescript', 'package.json', 'tsconfig.json');
@@ -14,10 +12,3 @@ export const TEMPLATES = {
     'native/include/farbuf.h',
   ],
 };
-
-export function readTemplate(path: string): string {
-  const sea = createRequire(import.meta.url)('node:sea') as typeof import('node:sea');
-  return sea.isSea()
-    ? sea.getAsset(path, 'utf8')
-    : readFileSync(new URL(`../../../../${path}`, import.meta.url), 'utf8');
-}

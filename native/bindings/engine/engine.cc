@@ -75,11 +75,17 @@ void define_memory(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
     bound->calls->answer(to_u64(info[0]), info[1].IsString() ? Status{Code::Device, to_string(info[1])} : Status{});
   });
   define(object, "addRegion", [=](Info info) {
-    Descriptor file = info[3].IsNumber() ? Descriptor::duplicate(to_int(info[3])) : Descriptor();
+    auto take = info[6].ToBoolean() ? Descriptor::borrow : Descriptor::duplicate;
+    Descriptor file = info[3].IsNumber() ? take(to_int(info[3])) : Descriptor();
     auto region = bound->engine().add_region(from_handle<Memory>(info[0]), to_u64(info[1]), to_u64(info[2]),
                                              std::move(file), to_u64(info[4]));
     if (info[5].IsNumber()) region->arena_offset = to_u64(info[5]);
     return describe(info.Env(), region);
+  });
+  define(object, "restrict", [](Info info) {
+    const RegionPtr& region = from_handle<Region>(info[0]);
+    region->read_only = info[1].ToBoolean();
+    if (!info[2].ToBoolean()) region->mappable = Region::Mappable::No;
   });
   define(object, "retire", [=](Info info) { bound->engine().retire(from_handle<Region>(info[0]), to_u64(info[1])); });
   define(object, "share",

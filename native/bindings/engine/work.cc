@@ -44,6 +44,19 @@ Bytes optional_bytes(const Napi::Value& value) {
   return {bytes.begin(), bytes.end()};
 }
 
+Napi::Value describe(Napi::Env env, DirectCopies& direct) {
+  auto object = Napi::Object::New(env);
+  object["table"] = Napi::BigInt::New(env, reinterpret_cast<uint64_t>(&direct.table()));
+  define(object, "defineLocal", [&direct](Info info) { direct.define_view(to_u64(info[0]), {to_layout(info[1])}); });
+  define(object, "defineRemote", [&direct](Info info) {
+    FarShare share{to_u64(info[2]), static_cast<uint32_t>(to_int(info[3])), info[4].ToBoolean(), to_string(info[5])};
+    direct.define_view(to_u64(info[0]), {to_layout(info[1]), std::make_shared<FarShare>(std::move(share))});
+  });
+  define(object, "forget", [&direct](Info info) { direct.forget_view(to_u64(info[0])); });
+  define(object, "close", [&direct](Info) { direct.close(); });
+  return object;
+}
+
 }  // namespace
 
 void define_work(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
@@ -64,12 +77,16 @@ void define_work(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
     Order order = transfer_order(*work, info);
     Route route{count(info[7], "id"), to_u64(field(info[7], "link")),
                 static_cast<Route::Sizes>(count(info[7], "sizes")),
-                Clock::now() + to_milliseconds(field(info[7], "lifeMs"))};
+                Clock::now() + to_milliseconds(field(info[7], "lifeMs")),
+                std::make_shared<std::string>(to_string(field(info[7], "description")))};
     bound->engine().routes().add(RouteKey::of(static_cast<uint32_t>(to_int(info[5])), order, optional_string(info[6])),
                                  order, route);
   });
   define(object, "removeRoute",
          [=](Info info) { bound->engine().routes().remove(static_cast<uint32_t>(to_int(info[0]))); });
+
+  define(object, "openDirectCopies",
+         [=](Info info) { return describe(info.Env(), bound->engine().open_direct_copies(work->deadlines())); });
 
   define(object, "checksumRemote", [=](Info info) { submit(order_for_share(*work, wire::Type::Checksum, info)); });
   define(object, "map", [=](Info info) {

@@ -6,18 +6,35 @@ import ctypes
 import math
 import re
 import sys
+from array import array as Table
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from . import _dlpack
 from ._errors import FarbufError
 
+MOST_PIECES = 1 << 23
+
+_STRIDES_AND_FORMAT = 0x1C  # PyBUF_RECORDS_RO
+
+
+class Rows(NamedTuple):
+    """A strided array's runs: run i is `size` bytes at `indices[i] * stride`."""
+
+    size: int
+    stride: int
+    indices: Table[int]
+
 
 class Located(NamedTuple):
     address: int
-    size: int
+    span: int
+    """From its lowest byte to its highest, gaps included."""
+    rows: Rows | None
+    """None if it is contiguous."""
     gpu: int | None
     """The CUDA device's ordinal, or None for host memory."""
+    read_only: bool
     keep: object
     """Keeps the memory allocated."""
 
@@ -30,100 +47,144 @@ _get_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, _Buffer, ctypes.
 _release_buffer = ctypes.PYFUNCTYPE(None, _Buffer)(("PyBuffer_Release", ctypes.pythonapi))
 
 
-def address_of(contiguous: Any) -> int:
+def address_of(exporter: Any) -> int:
+    """Of a buffer's first element."""
     buffer = _Buffer()
     try:
-        _get_buffer(contiguous, buffer, 0)
+        _get_buffer(exporter, buffer, _STRIDES_AND_FORMAT)
         return int(buffer[0] or 0)
     finally:
         _release_buffer(buffer)
 
 
-def host_bytes(array: Any, writable: bool) -> memoryview:
-    """An array's own memory as bytes. The result keeps it alive."""
-    if _is_torch(array):
-        return _host_bytes_of(locate(array))
-    try:
-        view = memoryview(array)
-    except (TypeError, ValueError, BufferError):
-        return _host_bytes_of(locate(array))
-    if not view.c_contiguous:
-        raise _not_contiguous()
-    if "O" in re.sub(":[^:]*:", "", view.format):
-        raise FarbufError("INVALID", "an array of Python objects holds only pointers")
-    if writable and view.readonly:
-        raise FarbufError("DENIED", "the destination array is read-only")
-    return view.cast("B") if view.nbytes else memoryview(bytearray())
+def is_array(value: Any) -> bool:
+    return (
+        hasattr(value, "__dlpack_device__") or hasattr(value, "__array_interface__") or _buffer_of(value) is not None
+    )
 
 
-def _host_bytes_of(located: Located | None) -> memoryview:
-    if located is None:
-        fix = "Use lookup() for a URL; other libraries' GPU arrays need an exporter and wrap()"
-        raise FarbufError("INVALID", "expected a region, a view, an array in host memory or a list of them", fix)
+def locate(array: Any) -> Located | None:
+    """None for anything but an array in host or CUDA memory."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        return _locate_torch(torch, array)
+    if (view := _buffer_of(array)) is not None:
+        if "O" in view.format and "O" in re.sub(":[^:]*:", "", view.format):
+            raise _only_pointers()
+        if view.c_contiguous:
+            return Located(address_of(view), view.nbytes, None, None, view.readonly, view)
+        return _located(address_of(view), view.shape or (), view.strides, view.itemsize, None, view.readonly, view)
+    if isinstance(facts := getattr(array, "__array_interface__", None), dict) and isinstance(facts.get("data"), tuple):
+        return _locate_by_interface(array, facts)
+    return _locate_by_dlpack(array) if hasattr(array, "__dlpack_device__") else None
+
+
+def require(array: Any) -> Located:
+    if (located := locate(array)) is None:
+        reason = f"expected a region, a view, an array or a list of them, not {type(array).__name__}"
+        raise FarbufError("INVALID", reason, "Use lookup() for a URL; other GPU arrays need an exporter and wrap()")
+    return located
+
+
+def host_runs(located: Located) -> list[memoryview]:
+    """An array's own memory as bytes. The results keep it alive."""
     if located.gpu is not None:
         raise FarbufError(
             "INVALID", "a GPU tensor cannot be staged", "Call node.wrap(tensor) once, and copy the region"
         )
-    if located.size == 0:
+    whole = bytes_at(located.address, located.span, located.keep)
+    if (rows := located.rows) is None:
+        return [whole]
+    return [whole[index * rows.stride :][: rows.size] for index in rows.indices]
+
+
+def bytes_at(address: int, size: int, keep: object) -> memoryview:
+    if size == 0:
         return memoryview(bytearray())
-    whole: Any = (ctypes.c_ubyte * located.size).from_address(located.address)
-    whole.keep = located.keep
+    whole: Any = (ctypes.c_ubyte * size).from_address(address)
+    whole.keep = keep
     return memoryview(whole).cast("B")
 
 
-def locate(array: Any) -> Located | None:
-    """For a PyTorch tensor or a DLPack array in host or CUDA memory; None for anything else."""
-    if _is_torch(array):
-        return _locate_torch(array)
-    if not hasattr(array, "__dlpack_device__"):
+def _buffer_of(array: Any) -> memoryview | None:
+    try:
+        return memoryview(array)
+    except (TypeError, ValueError, BufferError):
         return None
+
+
+# NumPy gives neither a buffer nor DLPack for dtypes that other packages add, such as bfloat16.
+def _locate_by_interface(array: Any, facts: dict[str, Any]) -> Located:
+    if "O" in facts["typestr"] or getattr(getattr(array, "dtype", None), "hasobject", False):
+        raise _only_pointers()
+    address, read_only = facts["data"]
+    item_size = getattr(array, "itemsize", None) or int(facts["typestr"][2:])
+    return _located(address, facts["shape"], facts.get("strides"), item_size, None, read_only, array)
+
+
+def _locate_by_dlpack(array: Any) -> Located | None:
     device_type, ordinal = array.__dlpack_device__()
     if device_type not in (_dlpack.CPU, _dlpack.CUDA, _dlpack.CUDA_HOST):
         return None
     try:
-        capsule = array.__dlpack__()
+        capsule, tensor, read_only = _dlpack.borrow(array)
     except (BufferError, RuntimeError, TypeError) as error:
         raise FarbufError("INVALID", f"the array will not give its memory: {error}") from None
-    tensor = _dlpack.tensor_in(capsule)
-    shape = tensor.shape[: tensor.ndim] if tensor.ndim else []
-    if tensor.ndim and tensor.strides and not _is_packed(shape, tensor.strides[: tensor.ndim]):
-        raise _not_contiguous()
     if tensor.bits * tensor.lanes % 8:
         raise FarbufError("INVALID", "the array's elements are not whole bytes", "View it as uint8")
-    size = math.prod(shape) * tensor.bits * tensor.lanes // 8
+    item_size = tensor.bits * tensor.lanes // 8
+    shape = tensor.shape[: tensor.ndim] if tensor.ndim else []
+    strides = [step * item_size for step in tensor.strides[: tensor.ndim]] if tensor.ndim and tensor.strides else None
     gpu = ordinal if device_type == _dlpack.CUDA else None
-    return Located((tensor.data or 0) + tensor.byte_offset, size, gpu, capsule)
-
-
-def _is_torch(array: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(array, torch.Tensor)
+    return _located((tensor.data or 0) + tensor.byte_offset, shape, strides, item_size, gpu, read_only, capsule)
 
 
 # Not by DLPack, which PyTorch refuses for parameters and for tensors of a GPU that is not the current one.
-def _locate_torch(tensor: Any) -> Located | None:
-    torch = sys.modules["torch"]
-    if not (tensor.device.type == "cpu" or (tensor.device.type == "cuda" and torch.version.cuda)):
+def _locate_torch(torch: Any, tensor: Any) -> Located | None:
+    if not (tensor.is_cpu or (tensor.is_cuda and torch.version.cuda)):
         return None
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg():
         raise FarbufError("INVALID", "the tensor's memory does not hold its plain values", "Make a dense copy first")
-    if not tensor.is_contiguous():
-        raise _not_contiguous()
-    size = tensor.numel() * tensor.element_size()
-    if size and not tensor.data_ptr():
+    if tensor.numel() and not tensor.data_ptr():
         raise FarbufError("INVALID", "the tensor has no memory of its own", "Pass the plain tensor that it wraps")
-    return Located(tensor.data_ptr(), size, tensor.device.index if tensor.is_cuda else None, tensor.untyped_storage())
+    item_size = tensor.element_size()
+    strides = None if tensor.is_contiguous() else [step * item_size for step in tensor.stride()]
+    gpu = tensor.device.index if tensor.is_cuda else None
+    return _located(tensor.data_ptr(), tensor.shape, strides, item_size, gpu, False, tensor.untyped_storage())
 
 
-def _is_packed(shape: Sequence[int], strides: Sequence[int]) -> bool:
-    expected = 1
-    for extent, stride in zip(reversed(shape), reversed(strides), strict=True):
-        if extent != 1 and stride != expected:
-            return 0 in shape
-        expected *= extent
-    return True
+def _located(
+    address: int,
+    shape: Sequence[int],
+    strides: Sequence[int] | None,
+    item_size: int,
+    gpu: int | None,
+    read_only: bool,
+    keep: object,
+) -> Located:
+    size = math.prod(shape) * item_size
+    axes = [axis for axis in zip(shape, strides, strict=True) if axis[0] != 1] if strides and size else []
+    run = item_size
+    while axes and axes[-1][1] == run:
+        run *= axes.pop()[0]
+    if not axes:
+        return Located(address, size, None, gpu, read_only, keep)
+    if run == item_size:
+        fix = "Make it contiguous, or pass the whole array and select its pieces with pages()"
+        raise FarbufError("INVALID", "the array is not contiguous in row-major order, and neither are its rows", fix)
+    if size // run > MOST_PIECES:
+        raise FarbufError("LIMIT", f"a strided array has at most {MOST_PIECES} rows", "Make it contiguous")
+
+    lowest = sum((extent - 1) * step for extent, step in axes if step < 0)
+    span = sum((extent - 1) * abs(step) for extent, step in axes) + run
+    stride = math.gcd(*[step for _, step in axes]) or 1
+    if span // stride >= 1 << 32:
+        raise FarbufError("LIMIT", "the array's rows lie too far apart", "Make it contiguous")
+    indices = [-lowest // stride]
+    for extent, step in axes:
+        indices = [index + at * step // stride for index in indices for at in range(extent)]
+    return Located(address + lowest, span, Rows(run, stride, Table("I", indices)), gpu, read_only, keep)
 
 
-def _not_contiguous() -> FarbufError:
-    fix = "Make it contiguous, or pass the whole array and select its pieces with pages()"
-    return FarbufError("INVALID", "the array is not contiguous in row-major order", fix)
+def _only_pointers() -> FarbufError:
+    return FarbufError("INVALID", "an array of Python objects holds only pointers")

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from . import _launch, _wire
 from ._errors import FarbufError, error_from
-from ._events import Events, Notification, PeerLost
+from ._events import Events, Notification, PeerLost, ShareEnded
 from ._lane import Lane, Request, is_hang_up
 from ._waiting import Finalizer, Outcome, Watched, despite_interrupts
 from ._wire import Message
@@ -34,6 +34,9 @@ _POLL_SECONDS = 250e-6 if (os.cpu_count() or 1) >= 4 else 0.0
 
 _connections: set[Connection] = set()
 
+never_released: list[object] = []
+"""Arrays that could not be fenced. Their allocator must never hand their memory out again."""
+
 
 def result_of(answer: Message) -> Any:
     if "error" in answer:
@@ -44,13 +47,17 @@ def result_of(answer: Message) -> Any:
 class Connection:
     """Requests to the node. A thread reads the first lane; a blocking copy reads the second itself."""
 
-    def __init__(self, connected: socket.socket, process: _launch.Process | None) -> None:
+    def __init__(self, connected: socket.socket, process: _launch.PrivateNode | None) -> None:
         self.events = Events()
         self.ended: FarbufError | None = None
         self.inherited = False
         """Whether this process is a forked child of the one that connected."""
         self.next_id = itertools.count(1).__next__
         self.process = process
+        self.is_embedded = process is not None and process.is_embedded
+        self.is_closing = False
+        self.shared_arrays: dict[int, object] = {}
+        """Arrays that shares are made of, by each share's id, until the node has let go of them."""
         self.descriptor_socket = connected
         self.facts: Message = {}
         self._forgotten: deque[int] = deque()
@@ -66,10 +73,12 @@ class Connection:
         _connections.add(self)
         if not self._greet():
             if self.process:
-                raise _launch.why_it_failed(self.process)
+                raise self.process.failure()
             raise FarbufError("PEER_LOST", "the local node did not accept this process")
-        if self.process and self.process.stdout:
-            self.process.stdout.close()
+        if self.process:
+            self.process.on_ready()
+        self.knows_layers = self.facts.get("revision", 1) >= 2
+        self.mapping_transports = [each["name"] for each in self.facts.get("transports", ()) if each.get("maps")]
         self._main, self._quick = self._lanes
         self._quick_poll = select.poll()
         self._quick_poll.register(self._quick.socket, select.POLLIN)
@@ -126,9 +135,11 @@ class Connection:
         self.wait(request, request.done)
         return result_of(request.value)
 
-    def call(self, message: Message, data: bytes | bytearray = b"", timeout: float | None = None) -> Any:
-        """An interrupt or the timeout cancels it."""
-        return self._call(self.request(_with_timeout(message, timeout), data), timeout)
+    def call(self, message: Message, data: bytes | bytearray = b"", timeout: float | None = None, keep: object = None) -> Any:
+        """An interrupt or the timeout cancels it. `keep` lives until the node has answered."""
+        request = self.request(with_timeout(message, timeout), data)
+        request.keep = keep
+        return self._call(request, timeout)
 
     def make(
         self,
@@ -137,10 +148,14 @@ class Connection:
         undo: Callable[[Request], object],
         data: bytes | bytearray = b"",
         timeout: float | None = None,
+        arrays: object = None,
     ) -> T:
         """A call that creates something on the node. If the caller is interrupted, `undo` releases it."""
-        request = self.request(_with_timeout(message, timeout), data)
+        request = self.request(with_timeout(message, timeout), data)
         try:
+            if arrays is not None:
+                request.then(lambda _: "error" in request.value and not self.ended and self.shared_arrays.pop(request.id, None))
+                self.shared_arrays[request.id] = arrays
             if (facts := self._call(request, timeout)) is None:  # an older node, during close()
                 raise FarbufError("CLOSED", "the node was closed")
             return build(request.id, facts)
@@ -300,6 +315,10 @@ class Connection:
             self.events.put(Notification(message["peer"], message.get("name"), data))
         elif message["event"] == "peerLost":
             self.events.put(PeerLost(message["peer"], error_from(message["error"])))
+        elif message["event"] == "shareEnded":
+            self.events.put(ShareEnded(message["url"], message["name"], message["reason"]))
+        elif message["event"] == "arraysFreed":
+            self.shared_arrays.pop(message["share"], None)
         elif message["event"] == "dropped":
             self.ended = error_from(message["error"])
         elif message["event"] == "ready":
@@ -321,7 +340,11 @@ class Connection:
                 request.settle({"error": {**vars(self.ended), "fenced": False}})
         self.events.put(self.ended)
         if self.process:
-            _launch.finish(self.process)
+            self.process.finish()
+        if let_go:
+            self.shared_arrays.clear()
+        else:
+            never_released.append(self.shared_arrays)
         self._let_go.settle(let_go)
 
     def drain_descriptors(self, seconds: float) -> bool:
@@ -359,7 +382,7 @@ def _lost() -> FarbufError:
     return FarbufError("PEER_LOST", "the local node has ended", "Open a new one")
 
 
-def _with_timeout(message: Message, timeout: float | None) -> Message:
+def with_timeout(message: Message, timeout: float | None) -> Message:
     if timeout is not None:
         message["timeout"] = math.ceil(_wire.milliseconds("timeout", timeout))
     return message

@@ -4,11 +4,11 @@ import functools
 import math
 import queue
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, cast
 
-from . import _arrays, _staging
-from ._connection import Connection
+from . import _arrays, _direct, _sides, _staging
+from ._connection import Connection, never_released
 from ._errors import FarbufError, error_from
 from ._receipts import Receipt, receipt_from
 from ._region import Region
@@ -16,7 +16,7 @@ from ._regions import Regions
 from ._staging import End
 from ._streams import Gate, mark_streams, watch_gates
 from ._transfer import Transfer
-from ._views import Attachments, View, flatten
+from ._views import Attachments, View, join_program
 from ._waiting import Workers, despite_interrupts
 from ._wire import Message, milliseconds
 
@@ -38,7 +38,10 @@ _OPTION_NAMES = frozenset(CopyOptions.__annotations__)
 
 
 def notification_bytes(data: bytes | str) -> bytes:
-    taken = data.encode() if isinstance(data, str) else bytes(_arrays.host_bytes(data, writable=False))
+    if isinstance(data, (str, bytes)):
+        taken = data.encode() if isinstance(data, str) else data
+    else:
+        taken = b"".join(_arrays.host_runs(_arrays.require(data)))
     if len(taken) > _LARGEST_NOTIFICATION:
         reason = f"a notification holds at most {_LARGEST_NOTIFICATION} bytes"
         raise FarbufError("LIMIT", reason, "Copy larger data to a share")
@@ -54,9 +57,11 @@ class Order:
         self.connection = regions.connection
         self.options = options
         self.staged = 0
-        """How many of the two sides have host arrays."""
-        self.sources = [source] if isinstance(source, View) else self._ends(source, writable=False)
-        self.destinations = [destination] if isinstance(destination, View) else self._ends(destination, writable=True)
+        """How many of the two sides have host arrays that the node cannot reach."""
+        self.sources: list[End] = [source]
+        self.destinations: list[End] = [destination]
+        if not (isinstance(source, View) and isinstance(destination, View)):
+            self._take_sides(regions, source, destination)
         self.deadline: float | None = None
         self.notify: bytes | None = None
         if options:
@@ -85,7 +90,31 @@ class Order:
                 message["zeroCopy"] = True
             if options.get("verify"):
                 message["verify"] = True
-        return message, attachments
+        return attachments.complete(message), attachments
+
+    def direct_request(self) -> tuple[bytes, int] | None:
+        """The copy in binary form and its size, unless only the node can take it."""
+        options, size = self.options, 0
+        transport = options.get("transport")
+        if options.get("verify") or not (transport is None or (isinstance(transport, str) and transport.isascii() and transport)):
+            return None
+        programs = b""
+        for side in cast("tuple[list[View], ...]", (self.sources, self.destinations)):
+            size = 0
+            for view in side:
+                if view._connection is not self.connection:
+                    return None
+                size += view.size
+            programs += side[0]._program() if len(side) == 1 else join_program(side)
+        timeout = -1 if self.deadline is None else math.ceil(min(self.seconds_left(), 1e9) * 1000)
+        zero_copy = bool(options.get("zero_copy"))
+        return _direct.request(programs, timeout, self.notify, (transport or "").encode(), zero_copy), size
+
+    def failed(self, error: FarbufError) -> FarbufError:
+        """Keeps the arrays of a copy that this process's engine may still be working on."""
+        if error.fenced is False and self.connection.is_embedded and (error.code == "FENCE_FAILED" or self.connection.ended):
+            never_released.append(self)
+        return error
 
     def seconds_left(self) -> float:
         return math.inf if self.deadline is None else max(self.deadline - time.monotonic(), 0)
@@ -93,12 +122,17 @@ class Order:
     def gate(self, check: Callable[[], None]) -> Gate:
         return Gate(self.marks, None if self.deadline is None else self.seconds_left(), check)
 
-    def _ends(self, nested: Any, writable: bool) -> list[End]:
-        given = flatten(nested)
-        if not [end for end in given if not isinstance(end, View)]:
-            return given
-        self.staged += 1
-        return [end if isinstance(end, View) else _arrays.host_bytes(end, writable) for end in given]
+    def _take_sides(self, regions: Regions, source: Any, destination: Any) -> None:
+        if isinstance(source, Mapping) and isinstance(destination, Mapping):
+            source = _sides.in_order_of(destination, source)
+        # The peer's process cannot map an ordinary array, so a transport that maps needs it staged.
+        in_place = self.options.get("transport") not in self.connection.mapping_transports
+        self.sources = _sides.ends_of(regions, source, writable=False, in_place=in_place)
+        if isinstance(destination, Mapping):
+            self.sources, self.destinations = _sides.fill_once(regions, self.sources, destination)
+        else:
+            self.destinations = _sides.ends_of(regions, destination, writable=True)
+        self.staged = sum(memoryview in map(type, ends) for ends in (self.sources, self.destinations))
 
     def _take_options(self) -> None:
         options = self.options
@@ -121,14 +155,23 @@ class Copies:
         self._regions = regions
         self._stagers = Workers(_staging.SLOTS, _run_jobs)
         self._gatekeeper = Workers(1, watch_gates)
+        address = connection.facts.get("direct")
+        self._direct = _direct.DirectCopies(connection, int(address)) if address else None
 
     def run(self, order: Order) -> Receipt:
         if order.marks:
             order.gate(self._connection.check).wait()
         if order.staged:
             return self._stage(order, self._connection.copy, self._connection.check)
+        if self._direct and (request := order.direct_request()) and (outcome := self._direct.copy(*request)):
+            if isinstance(outcome, FarbufError):
+                raise order.failed(outcome)
+            return outcome
         message, attachments = order.request(order.sources, order.destinations, last=True)
-        result = self._connection.copy(message, attachments.data)
+        try:
+            result = self._connection.copy(message, attachments.data)
+        except FarbufError as error:
+            raise order.failed(error) from None
         attachments.confirm()
         return receipt_from(result)
 
@@ -154,9 +197,34 @@ class Copies:
         self._gatekeeper.close()
 
     def _begin(self, order: Order, transfer: Transfer) -> None:
+        if transfer._start() and not (self._direct and self._begin_direct(self._direct, order, transfer)):
+            self._ask_node(order, transfer)
+
+    def _begin_direct(self, direct: _direct.DirectCopies, order: Order, transfer: Transfer) -> bool:
+        def settle() -> None:
+            outcome = direct.outcome(record, size)
+            try:
+                if outcome is None:
+                    self._ask_node(order, transfer)
+                else:
+                    transfer._outcome.settle(order.failed(outcome) if isinstance(outcome, FarbufError) else outcome)
+            except FarbufError as error:
+                transfer._outcome.settle(error)
+
+        if (request := order.direct_request()) is None:
+            return False
+        record, (encoded, size) = _direct.Record(), request
+        transfer._direct = (direct, record, size)
+        if not direct.start(record, encoded, settle):
+            return False
+        if transfer._stopping:  # `_stop` may have come too early to see it running
+            direct.cancel(record)
+        return True
+
+    def _ask_node(self, order: Order, transfer: Transfer) -> None:
         def settle(_: None) -> None:
             if "error" in request.value:
-                transfer._outcome.settle(error_from(request.value["error"]))
+                transfer._outcome.settle(order.failed(error_from(request.value["error"])))
             else:
                 attachments.confirm()
                 transfer._outcome.settle(receipt_from(request.value["result"]))
@@ -166,8 +234,7 @@ class Copies:
         request = self._connection.request(message, attachments.data)
         request.keep = order  # the node drops a view once Python has
         request.then(settle)
-        if transfer._start():
-            transfer._send(request)
+        transfer._send(request)
 
     def _begin_staged(self, order: Order, transfer: Transfer) -> None:
         def send(message: Message, data: bytearray) -> Any:
@@ -222,12 +289,11 @@ class Copies:
         if order.notify is not None and not _empty_remotes([*order.sources, *order.destinations]):
             raise FarbufError("INVALID", "both sides are local, so there is no peer to notify", fenced=True)
         _staging.check_overlap(*sides)
-        sources, destinations = [_staging.views_among(ends, self._regions) for ends in sides]
-        given = [end for end in (*order.sources, *order.destinations) if isinstance(end, View)]
-        if have > _staging.PIECE_BYTES or len(sources) + len(destinations) > len(given):
+        if have > _staging.PIECE_BYTES:
+            sources, destinations = [[end for end in ends if isinstance(end, View)] for ends in sides]
             attachments = Attachments(self._connection)
             message = {"op": "check", "from": attachments.describe(sources), "to": attachments.describe(destinations)}
-            self._connection.call(message, attachments.data)
+            self._connection.call(attachments.complete(message), attachments.data, keep=order)
         return have
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import mmap
-import uuid
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
@@ -110,7 +109,8 @@ class Device:
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self._handle = _get(c_int, "cuDeviceGet", ordinal)
-        self.id = f"GPU-{uuid.UUID(bytes=bytes(_get(ctypes.c_ubyte * 16, 'cuDeviceGetUuid_v2', self._handle)))}"
+        digits = bytes(_get(ctypes.c_ubyte * 16, "cuDeviceGetUuid_v2", self._handle)).hex()
+        self.id = f"GPU-{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
     @functools.cached_property
     def _context(self) -> int:
@@ -131,14 +131,21 @@ class Device:
                 raise FarbufError("OUT_OF_RANGE", "the array reaches past the end of its allocation")
             return bytes(_get(_IpcHandle, "cuIpcGetMemHandle", base, fix=fix)), address - base
 
+    def is_virtual(self, address: int) -> bool:
+        """Whether it was allocated by the virtual memory API, for which there are no IPC handles."""
+        physical = c_uint64()
+        with self:
+            if _driver().cuMemRetainAllocationHandle(byref(physical), address) != 0:
+                return False
+            _call("cuMemRelease", physical)
+        return True
+
     def export_segments(self, address: int, size: int) -> tuple[list[tuple[int, int]], int] | None:
         """For the virtual memory API: each allocation's descriptor and size, and the offset in the first."""
         fix = "Allocate it with a file descriptor handle type; in PyTorch, set TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC=1"
         with self, ExitStack() as on_failure:
-            physical = c_uint64()
-            if _driver().cuMemRetainAllocationHandle(byref(physical), address) != 0:
+            if not self.is_virtual(address):
                 return None
-            _call("cuMemRelease", physical)
             spans = [_allocation_at(address)]
             while sum(spans[-1]) < address + size:
                 spans.append(_allocation_at(sum(spans[-1])))

@@ -98,7 +98,13 @@ def collect() -> set[int]:
     return {id(loan.owner) for loan in _loans.copy()}
 
 
-def tensor_in(capsule: Any) -> Tensor:
-    """Valid for as long as the capsule is kept. Its maker's destructor then releases the memory."""
-    tensor: Tensor = _Legacy.from_address(_pointer_in(capsule, _LEGACY)).tensor
-    return tensor
+def borrow(array: Any) -> tuple[Any, Tensor, bool]:
+    """An array's capsule, its tensor, and whether it is read-only. Both are valid for as long as the capsule is kept."""
+    try:
+        capsule = array.__dlpack__(max_version=(1, 0))
+    except TypeError:  # from before DLPack 1.0
+        capsule = array.__dlpack__()
+    if _is_named(capsule, _VERSIONED):
+        managed = _Versioned.from_address(_pointer_in(capsule, _VERSIONED))
+        return capsule, managed.tensor, bool(managed.flags & _READ_ONLY)
+    return capsule, _Legacy.from_address(_pointer_in(capsule, _LEGACY)).tensor, False

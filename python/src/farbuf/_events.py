@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import copy
 from collections import deque
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ._errors import FarbufError
 from ._waiting import Watched
@@ -20,7 +20,15 @@ class PeerLost(NamedTuple):
     error: FarbufError
 
 
-Event = Notification | PeerLost
+class ShareEnded(NamedTuple):
+    """A lease has ended and is fenced, so its memory can be reused."""
+
+    url: str
+    name: str
+    reason: Literal["released", "expired"]
+
+
+Event = Notification | PeerLost | ShareEnded
 
 
 class Events(Watched):

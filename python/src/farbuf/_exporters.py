@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _arrays, _cuda
+from . import _cuda
+from ._arrays import Located
 from ._errors import FarbufError
 
 
@@ -24,6 +25,9 @@ class Export:
     """For memory that is several allocations laid end to end: each one's descriptor and size."""
     dmabuf: tuple[int, int] | None = None
     """A dma-buf for NICs, and where the array begins in it."""
+    address: int | None = None
+    """With the type "address", for an embedded node."""
+    read_only: bool = False
     keep: object = field(default=None, repr=False)
     """Kept, like the array itself, until the region is freed."""
 
@@ -31,24 +35,7 @@ class Export:
 Exporter = Callable[[Any], Export | None]
 
 
-def _export_cuda(array: Any) -> Export | None:
-    located = _arrays.locate(array)
-    if located is None or located.gpu is None:
-        return None
-    address, size, _, keep = located
-    if size == 0:
-        raise FarbufError("INVALID", "an empty tensor has no memory to wrap")
-    device = _cuda.devices()[located.gpu]
-    handles: dict[str, Any]
-    if found := device.export_segments(address, size):
-        handles = {"type": "cuda-segments", "segments": found[0], "offset": found[1]}
-    else:
-        handle, offset = device.export_ipc(address, size)
-        handles = {"type": "cuda-ipc", "handle": handle, "offset": offset}
-    return Export(memory=device.id, size=size, dmabuf=device.export_dmabuf(address, size), keep=keep, **handles)
-
-
-_exporters: list[Exporter] = [_export_cuda]
+_exporters: list[Exporter] = []
 
 
 def register_exporter(exporter: Exporter) -> Exporter:
@@ -57,9 +44,26 @@ def register_exporter(exporter: Exporter) -> Exporter:
     return exporter
 
 
-def export(array: Any) -> Export:
-    for exporter in _exporters:
-        if (exported := exporter(array)) is not None:
-            return exported
-    reason = f"the memory of this {type(array).__name__} cannot be mapped by the node"
-    raise FarbufError("NO_PATH", reason, "Give a host array straight to copy(), or make it over a region from alloc()")
+def export_registered(array: Any) -> Export | None:
+    return next(filter(None, (exporter(array) for exporter in _exporters)), None)
+
+
+def export_located(located: Located, same_process: bool) -> Export | None:
+    """None for host memory that a node in another process cannot reach."""
+    address, size, _, gpu, read_only, keep = located
+    handles: dict[str, Any] = {"type": "address", "address": address}
+    if gpu is None:
+        return Export(memory="host", size=size, read_only=read_only, keep=keep, **handles) if same_process else None
+    if size == 0:
+        raise FarbufError("INVALID", "an empty tensor has no memory to wrap")
+    device = _cuda.devices()[gpu]
+    # Other processes can map virtual memory only by its descriptors, so even an embedded node needs them.
+    if found := device.export_segments(address, size):
+        handles = {"type": "cuda-segments", "segments": found[0], "offset": found[1]}
+    elif same_process:
+        return Export(memory=device.id, size=size, read_only=read_only, keep=keep, **handles)
+    else:
+        handle, offset = device.export_ipc(address, size)
+        handles = {"type": "cuda-ipc", "handle": handle, "offset": offset}
+    dmabuf = device.export_dmabuf(address, size)
+    return Export(memory=device.id, size=size, dmabuf=dmabuf, read_only=read_only, keep=keep, **handles)

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
-import json
 import os
-import shutil
+import signal
 import socket
 import struct
-import subprocess
 import sys
-from contextlib import suppress
+from typing import NoReturn, Protocol
 
-from ._errors import FarbufError, error_from
+from . import _embedded
+from ._errors import FarbufError
 from ._wire import Message
 
-Process = subprocess.Popen[bytes]
+_COMMAND = os.path.join(_embedded.RUNTIME, "farbuf")
 
-_EXIT_SECONDS = 30
+
+class PrivateNode(Protocol):
+    """A node that was started for this process, as a child or as a thread."""
+
+    is_embedded: bool
+
+    def on_ready(self) -> None: ...
+
+    def failure(self) -> FarbufError:
+        """Why it ended before it was ready."""
+
+    def finish(self) -> None:
+        """Waits for it to end, and ends it if that takes too long."""
+
+    def kill(self) -> None: ...
 
 
 def default_socket() -> str:
@@ -50,52 +63,19 @@ def attach(path: str) -> socket.socket:
     return connected
 
 
-def start(executable: str | None, options: Message) -> tuple[socket.socket, Process]:
-    """The node ends when the socket closes, so it never outlives this process."""
-    wanted = executable or os.environ.get("FARBUF_EXECUTABLE") or "farbuf"
-    command = ["node", wanted] if wanted.endswith(".js") else [shutil.which(wanted) or wanted]
-    text = json.dumps(options, default=os.fspath).encode()
-    ours, theirs = socket.socketpair()
-    try:
-        # The options go by stdin since they may hold the key. In a session of its own it is spared Ctrl-C.
-        process = subprocess.Popen(
-            [*command, "private-node", str(theirs.fileno())],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,
-        )
-    except OSError as error:
-        ours.close()
-        if error.errno is None:  # a signal handler's
-            raise
-        reason = f'cannot run "{command[0]}" to start a node ({error.strerror})'
-        fix = "Put the farbuf executable on PATH, or name it in FARBUF_EXECUTABLE"
-        raise FarbufError("UNAVAILABLE", reason, fix) from None
-    finally:
-        theirs.close()
-    assert process.stdin
-    with suppress(BrokenPipeError), process.stdin:
-        process.stdin.write(text)
-    return ours, process
+def start(executable: str | None, embedded: bool | None, options: Message) -> tuple[socket.socket, PrivateNode]:
+    named = executable or os.environ.get("FARBUF_EXECUTABLE")
+    obstacle = _embedded.obstacle()
+    if embedded and obstacle:
+        raise obstacle
+    if embedded or (embedded is None and not named and not obstacle):
+        return _embedded.start(options)
+    from . import _child  # subprocess is slow to import
+
+    return _child.start(named or (_COMMAND if os.path.exists(_COMMAND) else "farbuf"), options)
 
 
-def why_it_failed(process: Process) -> FarbufError:
-    finish(process, 5)
-    assert process.stdout
-    with process.stdout:
-        os.set_blocking(process.stdout.fileno(), False)
-        lines = (process.stdout.read() or b"").splitlines()
-    with suppress(ValueError, LookupError, TypeError):
-        return error_from(json.loads(lines[-1])["error"])
-    reason = f"the node ended with status {process.returncode} before it was ready"
-    return FarbufError("UNAVAILABLE", reason, 'Run "farbuf doctor"')
-
-
-def finish(process: Process, seconds: float = _EXIT_SECONDS) -> None:
-    try:
-        process.wait(seconds)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        process.wait()
+def run_command() -> NoReturn:
+    """The wheel's `farbuf` command."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that would outlast the exec
+    os.execv(_COMMAND, [_COMMAND, *sys.argv[1:]])

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import atexit
-import builtins
 import functools
 import math
 import os
@@ -9,22 +8,25 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from socket import socket as Socket
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, cast
 
-from . import _launch, _meta
+from . import _launch, _meta, _remote, _sides
 from ._connection import Connection
-from ._copies import Copies, CopyOptions, Order, notification_bytes
+from ._copies import Copies, CopyOptions, Order
 from ._errors import FarbufError
-from ._events import Notification, PeerLost
+from ._events import Event
+from ._exporters import Export
+from ._facts import Facts, facts_from
+from ._handles import Handle
+from ._inquiries import Inquiries
 from ._lane import Request
 from ._receipts import Receipt
 from ._region import Region
 from ._regions import Regions
-from ._remote import Draft, Remote
-from ._streams import Gate, mark_streams
+from ._remote import Draft, Lookup, Remote
 from ._tensors import Tensor, open_tensors
 from ._transfer import Transfer
-from ._views import Attachments, ViewLike, concat, count
+from ._views import Attachments, View, concat, count, items_of
 from ._waiting import despite_interrupts
 from ._wire import Message, given, milliseconds
 
@@ -34,15 +36,7 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 
 
-class Listing(NamedTuple):
-    name: str
-    size: int
-    memory: str
-    access: str
-    removable: bool
-
-
-class Share:
+class Share(Handle):
     """It lasts until it is revoked, its memory is freed, its `ttl` runs out or this process ends."""
 
     def __init__(self, connection: Connection, number: int, facts: Message) -> None:
@@ -58,6 +52,9 @@ class Share:
         """Once this returns, no peer's byte lands and none is read."""
         despite_interrupts(functools.partial(_revoke, self._connection, self._id))
 
+    def __repr__(self) -> str:
+        return f"<farbuf.Share {self.name!r} of {self.size} bytes, {self.access}>"
+
     def __enter__(self) -> Share:
         return self
 
@@ -69,7 +66,7 @@ def _revoke(connection: Connection, share: int) -> None:
     connection.take_back(connection.request({"op": "revoke", "share": share}))
 
 
-class Node:
+class Node(Inquiries, Handle):
     """This process's use of a node, from `farbuf.open()`. Any thread may call it."""
 
     def __init__(self, connection: Connection) -> None:
@@ -82,6 +79,11 @@ class Node:
         self.memories: tuple[str, ...] = tuple(self._regions.kinds)
         self.private: bool = connection.process is not None
         """Whether the node was started for this process, and ends with it."""
+        self.embedded: bool = connection.is_embedded
+        """Whether the node is a thread of this process."""
+        self.transports: tuple[Facts, ...] = tuple(facts_from(connection.facts.get("transports", [])))
+        self.plugins: tuple[Facts, ...] = tuple(facts_from(connection.facts.get("plugins", [])))
+        self.metrics_address: str | None = connection.facts.get("metricsAddress")
         atexit.register(self.close)
 
     def alloc(self, size: SupportsIndex | str, *, memory: str | None = None) -> Region:
@@ -89,8 +91,15 @@ class Node:
         return self._regions.obtain(given(op="alloc", size=_size(size), memory=memory))
 
     def wrap(self, tensor: Any) -> Region:
-        """A region that aliases a CUDA tensor's own memory, and keeps the tensor alive until it is freed."""
-        return self._regions.wrap(tensor)
+        """A region that aliases an array's own memory, and keeps the array alive until it is freed.
+
+        A host array needs an embedded node. An array over a region gives that region, or a view of that part of it.
+        """
+        return cast(Region, self._regions.wrap(tensor))
+
+    def adopt(self, foreign: Export) -> Region:
+        """A region over memory that another process or API allocated."""
+        return self._regions.adopt(foreign)
 
     def map(self, url: str, *, timeout: float | None = None) -> Region:
         """A share's memory as a local region, on one host. It outlives the name until it is freed."""
@@ -98,39 +107,49 @@ class Node:
 
     def share(
         self,
-        view: ViewLike,
+        view: Any,
         *,
         name: str | None = None,
         access: Literal["read", "write"] = "read",
         ttl: float | None = None,
         meta: Any = None,
         stream: Any = None,
+        events: bool = False,
     ) -> Share:
-        """Offers a view, or a list of them, once the CUDA stream has done its earlier work. `ttl` is in seconds."""
+        """Offers a view or an array, or a list or dict of them, once the CUDA stream has done its earlier work.
+
+        ttl: makes it a lease, which ends after this many seconds or when its reader releases it.
+        events: `next_event` then gives a ShareEnded when the lease is released or expires.
+        """
         lifetime = None if ttl is None else milliseconds("ttl", ttl, positive=True)
         meta = _meta.checked(meta)
-        gpu = self._regions.gpus.get(concat(view).memory)
-        Gate(mark_streams([gpu] if gpu else [], stream), None, self._connection.check).wait()
+        if events and not self._connection.knows_layers:
+            raise FarbufError("PROTOCOL", "this node does not report the end of a lease", "Upgrade farbuf serve")
+        items = items_of(view)
+        parts = [concat(self._shareable(part, access == "write")) for part in ([view] if items is None else items)]
+        self._wait_for_stream([concat(parts)], stream)
         attachments = Attachments(self._connection)
-        listed = isinstance(view, (list, tuple))
-        specs = [attachments.describe([concat(part)]) for part in (view if isinstance(view, (list, tuple)) else [view])]
-        message = given(
-            op="share", view=specs if listed else specs[0], name=name, access=access, ttl=lifetime, meta=meta
-        )
-        return self._connection.make(
-            message, functools.partial(Share, self._connection), self._unshare, attachments.data
-        )
+        specs = [attachments.describe([part]) for part in parts]
+        message = given(op="share", view=specs[0] if items is None else specs, name=name, access=access, ttl=lifetime, meta=meta, events=events or None)
+        build, arrays = functools.partial(Share, self._connection), parts if attachments.arrays else None
+        share = self._connection.make(attachments.complete(message), build, self._unshare, attachments.data, arrays=arrays)
+        attachments.confirm()
+        return share
 
     def lookup(self, url: str, *, timeout: float | None = None) -> Remote:
         build = functools.partial(Remote, self._connection)
         return self._connection.make({"op": "lookup", "url": url}, build, self._connection.forget, timeout=timeout)
+
+    def start_lookup(self, url: str, *, timeout: float | None = None) -> Lookup:
+        """Like `lookup`, but returns at once."""
+        return _remote.start_lookup(self._connection, url, timeout)
 
     def tensors(self, url: str, *, timeout: float | None = None) -> dict[str, Tensor]:
         """The tensors of a safetensors share, of an index's shards or of a folder, in the order of their bytes."""
         return open_tensors(self._connection, url, timeout)
 
     def copy(self, source: Any, destination: Any, **options: Unpack[CopyOptions]) -> Receipt:
-        """Returns when every byte is in the destination. Each side is a view, a host array, or a list of them.
+        """Returns when every byte is in the destination. Each side is a view or an array, or a list or dict of them.
 
         notify: bytes for the process that made the remote share, delivered after the data.
         timeout: seconds in all; by default the copy fails after 30 without progress.
@@ -152,26 +171,15 @@ class Node:
         *,
         memory: str | None = None,
         meta: Any = None,
+        in_place: bool | None = None,
         timeout: float | None = None,
     ) -> Draft:
         """Allocates on a peer. The name appears at `commit()`."""
-        message = given(op="create", url=url, size=_size(size), memory=memory, meta=_meta.checked(meta))
+        message = given(op="create", url=url, size=_size(size), memory=memory, meta=_meta.checked(meta), inPlace=in_place)
         build = functools.partial(Draft, self._connection)
         return self._connection.make(message, build, self._connection.forget, timeout=timeout)
 
-    def list(self, url: str, *, timeout: float | None = None) -> builtins.list[Listing]:
-        """A node's named shares; with a name in the URL, those that begin with it."""
-        found = self._connection.call({"op": "list", "url": url}, timeout=timeout)
-        return [Listing(*[entry[field] for field in Listing._fields]) for entry in found]
-
-    def remove(self, url: str, *, timeout: float | None = None) -> None:
-        self._connection.call({"op": "remove", "url": url}, timeout=timeout)
-
-    def notify(self, peer: str, data: bytes | str, *, timeout: float | None = None) -> None:
-        """Sends a message without a copy. `peer` is a name, an address or a URL."""
-        self._connection.call({"op": "notify", "peer": peer}, notification_bytes(data), timeout)
-
-    def next_event(self, timeout: float | None = None) -> Notification | PeerLost | None:
+    def next_event(self, timeout: float | None = None) -> Event | None:
         """The oldest event that has not been taken, or None after `timeout` seconds; 0 polls."""
         events = self._connection.events
         deadline = math.inf if timeout is None else time.monotonic() + timeout
@@ -180,7 +188,7 @@ class Node:
                 return event
         return None
 
-    async def next_event_async(self) -> Notification | PeerLost:
+    async def next_event_async(self) -> Event:
         events = self._connection.events
         while (event := events.take()) is None:
             await events.until(events.is_ready)
@@ -193,6 +201,7 @@ class Node:
     def _close(self) -> None:
         """It can be repeated, and several threads can run it at once."""
         failure = None
+        self._connection.is_closing = True
         if not self._connection.inherited:
             try:
                 self._regions.close()
@@ -206,10 +215,21 @@ class Node:
         if failure:
             raise failure
 
+    def _shareable(self, part: Any, writable: bool) -> Sequence[View]:
+        ends = _sides.ends_of(self._regions, part, writable)
+        if memoryview in map(type, ends):
+            fix = "Install farbuf's wheel for an embedded node, or make the array over a region from alloc()"
+            raise FarbufError("INVALID", "a node in another process cannot share an ordinary array", fix)
+        return cast("list[View]", ends)
+
     def _unshare(self, made: Request) -> None:
         """Undoes an interrupted `share`, so that the memory is not exposed and the name is free."""
         self._connection.wait(made, made.done)
         _revoke(self._connection, made.id)
+
+    def __repr__(self) -> str:
+        sort = "embedded" if self.embedded else "private" if self.private else "shared"
+        return f"<farbuf.Node {self.name!r}, {'closed' if self._connection.ended else sort}>"
 
     def __enter__(self) -> Node:
         return self
@@ -229,7 +249,14 @@ def _timeout_setting(name: str, seconds: float) -> int:
     return rounded
 
 
-def _node_on(connected: Socket, process: _launch.Process | None) -> Node:
+def _etcd_settings(etcd: Mapping[str, Any]) -> Message:
+    settings = {name.replace("_file", "File"): value for name, value in etcd.items()}
+    if isinstance(lease := settings.get("lease"), (int, float)):
+        settings["lease"] = round(milliseconds("etcd.lease", lease))
+    return settings
+
+
+def _node_on(connected: Socket, process: _launch.PrivateNode | None) -> Node:
     connection = Connection(connected, process)
     try:
         connection.start()
@@ -243,6 +270,7 @@ def open(
     *,
     socket: StrPath | None = None,
     private: bool = False,
+    embedded: bool | None = None,
     executable: StrPath | None = None,
     config: StrPath | Literal[False] | None = None,
     target: str | None = None,
@@ -258,11 +286,21 @@ def open(
     encrypt: bool | None = None,
     timeouts: Mapping[str, float] | None = None,
     log: str | None = None,
+    log_format: Literal["text", "json"] | None = None,
+    name: str | None = None,
+    directory: str | Literal[False] | None = None,
+    etcd: Mapping[str, Any] | None = None,
+    advertise: str | Sequence[str] | None = None,
+    poll: bool | None = None,
+    metrics: bool | int | str | None = None,
 ) -> Node:
     """Uses this user's `farbuf serve` if one runs, and otherwise starts a private node.
 
     With `socket`, it is that node or an error. `private=True`, or any setting from `config` on, starts a private
     node. The settings are those of the rc file, with timeouts in seconds.
+
+    A private node is a thread of this process where the package can do that and no executable is named, and otherwise
+    a child process. `embedded` insists on one or the other.
     """
     settings = given(
         config=config,
@@ -279,16 +317,25 @@ def open(
         encrypt=encrypt,
         timeouts=timeouts and {name: _timeout_setting(name, seconds) for name, seconds in timeouts.items()},
         log=log,
+        logFormat=log_format,
+        name=name,
+        directory=directory,
+        etcd=etcd and _etcd_settings(etcd),
+        advertise=advertise,
+        poll=poll,
+        metrics=metrics,
     )
+    if embedded and (socket is not None or executable is not None):
+        raise FarbufError("CONFIG", "an embedded node has no socket and no executable", "Pass only one of them")
     if socket is not None:
         if private or settings:
             raise FarbufError("CONFIG", "a running node keeps its own settings", "Pass either socket or settings")
         return _node_on(_launch.attach(os.fspath(socket)), None)
-    if not private and not settings:
+    if not (private or embedded or settings):
         try:
             connected = _launch.attach(_launch.default_socket())
         except FarbufError:
             pass
         else:
             return _node_on(connected, None)
-    return _node_on(*_launch.start(None if executable is None else os.fspath(executable), settings))
+    return _node_on(*_launch.start(None if executable is None else os.fspath(executable), embedded, settings))

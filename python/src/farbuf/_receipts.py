@@ -23,7 +23,10 @@ class Receipt(NamedTuple):
     path: Path
 
 
+def path_from(wire: dict[str, Any]) -> Path:
+    rejected = tuple([Rejection(each["transport"], each["reason"], each["fix"]) for each in wire["rejected"]])
+    return Path(wire["transport"], wire["hostCopies"], wire["pcieCrossings"], rejected)
+
+
 def receipt_from(wire: dict[str, Any]) -> Receipt:
-    path = wire["path"]
-    rejected = tuple([Rejection(each["transport"], each["reason"], each["fix"]) for each in path["rejected"]])
-    return Receipt(wire["bytes"], Path(path["transport"], path["hostCopies"], path["pcieCrossings"], rejected))
+    return Receipt(wire["bytes"], path_from(wire["path"]))

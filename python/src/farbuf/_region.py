@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import os
 import sys
 import threading
 import weakref
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from . import _arrays, _cuda, _dlpack
 from ._errors import FarbufError
-from ._views import View, checked_range
+from ._views import Root, checked_range
 from ._wire import Message
 
 if TYPE_CHECKING:
@@ -28,22 +29,47 @@ class Mapping:
     unmap: Callable[[], None] | None = None
 
 
+_MAP_FIXED = 0x10
+_mmap = ctypes.CFUNCTYPE(
+    ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64, use_errno=True
+)(("mmap", ctypes.CDLL(None)))
+
+
+def _overlay(pages: mmap.mmap, fd: int, offset: int, protection: int, flags: int) -> int:
+    """Puts a file's pages in place of anonymous ones, because Python's own mapping of a file holds a descriptor open."""
+    address = _arrays.address_of(pages)
+    if _mmap(address, len(pages), protection, flags | _MAP_FIXED, fd, offset) != address:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return address
+
+
 def _map_host(fd: int, offset: int, size: int, read_only: bool) -> Mapping:
     # PyTorch has no read-only tensors, so a write must not fault: it goes to a private copy of the page.
-    access = mmap.ACCESS_COPY if read_only else mmap.ACCESS_WRITE
+    flags = mmap.MAP_PRIVATE if read_only else mmap.MAP_SHARED
     skipped = offset % mmap.ALLOCATIONGRANULARITY
-    pages = mmap.mmap(fd, max(skipped + size, 1), access=access, offset=offset - skipped)
+    pages = mmap.mmap(-1, max(skipped + size, 1))
     mapping = Mapping()
-    mapping.address = ctypes.addressof(ctypes.c_char.from_buffer(pages)) + skipped
+    mapping.address = _overlay(pages, fd, offset - skipped, mmap.PROT_READ | mmap.PROT_WRITE, flags) + skipped
     mapping.pages = weakref.ref(pages)
     view = memoryview(pages)[skipped : skipped + size]
     mapping.host = view.toreadonly() if read_only else view
     return mapping
 
 
+def _map_own(address: int, size: int, read_only: bool, keep: object) -> Mapping:
+    mapping = Mapping()
+    mapping.address = address
+    view = _arrays.bytes_at(address, size, keep)
+    mapping.pages = weakref.ref(view.obj) if size else None
+    mapping.host = view.toreadonly() if read_only else view
+    return mapping
+
+
 def _map_cuda(device: _cuda.Device, how: Message, fds: list[int]) -> Mapping:
     mapping = Mapping()
-    if how["type"] == "cuda-ipc":
+    if how["type"] == "address":
+        base = how["address"]
+    elif how["type"] == "cuda-ipc":
         base, mapping.unmap = device.map_ipc(bytes.fromhex(how["handle"]))
     else:
         base, mapping.unmap = device.map_segments(fds, how["sizes"])
@@ -52,13 +78,15 @@ def _map_cuda(device: _cuda.Device, how: Message, fds: list[int]) -> Mapping:
     return mapping
 
 
-class Region(View):
+class Region(Root):
     """One allocation that the node can reach. It lasts until it is freed or the node is closed.
 
     It speaks DLPack and, in host memory, the buffer protocol: as bytes, and without a copy.
     """
 
-    _known = True
+    _addresses: tuple[int, ...] = ()
+    """Where arrays over it may lie."""
+    _is_strided = False
 
     def __init__(self, regions: Regions, number: int, facts: Message, wrapped: object = None) -> None:
         super().__init__(regions.connection, facts["size"], facts["memory"], local=True)
@@ -130,24 +158,27 @@ class Region(View):
             if self._mapping is None:
                 self._connection.check()
                 with self._lock:
-                    self._mapping = self._mapping or self._regions.descriptors.export(self._id, self._map)
+                    if self._mapping is None:
+                        self._mapping = self._regions.descriptors.export(self._id, self._map)
+                        if self._wrapped is None:
+                            self._regions.addresses.add(self, self._mapping.address)
             return self._mapping
         finally:
             self._mappers.discard(mapper)
 
     def _map(self, how: Message, fds: list[int]) -> Mapping:
+        if self._is_strided:
+            raise FarbufError("INVALID", "the region wraps a strided array", "Use that array")
+        kind = self._regions.kinds[self.memory]
+        if how["type"] == "address" and kind["cpu"]:
+            return _map_own(how["address"], self.size, self.read_only, self._wrapped)
         if how["type"] == "fd":
             return _map_host(fds[0], how["offset"], self.size, self.read_only)
-        if how["type"] not in ("cuda-ipc", "cuda-segments"):
+        if how["type"] not in ("cuda-ipc", "cuda-segments") and kind.get("handle") != "cuda-ipc":
             raise FarbufError("NO_PATH", f"Python cannot map {self.memory} memory", "Copy it to a host region")
         if self._wrapped is not None:
             raise FarbufError("INVALID", "the region wraps a tensor of this process", "Use that tensor")
         return _map_cuda(self._regions.use_gpu(self.memory), how, fds)
-
-    def _host_addresses(self) -> list[int]:
-        """Where arrays over it may lie."""
-        mapping = self._mapping
-        return [mapping.address] if mapping and mapping.pages else []
 
     def _unmap(self, lent: set[int]) -> bool:
         """False while arrays still use the memory. `lent` has the ids of the mappings that DLPack consumers hold."""
@@ -177,14 +208,12 @@ class BufferRegion(Region, mmap.mmap):  # type: ignore[misc]
             if how["type"] != "fd" or how["offset"] % mmap.ALLOCATIONGRANULARITY:
                 return Region(regions, number, facts)
             access = mmap.ACCESS_READ if facts["readOnly"] else mmap.ACCESS_WRITE
-            region = mmap.mmap.__new__(cls, fds[0], facts["size"], access=access, offset=how["offset"])
-            region._buffer_address = _arrays.address_of(region)
+            protection = mmap.PROT_READ | (0 if facts["readOnly"] else mmap.PROT_WRITE)
+            region = mmap.mmap.__new__(cls, -1, facts["size"], access=access)
+            region._buffer_address = _overlay(region, fds[0], how["offset"], protection, mmap.MAP_SHARED)
             return region
 
         return regions.descriptors.export(number, map_pages)
-
-    def _host_addresses(self) -> list[int]:
-        return [self._buffer_address, *super()._host_addresses()]
 
     def __bool__(self) -> bool:
         return True

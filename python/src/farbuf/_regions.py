@@ -4,17 +4,18 @@ import functools
 import sys
 from typing import Any
 
-from . import _cuda, _dlpack, _exporters, _wire
-from ._connection import Connection
+from . import _arrays, _cuda, _dlpack, _exporters, _wire
+from ._addresses import Addresses
+from ._arrays import Located, Rows
+from ._connection import Connection, never_released
 from ._descriptors import Descriptors
 from ._errors import FarbufError
+from ._exporters import Export
 from ._lane import Request
 from ._region import BufferRegion, Region
+from ._views import ArrayView, Attachments, View, rows_of
 from ._waiting import despite_interrupts
 from ._wire import Message
-
-_never_released: list[object] = []
-"""Tensors that could not be fenced. Their allocator must never hand their memory out again."""
 
 
 class Regions:
@@ -29,6 +30,7 @@ class Regions:
         self._freeing: dict[int, Request] = {}
         self._still_mapped: dict[int, Region] = {}
         self.descriptors = Descriptors(connection)
+        self.addresses = Addresses()
 
     def obtain(self, message: Message, timeout: float | None = None) -> Region:
         """By a request that makes one."""
@@ -38,8 +40,36 @@ class Regions:
     def live(self) -> list[Region]:
         return list(self._live.copy().values())
 
-    def wrap(self, array: Any) -> Region:
-        export = _exporters.export(array)
+    def wrap(self, array: Any) -> View:
+        if export := _exporters.export_registered(array):
+            return self.adopt(export, array)
+        if located := _arrays.locate(array):
+            if view := self.addresses.view_of(located, writable=False):
+                return view
+            if export := _exporters.export_located(located, self.connection.is_embedded):
+                return self.adopt(export, array, located.rows)
+        if located is None:
+            fix = "Pass a NumPy, PyTorch or MLX array, or register an exporter for it"
+        else:
+            fix = "Install farbuf's wheel for an embedded node, give the array straight to copy(), or make it over a region from alloc()"
+        raise FarbufError("NO_PATH", f"the memory of this {type(array).__name__} cannot be mapped by the node", fix)
+
+    def view_of(self, array: Located, writable: bool, in_place: bool = True) -> View | None:
+        """None if the array must be staged."""
+        if writable and array.read_only:
+            raise FarbufError("DENIED", "the destination array is read-only")
+        if view := self.addresses.view_of(array, writable):
+            return view
+        if not (self.connection.is_embedded and (in_place or array.gpu is not None)):
+            return None
+        memory, unmappable = "host", True
+        if array.gpu is not None:
+            memory = self._kind_of(_cuda.devices()[array.gpu].id)
+            unmappable = (self.gpus.get(memory) or self.use_gpu(memory)).is_virtual(array.address)
+        return rows_of(ArrayView(self.connection, array, memory, unmappable), array.rows)
+
+    def adopt(self, export: Export, array: object = None, rows: Rows | None = None) -> Region:
+        attachments = Attachments(self.connection)
         fds: list[int] = []
 
         def position_of(fd: int) -> int:
@@ -51,7 +81,10 @@ class Regions:
             type=export.type,
             size=export.size,
             offset=export.offset,
-            handle=export.handle and (0, len(export.handle)),
+            handle=export.handle and attachments.add(export.handle),
+            address=export.address,
+            readOnly=export.read_only or None,
+            rows=rows and {"pages": (rows.size, rows.stride, 0), "type": "u32", "indices": attachments.add(rows.indices.tobytes())},
             fd=None if export.fd is None else position_of(export.fd),
             segments=[{"fd": position_of(fd), "size": size} for fd, size in export.segments] or None,
             dmabuf=export.dmabuf and {"fd": position_of(export.dmabuf[0]), "offset": export.dmabuf[1]},
@@ -59,14 +92,18 @@ class Regions:
         wrapped = (array, export.keep)
 
         def build(number: int, facts: Message) -> Region:
-            return self._live.setdefault(number, Region(self, number, facts, wrapped))
+            region = Region(self, number, facts, wrapped)
+            region._is_strided = rows is not None
+            return self._live.setdefault(number, region)
 
         def adopt() -> Region:
-            return self.connection.make(message, build, lambda made: self._undo(made, wrapped), export.handle or b"")
+            return self.connection.make(message, build, lambda made: self._undo(made, wrapped), attachments.data)
 
         try:
+            if rows and not self.connection.knows_layers:
+                raise FarbufError("INVALID", "this node cannot wrap a strided array", "Upgrade farbuf serve")
             message["memory"] = memory = self._kind_of(export.memory)
-            if export.type.startswith("cuda-"):
+            if self.kinds[memory].get("handle") == "cuda-ipc":
                 self.use_gpu(memory)
             return self.descriptors.send(fds, adopt)
         finally:
@@ -107,6 +144,8 @@ class Regions:
             if error.code != "NO_PATH":
                 raise
             region = Region(self, number, facts)
+        if isinstance(region, BufferRegion):
+            self.addresses.add(region, region._buffer_address)
         return self._live.setdefault(number, region)
 
     def _undo(self, made: Request, wrapped: object = None) -> None:
@@ -126,12 +165,13 @@ class Regions:
         try:
             self.connection.take_back(request)
         except FarbufError:
-            _never_released.append(region._wrapped)
+            never_released.append(region._wrapped)
             self._drop(region)
             raise
         self._drop(region)
 
     def _drop(self, region: Region) -> None:
+        self.addresses.remove(region)
         region._wrapped = None
         self._live.pop(region._id, None)
         self._freeing.pop(region._id, None)

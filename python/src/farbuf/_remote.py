@@ -4,15 +4,17 @@ from itertools import accumulate
 from typing import Any
 
 from . import _meta
-from ._connection import Connection
-from ._views import View
+from ._connection import Connection, with_timeout
+from ._errors import FarbufError, error_from
+from ._operation import Operation
+from ._views import Root, View
+from ._waiting import despite_interrupts
 from ._wire import Message
 
 
-class Remote(View):
+class Remote(Root):
     """A peer's share."""
 
-    _known = True
     _parts: tuple[View, ...] | None = None
 
     def __init__(self, connection: Connection, number: int, facts: Message) -> None:
@@ -26,11 +28,22 @@ class Remote(View):
 
     @property
     def parts(self) -> tuple[View, ...]:
-        """One view for each element of a shared list; just one for any other share."""
+        """One view for each element of a shared list, or each layer; just one for any other share."""
         if self._parts is None:
             ends = zip(accumulate(self._sizes), self._sizes, strict=True)
             self._parts = tuple([self.slice(end - size, size) for end, size in ends])
         return self._parts
+
+    def release(self, *, timeout: float | None = None) -> None:
+        """Ends a lease, and returns once its owner has fenced it. A lease that has already ended is left as it is."""
+        self._connection.call({"op": "release", "remote": self._id}, timeout=timeout)
+
+    def renew(self, *, timeout: float | None = None) -> None:
+        """Starts a lease's `ttl` again. Fails with STALE if it has ended."""
+        self._connection.call({"op": "renew", "remote": self._id}, timeout=timeout)
+
+    def __repr__(self) -> str:
+        return f"<farbuf.{type(self).__name__} {self.name!r} of {self.size} bytes of {self.memory} memory on {self.peer}>"
 
 
 class Draft(Remote):
@@ -42,3 +55,31 @@ class Draft(Remote):
 
     def discard(self, *, timeout: float | None = None) -> None:
         self._connection.call({"op": "discard", "draft": self._id}, timeout=timeout)
+
+
+class Lookup(Operation[Remote]):
+    """A look-up that is under way. Poll it with `done()`, block on `result()`, or await it."""
+
+
+def start_lookup(connection: Connection, url: str, timeout: float | None) -> Lookup:
+    def settle(_: None) -> None:
+        if lookup.done():
+            return
+        try:
+            if "error" in request.value:
+                raise error_from(request.value["error"])
+            lookup._outcome.settle(Remote(connection, request.id, request.value["result"]))
+        except FarbufError as error:
+            lookup._outcome.settle(error)
+        lookup._request = None
+
+    lookup = Lookup(connection)
+    request = connection.request(with_timeout({"op": "lookup", "url": url}, timeout))
+    request.then(settle)
+    try:
+        lookup._start()
+        lookup._send(request)
+    except BaseException:
+        despite_interrupts(lookup._stop)
+        raise
+    return lookup

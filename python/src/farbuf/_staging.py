@@ -73,17 +73,6 @@ def check_overlap(sources: Sequence[End], destinations: Sequence[End]) -> None:
             raise FarbufError("INVALID", "the source and the destination overlap", fenced=True)
 
 
-def views_among(ends: Sequence[End], regions: Regions) -> list[View]:
-    """The views, and for each array that lies in a region, that part of the region."""
-    views = [end for end in ends if isinstance(end, View)]
-    if spans := _spans(ends):
-        for region in regions.live():
-            for base in region._host_addresses():
-                inside = [(start, end) for start, end in spans if base <= start and end <= base + region.size]
-                views += [region.slice(start - base, end - start) for start, end in inside if not region._freed]
-    return views
-
-
 def _spans(ends: Sequence[End]) -> list[tuple[int, int]]:
     arrays = [end for end in ends if isinstance(end, memoryview) and end.nbytes]
     return [(start := _arrays.address_of(array), start + array.nbytes) for array in arrays]
@@ -91,6 +80,10 @@ def _spans(ends: Sequence[End]) -> list[tuple[int, int]]:
 
 def size_of(end: End) -> int:
     return end.size if isinstance(end, View) else end.nbytes
+
+
+def part_of(end: End, offset: int, length: int) -> End:
+    return end.slice(offset, length) if isinstance(end, View) else end[offset : offset + length]
 
 
 def pieces(ends: Sequence[End]) -> Iterator[list[End]]:
@@ -106,7 +99,7 @@ def pieces(ends: Sequence[End]) -> Iterator[list[End]]:
                 yield piece
                 piece, room = [], PIECE_BYTES
             length = min(size - taken, room)
-            piece.append(end.slice(taken, length) if isinstance(end, View) else end[taken : taken + length])
+            piece.append(part_of(end, taken, length))
             taken, room = taken + length, room - length
     yield piece
 

@@ -2,16 +2,18 @@ from __future__ import annotations
 
 import array
 import operator
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, SupportsIndex, TypeAlias
 
+from ._arrays import MOST_PIECES, Located, Rows, is_array
 from ._connection import Connection
 from ._errors import FarbufError
+from ._handles import Handle
 from ._wire import Message
 
 ViewLike: TypeAlias = "View | Sequence[ViewLike]"
 
-_MOST_PIECES = 1 << 23
 _NOT_INDICES = "page indices must be a list, or a one-dimensional array of native 32-bit or 64-bit integers"
 _INDEX_TYPES = {
     (order + letter, size): f"{'i' if letter.islower() else 'u'}{size * 8}"
@@ -20,15 +22,21 @@ _INDEX_TYPES = {
     for size in (4, 8)
 }
 
+# The binary form of views, for direct copies. docs/local-protocol.md describes it.
+_NUMBER, _RANGE, _PAGES = struct.Struct("<cQ"), struct.Struct("<cQQ"), struct.Struct("<cQQQQQQ")
+_WIDTH_AND_LARGEST = {"u32": (4, 2**32 - 1), "i32": (4, 2**31 - 1), "u64": (8, 2**32 - 1), "i64": (8, 2**32 - 1)}
+_NEEDS_THE_NODE = b"?"
+
 
 class Attachments:
     """A request's binary part, and the views that it asks the node to keep."""
 
-    __slots__ = ("_last", "_span", "connection", "data", "defined")
+    __slots__ = ("_last", "_span", "arrays", "connection", "data", "defined")
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.data = bytearray()
+        self.arrays: list[Message] = []
         self.defined: list[View] = []
         self._last, self._span = b"", (0, 0)
 
@@ -44,19 +52,26 @@ class Attachments:
                 raise FarbufError("INVALID", "the view belongs to another node", "Share it there and look it up here")
         return views[0]._spec(self) if len(views) == 1 else [view._spec(self) for view in views]
 
+    def complete(self, message: Message) -> Message:
+        """Call it after the last `describe`."""
+        if self.arrays:
+            message["arrays"] = self.arrays
+        return message
+
     def confirm(self) -> None:
         """The node has carried out the request, so it has those views."""
         for view in self.defined:
             view._known = True
 
 
-class View:
+class View(Handle):
     """An ordered run of bytes, here or on a peer. It never changes, and can be used for any number of copies."""
 
     # The node builds a view when it is used, and keeps it from its second use on.
     _id = 0
     _known = False
     _used = False
+    _binary = b""
 
     def __init__(self, connection: Connection, size: int, memory: str, local: bool) -> None:
         self._connection = connection
@@ -88,8 +103,9 @@ class View:
     def _spec(self, attachments: Attachments, nested: bool = False) -> int | Message:
         if self._known:
             return self._id
+        arrays = len(attachments.arrays)
         spec = self._recipe(attachments)
-        if self._used:
+        if self._used and len(attachments.arrays) == arrays:  # an array's region ends with its request
             if not self._id:
                 self._keep_as(self._connection.next_id())
             spec["id"] = self._id
@@ -99,6 +115,48 @@ class View:
 
     def _recipe(self, attachments: Attachments) -> Message:
         raise NotImplementedError
+
+    def _program(self) -> bytes:
+        if not self._binary:
+            self._binary = self._compile()
+        return self._binary
+
+    def _compile(self) -> bytes:
+        return _NEEDS_THE_NODE
+
+    def _layer_count(self) -> int:
+        return 1
+
+    def _layers_program(self) -> bytes:
+        return (1).to_bytes(8, "little") + self._program()
+
+
+class Root(View):
+    """A region or a share, which the node knows by its id."""
+
+    _known = True
+
+    def _compile(self) -> bytes:
+        return _NUMBER.pack(b"K", self._id)
+
+
+class ArrayView(View):
+    """An array of this process, for one request to an embedded node."""
+
+    def __init__(self, connection: Connection, located: Located, memory: str, unmappable: bool) -> None:
+        super().__init__(connection, located.span, memory, local=True)
+        self._located = located
+        self._unmappable = unmappable
+
+    def _spec(self, attachments: Attachments, nested: bool = False) -> Message:
+        address, size, _, _, read_only, _ = self._located
+        attachments.arrays.append(
+            {"memory": self.memory, "address": address, "size": size, "readOnly": read_only, "unmappable": self._unmappable}
+        )
+        return {"array": len(attachments.arrays) - 1}
+
+    def _compile(self) -> bytes:
+        return _RANGE.pack(b"A", self._located.address, self.size) if self.memory == "host" else _NEEDS_THE_NODE
 
 
 class Slice(View):
@@ -110,18 +168,30 @@ class Slice(View):
     def _recipe(self, attachments: Attachments) -> Message:
         return {"of": self._base._spec(attachments), "slice": (self._offset, self.size)}
 
+    def _compile(self) -> bytes:
+        return _RANGE.pack(b"S", self._offset, self.size) + self._base._program()
+
 
 class _Pages(View):
     def __init__(self, base: View, shape: tuple[int, int, int], kind: str, table: bytes, pages: int) -> None:
-        super().__init__(base._connection, shape[0] * pages, base.memory, base._local)
+        super().__init__(base._connection, shape[0] * pages * base._layer_count(), base.memory, base._local)
         self._base = base
         self._shape = shape
         self._kind = kind
         self._table = table
+        self._pages = pages
 
     def _recipe(self, attachments: Attachments) -> Message:
-        base = self._base._spec(attachments)
-        return {"of": base, "pages": self._shape, "type": self._kind, "indices": attachments.add(self._table)}
+        pages = {"pages": self._shape, "type": self._kind, "indices": attachments.add(self._table)}
+        if isinstance(self._base, Layers) and not self._connection.knows_layers:
+            return {"concat": [{"of": layer._spec(attachments), **pages} for layer in self._base._parts]}
+        return {"of": self._base._spec(attachments), **pages}
+
+    def _compile(self) -> bytes:
+        if max(self._shape) >= 1 << 53:
+            return _NEEDS_THE_NODE
+        head = _PAGES.pack(b"P", *self._shape, self._pages, *_WIDTH_AND_LARGEST[self._kind])
+        return head + self._table + self._base._layers_program()
 
 
 class _Joined(View):
@@ -131,6 +201,47 @@ class _Joined(View):
 
     def _recipe(self, attachments: Attachments) -> Message:
         return {"concat": [part._spec(attachments, nested=True) for part in self._parts]}
+
+    def _compile(self) -> bytes:
+        return join_program(self._parts)
+
+
+class Layers(_Joined):
+    """Views that take the same pages, such as the layers of a KV cache. As a view it is all of them, end to end.
+
+    `pages` gives those pages of layer 0, then of layer 1, and so on.
+    """
+
+    def __init__(self, parts: list[View]) -> None:
+        super().__init__(parts)
+        self.count = len(parts)
+
+    def _recipe(self, attachments: Attachments) -> Message:
+        parts = [part._spec(attachments, nested=True) for part in self._parts]
+        return {"layers" if self._connection.knows_layers else "concat": parts}
+
+    def _layer_count(self) -> int:
+        return self.count
+
+    def _layers_program(self) -> bytes:
+        return self._program()[1:]
+
+
+def join_program(parts: Sequence[View]) -> bytes:
+    return _NUMBER.pack(b"J", len(parts)) + b"".join([part._program() for part in parts])
+
+
+def rows_of(span: View, rows: Rows | None) -> View:
+    return span if rows is None else span.pages(rows.size, rows.indices, stride=rows.stride)
+
+
+def layers(views: Iterable[ViewLike]) -> Layers:
+    """Make it once, from views of one kind of memory or of one share. A list among them is one layer."""
+    if (items := items_of(views)) is None:
+        raise FarbufError("INVALID", "expected a list of views, one for each layer")
+    parts = [concat(layer) for layer in items]
+    concat(parts)
+    return Layers(parts)
 
 
 def concat(views: ViewLike) -> View:
@@ -144,16 +255,19 @@ def concat(views: ViewLike) -> View:
     return first if len(parts) == 1 else _Joined(parts)
 
 
+def items_of(nested: Any) -> list[Any] | None:
+    """The items of a list, a `state_dict` or any other iterable. None for a single view or array."""
+    if isinstance(nested, (list, tuple)):
+        return list(nested)
+    if isinstance(nested, (View, str, Set)) or not isinstance(nested, Iterable) or is_array(nested):
+        return None
+    return list(nested.values() if isinstance(nested, Mapping) else nested)
+
+
 def flatten(nested: Any) -> list[Any]:
-    if not isinstance(nested, (list, tuple)):
+    if isinstance(nested, View) or (items := items_of(nested)) is None:
         return [nested]
-    flat: list[Any] = []
-    for item in nested:
-        if isinstance(item, (list, tuple)):
-            flat += flatten(item)
-        else:
-            flat.append(item)
-    return flat
+    return [leaf for item in items for leaf in flatten(item)]
 
 
 def count(name: str, value: SupportsIndex) -> int:
@@ -196,5 +310,5 @@ def _index_table(indices: Any) -> tuple[str, bytes, int]:
 
 
 def _check_pieces(pieces: int) -> None:
-    if pieces > _MOST_PIECES:
-        raise FarbufError("LIMIT", f"a view holds at most {_MOST_PIECES} pieces")
+    if pieces > MOST_PIECES:
+        raise FarbufError("LIMIT", f"a view holds at most {MOST_PIECES} pieces")

@@ -12,7 +12,6 @@ farbuf again. So code on a caller's thread follows three rules:
 from __future__ import annotations
 
 import _thread
-import asyncio
 import functools
 import queue
 import threading
@@ -74,6 +73,8 @@ class Watched:
             self._wakers.discard(wake)
 
     async def until(self, ready: Callable[[], object]) -> None:
+        import asyncio  # slow to import, and already there if this runs
+
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
 
         def wake(_: None) -> None:

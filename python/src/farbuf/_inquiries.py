@@ -1,0 +1,147 @@
+"""The calls of a node that leave this process holding nothing."""
+
+from __future__ import annotations
+
+import builtins
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from . import _meta, _sides
+from ._connection import Connection
+from ._copies import notification_bytes
+from ._facts import Facts, facts_from
+from ._regions import Regions
+from ._staging import size_of
+from ._streams import Gate, mark_streams
+from ._views import Attachments, View, ViewLike
+from ._wire import Message, given, milliseconds
+
+
+class Listing(NamedTuple):
+    name: str
+    size: int
+    memory: str
+    access: str
+    removable: bool
+
+
+class Inquiries:
+    """`peer` is a name, an address or a URL. docs/api.md lists the fields of each answer."""
+
+    _connection: Connection
+    _regions: Regions
+
+    def list(self, url: str, *, timeout: float | None = None) -> builtins.list[Listing]:
+        """A node's named shares; with a name in the URL, those that begin with it."""
+        found = self._connection.call({"op": "list", "url": url}, timeout=timeout)
+        return [Listing(*[entry[field] for field in Listing._fields]) for entry in found]
+
+    def remove(self, url: str, *, timeout: float | None = None) -> None:
+        self._connection.call({"op": "remove", "url": url}, timeout=timeout)
+
+    def notify(self, peer: str, data: bytes | str, *, timeout: float | None = None) -> None:
+        """Sends a message without a copy."""
+        self._connection.call({"op": "notify", "peer": peer}, notification_bytes(data), timeout)
+
+    def members(self, *, timeout: float | None = None) -> builtins.list[Facts]:
+        """The rc file's targets, and the nodes in the directory. None is contacted."""
+        return builtins.list(self._ask("members", timeout))
+
+    def describe(self, peer: str, *, timeout: float | None = None) -> Facts:
+        """Connects to a peer and says what it has."""
+        return Facts(self._ask("describe", timeout, peer=peer))
+
+    def status(self, peer: str | None = None, *, timeout: float | None = None) -> Facts:
+        """What this node or a peer is and holds."""
+        return Facts(self._ask("status", timeout, peer=peer))
+
+    def diagnose(self, peer: str, *, timeout: float | None = None) -> builtins.list[Facts]:
+        """What doctor's checks find on a peer that runs `farbuf serve`."""
+        return builtins.list(self._ask("diagnose", timeout, peer=peer))
+
+    def usage(self, peer: str | None = None, *, timeout: float | None = None) -> Facts:
+        """How much CPU time the node's process or a peer's has used."""
+        return Facts(self._ask("usage", timeout, peer=peer))
+
+    def survey(self, peer: str | None = None, *, route: Message | None = None, timeout: float | None = None) -> Facts:
+        """What this node or a peer runs on. With a route's `transport` and `memory`, also the ports that it would use."""
+        return Facts(self._ask("survey", timeout, peer=peer, route=route))
+
+    def room(self, peer: str, *, memory: str | None = None, timeout: float | None = None) -> Facts:
+        """How many more bytes peers may create on a node, and in which kind of memory."""
+        return Facts(self._ask("room", timeout, peer=peer, memory=memory))
+
+    def gpu(self, memory: str) -> Facts:
+        """The device that owns a kind of memory. Kernels are launched by the program's own framework."""
+        return Facts(self._ask("gpu", None, memory=memory))
+
+    def drain(self) -> bool:
+        """Refuses peers' new work, and waits for what has begun. False if time ran out. Call `close()` next."""
+        return bool(self._ask("drain", None))
+
+    def service(self, operation: str, *, timeout: float | None = None, **arguments: Any) -> Any:
+        """Runs an operation that a plugin's service defines. The arguments and the result are JSON."""
+        return self._connection.call({**arguments, "op": operation}, timeout=timeout)
+
+    def equal(self, a: Any, b: Any, *, transport: str | None = None, timeout: float | None = None) -> bool:
+        """Whether two sides hold the same bytes, by their checksums. No payload moves."""
+        return bool(self._ask("equal", timeout, {"from": a, "to": b}, transport=transport))
+
+    def broadcast(
+        self,
+        source: Any,
+        url: str,
+        *,
+        memory: str | None = None,
+        meta: Any = None,
+        in_place: bool | None = None,
+        transport: str | None = None,
+        timeout: float | None = None,
+    ) -> Facts:
+        """Makes `far://a,b,c/NAME` on each node. One that fails does not stop the rest: see the result's `failed`."""
+        options = {"url": url, "memory": memory, "meta": _meta.checked(meta), "inPlace": in_place, "transport": transport}
+        return Facts(self._ask("broadcast", timeout, {"from": source}, **options))
+
+    def time(
+        self,
+        source: ViewLike,
+        destination: ViewLike,
+        *,
+        seconds: float,
+        depth: int | None = None,
+        transport: str | None = None,
+        timeout: float | None = None,
+    ) -> Facts:
+        """Times writes from one peer's share to another's."""
+        options = {"milliseconds": milliseconds("seconds", seconds), "depth": depth, "transport": transport}
+        return Facts(self._ask("time", timeout, {"from": source, "to": destination}, **options))
+
+    def ceiling(self, source: ViewLike, destination: ViewLike, *, remote: View, transport: str, seconds: float) -> float | None:
+        """Bytes per second between two local views by a transport's own means, without farbuf's protocol."""
+        sides = {"from": source, "to": destination, "remote": remote}
+        rate: float | None = self._ask("ceiling", None, sides, transport=transport, milliseconds=milliseconds("seconds", seconds))
+        return rate
+
+    def _ask(self, op: str, timeout: float | None, sides: Message | None = None, **arguments: Any) -> Any:
+        attachments = Attachments(self._connection)
+        with ExitStack() as temporary:
+            views = {name: self._readable(side, temporary) for name, side in (sides or {}).items()}
+            self._wait_for_stream([view for side in views.values() for view in side], None)
+            message = given(op=op, **arguments, **{name: attachments.describe(side) for name, side in views.items()})
+            return facts_from(self._connection.call(attachments.complete(message), attachments.data, timeout, views))
+
+    def _readable(self, side: Any, temporary: ExitStack) -> builtins.list[View]:
+        """Arrays that the node cannot reach are copied into regions first."""
+        views = []
+        for end in _sides.ends_of(self._regions, side, writable=False):
+            if not isinstance(end, View):
+                region = self._regions.obtain({"op": "alloc", "size": size_of(end), "memory": "host"})
+                temporary.enter_context(region).bytes()[:] = end
+                end = region
+            views.append(end)
+        return views
+
+    def _wait_for_stream(self, views: builtins.list[View], stream: Any) -> None:
+        gpus = self._regions.gpus
+        used = [gpus[memory] for memory in {view.memory for view in views if view._local} if memory in gpus]
+        Gate(mark_streams(used, stream), None, self._connection.check).wait()

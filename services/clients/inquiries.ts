@@ -1,0 +1,35 @@
+// Operations that are one call of the node, and leave the client holding nothing.
+import { concat, encodeError, type Json, type StopOptions, type ViewLike } from '../../core/index.js';
+import type { SurveyRoute } from '../measuring/survey.js';
+import type { FarbufNode } from '../node.js';
+import type { ViewSpec } from './views.js';
+
+type Peer = { peer: string };
+type Ends = { from: ViewSpec; to: ViewSpec; transport: string };
+type Destination = { url: string; memory?: string; meta?: Json; inPlace?: boolean; transport?: string };
+
+export function inquiries(node: FarbufNode, view: (spec: ViewSpec) => ViewLike, stop: StopOptions) {
+  const one = (spec: ViewSpec) => concat(view(spec));
+  return {
+    list: ({ url }: { url: string }) => node.list(url, stop),
+    remove: ({ url }: { url: string }) => node.remove(url, stop),
+    members: () => node.members(stop),
+    describe: ({ peer }: Peer) => node.describe(peer, stop),
+    status: ({ peer }: Partial<Peer>) => node.status(peer, stop),
+    diagnose: ({ peer }: Peer) => node.diagnose(peer, stop),
+    usage: ({ peer }: Partial<Peer>) => node.usage(peer, stop),
+    survey: ({ peer, route }: Partial<Peer> & { route?: SurveyRoute }) => node.survey({ peer, route, ...stop }),
+    room: ({ peer, memory }: Peer & { memory?: string }) => node.room(peer, { memory, ...stop }),
+    drain: () => node.drain(),
+    gpu: ({ memory }: { memory: string }) => node.gpu(memory).device,
+    equal: ({ from, to, transport }: Ends) => node.equal(view(from), view(to), { transport, ...stop }),
+    time: ({ from, to, transport, milliseconds, depth }: Ends & { milliseconds: number; depth?: number }) =>
+      node.time(one(from), one(to), { transport, milliseconds, depth, ...stop }),
+    ceiling: ({ from, to, remote, transport, milliseconds }: Ends & { remote: ViewSpec; milliseconds: number }) =>
+      node.ceiling(one(from), one(to), { remote: one(remote), transport, milliseconds }),
+    async broadcast({ from, url, memory, meta, inPlace, transport }: Destination & { from: ViewSpec }) {
+      const receipt = await node.broadcast(view(from), url, { memory, meta, inPlace, transport, ...stop });
+      return { ...receipt, failed: receipt.failed.map((it) => ({ ...it, error: encodeError(it.error, 'INTERNAL') })) };
+    },
+  };
+}
