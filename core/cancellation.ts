@@ -3,7 +3,7 @@ import { deadline } from './waiting.js';
 
 export interface StopOptions {
   signal?: AbortSignal;
-  /** Total milliseconds. */
+  /** The time limit for the whole operation, in milliseconds. */
   timeout?: number;
   /** @internal Used instead of a signal, since an AbortSignal costs as much as a small copy. */
   cancellation?: Cancellation;
@@ -11,7 +11,7 @@ export interface StopOptions {
 
 const waitingBySignal = new WeakMap<AbortSignal, Set<() => void>>();
 
-/** One listener for each signal, however many copies share it: Node warns of a leak past ten. */
+/** Returns the callbacks that wait on a signal. They share one listener, since Node warns of a leak past ten. */
 function waitingOn(signal: AbortSignal): Set<() => void> {
   const known = waitingBySignal.get(signal);
   if (known) return known;
@@ -21,12 +21,12 @@ function waitingOn(signal: AbortSignal): Set<() => void> {
   return waiting;
 }
 
-/** Stops one operation, with a reason. Far cheaper than an AbortController, of which most copies need none. */
+/** Stops one operation, with a reason. It is far cheaper than an AbortController, which most copies do not need. */
 export class Cancellation {
   reason?: FarbufError;
   /** A shorter stall timeout than this node's own, for a copy that a peer asked for. */
   stallMs?: number;
-  /** Its timeout, which the engine enforces too, since a blocked event loop runs no timer. */
+  /** The operation's timeout. The engine enforces it too, since timers do not fire while the event loop is blocked. */
   limit?: { readonly ms: number; readonly since: number };
   private listeners?: Set<(reason: FarbufError) => void>;
 
@@ -79,7 +79,10 @@ export class Cancellation {
     return () => this.listeners?.delete(listener);
   }
 
-  /** Rejects as soon as it is stopped, without waiting for `promise`. Only for work that touches no memory. */
+  /**
+   * Settles like `promise`, but rejects at once if the operation is stopped. Use it only for work that
+   * touches no memory.
+   */
   race<T>(promise: Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
       if (this.reason) reject(this.reason);

@@ -21,7 +21,7 @@ async function read(folder: string, wanted: RegExp, prefix = ''): Promise<[strin
   return files;
 }
 
-/** Not for use inside the executable, which carries the result. */
+/** Collects the declaration files from disk. Do not call it inside the executable, which embeds the result. */
 export async function collectDeclarations(): Promise<Files> {
   const manifest = packagePath('package.json');
   const locate = (name: string, from = manifest) => createRequire(from).resolve(`${name}/package.json`);

@@ -56,7 +56,7 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
-/** The same failure with more details. Anything that is not a FarbufError gets the code `otherwise`. */
+/** Returns the error as a FarbufError with `details` added. Any other type of error gets the code `otherwise`. */
 export function asFarbufError(error: unknown, otherwise: ErrorCode, details: ErrorDetails = {}): FarbufError {
   if (!(error instanceof FarbufError))
     return new FarbufError(otherwise, messageOf(error), { cause: error, ...details });

@@ -16,14 +16,14 @@ export interface CoreEvents {
   shareEnded: ShareEnded;
   /** A link to this peer opened, closed or failed, so earlier plans may be wrong. */
   pathsChanged: PeerConnection;
-  /** One of this node's own copies with a peer. */
+  /** A copy that this node started, to or from a peer, has succeeded. */
   copied: { readonly op: 'read' | 'write'; readonly bytes: number; readonly path: Path; readonly milliseconds: number };
   copyFailed: FarbufError;
   /** A cluster key is no longer accepted. */
   keyRetired: undefined;
 }
 
-/** What happens in the core, for any number of listeners. One that throws is logged, and stops nothing. */
+/** Delivers the core's events to listeners. If a listener throws, the error is logged and the others still run. */
 @perNode()
 export class Events {
   private readonly listeners = new Map<keyof CoreEvents, Set<(detail: never) => void>>();

@@ -22,7 +22,7 @@ import { ignore } from './waiting.js';
 export interface Surface {
   readonly region: Region;
   readonly bytesPerRow: number;
-  /** The system's number for it, such as an IOSurfaceID or a CUDA surface object. */
+  /** The system's id for the surface, such as an IOSurfaceID or a CUDA surface object. */
   readonly id: number;
 }
 
@@ -58,7 +58,7 @@ export class Gpu {
     return (await this.load(this.#driver.pingPongKernel())).kernel('ping_pong');
   }
 
-  /** Queues a kernel and returns the event of its end. A contiguous local view is passed as a pointer. */
+  /** Queues a kernel and returns an event for its completion. A contiguous local view is passed as a pointer. */
   launch(kernel: Kernel, launch: Launch<Scalar | View | Surface | Channel>): GpuEvent {
     const blocks: Block[] = [];
     const args = launch.args.map((argument) => {
@@ -87,14 +87,14 @@ export class Gpu {
     return { region: await this.#regions.take(allocation, size, memory), bytesPerRow, id };
   }
 
-  /** An event after everything launched so far. */
+  /** Returns an event that completes when everything launched so far has finished. */
   event(): GpuEvent {
     return this.#driver.event(this.device.kind);
   }
 
   #holdUntilDone(blocks: Block[]): GpuEvent {
     const event = this.event();
-    // free() waits for the kernels that use the memory.
+    // Record the kernels as a use of each block, so that free() waits for them.
     const finished = event.wait().catch(ignore);
     const drops = blocks.map((block) => block.uses.add(() => finished));
     void finished.then(() => drops.forEach((drop) => drop()));

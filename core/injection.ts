@@ -3,5 +3,5 @@ import { Lifecycle, scoped } from 'tsyringe';
 
 export { inject } from 'tsyringe';
 
-/** A class of which each node has one. */
+/** Decorates a class so that each node gets one instance of it. */
 export const perNode = () => scoped(Lifecycle.ContainerScoped);

@@ -21,7 +21,7 @@ export function closed(): FarbufError {
   return new FarbufError('CLOSED', 'the node was closed');
 }
 
-/** Each of these registers its calls when it is made. */
+/** Creates the parts that answer peers. Each registers its call handlers in its constructor. */
 export function answerPeers(container: DependencyContainer): void {
   for (const part of [Copies, Leases, PeerAllocations, IdleCloser, Recheck]) container.resolve<unknown>(part);
 }
@@ -33,7 +33,7 @@ export async function drain(container: DependencyContainer): Promise<boolean> {
   return container.resolve(Services).drain();
 }
 
-/** The engine keeps the process alive, so it is closed even if a step before it fails. */
+/** Shuts the node down. The engine is closed even if an earlier step fails, since it keeps the process alive. */
 export async function shutDown(container: DependencyContainer): Promise<void> {
   const engine = container.resolve(Engine);
   try {
@@ -42,7 +42,7 @@ export async function shutDown(container: DependencyContainer): Promise<void> {
     await container.resolve(DirectoryCache).close();
     container.resolve(IdleCloser).close();
     container.resolve(Names).close();
-    // Regions go before links, which they need in order to ask peers to unmap them.
+    // Free regions before closing links, since the links carry the requests for peers to unmap them.
     await container.resolve(Regions).close();
     await engine.quiesce();
     container.resolve(Peers).close(closed());

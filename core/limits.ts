@@ -4,18 +4,18 @@ export const LIMITS = {
   metaBytes: 4 << 20,
   notificationBytes: 4 << 20,
   controlMessageBytes: 64 << 20,
-  /** For each peer. */
+  /** The next three limits apply to each peer separately. */
   callsInProgress: 1 << 16,
   drafts: 1 << 14,
   unsentAnswerBytes: 256 << 20,
-  /** The safetensors format's own. */
+  /** This limit comes from the safetensors format. */
   tensorHeaderBytes: 100_000_000,
   pieces: 1 << 23,
   shares: 1 << 20,
   peers: 4096,
-  /** Of one node. */
+  /** The most addresses that one node can have. */
   addresses: 16,
-  /** Nodes that pass one call on. */
+  /** The most nodes that can relay one call. */
   relays: 64,
   unauthenticatedConnections: 512,
 } as const;

@@ -6,19 +6,19 @@ import { ignore } from './waiting.js';
 const LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
 const MOST_UNREAD_BYTES = 1 << 20;
 
-/** JSON leaves some control characters as they are, and a terminal would obey them. */
+/** Escapes the control characters that JSON leaves unescaped, since a terminal would act on them. */
 const escaped = (json: string) =>
   json.replace(
     /[\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g,
     (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, '0')}`,
   );
 
-/** Drops a line that cannot be written, or that would pile up behind a stalled reader: a node must outlive its log. */
+/** Writes a log line, or drops it if stderr is broken or backed up: logging must never stop a node. */
 function write(line: string): void {
   const { stderr } = process;
   if (stderr.writableLength > MOST_UNREAD_BYTES) return;
   stderr.write(`${line}\n`, (error) => {
-    // The stream emits this error next. Listening only once leaves the program's own write errors to the program.
+    // stderr emits this error next. Ignore just that one, so that the program still sees its own write errors.
     if (error && stderr.listenerCount('error') === 0) stderr.once('error', ignore);
   });
 }

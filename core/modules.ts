@@ -20,11 +20,11 @@ let unserved: ReadonlyMap<string, string> | undefined;
 
 /** Makes users' files that import `farbuf` get the running copy, whether or not one is installed beside them. */
 export function offerModules(urls: Readonly<Record<string, string>>): void {
-  // The executable's own loader serves them from the start.
+  // Inside the executable, its own loader already resolves these modules.
   if (!isExecutable()) unserved = new Map(Object.entries(urls));
 }
 
-/** Reads a .ts file as every other build of farbuf does: as an ES module, enums included. Node itself refuses those. */
+/** Loads a .ts file as an ES module, as farbuf does on every Node version. Node's own loader would refuse enums. */
 function loadTypeScript(url: string, context: Loaded, next: Load): Loaded {
   // Any other format means that an application's own loader has claimed the file.
   if (!/^file:.*\.m?ts$/.test(url) || (context.format && !context.format.endsWith('typescript')))
@@ -34,7 +34,7 @@ function loadTypeScript(url: string, context: Loaded, next: Load): Loaded {
   return { format: 'module', source: stripTypes(String(loaded.source), fileURLToPath(url)) };
 }
 
-/** Hooks cost a thread on Node 20, so they wait for the first file that could need them. */
+/** Installs the module hooks. This is put off until a user's file is imported, since hooks cost a thread on Node 20. */
 function serve(urls: ReadonlyMap<string, string>): void {
   if (loader.registerHooks) {
     loader.registerHooks({

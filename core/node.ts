@@ -51,9 +51,9 @@ export interface Listing {
   readonly access: 'read' | 'write';
   /** Whether a peer created it, so that peers may replace or remove it. */
   readonly removable: boolean;
-  /** A look-up fails: it is being replaced in place, or it is `unreadable`. */
+  /** Set if a look-up would fail, because the share is being replaced in place or is `unreadable`. */
   readonly incomplete?: boolean;
-  /** Why this thing in a store cannot be read, such as "is a link that leads out of the store". */
+  /** Why this entry of a store cannot be read, such as "is a link that leads out of the store". */
   readonly unreadable?: string;
 }
 
@@ -69,7 +69,7 @@ export interface PeerDescription {
   readonly name: string;
   readonly sameHost: boolean;
   readonly memories: readonly string[];
-  /** Those of its memories whose use claims a device. */
+  /** The peer's kinds of memory whose use claims a device for one process. */
   readonly exclusive: readonly string[];
   readonly transports: readonly string[];
   /** The versions of the vendor libraries behind its transports. */
@@ -89,7 +89,7 @@ export interface NodeEvents {
 /** A node without the built-in services' methods. It keeps the process alive until it is closed. */
 export class CoreNode extends EventEmitter<NodeEvents> {
   readonly name: string;
-  /** `far://` and how peers reach this node. */
+  /** The URL by which peers reach this node: `far://` followed by its name or address. */
   readonly url: string;
   readonly memories: readonly MemoryKind[];
   readonly transports: readonly TransportDescription[];
@@ -114,7 +114,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
       .all()
       .map(({ kind }) => kind);
     this.transports = resolveEach(container, TRANSPORT).map(({ name, capabilities }) => ({ ...capabilities, name }));
-    // Deferred, so that what a program's listener throws is an uncaught exception, as with any emitter.
+    // Emit in a microtask, so that an error in a program's listener is an uncaught exception and is not just logged.
     const events = container.resolve(Events);
     events.on('peerLost', (lost) => queueMicrotask(() => this.emit('peerLost', lost)));
     events.on('shareEnded', (ended) => queueMicrotask(() => this.emit('shareEnded', ended)));
@@ -126,7 +126,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
     return this.#use(Services).get(service);
   }
 
-  /** Zeroed memory. `size` is a number of bytes or text such as `1GiB`. */
+  /** Allocates zeroed memory. `size` is a number of bytes, or text such as `1GiB`. */
   async alloc(size: number | string, { memory }: AllocOptions = {}): Promise<Region> {
     return this.#use(Regions).allocate(parseSize(size), memory);
   }
@@ -175,7 +175,10 @@ export class CoreNode extends EventEmitter<NodeEvents> {
     return this.#use(Copies).equal(a, b, options);
   }
 
-  /** A share's memory as a local region, on one host. It outlives the name until it is freed. */
+  /**
+   * Maps the share of a peer on this host as a local region. The region stays valid until it is freed, even if the
+   * share's name is removed.
+   */
   async map(url: string, options: StopOptions = {}): Promise<Region> {
     const map = async (cancellation: Cancellation) =>
       this.#use(Mappings).map(await this.lookup(url, { cancellation }), cancellation);
@@ -207,7 +210,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
     return this.#use(PeerFinder).ask(peer, CALLS.room, { memory }, options);
   }
 
-  /** A node's named shares; with a name in the URL, those that begin with it. */
+  /** Lists a node's named shares. If the URL includes a name, lists only the shares whose names begin with it. */
   async list(url: string, options: StopOptions = {}): Promise<Listing[]> {
     const { node, name: prefix } = parseUrl(url);
     if (prefix) checkName(prefix);
@@ -268,8 +271,9 @@ export class CoreNode extends EventEmitter<NodeEvents> {
   }
 
   /**
-   * Bytes per second from one local view to another without farbuf's protocol, by the means that a transport
-   * uses: bare sockets, memcpy, one device copy or one gather kernel. Null where that cannot be measured here.
+   * Measures the bytes per second from one local view to another without farbuf's protocol, using the
+   * transport's underlying method: bare sockets, memcpy, one device copy or one gather kernel. Null if
+   * that cannot be measured here.
    */
   async ceiling(from: View, to: View, options: CeilingOptions): Promise<number | null> {
     return this.#use(Ceiling).measure(from, to, options);

@@ -4,7 +4,7 @@ import { native } from './native/bindings.js';
 
 const NODES = '/sys/devices/system/node';
 
-/** The numbers in one of the kernel's lists, such as `0-3,8`. None if it cannot be read. */
+/** Reads a file in the kernel's list format, such as `0-3,8`. Returns an empty array if the file cannot be read. */
 function listed(file: string): number[] {
   let text: string;
   try {
@@ -19,7 +19,7 @@ function listed(file: string): number[] {
 
 /**
  * Keeps this process's threads, its new host memory and its later children on one NUMA node. Call it before `open`.
- * `memoryBound` is false where the kernel refuses a memory policy: pages then come from that node only while it has room.
+ * `memoryBound` is false if the kernel refuses a memory policy: pages then come from that node only while it has room.
  */
 export function bindToNumaNode(node: number): { memoryBound: boolean } {
   const usable = listed(`${NODES}/has_cpu`);

@@ -30,13 +30,13 @@ export interface CoreOptions extends ConfigOptions {
   interceptPlugin?: PluginInterceptor;
 }
 
-/** What is built on the core. */
+/** The node class, services and plugins that a package adds to the core. */
 export interface Distribution<Node extends CoreNode> {
   readonly Node: new (...args: ConstructorParameters<typeof CoreNode>) => Node;
   readonly services: readonly Service[];
-  /** The first is always loaded. The others are too, unless the settings list plugins. */
+  /** The built-in plugins. The first is always loaded; the others are loaded unless the settings list plugins. */
   readonly plugins: readonly Plugin[];
-  /** Always loaded, after the others, and absent from `node.plugins`. */
+  /** Plugins that are always loaded, after the others, and are not listed in `node.plugins`. */
   readonly unlistedPlugins: readonly Plugin[];
 }
 

@@ -9,7 +9,7 @@ import { BOOT_ID_FILE } from './peers/identity.js';
 import { ignore } from './waiting.js';
 
 const PARTIAL = /^\.farbuf-(\d+)-([0-9a-f]{8})-\d+\.part$/;
-/** A PID means something only in its own namespace, and containers or machines may share a folder. */
+/** Identifies this PID namespace. Containers or machines may share a folder, and their PIDs mean nothing here. */
 const NAMESPACE = createHash('sha256').update(pidNamespace()).digest('hex').slice(0, 8);
 /** After this long without a write, a file is removed even if its process cannot be shown to have ended. */
 const ABANDONED_AFTER_MS = 24 * 3600_000;
@@ -29,11 +29,11 @@ export interface PartialFile {
   readonly handle: FileHandle;
   /** Flushes the file and gives it its name. With `replace: false`, fails with EEXIST if the name is taken. */
   commit(options?: { replace?: boolean }): Promise<void>;
-  /** Leaves nothing behind unless committed. */
+  /** Closes the file, and deletes it unless it was committed. */
   close(): Promise<void>;
 }
 
-/** A new file beside `path`, which holds either its old content or all of the new. */
+/** Creates a temporary file beside `path`. `commit` renames it, so `path` never holds partly written content. */
 export async function create(path: string, mode = 0o666): Promise<PartialFile> {
   const partial = join(dirname(path), newName());
   const handle = await open(partial, 'wx', mode);
@@ -70,6 +70,6 @@ function pidNamespace(): string {
   try {
     return readFileSync(BOOT_ID_FILE, 'utf8') + readlinkSync('/proc/self/ns/pid');
   } catch {
-    return randomUUID(); // /proc is hidden, so no other process is known to share it
+    return randomUUID(); // /proc is hidden, so assume that no other process shares this namespace
   }
 }

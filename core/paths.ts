@@ -1,4 +1,4 @@
-// Turning names that someone else chose into paths.
+// Safely turns untrusted names, such as those from peers, into paths.
 import { accessSync, constants, existsSync, lstatSync, realpathSync, statSync } from 'node:fs';
 import { dirname, join, sep } from 'node:path';
 import { errnoOf } from './config/files.js';
@@ -16,7 +16,7 @@ export function relativePathFault(name: string): string | undefined {
   return undefined;
 }
 
-/** The failure for a file that is to take a folder's name. */
+/** The error for a file whose name is already that of a folder. */
 export function folderInTheWay(name: string): FarbufError {
   return new FarbufError('INVALID', `the name "${name}" is that of a folder`, {
     fix: `To put a file into it, end the name with a slash: "${name}/"`,
@@ -37,14 +37,14 @@ export function checkWritable(folder: string, label: string): void {
   }
 }
 
-/** For real paths. */
+/** Whether `path` is `folder` or lies below it. Both must be real paths, with symbolic links resolved. */
 export function isWithin(folder: string, path: string): boolean {
   return join(path, sep).startsWith(join(folder, sep));
 }
 
 /**
- * Where a file of this name goes below a folder, which need not exist yet. Refuses a name that would leave it, by its
- * own parts or through a link. The last part may be a link: rename over it, and do not open it.
+ * Returns the path for a file of this name below a folder, which need not exist yet. Refuses a name that would escape
+ * the folder, directly or through a symbolic link. The file itself may be a link, so rename over it and do not open it.
  */
 export function pathBelow(folder: string, name: string): string {
   const refuse = (why: string) => new FarbufError('INVALID', `the name "${name}" ${why}`);

@@ -1,7 +1,7 @@
 import { availableParallelism } from 'node:os';
 import type { Settings } from './config/settings.js';
 
-/** Long enough to span a Python program's turn between two copies. */
+/** How long to spin before sleeping: enough to cover a Python program's pause between two copies. */
 export const POLL_MICROSECONDS = 250;
 
 /** Polling helps only if there are spare cores. */

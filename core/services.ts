@@ -29,7 +29,7 @@ export class Services {
     @inject(LOGGER) private readonly log: Logger,
   ) {}
 
-  /** Every `setup` runs before the first wait, so that no peer's call arrives ahead of its handler. */
+  /** Runs every `setup` before the first `await`, so all handlers are registered before a peer's call can arrive. */
   async start(services: readonly Service[], node: CoreNode, container: DependencyContainer): Promise<void> {
     const ctx = this.contextFor(node, container);
     for (const service of services) {

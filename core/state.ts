@@ -28,7 +28,7 @@ export class NodeState {
     this.#container = container;
   }
 
-  /** `instance` differs for every run of a node. `host` is equal for nodes under one running kernel. */
+  /** `instance` differs for every run of a node. `host` is the same for all nodes under one running kernel. */
   get identity(): Pick<Identity, 'name' | 'instance' | 'host'> {
     const { name, instance, host } = this.#container.resolve<Identity>(IDENTITY);
     return { name, instance, host };
@@ -74,8 +74,8 @@ export class NodeState {
   }
 
   /**
-   * Whether bytes moved on a one-sided link in the last `ms`. An owner cannot see a peer's moves, so each peer is asked,
-   * and one that does not answer in twice that time counts as moving.
+   * Whether bytes moved on a one-sided link in the last `ms`. An owner cannot see a peer's moves, so each peer is
+   * asked. A peer that does not answer in twice that time counts as moving.
    */
   async movedOneSided(ms: number): Promise<boolean> {
     const links = this.#container.resolve(Links);
@@ -88,7 +88,7 @@ export class NodeState {
     return (await Promise.all(asking)).includes(true);
   }
 
-  /** The fingerprints of its keys, that of the key in use first. */
+  /** The fingerprints of this node's keys. The key in use comes first. */
   async keys(): Promise<string[]> {
     return (await this.#container.resolve(Keyring).current()).map(fingerprintOf);
   }

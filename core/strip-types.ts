@@ -7,7 +7,7 @@ interface Failure {
   startLine?: number;
 }
 
-/** Stripping keeps every position. Enums and the like need compiling, and then a source map does. */
+/** Strips the types, keeping line and column numbers. Enums and the like are compiled instead, with a source map. */
 export function stripTypes(source: string, filename: string): string {
   const { transformSync } = createRequire(import.meta.url)(
     '@swc/wasm-typescript',

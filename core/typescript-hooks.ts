@@ -6,7 +6,7 @@ import { stripTypes } from './strip-types.js';
 
 export const load: LoadHook = async (url, context, nextLoad) => {
   try {
-    // First, so that an application's own TypeScript loader keeps its files.
+    // Try the other loaders first, so that an application's own TypeScript loader still handles its files.
     return await nextLoad(url, context);
   } catch (error) {
     const file = url.startsWith('file:') ? fileURLToPath(url) : '';

@@ -20,8 +20,8 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 export function ignore(): void {}
 
 /**
- * Like setTimeout, but first lets in the I/O that arrived while the event loop was blocked, so that our own
- * delay is not blamed on a peer. Returns a function that cancels it.
+ * Like setTimeout, but first processes any I/O that arrived while the event loop was blocked, so that our own delay is
+ * not blamed on a peer. Returns a function that cancels the timer.
  */
 export function deadline(ms: number, expire: () => void): () => void {
   let cancelled = false;
@@ -38,7 +38,7 @@ export function deadline(ms: number, expire: () => void): () => void {
   };
 }
 
-/** The promise's outcome, or that of `late` once the time is up. */
+/** Settles like `promise` or, if that takes longer than `ms`, with whatever `late` returns or throws. */
 export async function within<T>(ms: number, promise: Promise<T>, late: () => T): Promise<T> {
   const expired = deferred();
   const cancel = deadline(ms, expired.resolve);

@@ -4,7 +4,7 @@ import { DEFAULT_PORT, type Address } from './settings.js';
 
 const HOST_NAME = /^(?=.{1,253}$)\w[\w-]*(\.\w[\w-]*)*\.?$/;
 
-/** `host`, `host:port`, `[v6]`, `[v6]:port` or a bare IPv6 address. The host comes back without brackets. */
+/** Parses `host`, `host:port`, `[v6]`, `[v6]:port` or a bare IPv6 address. The returned host has no brackets. */
 export function parseAddress(text: string, defaultPort = DEFAULT_PORT): Address {
   const refuse = (why: string, fix = 'Write HOST, HOST:PORT or [IPV6]:PORT') =>
     new FarbufError('INVALID', `${JSON.stringify(text.slice(0, 300))} is not an address: ${why}`, { fix });
@@ -40,7 +40,7 @@ const loopback = new BlockList();
 loopback.addSubnet('127.0.0.0', 8);
 loopback.addAddress('::1', 'ipv6');
 
-/** Judges by the text alone, without a DNS look-up. */
+/** Whether a host is a loopback address or `localhost`. It makes no DNS look-up. */
 export function isLoopback(host: string): boolean {
   const family = isIP(host);
   return family === 0 ? /^localhost\.?$/i.test(host) : loopback.check(host, family === 6 ? 'ipv6' : 'ipv4');

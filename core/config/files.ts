@@ -1,6 +1,6 @@
 import { FarbufError } from '../errors.js';
 
-/** Text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark. */
+/** Decodes a text file in UTF-8 or UTF-16, with or without a byte-order mark. */
 export function decodeText(bytes: Buffer): string {
   const mark = bytes.subarray(0, 2).toString('hex');
   const bigEndian = mark === 'feff' || bytes[0] === 0;

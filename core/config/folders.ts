@@ -4,7 +4,7 @@ import { homedir, tmpdir } from 'node:os';
 import { isAbsolute, join, resolve } from 'node:path';
 import { FarbufError, messageOf } from '../errors.js';
 
-// A Unix socket's path holds 104 bytes on macOS.
+// A Unix socket's path is limited to 104 bytes on macOS, so its folder must leave room for the rest.
 const LONGEST_SOCKET_FOLDER = 80;
 
 function absoluteOrNone(find: () => string | undefined): string | undefined {
@@ -21,13 +21,13 @@ export function workingFolder(): string | undefined {
   return absoluteOrNone(() => process.cwd());
 }
 
-/** The folder of the user's key and rc file. A user with no home gets the system's. */
+/** The folder of the user's key and rc file. It is /etc/farbuf for a user with no home folder. */
 export function userFolder(): string {
   const home = absoluteOrNone(homedir);
   return join(absoluteOrNone(() => process.env.XDG_CONFIG_HOME) ?? (home ? join(home, '.config') : '/etc'), 'farbuf');
 }
 
-/** An absolute path, with `~` as the home folder. */
+/** Makes a path absolute. A leading `~` means the home folder. */
 export function resolvePath(path: string, base: string | undefined): string {
   if (isAbsolute(path)) return resolve(path);
   const inHome = /^~(\/|$)/.test(path);

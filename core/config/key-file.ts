@@ -22,12 +22,12 @@ const isPrivate = (status: Stats) => (status.mode & 0o077) === 0 || permissions(
 const openToOthers = (file: string, status: Stats) =>
   `the key file ${file} is open to other users (mode ${permissions(status).toString(8)})`;
 
-/** This chown changes no owner. Unlike access(), it reports a read-only mount to a user who may not write the file. */
+/** Tests with a chown that changes nothing. Unlike access(), it gives EROFS even if the user may not write the file. */
 async function isOnReadOnlyMount(file: string): Promise<boolean> {
   return (await chown(file, -1, -1).catch(errnoOf)) === 'EROFS';
 }
 
-/** A warning about a key file that was accepted although others can read it. */
+/** Returns a warning if others can read the key file. Such a file is accepted only on a read-only mount. */
 export async function exposureOf(file: string): Promise<{ reason: string; fix: string } | undefined> {
   const status = await stat(file).catch(() => undefined);
   if (!status || isPrivate(status)) return undefined;
@@ -37,7 +37,7 @@ export async function exposureOf(file: string): Promise<{ reason: string; fix: s
   };
 }
 
-/** Undefined if there is no such file. */
+/** Reads the keys in a key file. Returns undefined if the file does not exist. */
 export async function readKeys(file: string, { mayBeMalformed = false } = {}): Promise<Buffer[] | undefined> {
   let keys: Buffer[] | undefined;
   try {
@@ -82,7 +82,7 @@ function cannotWrite(file: string, cause: unknown): FarbufError {
   });
 }
 
-/** Gives the file a second name, FILE.old-N, and returns it. Undefined if there is no such file. */
+/** Hard-links the file as FILE.old-N and returns that path, or undefined if the file does not exist. */
 export async function backUp(file: string): Promise<string | undefined> {
   for (let number = 1; ; number++) {
     const backup = `${file}.old-${number}`;
@@ -96,7 +96,7 @@ export async function backUp(file: string): Promise<string | undefined> {
   }
 }
 
-/** The file appears whole or not at all. Without `replace` the first writer wins, and the others get false. */
+/** Writes the key file atomically. Without `replace`, an existing file is kept and the result is false. */
 export async function writeKeys(file: string, keys: readonly Buffer[], { replace = false } = {}): Promise<boolean> {
   try {
     await mkdir(dirname(file), { recursive: true, mode: 0o700 });
@@ -104,7 +104,7 @@ export async function writeKeys(file: string, keys: readonly Buffer[], { replace
     const { handle, commit, close } = await partialFiles.create(file, 0o600);
     try {
       await handle.writeFile(keys.map((key) => `${key.toString('hex')}\n`).join(''));
-      // A node that runs as another user must still be able to read its keys.
+      // Keep the old file's owner and group, so that a node running as another user can still read its keys.
       const old = replace ? await stat(file).catch(() => undefined) : undefined;
       const shared = old && permissions(old) === GROUP_SECRET;
       if (old && (shared || process.geteuid?.() === 0)) await handle.chown(old.uid, old.gid);

@@ -6,7 +6,7 @@ import { backUp, exposureOf, keyIn, MOST_KEYS, readKeys, writeKeys } from './key
 import type { Settings } from './settings.js';
 
 const KEY_BYTES = 32;
-/** Safe to suggest: it replaces no existing key at either end. */
+/** A command that fetches another machine's key. It is safe to suggest, since it never replaces an existing key. */
 export const FETCH_KEY = 'ssh OTHER farbuf key show | farbuf key set -';
 
 type KeySettings = Pick<Settings, 'key' | 'keyFile'>;
@@ -16,7 +16,7 @@ export function fingerprintOf(key: Uint8Array): string {
   return createHmac('sha256', key).update('farbuf fingerprint').digest('hex').slice(0, 12);
 }
 
-/** The key to connect with, then any others that are accepted. The file has one on each line. */
+/** Returns the key to connect with, followed by any other accepted keys. */
 export async function existingKeys({ key, keyFile }: KeySettings): Promise<Buffer[] | undefined> {
   return key ? [key] : readKeys(keyFile);
 }
@@ -62,7 +62,7 @@ export async function startingKey(settings: Settings, log: Pick<Logger, 'warn'>)
     : clusterKey(settings, log);
 }
 
-/** Puts a key in the key file. Only `force` replaces a different one, and `onBackup` is told where the old file is kept. */
+/** Stores a key in the key file. Replacing a different key needs `force`; `onBackup` then gets the backup's path. */
 export async function storeKey(
   { keyFile }: KeySettings,
   text: string,

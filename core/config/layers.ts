@@ -1,4 +1,4 @@
-// The places that settings come from, checked and in order of precedence.
+// Reads and validates each source of settings (a "layer"), and orders the layers by precedence.
 import { hostname } from 'node:os';
 import { dirname, join } from 'node:path';
 import { FarbufError } from '../errors.js';
@@ -19,7 +19,7 @@ import { isOff, shown } from './values.js';
 
 export interface Layer {
   readonly values: OptionValues;
-  /** The folder that relative paths start from, unless it has been deleted. */
+  /** The folder that relative paths start from. Undefined if the working folder has been deleted. */
   readonly base: string | undefined;
   readonly inFile?: boolean;
   /** Where the setting at this path was written, in words. */
@@ -101,7 +101,7 @@ function checkFile({ path, content }: RcFile): FileValues {
   return check(fileSchema, withoutBlanks(content), (keys) => (keys.length > 0 ? `${path}: ${dotted(keys)}` : path));
 }
 
-/** Drops keys whose value is blank, as when its lines are commented out. A blank target is kept. */
+/** Drops keys with a blank value, such as a section whose lines are all commented out. Blank targets are kept. */
 function withoutBlanks(content: unknown, path: readonly string[] = []): unknown {
   const isTargets = path.length === 1 && path[0] === 'targets';
   if (

@@ -12,7 +12,7 @@ import { STORE_MEMORY, type DirectorySettings, type PluginRequest, type Settings
 export interface ConfigOptions {
   /** The rc file; `false` reads none. By default it is searched for. */
   config?: string | false;
-  /** The rc file's target whose settings to take. By default, the one with this host name. */
+  /** The target in the rc file whose settings this node uses. By default, the one with this machine's host name. */
   target?: string;
   /** HOST or HOST:PORT to listen on; port 0 takes a free one. */
   listen?: string | false;
@@ -35,7 +35,7 @@ export interface ConfigOptions {
   advertise?: string | readonly string[];
   /** The kind of memory to allocate when none is named. */
   memory?: string;
-  /** A folder whose files peers can read, and that holds the kind of memory `disk`. */
+  /** A folder whose files peers can read. It also backs the `disk` kind of memory. */
   store?: string | false;
   /** The plugins to load besides `host`. By default, every built-in plugin that the machine can run. */
   plugins?: readonly (string | Plugin | { use: string | Plugin; options?: unknown; optional?: boolean })[];
@@ -54,11 +54,11 @@ export interface ConfigOptions {
 }
 
 export interface ExplainedSetting {
-  /** As in the rc file, such as `timeouts.stall`. */
+  /** The setting's name as in the rc file, such as `timeouts.stall`. */
   readonly name: string;
-  /** `null` where farbuf decides at run time, or there is none. */
+  /** `null` if the setting has no value, or if farbuf chooses the value at run time. */
   readonly value: Json;
-  /** `option`, a variable's name, the rc file (and its target), or `default`. */
+  /** Where the value came from: `option`, a variable's name, the rc file (and its target), or `default`. */
   readonly source: string;
 }
 
@@ -77,7 +77,7 @@ export async function loadSettings(options: ConfigOptions = {}, { serve = true }
   };
 }
 
-/** Each value in force and where it came from. The key is never among them. */
+/** Lists each setting's effective value and where it came from. The cluster key is never included. */
 export async function explainSettings(options: ConfigOptions = {}): Promise<ExplainedSetting[]> {
   const read = await readLayers(options);
   const settings = merge(read);

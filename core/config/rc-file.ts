@@ -19,7 +19,7 @@ const CODE = ['.js', '.mjs', '.cjs', '.ts', '.mts', '.cts'];
 const named = (stem: string) => [...DATA, ...CODE].map((extension) => stem + extension);
 const NAMES = ['.farbufrc', ...named('.farbufrc'), ...named('farbuf.config')];
 
-/** The first rc file in the current folder, or else in the user's. */
+/** Finds the first rc file in the current folder, or else in the user's configuration folder. */
 export async function findRcFile(): Promise<RcFile | undefined> {
   const here = workingFolder();
   const places = [
@@ -60,8 +60,8 @@ async function load(path: string): Promise<RcFile | undefined> {
 }
 
 /**
- * Uses cosmiconfig's private class, because its public factory runs any .config/config.js in the current folder,
- * whoever owns it. That is why its version is pinned.
+ * Uses cosmiconfig's private Explorer class, because the public factory runs any .config/config.js in the current
+ * folder, whoever owns that file. cosmiconfig's version is pinned because the class is private.
  */
 async function explorer(): Promise<Pick<PublicExplorer, 'load'>> {
   const module = await import('cosmiconfig/dist/Explorer.js');
@@ -83,7 +83,7 @@ async function explorer(): Promise<Pick<PublicExplorer, 'load'>> {
   });
 }
 
-/** Reads the file again, since cosmiconfig takes every file for UTF-8. */
+/** Makes a loader that reads the file itself, since cosmiconfig decodes every file as UTF-8. */
 function dataLoader(parser: keyof typeof import('./syntax.js')): Loader {
   return (path) =>
     inFile(path, async () => {

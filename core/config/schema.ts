@@ -21,7 +21,7 @@ const plugin = z.union([pluginObject, pluginName, pluginEntry], {
   error: "expected a plugin's name, package or path, or { use, options, optional }",
 });
 
-/** What the file's top level, a target, variables and options can all set. */
+/** The settings that can be given anywhere: at the rc file's top level, in a target, as variables or as options. */
 const common = {
   listen: is.addressOrFalse().describe('Where a node that listens binds: HOST, HOST:PORT, or false for nowhere.'),
   keyFile: is.text('a path').describe("The file that holds the cluster's key. It is made on first use."),

@@ -16,7 +16,7 @@ export interface Target {
 }
 
 export interface DirectorySettings {
-  /** As it was written. */
+  /** The URL as the user wrote it. */
   readonly url: string;
   readonly endpoints: readonly Address[];
   readonly tls: boolean;
@@ -27,7 +27,7 @@ export interface DirectorySettings {
   readonly keyFile?: string;
   readonly user?: string;
   readonly passwordFile?: string;
-  /** How long an entry outlives its node. */
+  /** How long a node's entry stays in the directory after the node dies. */
   readonly leaseMs: number;
 }
 
@@ -40,23 +40,23 @@ export interface PluginRequest {
   readonly base: string;
 }
 
-/** Milliseconds. */
+/** All timeouts are in milliseconds. */
 export interface Timeouts {
-  /** To connect to a peer, or to open a link. */
+  /** How long connecting to a peer, or opening a link, may take. */
   readonly connect: number;
-  /** Without progress, before an operation fails. */
+  /** How long an operation may go without progress before it fails. */
   readonly stall: number;
-  /** Without a heartbeat, before a peer is lost. */
+  /** How long a peer may go without a heartbeat before it counts as lost. */
   readonly peer: number;
-  /** To wait for a fence. */
+  /** How long to wait for a fence. */
   readonly fence: number;
-  /** Without use, before a link is closed. */
+  /** How long a link may go unused before it is closed. */
   readonly idle: number;
-  /** For copies to finish, once a node drains. */
+  /** How long a draining node waits for copies to finish. */
   readonly drain: number;
 }
 
-/** What is in force once options, variables, the chosen target and the rc file have been merged. */
+/** The effective settings, merged from options, variables, the chosen target and the rc file. */
 export interface Settings {
   /** The rc file that was read. */
   readonly file?: string;
@@ -70,21 +70,21 @@ export interface Settings {
   readonly name?: string;
   /** The addresses to enter in the directory, as written. */
   readonly advertise?: readonly string[];
-  /** Set only if asked for; `false` means not at all. */
+  /** The address to listen on. Undefined if none was configured; `false` turns listening off. */
   readonly listen?: Address | false;
   readonly keyFile: string;
-  /** From the `key` option or FARBUF_KEY. It takes the key file's place. */
+  /** The key from the `key` option or FARBUF_KEY. If it is set, the key file is not used. */
   readonly key?: Buffer;
-  /** The kind that `alloc` and peers get when they name none. */
+  /** The kind of memory to allocate when `alloc` or a peer names none. */
   readonly memory: string;
-  /** The folder of the kind `disk`. */
+  /** The folder that backs the `disk` kind of memory. */
   readonly store?: string;
-  /** Unset: every built-in plugin that the machine can run. */
+  /** The plugins to load. If unset, every built-in plugin that the machine can run is loaded. */
   readonly plugins?: readonly PluginRequest[];
   readonly limits: { readonly memory?: number };
-  /** Unset: by the number of cores. */
+  /** Connections to each peer on stream transports. If unset, the number depends on the core count. */
   readonly streams?: number;
-  /** Unset: by the number of cores. */
+  /** Whether threads spin briefly before they sleep. If unset, they do so on machines with more than four cores. */
   readonly poll?: boolean;
   readonly encrypt: boolean;
   readonly timeouts: Timeouts;

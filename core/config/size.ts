@@ -3,7 +3,10 @@ import { FarbufError } from '../errors.js';
 const PREFIXES = 'KMGTP';
 const SIZE = /^(\d{1,20}|(?=\.))(?:\.(\d{1,20}))?\s*(?:([KMGTP])(iB|i|B)?|B|bytes?)?$/i;
 
-/** Bytes. `K`, `Ki` and `KiB` are 1024 and `KB` is 1000, in any case, and so on to `P`. Fractions round down. */
+/**
+ * Parses a size into bytes, rounding down. `K`, `Ki` and `KiB` mean 1024 and `KB` means 1000, and likewise up to `P`.
+ * Units are case-insensitive.
+ */
 export function parseSize(size: number | string): number {
   const bytes = typeof size === 'string' ? bytesIn(size.trim()) : size;
   if (Number.isSafeInteger(bytes) && bytes >= 0) return bytes;
@@ -24,7 +27,7 @@ function bytesIn(text: string): number {
   return Number((BigInt(whole + fraction) * unit) / 10n ** BigInt(fraction.length));
 }
 
-/** For people: binary units and at most two decimals, such as "1.5 GiB". */
+/** Formats a size with binary units and at most two decimals, such as "1.5 GiB". */
 export function formatSize(bytes: number): string {
   let power = 0;
   const scaled = () => Number((bytes / 1024 ** power).toFixed(power === 0 ? 0 : 2));

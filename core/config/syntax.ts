@@ -57,7 +57,7 @@ export function parseYaml(saved: string): unknown {
   }
 }
 
-/** For a file with no extension. YAML would take JSON's comments for text. */
+/** Parses a file with no extension. What looks like JSON is tried as JSON first, since YAML reads `//` as text. */
 export function parseJsonOrYaml(saved: string): unknown {
   const text = unpasted(saved);
   if (!/^\s*(\{|\/[/*])/.test(text)) return parseYaml(text);

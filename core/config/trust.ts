@@ -2,7 +2,7 @@ import type { Stats } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { FarbufError } from '../errors.js';
 
-/** An rc file can run code, so only this user and root may be able to change it. */
+/** Throws if anyone but this user and root can change the rc file, since an rc file can run code. */
 export async function requireTrusted({ uid, gid, mode }: Stats): Promise<void> {
   const me = process.geteuid?.();
   if (uid !== me && uid !== 0) {
@@ -17,7 +17,10 @@ export async function requireTrusted({ uid, gid, mode }: Stats): Promise<void> {
   }
 }
 
-/** Many systems give each user a group of the same name, and make new files writable by it. */
+/**
+ * Whether a group holds only this user or root. Many systems give each user such a group, and make new
+ * files writable by it.
+ */
 async function isPrivateGroup(gid: number, me: number | undefined): Promise<boolean> {
   const [users, groups] = await Promise.all([table('/etc/passwd'), table('/etc/group')]);
   const trusted = users.filter(([, , uid]) => uid === '0' || uid === String(me)).map(([name]) => name);

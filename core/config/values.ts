@@ -13,7 +13,7 @@ const BOOLEANS = new Map([
   ...['false', 'no', 'off', '0'].map((word) => [word, false] as const),
 ]);
 
-/** A user's value, fit for a message. Long runs of hex digits are hidden, in case a key went in the wrong place. */
+/** Formats a user's value for a message. Long runs of hex digits are hidden, in case they are a misplaced key. */
 export function shown(value: unknown): string {
   if (typeof value === 'string') return JSON.stringify(withoutKeys(value).slice(0, 80));
   if (typeof value === 'function') return 'a function';
@@ -24,7 +24,7 @@ export function withoutKeys(text: string): string {
   return text.replace(/[0-9a-f]{32,}/gi, '...');
 }
 
-/** ` Did you mean "x"?` if one of the known words is close, and otherwise all of them. */
+/** Returns `Did you mean "x"?` if a known word is close to `word`, and otherwise a list of all the known words. */
 export function suggestion(word: string, known: readonly string[]): string {
   const plain = (text: string) =>
     text
@@ -136,7 +136,7 @@ export const directoryOrFalse = () =>
 
 const METRICS_PORT = 9474;
 
-/** Loopback unless a host is named. */
+/** The schema for the `metrics` setting. The address is on loopback unless the value names a host. */
 export const metricsAddress = () =>
   value([z.boolean(), z.number(), z.string()], 'true, false, PORT or HOST:PORT', (input) => {
     const word = String(input).trim();

@@ -5,13 +5,13 @@ export interface DirectoryEntry {
 }
 
 /**
- * A shared list of a cluster's nodes, such as etcd or Consul holds. The core caches it and reconnects, so a connection
- * never retries. Fail with the code CONFIG or DENIED where waiting cannot help.
+ * A shared list of a cluster's nodes, kept in a service such as etcd or Consul. The core caches the list and reconnects
+ * by itself, so a connection should never retry. Fail with the code CONFIG or DENIED if retrying cannot help.
  */
 export interface Directory {
-  /** Names for its servers, which the core tries in turn. */
+  /** The names of the directory's servers, which the core tries in turn. */
   readonly servers: readonly string[];
-  /** How long an entry outlives its node. */
+  /** How long a node's entry stays in the directory after the node dies. */
   readonly entryTtlMs: number;
   connect(server: string): DirectoryConnection | Promise<DirectoryConnection>;
 }

@@ -1,6 +1,6 @@
 export interface Finding {
   status: 'ok' | 'warning' | 'failure' | 'unknown';
-  /** What was seen. It may have several lines. */
+  /** What the check observed. It may span several lines. */
   evidence: string;
   fix?: string;
 }
@@ -8,16 +8,16 @@ export interface Finding {
 /** The node that `farbuf doctor far://NODE` names. */
 export interface DoctorPeer {
   readonly url: string;
-  /** What its transports give as their `versions`. */
+  /** Returns the `versions` that the peer's transports report. */
   versions(): Promise<Readonly<Record<string, string>>>;
   /**
-   * Copies `bytes` in place to new memory on the peer, over one transport, and verifies them by checksum. Fails with
-   * NO_PATH or NOT_FOUND if the pair has no such path or memory.
+   * Copies `bytes` to new memory on the peer, with no host copies, over the given transport, and verifies the
+   * checksums. Fails with NO_PATH if that transport cannot do so, or NOT_FOUND if the peer lacks that kind of memory.
    */
   send(bytes: Uint8Array, route: { memory: string; transport: string }): Promise<void>;
 }
 
-/** Looks at the machine and changes nothing. `doctor` runs it in a child process under a deadline. */
+/** A read-only check of the machine. `doctor` runs it in a child process, with a timeout. */
 export interface DoctorCheck {
   readonly name: string;
   run(peer?: DoctorPeer): Finding | Promise<Finding>;
@@ -40,6 +40,6 @@ export interface TestedPath {
    * the device. `stand-in`: against a test library that enforces the documented rules.
    */
   readonly level: 'hardware' | 'software-stack' | 'stand-in';
-  /** What it ran on. */
+  /** The hardware or software that the test ran on. */
   readonly detail?: string;
 }

@@ -1,13 +1,13 @@
 import type { Allocation, MemoryKind } from './memory-provider.js';
 
 export interface GpuDevice {
-  /** The kind of memory that is this device's own, such as `cuda:0`. */
+  /** The name of this device's kind of memory, such as `cuda:0`. */
   readonly kind: string;
   readonly model: string;
   readonly memoryBytes: number;
   /** Its PCI address, where it has one. */
   readonly busId?: string;
-  /** What else the driver can read from the device now, in a shape of its own. */
+  /** Reads any further details from the device. Each driver chooses the object's shape. */
   details?(): Promise<object>;
 }
 
@@ -30,7 +30,7 @@ export type Scalar = { u32: number } | { i32: number } | { u64: number | bigint 
 
 /** An opaque kernel argument that lets the kernel write to a peer. */
 export interface Channel {
-  /** The kind of the GPU that may use it. */
+  /** The GPU whose kernels may use this channel, such as `cuda:0`. */
   readonly channelOf: string;
 }
 
@@ -58,7 +58,7 @@ export interface SurfaceAllocation {
   readonly allocation: Allocation;
   readonly size: number;
   readonly bytesPerRow: number;
-  /** The system's number for it. */
+  /** The system's id for the surface, such as an IOSurfaceID or a CUDA surface object. */
   readonly id: number;
 }
 
@@ -71,7 +71,7 @@ export interface Launch<Argument = Scalar | MemoryArgument | Channel> {
   readonly args: readonly Argument[];
 }
 
-/** Runs code on devices. Launches and events of one device are ordered among themselves. */
+/** Runs code on devices. On each device, launches and events take effect in the order in which they were queued. */
 export interface GpuDriver {
   readonly name: string;
   /**
@@ -80,9 +80,9 @@ export interface GpuDriver {
    */
   readonly testKernel?: string | Uint8Array;
   /**
-   * Code for `load`, for `farbuf bench --ping-pong`. Its kernel, for one thread, is `ping_pong(channel, words,
-   * u32 rounds, u32 starts)`: it trades signals with its twin through `words[0]`, and leaves in `words[N]` the time in
-   * nanoseconds at which round N ended.
+   * Code for `load`, for `farbuf bench --ping-pong`. Its kernel, for one thread, is `ping_pong(channel, words, u32
+   * rounds, u32 starts)`. It exchanges signals with the same kernel on the peer through `words[0]`, and stores in
+   * `words[N]` the time in nanoseconds at which round N ended.
    */
   pingPongKernel?(): string | Uint8Array;
   devices(): readonly GpuDevice[];

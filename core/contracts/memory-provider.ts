@@ -2,7 +2,7 @@
 export interface MemoryKind {
   /** What users write, such as `host` or `cuda:0`. */
   readonly name: string;
-  /** Bytes on the device. */
+  /** The device's total memory, in bytes. */
   readonly capacity: number;
   /** The CPU can load and store at an allocation's `address`. */
   readonly cpu: boolean;
@@ -10,7 +10,7 @@ export interface MemoryKind {
   readonly pcieLegs: number | null;
   /** The type of handle that its C table exports to other processes of this host, such as `cuda-ipc`. */
   readonly handle?: string;
-  /** Equal in all processes that see the same physical device. */
+  /** Identifies the physical device. It is the same in every process that sees the device. */
   readonly deviceId?: string;
   /** The device's PCI address. */
   readonly busId?: string;
@@ -21,29 +21,30 @@ export interface MemoryKind {
    * `read` and `write` then get that memory itself as `host`, with no staging.
    */
   readonly reaches?: string;
-  /** Using it claims a device that serves one process at a time. `doctor` therefore tries no copies with it. */
+  /** Set if using this memory claims a device that serves one process at a time. `doctor` tries no copies with it. */
   readonly exclusive?: boolean;
   readonly dlpack?: { readonly deviceType: number; readonly deviceId: number };
 }
 
-/** A kind that this node could have. A request for it is told how to get it. */
+/** A kind of memory that is not configured on this node. A request for it fails with `fix` as the advice. */
 export interface MissingMemory {
   readonly name: string;
   readonly fix: string;
 }
 
 export interface Allocation {
-  /** Needed for memory that the CPU or a C table reaches. */
+  /** The start address. Required if the CPU or a C table accesses the memory. */
   readonly address?: bigint;
-  /** Shared memory that begins at `address`, for other processes of this host to map. */
+  /** A descriptor of the shared memory that begins at `address`, so that other processes of this host can map it. */
   readonly fd?: number;
   /**
-   * Instead of `fd`, for a page-aligned part of a larger shared file. `free` then waits until other processes unmap it.
+   * Set this instead of `fd` if the allocation is a page-aligned part of a larger shared file. `free` is then not
+   * called until other processes have unmapped the allocation.
    */
   readonly arena?: { readonly fd: number; readonly offset: number };
-  /** A dma-buf over a range, for other devices. The range begins `offset` bytes into it; the caller closes it. */
+  /** Exports a range as a dma-buf for other devices. The range begins `offset` bytes in. The caller closes `fd`. */
   dmabuf?(offset: number, length: number): { fd: number; offset: number };
-  /** `address` is one that the kernel's peer-memory clients, such as nvidia_peermem, can open to a NIC. */
+  /** Set if a kernel peer-memory module, such as nvidia_peermem, can give a NIC access to `address`. */
   readonly peerMemory?: boolean;
   /** Makes what other devices wrote visible to this one. Absent where the device orders such writes by itself. */
   readonly flush?: () => Promise<void>;
@@ -56,14 +57,15 @@ export interface ForeignMemory {
   /** `fd`, or a kind's `handle`. */
   readonly type: string;
   readonly handle?: Uint8Array;
-  /** Stays the caller's to close. */
+  /** A descriptor of the memory. The caller still owns it and must close it. */
   readonly fd?: number;
-  /** For memory that is several allocations laid end to end. The descriptors stay the caller's. */
+  /** For memory made of several allocations laid end to end. The caller still owns the descriptors. */
   readonly segments?: readonly { readonly fd: number; readonly size: number }[];
   readonly offset?: number;
   readonly size: number;
   /**
-   * A dma-buf from the process that allocated the memory, which begins at `offset`. The caller closes the descriptor.
+   * A dma-buf from the process that allocated the memory. The memory begins `offset` bytes into the dma-buf. The caller
+   * closes the descriptor.
    */
   readonly dmabuf?: { readonly fd: number; readonly offset: number };
 }
@@ -75,18 +77,21 @@ export type Extents = Float64Array;
 export type NativeTable = object;
 
 /**
- * Allocates memory and moves it to and from the host; every transport can then carry it. A kind is reached through
- * its `table` if it has one, else by the CPU if it is `cpu`, else through `read` and `write`.
+ * Allocates memory and copies it to and from the host, which is all that a transport needs to carry it. The engine
+ * accesses a kind through its `table` if it has one, else directly if `cpu` is set, else through `read` and `write`.
  */
 export interface MemoryProvider<A extends Allocation = Allocation> {
   readonly name: string;
   kinds(): readonly MemoryKind[];
-  /** At least one byte, zeroed. Throws a FarbufError with the code OUT_OF_MEMORY when there is no room. */
+  /**
+   * Allocates zeroed memory; `size` is at least 1. Throws a FarbufError with the code OUT_OF_MEMORY if
+   * there is no room.
+   */
   allocate(kind: string, size: number): A | Promise<A>;
   /** Bytes that could be allocated now, so that a peer can check before it sends. */
   available?(kind: string): number;
   adopt?(kind: string, foreign: ForeignMemory): A | Promise<A>;
-  /** How a client process maps an allocation that has no `fd`. Descriptors stay the provider's. */
+  /** Describes how a client process can map an allocation that has no `fd`. The provider still owns the descriptors. */
   export?(kind: string, allocation: Allocation, size: number): ForeignMemory | Promise<ForeignMemory>;
   table?(kind: string): NativeTable | undefined;
   /** Packs the extents into `host`, which is valid only until the call has settled. */
@@ -101,12 +106,15 @@ export interface HostPages {
   allocate(size: number): Promise<Allocation & { readonly address: bigint; readonly fd: number }>;
   /** Bytes that could be allocated now. */
   available(): number;
-  /** Maps shared memory that someone else made. */
+  /** Maps existing shared memory from its descriptor. */
   map(fd: number, offset: number, size: number): Allocation & { readonly address: bigint };
 }
 
 /** A device that must be told of host pages before it can address them, such as an RDMA port. */
 export interface PageUser {
-  /** Offers mapped, page-aligned memory. Returns the call that withdraws it, which must settle before it is unmapped. */
+  /**
+   * Tells the device about mapped, page-aligned memory. Returns a function that withdraws the memory, which must settle
+   * before the memory is unmapped.
+   */
   expose(address: bigint, size: number): () => void | Promise<void>;
 }

@@ -15,7 +15,7 @@ export const FD_HANDLE = 'fd';
 
 export type Json = null | boolean | number | string | readonly Json[] | { readonly [key: string]: Json | undefined };
 
-/** Names something that plugins provide. Tokens with equal names are the same token, so plugins can share one without an import. */
+/** Names something that plugins provide. Tokens match by name, so plugins can share a token without importing it. */
 export interface Token<T> {
   readonly name: string;
   readonly type?: T;
@@ -28,16 +28,16 @@ export function token<T>(name: string): Token<T> {
 export const TRANSPORT = token<Transport>('farbuf.transport');
 /** A receive-only version of a transport. It is used only if no plugin provides the full transport of that name. */
 export const TARGET_TRANSPORT = token<Transport>('farbuf.target-transport');
-/** For a transport that a plugin must leave out, although the rest of the plugin works. */
+/** Reports a transport that a plugin cannot provide on this machine, although the rest of the plugin works. */
 export const MISSING_TRANSPORT = token<MissingTransport>('farbuf.missing-transport');
 export const MEMORY_PROVIDER = token<MemoryProvider>('farbuf.memory-provider');
-/** For a kind of memory that a plugin provides only when it is configured. */
+/** Reports a kind of memory that a plugin would provide if it were configured. */
 export const MISSING_MEMORY = token<MissingMemory>('farbuf.missing-memory');
 export const STORAGE = token<Storage>('farbuf.storage');
-/** A node uses at most one. */
+/** A node uses at most one directory. */
 export const DIRECTORY = token<Directory>('farbuf.directory');
 export const SERVICE = token<Service>('farbuf.service');
-/** The core provides it. */
+/** The node's settings. The core provides them for plugins to resolve. */
 export const NODE_SETTINGS = token<Settings>('farbuf.settings');
 export const GPU_DRIVER = token<GpuDriver>('farbuf.gpu-driver');
 export const DOCTOR_CHECK = token<DoctorCheck>('farbuf.doctor-check');
@@ -48,7 +48,7 @@ export const HOST_PAGES = token<HostPages>('farbuf.host-pages');
 export const PAGE_USER = token<PageUser>('farbuf.page-user');
 
 export type LogLevel = 'debug' | 'info' | 'warn' | 'error';
-/** For programs that read the log as JSON. `event` is a stable name for what happened. */
+/** Structured fields for the JSON log. `event` is a stable name for what happened. */
 export type LogFields = Readonly<Record<string, string | number | boolean | undefined>>;
 export type Logger = Record<LogLevel, (message: string, fields?: LogFields) => void>;
 
@@ -56,7 +56,7 @@ export interface PluginContext<Options> {
   readonly options: Options;
   readonly log: Logger;
   provide<T>(token: Token<T>, value: T): void;
-  /** What the core, or a plugin loaded earlier, provided. Throws if there is none. */
+  /** Returns what the core, or a plugin loaded earlier, provided for the token. Throws if nothing was provided. */
   resolve<T>(token: Token<T>): T;
   resolveAll<T>(token: Token<T>): T[];
 }
@@ -80,9 +80,9 @@ type OptionsResult<Options> =
 export interface Plugin<Options = unknown> {
   readonly name: string;
   readonly apiVersion: number;
-  /** The transports that `setup` provides. If it fails, a copy that asks for one of them is told why. */
+  /** The transports that `setup` provides. If `setup` fails, a copy that asks for one of them reports the reason. */
   readonly transportNames?: readonly string[];
-  /** Checks the rc file's `options`. A plugin without it takes none. */
+  /** Validates the plugin's `options` from the rc file. A plugin without a schema accepts no options. */
   readonly options?: OptionsSchema<Options>;
   /**
    * Runs once for each node. Where the machine lacks what the plugin needs, throw a FarbufError with the code

@@ -1,4 +1,4 @@
-// How a plugin whose device posts RDMA requests by itself uses the ports, keys and connections of the verbs plugin.
+// Lets a plugin whose device posts its own RDMA requests use the verbs plugin's ports, keys and connections.
 import { token } from './plugin.js';
 import type { LinkSetup, Move, OneSidedLink } from './transport.js';
 
@@ -8,7 +8,7 @@ export type KeyTable = BigUint64Array;
 export interface RdmaDomain {
   /** The address of a NIC's `ibv_pd`, which is valid while this object is referenced. */
   readonly address: bigint;
-  /** A few bytes of host memory that reads may overwrite. */
+  /** A few bytes of scratch host memory, for RDMA reads whose data is discarded. */
   readonly sink: KeyTable;
 }
 
@@ -22,7 +22,7 @@ export interface RdmaPath {
   readonly peerSequence: number;
   readonly peerLid: number;
   readonly peerGid: Uint8Array;
-  /** -1 where packets need no global header. */
+  /** The index of the source GID, or -1 if packets need no global routing header. */
   readonly gidIndex: number;
   readonly mtu: number;
   readonly reads: number;
@@ -49,7 +49,7 @@ export interface QueueMaker {
 export interface Rdma {
   /** Opens a link for writes. This end can always receive, and can send only if `maker` is given. */
   connect(setup: LinkSetup, maker?: QueueMaker): Promise<OneSidedLink>;
-  /** The usable NIC nearest to a device, with the distance as `nvidia-smi topo` names it where that can be read. */
+  /** Finds the usable NIC nearest to a PCI device. `distance`, if known, uses the names of `nvidia-smi topo`. */
   nearest(busId?: string): Promise<{ name: string; distance?: string; tryQueue(maker: QueueMaker): Promise<void> }>;
 }
 

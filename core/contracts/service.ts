@@ -9,7 +9,7 @@ import type { NodeState } from '../state.js';
 import type { ViewAccess } from '../transfer/view-access.js';
 import type { Json, Logger, Token } from './plugin.js';
 
-/** A job that a node does beside the core. A plugin provides it as SERVICE. */
+/** A feature built on the core, such as broadcast. A plugin provides it with the SERVICE token. */
 export interface Service<Instance extends object = object> {
   readonly name: string;
   /** Runs once for each node, before any peer is answered. `node.service(service)` returns the result. */
@@ -38,7 +38,7 @@ export interface ServiceContext {
   handle<C extends Call>(call: C, handler: CallHandler<C>): void;
   /** Answers an `op` from local clients, such as Python programs. */
   operation<C extends Call>(call: C, handler: OperationHandler<C>): void;
-  /** Runs the operation that some service defined. Undefined if none has this name. */
+  /** Runs the local operation with this name, whichever service defined it. Returns undefined if there is none. */
   runOperation(name: string, args: unknown, options: StopOptions): Promise<unknown> | undefined;
   /** Returns a function that removes the listener. */
   on<E extends keyof CoreEvents>(event: E, listener: (detail: CoreEvents[E]) => void): () => void;
@@ -50,7 +50,7 @@ export interface Call {
   readonly name: string;
   readonly args: z.ZodType;
   readonly result: z.ZodType;
-  /** A draining node refuses it. */
+  /** Set if the call starts new work. A draining node refuses such calls. */
   readonly startsWork?: boolean;
 }
 
@@ -65,7 +65,10 @@ export type CallHandler<C extends Call, Caller = PeerConnection> = (
 ) => Answer<C>;
 export type OperationHandler<C extends Call> = (args: ArgsOf<C>, options: StopOptions) => Answer<C>;
 
-/** It stops when the caller cancels or is lost. The caller times out after `timeouts.stall` without progress. */
+/**
+ * The context of a call that this node is serving. It stops when the caller cancels or is lost. The caller times out
+ * after `timeouts.stall` without progress.
+ */
 export interface CallContext extends Cancellation {
   /** Reports progress now, and for the next `ms`. Pass Infinity only if every later step has its own deadline. */
   keepAlive(ms?: number): void;
@@ -75,16 +78,16 @@ export interface CallContext extends Cancellation {
 export interface PeerConnection {
   readonly peer: Hello;
   readonly sameHost: boolean;
-  /** Where to look for the peer again, the likeliest place first. */
+  /** The authorities at which to reconnect to the peer, the likeliest first. */
   readonly authorities: string[];
-  /** How many streams its stream links have. */
+  /** How many streams each stream link to this peer has. */
   readonly streams: number;
   readonly lost?: FarbufError;
   /** Set it to keep the connection open while it is idle. */
   kept: boolean;
-  /** When stopped, waits for the peer to confirm. Use it for calls that touch memory. */
+  /** Calls the peer. If cancelled, it still waits for the peer to confirm, so use it for calls that touch memory. */
   call<C extends Call>(call: C, args: ArgsOf<C>, cancellation?: Cancellation): Promise<ResultOf<C>>;
-  /** When stopped, fails at once. */
+  /** Calls the peer. If cancelled, it fails at once, without waiting for the peer. */
   ask<C extends Call>(call: C, args: ArgsOf<C>, cancellation: Cancellation): Promise<ResultOf<C>>;
   /** Returns a function that removes the listener. */
   onLost(listener: (why: FarbufError) => void): () => void;
@@ -97,7 +100,7 @@ export interface PeerAccess {
   find(authority: string): Promise<PeerConnection>;
   /** Fails with STALE if another run of the node answers. */
   findInstance(instance: string, authorities: readonly string[]): Promise<PeerConnection>;
-  /** For authorities that another node gave. The peer must have this name, if one is given. */
+  /** Connects by authorities that another node supplied. If `name` is given, the peer must have that name. */
   findAmong(authorities: readonly string[], name?: string): Promise<PeerConnection>;
   /** The name that the peer at this authority must have. Undefined for a plain address. */
   nameExpected(authority: string): Promise<string | undefined>;

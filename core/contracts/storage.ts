@@ -6,15 +6,15 @@ type Awaitable<T> = T | Promise<T>;
 export interface StorageEntry {
   readonly name: string;
   readonly size: number;
-  /** Peers may write, replace and remove only what a peer created. */
+  /** Whether a peer created the object. Peers may write, replace and remove only such objects. */
   readonly fromPeer: boolean;
-  /** Why it cannot be shared, such as "is not a plain file". */
+  /** Why the object cannot be shared, such as "is not a plain file". */
   readonly unreadable?: string;
 }
 
 export interface StoredObject<A extends Allocation = Allocation> extends StorageEntry {
   readonly unreadable?: undefined;
-  /** Freeing it leaves the object in place. */
+  /** The object's bytes. Freeing this allocation does not delete the object. */
   readonly allocation: A;
   readonly meta?: Json;
 }
@@ -24,19 +24,22 @@ export interface StoredObject<A extends Allocation = Allocation> extends Storage
  * of `kind`, writing to it and committing it. The core makes one call at a time for each name, apart from `list`.
  */
 export interface Storage<A extends Allocation = Allocation> {
-  /** A kind of memory that the same plugin provides. `limits.memory` does not apply to it. */
+  /** The kind of memory that holds the objects. The same plugin must provide it. `limits.memory` does not apply. */
   readonly kind: string;
   /** Every name that begins with `prefix`, including those that cannot be read. */
   list(prefix: string): Awaitable<StorageEntry[]>;
-  /** Undefined if nothing has the name. */
+  /** Opens the object with this name. Returns undefined if there is none. */
   open(name: string): Awaitable<StoredObject<A> | { readonly unreadable: string } | undefined>;
   /** Whether the name still holds this allocation's bytes. Other programs may change a storage at any time. */
   isCurrent(name: string, allocation: A): Awaitable<boolean>;
-  /** Throws unless peers can store something here, and under `name` if that is given. */
+  /** Throws if peers cannot store objects here or, when `name` is given, cannot store one under that name. */
   checkWritable?(name?: string): Awaitable<void>;
-  /** The slow part of a commit, during which the name can still be looked up. `size` may be 0; an allocation never is. */
+  /**
+   * Does the slow part of a commit, such as writing to disk, while the name can still be looked up. `size` is the
+   * object's size, which may be 0 although the allocation has at least one byte.
+   */
   flush?(allocation: A, size: number): Awaitable<void>;
-  /** Replaces what the name holds, atomically and durably. From then on, freeing the allocation leaves the object. */
+  /** Replaces the name's object, atomically and durably. From then on, freeing the allocation does not delete it. */
   commit(name: string, allocation: A, details: { readonly size: number; readonly meta?: Json }): Awaitable<void>;
   remove(name: string): Awaitable<void>;
 }

@@ -1,17 +1,17 @@
 import type { MemoryKind } from './memory-provider.js';
 
-/** A NIC port that a transport uses for some memory. What cannot be read is left out. */
+/** A NIC port that a transport uses for a kind of memory. Fields that cannot be read are left out. */
 export interface PortFacts {
   readonly name: string;
   /** Its signalling rate. */
   readonly bytesPerSecond?: number;
-  /** The narrower of the NIC's and the GPU's PCIe links. */
+  /** The rate of the NIC's PCIe link or the GPU's, whichever is slower. */
   readonly pcieBytesPerSecond?: number;
-  /** From the memory's GPU, by the names of `nvidia-smi topo`. */
+  /** The PCIe distance from the memory's GPU to this port, with the names that `nvidia-smi topo` uses. */
   readonly distance?: 'PIX' | 'PXB' | 'PHB' | 'NODE' | 'SYS';
 }
 
-/** The threads that post a transport's work, where one of its plugin's options sets their number. */
+/** The threads that post a transport's work, if a plugin option sets how many there are. */
 export interface PostingThreads {
   readonly on: 'cpu' | 'gpu';
   readonly count: number;
@@ -26,9 +26,9 @@ export interface TransportFacts {
 
 type Known = Partial<TransportFacts> | undefined;
 
-/** What `farbuf bench` records and reasons from. Peers can ask for it, so it must hold no key or handle. */
+/** Describes the hardware for `farbuf bench`. Peers can request these facts, so they must include no key or handle. */
 export interface Surveyor {
-  /** Models, versions and settings that bear on speed, each under a name of its own, such as `mlx5_0 firmware`. */
+  /** Models, versions and settings that affect speed, each under a unique name such as `mlx5_0 firmware`. */
   environment?(): Record<string, string | undefined> | Promise<Record<string, string | undefined>>;
   /** Facts about a transport, if it has any. The answers of several plugins are merged. */
   transport?(name: string, memory: MemoryKind): Known | Promise<Known>;

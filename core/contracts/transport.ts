@@ -16,11 +16,11 @@ export interface TransportCapabilities {
   /** A rough figure, used only to rank transports. */
   readonly bytesPerSecond: number;
   readonly encrypted?: boolean;
-  /** For mapping links, the handle that the source must have: `fd`, or a memory kind's `handle`. */
+  /** For mapping links, the type of handle that the source must have: `fd`, or a memory kind's `handle`. */
   readonly maps?: string;
-  /** Its one-sided links take moves that have `launch`. */
+  /** Set if the transport supports channels: its one-sided links accept moves that have `launch`. */
   readonly channels?: boolean;
-  /** For a transport on which kernels post: the one on which the CPU posts to the same NIC. `bench` measures both. */
+  /** If kernels post this transport's work, names its CPU-posted counterpart on the same NIC. `bench` measures both. */
   readonly postedByCpu?: string;
 }
 
@@ -31,7 +31,7 @@ export interface PeerInfo {
 
 export interface Route {
   readonly peer: PeerInfo;
-  /** Seen from this node. */
+  /** The direction as this node sees it: `write` sends to the peer, and `read` fetches from it. */
   readonly op: 'read' | 'write';
   readonly source: MemoryKind;
   readonly destination: MemoryKind;
@@ -44,12 +44,12 @@ export interface Refusal {
   readonly fix: string;
 }
 
-/** A transport that cannot be had on this machine. A copy that asks for it is told why. */
+/** A transport that is unavailable on this machine. A copy that asks for it fails with this reason. */
 export interface MissingTransport extends Refusal {
   readonly name: string;
 }
 
-/** Both ends run `connect` at once, and must make the same calls on this in the same order. */
+/** Passed to `connect`. Both ends run `connect` at the same time, and must call these methods in the same order. */
 export interface LinkSetup {
   readonly peer: PeerInfo;
   /** Exactly one end is the client. */
@@ -62,18 +62,21 @@ export interface LinkSetup {
   exchange<T extends Json>(mine: T): Promise<T>;
   /** Authenticated TCP connections to the peer, in the same order at both ends. */
   sockets(count: number): Promise<Socket[]>;
-  /** The same under TLS 1.3, each with a key of its own. */
+  /** Like `sockets`, but encrypted with TLS 1.3. Each connection has its own key. */
   encryptedSockets(count: number): Promise<Duplex[]>;
-  /** The same as Unix sockets, on one host. */
+  /** Like `sockets`, but returns Unix sockets. Both ends must be on one host. */
   localSockets(count: number): Promise<Socket[]>;
   /** 32 bytes that only the two ends know, different for each link and label. */
   secret(label: string): Uint8Array;
 }
 
-/** The engine does the rest: reads, writes, staging, striping, deadlines and fences. */
+/** A link made of ordered byte streams. The engine handles reads, writes, staging, striping, deadlines and fences. */
 export interface StreamLink {
   readonly type: 'stream';
-  /** The first carries requests and small copies; one or more others carry large ones. Plain sockets go native. */
+  /**
+   * The first stream carries requests and small copies, and the others (at least one) carry large copies. The engine
+   * takes over plain sockets; any other stream is pumped through JavaScript.
+   */
   readonly streams: readonly Duplex[];
   close?(): void | Promise<void>;
 }
@@ -81,17 +84,20 @@ export interface StreamLink {
 /** A direct link on which the engine maps the source into the destination's process and copies there. */
 export interface MappingLink {
   readonly type: 'mapping';
-  /** From `localSockets(2)`. */
+  /** The two sockets that `localSockets(2)` returned. */
   readonly sockets: readonly Socket[];
-  /** The kind whose C table opens the peer's handles; none for `fd`. */
+  /** The kind of memory whose C table opens the peer's handles. Leave it unset for `fd` handles. */
   readonly memory?: string;
   close?(): void | Promise<void>;
 }
 
-/** The engine does the rest: cutting, credit, staging, striping over the queues, finding losses and fences. */
+/**
+ * A link made of send/receive queues. The engine splits copies into messages, and handles flow control, staging,
+ * striping over the queues, loss detection and fences.
+ */
 export interface MessageLink {
   readonly type: 'message';
-  /** From `sockets(1)`, for requests and credit. */
+  /** The socket from `sockets(1)`. It carries requests and flow-control credit. */
   readonly socket: Socket;
   /** Externals that each hold a connected `farbuf_queue` (farbuf.h), in the same order at both ends. */
   readonly queues: readonly NativeTable[];
@@ -104,7 +110,7 @@ export interface MemoryRange {
   readonly allocation: Allocation;
   readonly offset: number;
   readonly length: number;
-  /** Of the whole allocation. */
+  /** The size of the whole allocation, not just of this range. */
   readonly size: number;
   /**
    * Registers `release` to run before the allocation is freed, as for a cached registration. Returns a function that
@@ -123,17 +129,17 @@ export interface Registration {
 
 export interface Grant {
   readonly registration?: Registration;
-  /** Handed to the peer's `move`. */
+  /** The key to the granted memory. The peer receives it in its `move`. */
   readonly key: Json;
   /** Settles once the key can no longer move a byte. */
   revoke(): void | Promise<void>;
 }
 
-/** Pieces as a view keeps them, for a device that walks index tables by itself. */
+/** A view's pieces in compact form, for a device that reads index tables by itself. */
 export interface Runs {
   /**
-   * Six numbers for each run: offset, piece size, stride, count, and the first byte and the end of what it spans.
-   * With a count above 1, its pieces are at `offset + index * stride` for the next that many indices.
+   * Six numbers for each run: offset, piece size, stride, count, and the start and end of the range that it spans. A
+   * run with a count above 1 takes the next `count` entries of `indices`; its pieces are at `offset + index * stride`.
    */
   readonly table: Float64Array;
   readonly indices: Uint32Array;
@@ -146,12 +152,15 @@ export interface Move {
   readonly local: Extents;
   readonly key: Json;
   readonly remote: Extents;
-  /** The same bytes as `local` and `remote`, which are worked out only when they are read. */
+  /** Returns the same pieces as `local` and `remote`, as runs. Those two fields are computed only if they are read. */
   runs(): { readonly local: Runs; readonly remote: Runs };
-  /** Nothing is copied: call this to let kernels write from the one local extent to the one remote extent. */
+  /**
+   * Set when kernels do the writing, in which case the link copies nothing itself. Call it with a channel that lets
+   * them write from the single local extent to the single remote extent.
+   */
   readonly launch?: (channel: Channel) => void;
   readonly signal: AbortSignal;
-  /** Call as bytes move, to hold off the deadline. */
+  /** Call it as bytes move, so that the copy does not time out as stalled. */
   progress(): void;
 }
 

@@ -4,7 +4,7 @@ import { parseAddress } from '../config/address.js';
 import type { Address, Settings } from '../config/settings.js';
 import { LIMITS } from '../limits.js';
 
-/** Where peers are to look for a node that is bound to `bound`, the best first. */
+/** Returns the addresses to publish for a node that listens on `bound`, the best first. */
 export function advertised({ advertise, target, listen }: Settings, bound: Address): Address[] {
   const everywhere = bound.host === '0.0.0.0' || bound.host === '::';
   let addresses = [bound];

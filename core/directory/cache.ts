@@ -13,7 +13,7 @@ import { deferred, ignore, within } from '../waiting.js';
 
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 5000;
-/** The timeout for optional steps: a second look for a name, and removing this node's entry before it expires. */
+/** The timeout for optional steps: asking the server for an uncached name, and removing this node's entry on exit. */
 const BRIEF_MS = 2000;
 
 /** This node's copy of the directory, and its own entry there. The copy keeps serving while the directory is down. */
@@ -21,7 +21,7 @@ const BRIEF_MS = 2000;
 export class DirectoryCache {
   /** Why the copy may be out of date. */
   trouble?: FarbufError;
-  /** Keep an entry that a new listing lacks for one more TTL (`until`): its node may be reconnecting. */
+  /** An entry that a new listing lacks is kept for one more TTL (`until`), since its node may be reconnecting. */
   private readonly entries = new Map<string, { readonly addresses: readonly Address[]; until?: number }>();
   private readonly stopped = new AbortController();
   private readonly directory?: Directory;
@@ -73,7 +73,7 @@ export class DirectoryCache {
     return this.entries.get(name)?.addresses;
   }
 
-  /** Fails if there is a directory and it has never been read. */
+  /** Lists every node in the directory. Fails if a directory is configured but has never been read. */
   async all(): Promise<{ name: string; addresses: readonly Address[] }[]> {
     await this.start();
     if (this.trouble && !this.listed) throw this.trouble;
@@ -134,7 +134,7 @@ export class DirectoryCache {
         this.log.warn(`${this.trouble?.reason}. Copies go on, and it is tried again`, { event: 'directory-down' });
       warned = Boolean(this.own);
       tried();
-      // Random, so that the nodes do not all reconnect at once.
+      // Add jitter, so that the nodes do not all reconnect at once.
       const pause = Math.min(FIRST_RETRY_MS * 2 ** rounds, LONGEST_RETRY_MS) * (0.5 + Math.random() / 2);
       await sleep(pause, undefined, { signal }).catch(ignore);
     }

@@ -5,7 +5,7 @@ import { allSettledOrThrow, deferred } from '../waiting.js';
 /** Stops something that can touch memory, and resolves once it no longer can. */
 export type Release = (reason: FarbufError) => Promise<void>;
 
-/** What must be stopped before a region or share can be taken back, beyond what the engine fences by itself. */
+/** The uses of a region or share that the engine cannot fence itself. They must stop before it is freed or revoked. */
 export class ActiveUses {
   private readonly releases = new Set<Release>();
   private ended?: FarbufError;
@@ -30,7 +30,7 @@ export class ActiveUses {
     await allSettledOrThrow([...this.releases].map((release) => release(ended)));
   }
 
-  /** Runs `work` as a use of each of `all`. If it cannot be fenced, the uses are never removed. */
+  /** Runs `work`, recorded as a use in each of `all`. If the work cannot be fenced, those uses are never removed. */
   static async during<T>(all: ActiveUses[], cancellation: Cancellation, work: () => Promise<T>): Promise<T> {
     for (const uses of all) uses.check();
     const quiet = deferred();

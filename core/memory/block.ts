@@ -22,7 +22,7 @@ export interface Block {
   free(): Promise<void>;
 }
 
-/** The handles that all the blocks have. */
+/** Returns the handle types that every one of the blocks supports. */
 export function commonHandles(blocks: readonly Block[]): readonly string[] {
   const handles = blocks[0]?.handles ?? [];
   if (blocks.length === 1) return handles;

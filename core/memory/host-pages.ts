@@ -8,8 +8,8 @@ import { native } from '../native/bindings.js';
 let beingReserved = 0;
 let held = 0;
 
-// Free host memory. Allocating more would succeed, and the kernel would later kill a process. macOS counts its file
-// cache as used.
+// Returns how much host memory is free. Allocating more would succeed, but the kernel would later kill a process. On
+// macOS it returns the total, since the free figure there counts the file cache as used.
 function availableBytes(): number {
   if (platform() === 'darwin') return totalmem();
   // A container's usage includes file cache, so subtract only our own pages from its limit.

@@ -7,7 +7,7 @@ import type { LocalPlace } from './view.js';
 import { native } from '../native/bindings.js';
 import { deferred, type Deferred } from '../waiting.js';
 
-/** A region that a client process may map. It stays allocated for as long as the client does. */
+/** A region that a client process may map. It stays allocated for as long as the client maps it. */
 export class RegionLoan {
   private readonly block: Block;
   private loan?: Deferred<void>;
@@ -24,7 +24,7 @@ export class RegionLoan {
     return { size: this.region.size, memory: this.region.memory, readOnly: this.block.readOnly === true };
   }
 
-  /** How the client maps it. The descriptors stay the region's. */
+  /** Describes how the client can map the region. The region still owns the descriptors. */
   async export(): Promise<ForeignMemory> {
     const { allocation, uses, memory, size } = this.block;
     uses.check();
@@ -39,16 +39,16 @@ export class RegionLoan {
     return memory.provider.export(memory.kind.name, allocation, size);
   }
 
-  /** The client no longer maps it. */
+  /** Records that the client no longer maps the region. */
   unmapped(): void {
     this.loan?.resolve();
     this.loan = this.block.lent = undefined;
   }
 
-  /** Fences the region now. Memory that the client still maps goes back after `unmapped`. */
+  /** Fences the region now. If the client still maps the memory, it is released only after `unmapped` is called. */
   async free(): Promise<void> {
     if (!this.borrowed || !this.loan) return this.region.free();
-    // Freeing would tell the peer that nobody maps its memory any more.
+    // Delay the free until the client unmaps, since freeing tells the peer that nobody maps its memory any more.
     this.loan.promise.then(() => this.region.free()).catch(() => {});
     await this.block.uses.releaseAll('the region was freed');
   }

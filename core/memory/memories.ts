@@ -12,11 +12,11 @@ export interface LocalMemory {
   readonly kind: MemoryKind;
   readonly provider: MemoryProvider;
   readonly handle: MemoryHandle;
-  /** Reached through the provider's `read` and `write`, so it has no addresses of its own. */
+  /** Set if the engine accesses this memory through the provider's `read` and `write`, and not by address. */
   readonly scripted: boolean;
 }
 
-/** What a peer is told of a kind. */
+/** Returns the facts about a kind of memory that are sent to peers. */
 export function factsOf({ kind, provider }: LocalMemory): MemoryFacts {
   const { name, capacity, cpu, pcieLegs, handle, deviceId, bounces, exclusive } = kind;
   return { name, provider: provider.name, capacity, cpu, pcieLegs, handle, deviceId, bounces, exclusive };
@@ -81,7 +81,7 @@ export class Memories {
     });
   }
 
-  /** `cuda` stands for `cuda:0`. */
+  /** Looks up a kind of memory by name. A name without a device number, such as `cuda`, means device 0. */
   get(name: string): LocalMemory {
     const found = this.byName.get(name) ?? this.byName.get(`${name}:0`);
     if (found) return found;

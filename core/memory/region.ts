@@ -15,7 +15,7 @@ export class Region extends View {
     this.#block = block;
   }
 
-  /** The memory itself, where the CPU can reach it. `free()` detaches it. */
+  /** Returns an array over CPU-accessible memory, without copying. `free()` detaches the array. */
   bytes(offset = 0, length: number = this.size - offset): Uint8Array {
     const { uses, memory, wrapped } = this.#block;
     uses.check();
@@ -35,7 +35,7 @@ export class Region extends View {
     return new Uint8Array((this.#whole ??= this.#bufferOver(0, this.size)), offset, length);
   }
 
-  /** A dma-buf over a range, for another device. The range begins `offset` bytes into it; close `fd` when done. */
+  /** Exports a range as a dma-buf for another device. The range begins `offset` bytes into it. Close `fd` when done. */
   dmabuf(offset = 0, length: number = this.size - offset): { fd: number; offset: number } {
     const { uses, allocation } = this.#block;
     uses.check();
@@ -44,7 +44,7 @@ export class Region extends View {
     return allocation.dmabuf(offset, length);
   }
 
-  /** Revokes its shares and stops its copies. Once this resolves, no further byte lands. */
+  /** Frees the region, after revoking its shares and stopping its copies. Once this resolves, no further byte lands. */
   free(): Promise<void> {
     return this.#block.free();
   }

@@ -97,12 +97,12 @@ export class Regions {
     );
   }
 
-  /** Takes over what a GPU driver or a storage allocated. */
+  /** Makes a region that owns an allocation from a GPU driver or a storage. */
   take(allocation: Allocation, size: number, kind: string): Promise<Region> {
     return this.obtain(this.memories.get(kind), size, () => allocation);
   }
 
-  /** A peer's memory that the engine has mapped, and unmaps when it is retired. */
+  /** Makes a region over a peer's memory that the engine has mapped. Retiring the region unmaps the memory. */
   mapped(region: NativeRegion, memory: LocalMemory, size: number, readOnly: boolean): Region {
     const allocation = { address: region.address, free() {} };
     return this.track({ memory, allocation, native: region, size, handles: [], readOnly }, Promise.resolve());
@@ -137,10 +137,10 @@ export class Regions {
     return answered(this.settings.timeouts.stall + allocationMs(size), call, `the provider of ${kind.name} memory`);
   }
 
-  /** A region over an allocation of this memory's provider, which it takes over. */
+  /** Makes a region that owns an allocation from this memory's provider. */
   private register(memory: LocalMemory, allocation: Allocation, size: number, wrapped?: Uint8Array): Region {
     if (this.closed) throw new FarbufError('CLOSED', 'the node was closed');
-    // Memory without addresses gets made-up ones, so that overlaps are found in the same way.
+    // Give made-up addresses to memory that has none, so that the usual overlap check works for it too.
     const address = memory.scripted ? (this.nextScriptAddress += BigInt(size)) - BigInt(size) : allocation.address;
     if (typeof address !== 'bigint')
       throw new FarbufError('DEVICE', `provider "${memory.provider.name}" gave no address`);

@@ -3,7 +3,10 @@ import type { Storage } from '../contracts/storage.js';
 import { FarbufError, messageOf } from '../errors.js';
 import type { Memories } from './memories.js';
 
-/** For a node that serves: refuses a default kind of memory that is a mistake, and warns of what peers cannot use. */
+/**
+ * For a serving node: throws if the `memory` setting is misspelt or not configured, and warns if that memory is
+ * unavailable or a storage is not writable.
+ */
 export async function checkServedMemory(
   memories: Memories,
   kind: string,

@@ -50,7 +50,7 @@ export class View {
     return this.#layout;
   }
 
-  /** @internal Set for layers and their pages. */
+  /** @internal The size of each layer. Set only for `Layers`, and for pages selected from them. */
   get layerSizes(): number[] | undefined {
     return this.#layerSizes?.();
   }
@@ -82,7 +82,10 @@ export class View {
   }
 }
 
-/** Views that take the same pages, such as the layers of a KV cache. As a view it is all of them, end to end. */
+/**
+ * Views from which the same pages are selected, such as the layers of a KV cache. Used as a view, it is
+ * all the layers end to end.
+ */
 export class Layers extends View {
   /** How many layers there are. */
   readonly count: number;
@@ -96,7 +99,7 @@ export class Layers extends View {
     this.#handle = native().layers(parts.map((part) => part.layout));
   }
 
-  /** Those pages of layer 0, then of layer 1, and so on. All share one index table. */
+  /** Selects the given pages of layer 0, then of layer 1, and so on. All layers share one index table. */
   override pages(size: number, indices: Indices, { stride = size, offset = 0 }: PageOptions = {}): View {
     const table = pageTable(size, indices, stride, offset);
     const [each, { count }] = [size * table.length, this];
@@ -105,7 +108,10 @@ export class Layers extends View {
   }
 }
 
-/** Make it once, from views of one kind of memory or of one share. An array among them is one layer. */
+/**
+ * Groups views of one kind of memory, or of one share, as layers. A nested array becomes one layer.
+ * Call it once and reuse the result.
+ */
 export function layers(views: readonly ViewLike[]): Layers {
   if (!Array.isArray(views)) throw new FarbufError('INVALID', 'expected an array of views, one for each layer');
   return new Layers(views.map(concat));
@@ -166,7 +172,7 @@ export function samePlace(a: Place, b: Place): boolean {
   return !('local' in b) && a.id === b.id;
 }
 
-/** Joins views of one kind of memory, or of one share. `copy` does this for an array each time; this does it once. */
+/** Joins views of one kind of memory, or of one share. Use it to spare `copy` from joining an array on every call. */
 export function concat(views: ViewLike): View {
   if (views instanceof View) return views;
   const all = flatten(views);

@@ -22,13 +22,19 @@ export function packagePath(path: string): string {
   return fileURLToPath(new URL(`../../../${path}`, import.meta.url));
 }
 
-/** A plugin's text file, by its URL. A built-in plugin gives a path from farbuf's root, since the executable has no files. */
+/**
+ * Reads a plugin's text file by URL. A built-in plugin passes a path from farbuf's root instead, since
+ * the executable embeds its files.
+ */
 export function packageText(path: string | URL): string {
   if (path instanceof URL) return readFileSync(path, 'utf8');
   return isExecutable() ? Buffer.from(sea.getRawAsset(path)).toString() : readFileSync(packagePath(path), 'utf8');
 }
 
-/** Loads a plugin's addon once, by its URL or, if it is built in, its name. Its `exports.createError` makes FarbufErrors. */
+/**
+ * Loads a plugin's addon once, by URL, or by name if it is built in. The addon gets `exports.createError`, with which
+ * it makes FarbufErrors.
+ */
 export function loadAddon<T>(name: string | URL): T {
   const load = () => (name instanceof URL ? loadFile(name) : isExecutable() ? loadEmbedded(name) : loadBuilt(name));
   if (!loaded.has(String(name))) loaded.set(String(name), load());

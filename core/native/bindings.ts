@@ -7,7 +7,7 @@ import { loadAddon } from './addon.js';
 declare const brand: unique symbol;
 type Handle<Name> = { readonly [brand]: Name };
 
-/** Pieces of local regions or, as a selection, positions in a share. */
+/** A list of pieces: either in local regions or, for a selection, at positions in a share. */
 export type Layout = Handle<'layout'>;
 export type LayersHandle = Handle<'layers'>;
 export type MemoryHandle = Handle<'memory'>;
@@ -33,7 +33,7 @@ export interface Outcome {
   readonly region?: NativeRegion;
 }
 
-/** Identifies a notification, so that one which is sent again fires once. */
+/** Identifies a notification, so that the peer delivers it only once even if it is resent. */
 export interface NotificationId {
   readonly origin: bigint;
   readonly sequence: number;
@@ -47,10 +47,10 @@ export interface LinkOptions {
   readonly pumped: boolean;
 }
 
-/** Positions in `NativeEngine.work`. The times are in milliseconds, and `elapsed` is how much of `timeout` has passed. */
+/** Positions in `NativeEngine.work`. Times are in milliseconds; `elapsed` is how much of `timeout` has passed. */
 export const WORK = { ticket: 0, link: 1, timeout: 2, elapsed: 3, stall: 4, fence: 5 } as const;
 
-/** Which copies a route serves: all, those in the same powers of two of bytes and pieces, or equal ones. */
+/** Which sizes of copy a route serves: any size, the same power-of-two class of bytes and pieces, or one exact size. */
 export const SIZES = { any: 0, sameClass: 1, exact: 2 } as const;
 
 type Transfer = [share: bigint, selection: Layout, local: Layout, writes: boolean, zeroCopy: boolean];
@@ -88,7 +88,7 @@ export interface NativeEngine {
   ): NativeRegion;
   retire(region: NativeRegion['handle'], fenced: number): void;
   share(id: bigint, layout: Layout, writable: boolean): void;
-  /** `expired` settles if the share runs out, once it is fenced. */
+  /** Makes a share a lease. If the lease runs out, the ticket `expired` settles once the share is fenced. */
   lease(id: bigint, ttlMs: number, expired: number): void;
   renew(id: bigint): boolean;
   revoke(id: bigint, fenced: number): void;
@@ -99,20 +99,29 @@ export interface NativeEngine {
   openHeartbeat(link: number, fd: number, intervalMs: number, timeoutMs: number): void;
   closeLink(link: number, reason: string): void;
   counters(link: number): LinkCounters;
-  /** Zero while this node has work in flight on it. */
+  /** Milliseconds since this node last used the link. Zero while it has work in flight there. */
   unusedMs(link: number): number;
   addRoute(...args: [...OnRoute, route: { id: number; link: number; sizes: number; lifeMs: number }]): void;
   removeRoute(id: number): void;
 
-  /** Fill it in before each of the calls below. */
+  /** The ticket, link and deadlines of the next operation (see WORK). Fill it in before each of the calls below. */
   readonly work: Float64Array;
-  /** On a message link the outcome's data is the count of host copies. With `zeroCopy`, nothing moved unless that is 0. */
+  /**
+   * Starts a read or a write. On a message link, the outcome's data is the number of host copies. With `zeroCopy`, a
+   * number above 0 means that nothing was moved.
+   */
   transfer(...args: Transfer): void;
-  /** Returns the id of the route that it took. 0 means that it has none, or is invalid, and nothing was started. */
+  /**
+   * Starts a copy on a stored route and returns the route's id. Returns 0, and starts nothing, if the
+   * copy has no route or is invalid.
+   */
   transferOnRoute(...args: [...OnRoute, notification: Uint8Array | undefined]): number;
   checksumRemote(share: bigint, selection: Layout): void;
   map(share: bigint, selection: Layout, writable: boolean): void;
-  /** With `endsCopy` it succeeds once it is sent, and is reported as undelivered if the peer does not confirm it. */
+  /**
+   * Sends a notification. With `endsCopy`, the call succeeds as soon as the notification is sent; if the peer then does
+   * not confirm it, the engine reports it as undelivered.
+   */
   notify(message: Uint8Array, endsCopy: boolean, resent?: NotificationId): void;
   copy(from: Layout, to: Layout): void;
   checksum(layout: Layout): void;
@@ -120,7 +129,10 @@ export interface NativeEngine {
   cancel(link: number, ticket: number): void;
   isBusy(): boolean;
 
-  /** A bare number is a ticket that settled with nothing to report. With `expected`, it first polls for an event. */
+  /**
+   * Takes the pending events. A bare number is a ticket that succeeded with nothing to report. With `expected`, the
+   * call first spins briefly for an event.
+   */
   takeEvents(expected: boolean): (number | Outcome | ScriptCall)[];
   close(): Promise<void>;
 }
@@ -154,7 +166,7 @@ interface Bindings {
   detach(buffer: ArrayBuffer): void;
   addressOf(bytes: Uint8Array): bigint;
   duplicate(fd: number): number;
-  /** Node's own close warns, in a worker, of a descriptor that it did not open. */
+  /** Closes a descriptor. In a worker thread, Node's own close would warn about a descriptor that Node did not open. */
   close(fd: number): void;
   socketPair(): Float64Array;
   peerUser(socket: number): number;
@@ -162,9 +174,12 @@ interface Bindings {
   sendDescriptor(socket: number, byte: number, fd: number): void;
   /** The next descriptor that has arrived, if any has. */
   receiveDescriptor(socket: number): number | undefined;
-  /** The shared memory that holds a region, and where. The descriptor stays the region's; it is -1 if there is none. */
+  /**
+   * Returns the descriptor of the shared memory behind a region (-1 if there is none) and the region's offset in it.
+   * The region still owns the descriptor.
+   */
   fileOf(region: NativeRegion['handle']): Float64Array;
-  /** Whether memory was bound too. */
+  /** Pins the process's threads to `cpus`. Returns whether its memory could be bound to the NUMA node too. */
   bindToNumaNode(node: number, cpus: Uint32Array): boolean;
   isStaged(from: MemoryHandle, to: MemoryHandle): boolean;
   copyCeiling(from: Layout, to: Layout, ms: number): Promise<number>;

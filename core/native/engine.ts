@@ -14,9 +14,9 @@ export const LOCAL = 0;
 
 const OWN_FENCE_TIMEOUTS = 5;
 
-// Larger copies take longer than a poll lasts.
+// Poll only for copies up to this size, since larger copies take longer than a poll lasts.
 const LARGEST_POLLED_BYTES = 64 << 10;
-// A program that awaits one polled copy after another would never return to the event loop.
+// Limits continuous polling, or a program that awaits one polled copy after another would starve the event loop.
 const LONGEST_POLLING_STREAK_MS = 1;
 
 export interface LinkListener {
@@ -27,13 +27,13 @@ export interface LinkListener {
 
 export interface Work {
   readonly link: number;
-  /** Set it to let small work be polled for. */
+  /** The size of the work. If it is set and small, the result may be polled for. */
   readonly bytes?: number;
   /** Makes one of the native calls that start work. */
   start(): void;
 }
 
-/** Gets a ticket's result. Success with nothing to report has no outcome. */
+/** Receives a ticket's result. `outcome` is undefined for a success with nothing to report. */
 export interface Waiter {
   succeed(outcome?: Outcome): void;
   fail(error: FarbufError): void;
@@ -41,7 +41,7 @@ export interface Waiter {
 
 interface Pending {
   readonly waiter: Waiter;
-  /** Unset for a fence, which cannot be cancelled. */
+  /** The link that the work runs on. Unset for a fence, which cannot be cancelled. */
   readonly link?: number;
   stopped?: FarbufError;
   forget?: () => void;
@@ -67,7 +67,7 @@ export class Engine {
     this.native = native().createEngine(() => this.deliver(), this.polls ? POLL_MICROSECONDS : 0);
   }
 
-  /** A ticket with no deadline of its own. */
+  /** Returns a new ticket with no deadline, and a promise that settles with it. */
   expect(): [ticket: number, settled: Promise<void>] {
     const ticket = ++this.lastTicket;
     return [
@@ -78,7 +78,7 @@ export class Engine {
     ];
   }
 
-  /** For a ticket from `expect` that will never settle. */
+  /** Drops a ticket from `expect` that will never settle. */
   forget(ticket: number): void {
     this.pending.delete(ticket);
   }
@@ -90,7 +90,7 @@ export class Engine {
     });
   }
 
-  // Longer than a peer's fence timeout, because memory that misses it is never freed.
+  // This node's own work gets longer to stop than a peer does, because memory that is not fenced in time is leaked.
   private get ownFenceMs(): number {
     return this.settings.timeouts.fence * OWN_FENCE_TIMEOUTS;
   }
@@ -140,7 +140,7 @@ export class Engine {
     return (work[WORK.ticket] = ++this.lastTicket);
   }
 
-  /** Call it once the work has started. */
+  /** Reports the ticket's result to `waiter`. Call it once the work has started. */
   await(ticket: number, link: number, bytes: number, waiter: Waiter, cancellation?: Cancellation): void {
     const pending: Pending = { waiter, link };
     pending.forget = cancellation?.onStop((reason) => this.stop(ticket, pending, reason));

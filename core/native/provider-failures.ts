@@ -1,5 +1,5 @@
-// The engine reports every failure of a provider's `read` or `write` as DEVICE, and carries only its text, also to
-// peers. A failure that is not the device's puts its code into that text.
+// When a provider's `read` or `write` fails, the engine passes on only the message, with the code DEVICE, both here and
+// to peers. So the codes IO and STALE are embedded in the message, and parsed back out of it.
 import { FarbufError, hasCode, messageOf, type ErrorCode } from '../errors.js';
 
 const CODED = /^(.*) \[(IO|STALE)\](?: (.*))?$/s;

@@ -17,7 +17,10 @@ function wrongKey(cause?: unknown): FarbufError {
   return new FarbufError('DENIED', 'it does not have the same cluster key', { cause });
 }
 
-/** Secures a socket with a key that both ends hold; fails with DENIED if the other does not. A server also accepts `others`. */
+/**
+ * Runs the TLS handshake with a pre-shared key. Fails with DENIED if the other end lacks the key. A server also accepts
+ * the keys in `others`.
+ */
 export function secure(
   socket: Socket,
   role: 'client' | 'server',
@@ -48,8 +51,8 @@ export function secure(
       // OpenSSL reports a PSK handshake as a reused session. Without this check, a server with a trusted certificate
       // and no key would pass.
       if (!tls.isSessionReused()) return fail(wrongKey());
-      // This event runs inside OpenSSL, as would the caller's next steps. If those destroyed the socket, Node would
-      // free the connection under it and crash.
+      // Resolve later, because this event runs inside OpenSSL. If the caller destroyed the socket from here, Node would
+      // free the connection while OpenSSL still uses it, and crash.
       setImmediate(resolve, tls);
     });
   });

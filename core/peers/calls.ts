@@ -26,14 +26,14 @@ const memory = z.object({
 
 const hello = z.object({
   name: text,
-  /** Different for every run of a node. */
+  /** A random id that differs for every run of a node. */
   instance: text,
-  /** Equal for processes under one running kernel. */
+  /** Identifies the machine. It is the same for all processes under one running kernel. */
   host: text,
-  /** It cannot read its kernel's boot id, so `host` is only a host name. */
+  /** Set if the node cannot read its kernel's boot id, in which case `host` is only a host name. */
   hostUnknown: z.boolean().optional(),
   user: z.int(),
-  /** How others may reach it, as in a URL. */
+  /** The node part of a URL by which others can reach this node. */
   authority: text,
   memories: listOf(memory),
   transports: listOf(z.object({ name: text, bytesPerSecond: z.number(), versions: z.record(text, text).optional() })),
@@ -60,7 +60,7 @@ const share = listing.extend({
   handles: listOf(text),
   parts: listOf(count).optional(),
   meta: json.optional(),
-  /** Set for a lease. */
+  /** The time to live in milliseconds, if the share is a lease. */
   ttl: z.number().optional(),
 });
 
@@ -93,7 +93,7 @@ export const CALLS = defineCalls({
       memory: text.optional(),
       meta: json.optional(),
       inPlace: z.boolean().optional(),
-      /** Refuse a new name that other names have as their folder. */
+      /** Refuse a new name that is already a folder, such as `a` when `a/b` exists. */
       asFile: z.boolean().optional(),
     }),
     result: share,
@@ -101,31 +101,34 @@ export const CALLS = defineCalls({
   },
   commit: { args: z.object({ id: shareId }), result: nothing },
   discard: { args: z.object({ id: shareId }), result: nothing },
-  /** For a lease: ends it, or starts its ttl again. */
+  /** `release` ends a lease, and `renew` restarts its ttl. */
   release: { args: z.object({ id: shareId }), result: nothing },
   renew: { args: z.object({ id: shareId }), result: nothing },
   remove: { args: z.object({ name: text }), result: nothing },
 
-  /** Only the client starts a link's set-up, so the two ends never start one each. */
+  /** Only the end that dialled starts a link's set-up, so that the two ends never open duplicate links. */
   openLink: { args: z.object({ transport: text, id: text }), result: nothing },
   wantLink: { args: z.object({ transport: text, broken: text.optional() }), result: nothing },
-  /** From the client. The other end answers whether it agrees. */
+  /** Asks to close an idle link. The end that dialled sends it, and the other end answers whether it agrees. */
   retireLink: { args: z.object({ transport: text, id: text }), result: z.boolean() },
-  /** How long ago the callee last moved bytes on its one-sided links to the caller: 0 while it does, null if never. */
+  /**
+   * Milliseconds since the callee last moved bytes to or from the caller on a one-sided link. The result is 0 during a
+   * move, and null if there has been none.
+   */
   lastMove: { args: nothing, result: z.number().nullable() },
   prove: { args: z.object({ nonce: z.string().max(64) }), result: z.array(text).max(16) },
   leave: { args: z.object({}), result: z.boolean() },
   exchange: { args: z.object({ id: text, value: json.optional() }), result: nothing },
-  /** With `transport`, asks for a key to the share; without, only whether the share still stands. */
+  /** With `transport`, asks for a key to the share. Without it, only checks that the share still exists. */
   grant: {
     args: z.object({ id: shareId, transport: text.optional() }),
     result: z
       .object({ key: json, selection, registration: registration.optional(), flush: z.boolean().optional() })
       .nullable(),
   },
-  /** Makes what was written with a key visible to the share's device, where the grant asked for that. */
+  /** Makes one-sided writes visible to the share's device. It is sent only if the grant asked for a flush. */
   flush: { args: z.object({ id: shareId }), result: nothing },
-  /** Answered once that link is closed and its keys are withdrawn. */
+  /** Closes a link. The callee answers once the link is closed and its keys are revoked. */
   dropLink: { args: z.object({ transport: text, id: text }), result: nothing },
 
   /** Copies between one of the callee's shares and a share of a third node, or of the callee itself. */
@@ -138,7 +141,7 @@ export const CALLS = defineCalls({
       zeroCopy: z.boolean().optional(),
       /** Afterwards, answer with a hash of the checksums of `own`. */
       digest: z.boolean().optional(),
-      /** Copy again and again, and answer with the times. */
+      /** Repeat the copy, and answer with the timings. */
       repeat: repeat.optional(),
       /** The caller's `timeouts.stall`, which applies where it is shorter than the callee's. */
       stall: z.number().positive().optional(),

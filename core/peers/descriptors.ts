@@ -19,10 +19,13 @@ export function isPlainSocket(stream: Duplex): boolean {
   return Object.getPrototypeOf(stream) === Socket.prototype;
 }
 
-/** A descriptor for the engine. A plain socket is taken from Node; any other stream is pumped through a socket pair. */
+/**
+ * Returns a stream's descriptor for the engine. A plain socket is taken over from Node; any other stream is pumped
+ * through a socket pair.
+ */
 export function descriptorOf(stream: Duplex): number {
   if (isPlainSocket(stream)) {
-    // Node has no public way to a socket's descriptor.
+    // Node has no public API for a socket's descriptor.
     const handle = Reflect.get(stream, '_handle') as { fd: number } | null;
     if (!handle) throw new Error('the connection was closed');
     const fd = native().duplicate(handle.fd);
@@ -36,8 +39,8 @@ export function descriptorOf(stream: Duplex): number {
 }
 
 /**
- * Calls `use` with the streams' descriptors, once `ready` says that Node reads from them at neither end:
- * a byte that it read would be lost to the engine.
+ * Calls `use` with the streams' descriptors, once `ready` confirms that Node has stopped reading at both ends. Any byte
+ * that Node read would never reach the engine.
  */
 export async function handOver<T>(
   streams: readonly Duplex[],

@@ -93,7 +93,7 @@ export class PeerFinder implements PeerAccess {
     return session;
   }
 
-  /** A session with the node that another one knows by these authorities, and by this name if it has one. */
+  /** Finds a session by authorities that another node supplied. If `name` is given, the peer must have that name. */
   async findAmong(authorities: readonly string[], name?: string): Promise<Session> {
     const fits = (peer: Hello) => !this.peers.isSelf(peer) && (name === undefined || sameName(name, peer.name));
     const [label = ''] = authorities;
@@ -106,12 +106,12 @@ export class PeerFinder implements PeerAccess {
     });
   }
 
-  /** The authority itself, if it is a node's name and not an address. */
+  /** Returns the name that the node at this authority must have, or undefined for a plain address. */
   async nameExpected(authority: string): Promise<string | undefined> {
     return nameIn(authority) ?? ((await this.locate(authority)).from === 'url' ? undefined : authority);
   }
 
-  /** The same nodes by address too, for a peer that may not know their names. */
+  /** Adds each authority's addresses to the list, for a peer that may not know the names. */
   async withAddresses(authorities: readonly string[]): Promise<string[]> {
     const addresses = (await this.locateAll(authorities)).map(formatAddress);
     return [...new Set([...authorities, ...addresses])].slice(0, LIMITS.addresses);
@@ -127,7 +127,7 @@ export class PeerFinder implements PeerAccess {
     return others.length === 0 ? only : undefined;
   }
 
-  /** A session with each connected node that gives this as its name, or as its `name@host:port`. */
+  /** Returns a session for each connected node whose name, or `name@host:port`, is this authority. */
   private claiming(authority: string): Session[] {
     const sessions = this.peers
       .connected()
@@ -193,7 +193,7 @@ export class PeerFinder implements PeerAccess {
         `the directory gives an address at which ${name} answers`,
         'Start the node again, or set "advertise" there',
       );
-    // A target may be a plain alias for an address, but never for another target.
+    // A target's name may differ from that of the node that answers, unless that node is another target.
     if (from === 'target' && this.settings.targets.some((target) => sameName(target.name, name)))
       throw wrong(
         `the target ${name} answers at its address`,

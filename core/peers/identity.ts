@@ -6,11 +6,11 @@ export const BOOT_ID_FILE = '/proc/sys/kernel/random/boot_id';
 
 export interface Identity {
   readonly name: string;
-  /** Different for every run of a node. */
+  /** A random id that differs for every run of a node. */
   readonly instance: string;
   /** The kernel's boot id, or the host name where there is none. */
   readonly host: string;
-  /** This is Linux, but the boot id cannot be read. */
+  /** Set on Linux if the boot id cannot be read. */
   readonly hostUnknown: boolean;
   readonly user: number;
   readonly key: Buffer;
@@ -28,7 +28,7 @@ export function createIdentity(key: Buffer, name = uniqueName()): Identity {
   };
 }
 
-/** Two machines can have one host name, so an equal name counts only if the connection is local too. */
+/** Compares two host ids. Boot ids are unique, but host names are not, so equal names count only over loopback. */
 export function isSameHost(ours: string, theirs: string, loopback: boolean): boolean {
   return ours === theirs && (loopback || /^[0-9a-f-]{36}$/.test(ours));
 }

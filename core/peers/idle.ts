@@ -46,7 +46,7 @@ export class IdleCloser {
     }
   }
 
-  /** Mapping links stay open, since regions from `map()` depend on them. */
+  /** A mapping link never counts as idle, since regions from `map()` depend on it. */
   private isIdle({ transport, usage, number }: OpenLink): boolean {
     if (transport.capabilities.maps || usage.moves > 0 || performance.now() - usage.at < this.idleMs) return false;
     return number === undefined || this.engine.native.unusedMs(number) >= this.idleMs;

@@ -12,7 +12,7 @@ import type { Identity } from './identity.js';
 const WATCH_INTERVAL_MS = 2000;
 const WATCHED = ['ino', 'mtimeMs', 'size', 'mode', 'uid', 'gid'] as const;
 
-/** The keys that this node holds, which follow its key file. It connects with the first, and accepts them all. */
+/** This node's keys, reloaded when the key file changes. The node connects with the first key, and accepts them all. */
 @perNode()
 export class Keyring {
   private keys: readonly Buffer[];
@@ -20,7 +20,7 @@ export class Keyring {
   private complaint?: string;
   /** False while the node has only its temporary key. */
   private hasKey: boolean;
-  // Not ctime, which checking the file's mount can change.
+  // Ignores ctime, since the chown that tests for a read-only mount can change it.
   private readonly changed = (now: Stats, before: Stats) => {
     if (WATCHED.some((field) => now[field] !== before[field])) void this.current();
   };
@@ -47,7 +47,10 @@ export class Keyring {
     return (await this.current()).map((key) => createHmac('sha256', key).update(challenge).digest('base64'));
   }
 
-  /** Adds the fix to a peer's refusal of our key. No fix replaces a key, since a cluster may depend on either. */
+  /**
+   * Adds advice to the error when a peer refuses our key. It never advises replacing a key, since a cluster may depend
+   * on either end's key.
+   */
   explain(error: unknown): unknown {
     if (!hasCode(error, 'DENIED')) return error;
     if (!this.hasKey)

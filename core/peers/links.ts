@@ -27,16 +27,16 @@ export interface OpenLink {
   readonly id: string;
   readonly transport: Transport;
   readonly session: Session;
-  /** The engine's number for it, unless it is one-sided. */
+  /** The engine's number for the link. Unset for a one-sided link, which the engine does not run. */
   readonly number?: number;
   readonly oneSided?: OneSidedLink;
   /** The kind that opens the peer's handles, on a mapping link. */
   readonly memory?: string;
   /** Whether its bytes pass through JavaScript, which costs a host copy at each end. */
   readonly pumped: boolean;
-  /** When this end last asked for it, its one-sided moves in flight, and when the last of them ended. */
+  /** `at`: when this end last asked for the link. `moves`: one-sided moves in flight. `movedAt`: the last one's end. */
   readonly usage: { at: number; moves: number; movedAt?: number };
-  /** Released when the link closes. */
+  /** The uses to stop when the link closes. */
   readonly uses: ActiveUses;
   close(reason: string): void;
 }
@@ -73,7 +73,7 @@ function counted(link: OneSidedLink, usage: OpenLink['usage']): OneSidedLink {
 /** Each session's links: one for each transport, opened on first use and again after it broke. */
 @perNode()
 export class Links {
-  /** Gets each notification that a link took and could not confirm. */
+  /** Called with each notification that a link accepted but the peer did not confirm. */
   onUndelivered?: (link: OpenLink, message: Buffer, id: NotificationId) => void;
   private readonly slots = new WeakMap<Session, Map<string, Slot>>();
   private readonly all = new Set<OpenLink>();
@@ -119,7 +119,7 @@ export class Links {
     return [...(this.slots.get(session)?.values() ?? [])].flatMap(({ open }) => open ?? []);
   }
 
-  /** How long ago this end last moved bytes on the session's one-sided links: 0 while it does, null if never. */
+  /** Milliseconds since this end last moved bytes on the session's one-sided links: 0 during a move, null if never. */
   msSinceMove(session: Session): number | null {
     const times = this.of(session).flatMap(({ usage }) =>
       usage.moves > 0 ? performance.now() : (usage.movedAt ?? []),
@@ -156,7 +156,7 @@ export class Links {
       });
   }
 
-  /** Waits for a link that the peer has already finished opening. */
+  /** Waits for this end to finish opening a link that the peer has already opened. */
   async ready(session: Session, transport: string): Promise<OpenLink | undefined> {
     const slot = this.slots.get(session)?.get(transport);
     return this.current(session, transport) ?? slot?.open ?? slot?.opening;

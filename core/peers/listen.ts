@@ -41,7 +41,7 @@ export async function listen(
   }
   const { address: host, port } = peers.listener.server.address() as AddressInfo;
   const reachable = formatAddress({ host: host === '0.0.0.0' || host === '::' ? hostname() : host, port });
-  if (serving && inDirectory) return { host, port }; // its name is how it is found
+  if (serving && inDirectory) return { host, port }; // peers find it by name, in the directory
   if (settings.listen || (serving && !settings.target)) peers.authority = reachable;
   // Connected peers find it by name, and other processes of this host by address.
   else if (!serving) peers.authority = `${peers.authority}@${reachable}`;

@@ -4,13 +4,16 @@ import { LIMITS } from '../limits.js';
 import { deadline, deferred, ignore, type Deferred } from '../waiting.js';
 import { CONTROL, DATA, readPreamble, writePreamble } from './preamble.js';
 
-/** A data connection's single-use token, and the one that answers it. */
+/** The single-use token that a data connection must present, and the token that this end sends in reply. */
 export interface ConnectionToken {
   readonly token: Buffer;
   readonly answer: Buffer;
 }
 
-/** Accepts connections that prove the key or hold a connection token. Others are limited in number and time. */
+/**
+ * Accepts connections that prove the key or present a token. Connections that have done neither yet are limited in
+ * number, and time out.
+ */
 export class Listener {
   readonly server: Server = createServer({ noDelay: true }, (socket) => void this.admit(socket));
   private readonly unauthenticated = new Set<Socket>();

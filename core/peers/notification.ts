@@ -28,7 +28,7 @@ export function encodeNotification(name: string, data: Uint8Array | string): Buf
   return message;
 }
 
-/** Undefined if it is malformed. */
+/** Decodes a notification. Returns undefined if the message is malformed. */
 export function decodeNotification(peer: string, message: Buffer): Notification | undefined {
   if (message.length < 2) return undefined;
   const end = 2 + message.readUInt16LE();

@@ -35,7 +35,7 @@ const tooManyPeers = () => new FarbufError('LIMIT', `a node has at most ${LIMITS
 /** This node's sessions: their handshakes and heartbeats, and the handlers for their calls. */
 @perNode()
 export class Peers {
-  /** How others may reach this node, as in a URL. */
+  /** The node part of a URL by which others can reach this node. */
   authority: string;
   /** While set, calls that start new work are refused. */
   draining = false;
@@ -77,7 +77,7 @@ export class Peers {
     this.handlers.set(call.name, { call, handler: handler as CallHandler<Call, Session> });
   }
 
-  /** Newest first, since after a restart the newest is the live one. */
+  /** Returns the connected sessions, newest first, since after a peer restarts only its newest session is live. */
   connected(): Session[] {
     return [...this.greeted].reverse();
   }
@@ -199,7 +199,8 @@ export class Peers {
 
   private begin(socket: TLSSocket, role: 'client' | 'server', dialled?: string): Session {
     if (this.closed) throw this.closed;
-    // A refused caller may still send its greeting, so that it can be told why.
+    // Allow extra incoming sessions, so that a caller over the peer limit can still greet and be told
+    // why it is refused.
     const lobby = role === 'server' ? LIMITS.unauthenticatedConnections : 0;
     if (this.sessions.size >= LIMITS.peers + lobby) throw tooManyPeers();
     const session = new Session(socket, role, dialled, this.settings, (...call) => this.dispatch(...call));

@@ -10,8 +10,8 @@ export const DATA = 2;
 const MAGIC = 'FARB';
 const SIZE = 40;
 /**
- * A control connection's token, which no node reads. It ends in an empty line, so that a server of a text protocol
- * such as HTTP answers at once, and is known not to be farbuf.
+ * The token of a control connection, which nodes ignore. It ends in an empty line, so that a text-protocol server such
+ * as HTTP replies at once, and the caller learns that the server is not farbuf.
  */
 const LINE_END = Buffer.from('\r\n\r\n'.padStart(32, '\0'));
 
@@ -19,7 +19,7 @@ const notFarbuf = () =>
   new FarbufError('PROTOCOL', 'what answers there is not farbuf', { fix: 'Check the address and the port' });
 
 export interface Preamble {
-  /** The client sends the newest that it speaks, and the server the one that both will use. */
+  /** The protocol version. The client sends the newest that it speaks, and the server the one that both will use. */
   readonly version: number;
   readonly purpose: number;
   readonly token: Buffer;
@@ -48,7 +48,7 @@ export function readPreamble(socket: Socket): Promise<Preamble> {
       if (!part) return;
       bytes = Buffer.concat([bytes, part]);
       if (!MAGIC.startsWith(bytes.toString('latin1', 0, MAGIC.length))) return fail(notFarbuf());
-      // An empty read lets the stream go on to its end, if that has arrived.
+      // An empty read makes the stream emit `end` if the other side has already closed.
       if (bytes.length < SIZE) return void socket.read(0);
       finish(() => resolve({ version: bytes.readUInt8(4), purpose: bytes.readUInt8(5), token: bytes.subarray(8) }));
     };
@@ -56,7 +56,7 @@ export function readPreamble(socket: Socket): Promise<Preamble> {
   });
 }
 
-/** Connects and swaps preambles. `signal` destroys the socket whenever it aborts, also later. */
+/** Connects and exchanges preambles. Aborting `signal` destroys the socket, even after this function has returned. */
 export async function dial(
   where: NetConnectOpts,
   signal: AbortSignal,

@@ -17,13 +17,13 @@ export class Session implements PeerConnection {
   peer!: Hello;
   sameHost = false;
   lost?: FarbufError;
-  /** Set once this node's program has used it. It then stays open, so that the peer's death is noticed. */
+  /** Set once this node's program has used the session. It then stays open, so that the peer's death is noticed. */
   kept = false;
   usedAt = performance.now();
-  /** Set while it is closed for being idle, which does not count as losing the peer. */
+  /** Set while the session is being closed for idleness, which does not count as losing the peer. */
   leaving = false;
   readonly remote: { readonly host: string; readonly port: number };
-  /** Whether its TCP traffic stays off every NIC. */
+  /** Whether the connection stays within this machine, and so uses no NIC. */
   readonly loopback: boolean;
   private readonly rpc: RpcConnection;
   private readonly lossListeners = new Set<(why: FarbufError) => void>();
@@ -31,7 +31,7 @@ export class Session implements PeerConnection {
   constructor(
     private readonly socket: TLSSocket,
     readonly role: 'client' | 'server',
-    /** What this node dialled, if it did. */
+    /** The authority that this node dialled. Undefined if the peer dialled. */
     readonly dialled: string | undefined,
     private readonly settings: Settings,
     dispatch: (session: Session, name: string, args: unknown, call: ServedCall) => unknown,
@@ -69,7 +69,8 @@ export class Session implements PeerConnection {
   }
 
   /**
-   * For calls that touch no memory: fails as soon as it is stopped. `undo` gets the result if the call succeeds later.
+   * Makes a call that touches no memory, so it can fail as soon as it is cancelled. If the peer completes the call
+   * anyway, `undo` is called with the result.
    */
   async ask<C extends Call>(
     call: C,

@@ -10,7 +10,7 @@ export async function importPlugin({ use, base }: PluginRequest, builtIn: readon
     typeof use === 'string'
       ? (builtIn.find(({ name }) => name === use) ?? (await importFile(await locate(use, base))))
       : use;
-  // Compiled CommonJS wraps its default export once more.
+  // A module compiled to CommonJS nests its default export inside another `default`.
   while (isObject(plugin) && !('setup' in plugin) && 'default' in plugin) plugin = plugin.default;
   if (!isObject(plugin) || typeof plugin.name !== 'string' || typeof plugin.setup !== 'function') {
     throw new FarbufError('CONFIG', 'it is not a plugin', {

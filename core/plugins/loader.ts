@@ -42,7 +42,7 @@ export type PluginInterceptor = (
 
 type Provided = Map<string, unknown[]>;
 
-/** The first of `builtIn` is always loaded; the others too, where they can run, unless the settings list plugins. */
+/** Loads the first of `builtIn`, then the plugins that the settings list or, with no list, every usable built-in. */
 export async function loadPlugins(
   container: DependencyContainer,
   builtIn: readonly Plugin[],
@@ -102,7 +102,10 @@ export async function loadPlugins(
   return statuses;
 }
 
-/** For the plugins behind the settings `store` and `directory`. They have no status, so their names stay free for users. */
+/**
+ * Loads the plugins behind the `store` and `directory` settings. They are not listed in `node.plugins`, so users'
+ * plugins can have the same names.
+ */
 export async function loadUnlisted(
   container: DependencyContainer,
   plugins: readonly Plugin[],
@@ -157,7 +160,7 @@ async function checkOptions({ options: schema }: Plugin, given: unknown = {}): P
   throw new FarbufError('CONFIG', problems.join('; '));
 }
 
-/** What a plugin provides reaches the container only once its whole set-up has succeeded. */
+/** Runs a plugin's `setup`. What the plugin provides is collected, and registered only if the whole set-up succeeds. */
 async function setUp(
   plugin: Plugin,
   options: unknown,

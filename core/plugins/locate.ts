@@ -21,7 +21,7 @@ function isFile(path: string): boolean {
   return statSync(path, { throwIfNoEntry: false })?.isFile() ?? false;
 }
 
-/** By the rules of `import`, then by those of `require`: a package may export for only one of them. */
+/** Resolves a package as `import` would, then as `require` would, since its `exports` may cover only one of them. */
 async function locatePackage(name: string, base: string): Promise<string> {
   const { resolve } = await import('import-meta-resolve');
   const from = pathToFileURL(join(base, 'package.json'));

@@ -70,7 +70,10 @@ export class RpcConnection {
     socket.on('close', () => onBroken(new FarbufError('PEER_LOST', 'the connection was closed')));
   }
 
-  /** A stopped call waits up to `timeouts.fence` for the peer's answer. `undo` gets a result that comes later still. */
+  /**
+   * Calls the peer. If the call is cancelled, it still waits up to `timeouts.fence` for the peer's answer. If the peer
+   * reports success after the call has given up, `undo` is called with that result.
+   */
   async call<C extends Call>(
     { name: method, result: schema }: C,
     args: ArgsOf<C>,
@@ -130,7 +133,10 @@ export class RpcConnection {
     if (!this.failure) this.socket.write(frame(CONTROL_FRAMES, message));
   }
 
-  /** If a peer does not read, its long answers become errors, and later it is dropped. */
+  /**
+   * Sends an answer. If the peer leaves too many bytes unread, long answers fail with LIMIT; if the backlog still
+   * grows, the peer is disconnected.
+   */
   private answer(message: Envelope): void {
     if (this.failure) return;
     const framed = frame(CONTROL_FRAMES, message);

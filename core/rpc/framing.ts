@@ -3,10 +3,10 @@ import { FarbufError, messageOf } from '../errors.js';
 import { LIMITS } from '../limits.js';
 
 export interface FrameFormat {
-  /** What errors call a frame. */
+  /** The word for a frame in error messages. */
   readonly name: string;
   readonly binary: boolean;
-  /** The most bytes in all its parts. */
+  /** The largest total size of a frame's parts, in bytes. */
   readonly limit: number;
 }
 

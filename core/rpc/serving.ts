@@ -36,7 +36,7 @@ export class ServedCalls {
     return working;
   }
 
-  /** Resolves once the call has settled. */
+  /** Cancels a call, and resolves once the call has settled. */
   async cancel(id: number, reason = new FarbufError('ABORTED', 'the copy was cancelled')): Promise<void> {
     const found = this.running.get(id);
     found?.call.stop(reason);
@@ -48,7 +48,7 @@ export class ServedCalls {
   }
 }
 
-/** A failure as an answer carries it. */
+/** Converts an error to the form in which it is sent to the caller. */
 export function encodeError(error: unknown, otherwise: ErrorCode) {
   const { code, reason, fix, fenced, peer } = asFarbufError(error, otherwise);
   return { code, reason: reason.slice(0, LONGEST_REASON), fix, fenced, peer };

@@ -16,7 +16,10 @@ export function copyMeta(meta: Json | undefined): Json | undefined {
   return JSON.parse(text) as Json;
 }
 
-/** Reads the value from its holder, since the replacer's own argument has been through `toJSON`. */
+/**
+ * A JSON replacer that refuses values which JSON would change. It reads `this[key]`, since a replacer's value argument
+ * has already been through `toJSON`.
+ */
 function refuseInexact(this: Record<string, unknown>, key: string): unknown {
   const value = this[key];
   if (survives(value) || (value === undefined && !Array.isArray(this))) return value;

@@ -26,11 +26,11 @@ export interface ManagedShare {
   readonly allocation: Allocation;
   /** Set if its memory is a storage's. */
   readonly storage?: Storage;
-  /** Once a stored object has its name: the instances of the peers that may still use this share of it. */
+  /** For a committed stored object: the instance ids of the peers that may still be using this share. */
   users?: Set<string>;
-  /** None of its users was connected at the last sweep. */
+  /** Set if none of `users` was connected at the last sweep. */
   unused?: boolean;
-  /** Leaves a committed object in its storage. */
+  /** Frees the share's region. A committed object stays in its storage. */
   free(): Promise<void>;
 }
 
@@ -98,7 +98,10 @@ export class Names {
     return this.managed.get(id);
   }
 
-  /** Call it inside `inTurn`. A stored object is shared on first use, and shared again if it has changed. */
+  /**
+   * Finds what a name refers to. Call it inside `inTurn`. A stored object is shared on first use, and
+   * shared again if it has changed.
+   */
   async holder(name: string): Promise<Holder> {
     const share = this.shares.named(name);
     const managed = share && this.managed.get(share.facts.id);
@@ -118,7 +121,7 @@ export class Names {
     return { share: this.shares.named(name) };
   }
 
-  /** Shares a region by id alone, and takes over freeing it. */
+  /** Shares a region without publishing its name, and becomes responsible for freeing the region. */
   manage(region: Region, options: ShareOptions, removable: boolean, onFreed?: () => void): ManagedShare {
     const share = this.shares.offer(region, options, removable);
     const managed: ManagedShare = {
@@ -135,7 +138,10 @@ export class Names {
     return managed;
   }
 
-  /** Gives a share its name. If the program took the name while a storage was answering, the program's share keeps it. */
+  /**
+   * Publishes a share under its name. If this node's program took the name in the meantime, the program keeps it and
+   * this share is freed.
+   */
   publish(managed: ManagedShare, user?: Session): void {
     const { name } = managed.share.facts;
     const current = this.shares.named(name);
@@ -159,12 +165,12 @@ export class Names {
     return this.incomplete.get(name)?.listing.memory;
   }
 
-  /** Returns whether the name was incomplete. */
+  /** Clears a name's `incomplete` mark, and returns whether it had one. */
   forgetIncomplete(name: string): boolean {
     return this.incomplete.delete(name);
   }
 
-  /** Frees it, and only logs a failure. */
+  /** Frees a managed share. A failure is logged, not thrown. */
   release(managed: ManagedShare): Promise<void> {
     return managed.free().catch((error) => this.warn(error));
   }
@@ -187,7 +193,7 @@ export class Names {
     });
   }
 
-  /** Ends the shares of stored objects whose users have all been gone for a whole sweep. The objects stay. */
+  /** Ends each stored object's share if none of its users was connected at this sweep or the last. The objects stay. */
   private releaseUnused(): void {
     const connected = new Set(this.peers.connected().map(({ peer }) => peer.instance));
     for (const managed of this.managed.values()) {

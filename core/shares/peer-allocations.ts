@@ -19,7 +19,7 @@ import { Quota } from './quota.js';
 import { Shares } from './shares.js';
 import { StoredNames } from './stored-names.js';
 
-/** A flush reports no progress, so a storage is assumed to write at least this fast. */
+/** Sets a flush's timeout. A flush reports no progress, so a storage is assumed to write at least this fast. */
 const SLOWEST_FLUSH_BYTES_PER_MS = 10_000;
 
 interface Draft {
@@ -74,7 +74,7 @@ export class PeerAllocations {
     return this.drafts.size > 0;
   }
 
-  /** `room` is null where asking would claim the device. */
+  /** Reports free memory and share totals. `room` is null for a device that would be claimed just by querying it. */
   async inventory() {
     const listed = (await this.names.list('')).filter(({ unreadable }) => !unreadable);
     return {
@@ -114,7 +114,7 @@ export class PeerAllocations {
     }
   }
 
-  /** Chooses the kind of memory. Whatever can be refused is refused before the old version is freed. */
+  /** Chooses the kind of memory. All checks run before the old version is freed, so that a refusal loses no data. */
   private async prepare(
     { name, size, memory: kind, inPlace, asFile }: ArgsOf<typeof CALLS.create>,
     creator: Session,
@@ -145,7 +145,7 @@ export class PeerAllocations {
     const unwatch = creator.onLost(() => void this.discard(draft, () => this.names.release(managed)));
   }
 
-  /** The quota counts bytes, so it does not bound empty drafts. */
+  /** Limits each peer's number of drafts. The quota counts only bytes, so it would allow endless empty drafts. */
   private checkDraftCount(creator: Session): void {
     if ((this.draftCounts.get(creator) ?? 0) < LIMITS.drafts) return;
     throw new FarbufError('LIMIT', `a peer has at most ${LIMITS.drafts} drafts`, { fix: 'Commit or discard some' });
@@ -161,7 +161,7 @@ export class PeerAllocations {
     await old.free();
   }
 
-  /** Waits for earlier work on the name, so that a commit in progress keeps its memory. */
+  /** Discards a draft. It first waits for earlier work on the name, so that a commit in progress keeps its memory. */
   private async discard(draft: Draft, free: () => Promise<void>): Promise<void> {
     const { id, name } = draft.managed.share.facts;
     const wasDraft = await this.stored.inTurn(name, async () => this.drafts.has(id) && (draft.forget(), true));
@@ -180,7 +180,7 @@ export class PeerAllocations {
     const replaced = await this.stored.inTurn(name, async () => {
       const draft = this.drafts.get(id);
       if (draft) return this.replace(draft, session);
-      // It is committed already, unless it was discarded meanwhile.
+      // The draft is gone, so it was either committed already or discarded meanwhile.
       if (this.shares.named(name) !== current().share)
         throw new FarbufError('STALE', 'the memory to commit was discarded');
       return undefined;
@@ -239,7 +239,7 @@ export class PeerAllocations {
     );
   }
 
-  /** A draft belongs to the node that created it, on any connection. Undefined once it is committed. */
+  /** Finds a draft. Only the node that created it may use it, over any connection. Undefined once it is committed. */
   private draftOf(id: string, caller: Session): Draft | undefined {
     const draft = this.drafts.get(id);
     if (!draft || draft.creator.peer.instance === caller.peer.instance) return draft;

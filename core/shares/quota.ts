@@ -20,7 +20,7 @@ export class Quota {
     return Math.max(Math.min(this.left(memory), memory.provider.available?.(memory.kind.name) ?? Infinity), 0);
   }
 
-  /** Returns a function that gives the bytes back. */
+  /** Takes bytes from the quota, and returns a function that gives them back. */
   reserve(memory: LocalMemory, size: number): () => void {
     if (size > this.left(memory)) throw this.shortage(memory, size, this.left(memory));
     const adjust = (by: number) => void this.used.set(memory, (this.used.get(memory) ?? 0) + by);

@@ -14,7 +14,7 @@ export interface RemoteShare {
   readonly kind: MemoryFacts;
   /** Replaced when the same run of the peer is reached again. */
   session: Session;
-  /** What routes know its memory by, for as long as `session` is that one. */
+  /** Caches the id that routes use for this share's memory. It is valid only while the share has the same session. */
   farSide?: { readonly session: Session; readonly id: number };
 }
 
@@ -50,7 +50,7 @@ export class Remote extends View {
     this.#leases = leases;
   }
 
-  /** Ends a lease, and resolves once its owner has fenced it. A lease that has already ended is left as it is. */
+  /** Ends a lease, and resolves once its owner has fenced it. Does nothing if the lease has already ended. */
   release(options: StopOptions = {}): Promise<void> {
     return this.#leases.ask('release', this.place as RemoteShare, options);
   }
@@ -60,7 +60,7 @@ export class Remote extends View {
     return this.#leases.ask('renew', this.place as RemoteShare, options);
   }
 
-  /** One view for each element of a shared array, or each layer; just one for any other share. */
+  /** One view for each element of a shared array, or for each layer. Any other share has a single part. */
   get parts(): readonly View[] {
     let end = 0;
     return (this.#parts ??= (this.#sizes ?? [this.size]).map((size) => this.slice((end += size) - size, size)));
@@ -69,7 +69,7 @@ export class Remote extends View {
 
 /** Memory allocated on a peer. It is freed if this node goes away before `commit()`. */
 export class Draft extends Remote {
-  /** Makes the name appear, in place of one that a peer created earlier. */
+  /** Publishes the draft under its name, replacing any share of that name that a peer created earlier. */
   commit(options: StopOptions = {}): Promise<void> {
     return this.#finish('commit', options);
   }

@@ -21,22 +21,22 @@ const REMEMBERED_LEASES = 4096;
 const EXPIRED = 'the lease has expired';
 
 export interface ShareOptions {
-  /** Without one, the share is not listed and its URL cannot be guessed. */
+  /** The share's name. An unnamed share is not listed, and its URL cannot be guessed. */
   name?: string;
-  /** `read` by default; `write` allows both. */
+  /** `read` by default. `write` allows both reading and writing. */
   access?: 'read' | 'write';
-  /** Makes it a lease, which ends after this many milliseconds, or when its reader releases it. */
+  /** Makes the share a lease, which ends after this many milliseconds, or when its reader releases it. */
   ttl?: number;
   meta?: Json;
 }
 
 export interface Share {
   readonly name: string;
-  /** What a peer looks up. */
+  /** The URL that a peer passes to `lookup`. */
   readonly url: string;
   readonly size: number;
   readonly access: 'read' | 'write';
-  /** Once this resolves, no peer's byte lands and none is read. */
+  /** Ends the share. Once this resolves, no peer can read or write its memory. */
   revoke(): Promise<void>;
 }
 
@@ -84,7 +84,7 @@ export class Shares {
     return share;
   }
 
-  /** Opens a share to those who know its id. Its name appears only with `publish`. */
+  /** Makes a share that peers can use by id. They cannot look it up by name until `publish` is called. */
   offer(
     views: ViewLike,
     { name, access = 'read', ttl, meta }: ShareOptions,
@@ -187,7 +187,7 @@ export class Shares {
     return `far://${this.peers.authority}/${name}`;
   }
 
-  /** Does nothing if the lease has ended already, so that its owner hears of it once. */
+  /** Ends a lease. Does nothing if it has already ended, so that its owner is notified only once. */
   private async end({ facts: { id, name }, revoke }: LocalShare, reason: ShareEnded['reason']): Promise<void> {
     if (!this.byId.has(id)) return;
     if (reason === 'expired') this.expired.set(id, name);

@@ -6,7 +6,7 @@ import { ignore } from '../waiting.js';
 
 export type Found = { storage: Storage; object: StoredObject; unreadable?: undefined } | { unreadable: string };
 
-/** All of a node's storages as one set of names. Where several have a name, the first one's counts. */
+/** Presents all of a node's storages as one set of names. If several storages have a name, the first storage wins. */
 @perNode()
 export class StoredNames {
   private readonly queues = new Map<string, Promise<void>>();
@@ -26,7 +26,7 @@ export class StoredNames {
     return undefined;
   }
 
-  /** The last storage's entries come first, so that in a map by name the first storage's win. */
+  /** Lists the storages in reverse order, so that the first storage's entries win when put into a map by name. */
   async list(prefix: string): Promise<(StorageEntry & { readonly kind: string })[]> {
     const listing = this.storages.map(async (it) =>
       (await it.list(prefix)).map((entry) => ({ ...entry, kind: it.kind })),

@@ -10,13 +10,13 @@ import type { RemoteShare } from '../shares/remote.js';
 import { checkCopy } from './checks.js';
 
 export interface CeilingOptions {
-  /** A view of the peer that the measured copies went to. */
+  /** Any view on the peer that the benchmark copied to. */
   remote: View;
   transport: string;
   milliseconds: number;
 }
 
-/** Measures what the machine does with the same bytes and none of farbuf's protocol. */
+/** Measures how fast this machine moves the same bytes without farbuf's protocol. */
 @perNode()
 export class Ceiling {
   constructor(@injectAll(TRANSPORT.name) private readonly transports: Transport[]) {}

@@ -11,7 +11,7 @@ import type { Path } from './receipt.js';
 
 const isWhole = (view: View) => view instanceof View && native().pieces(view.layout) === 1;
 
-/** Writes that users' own kernels post. */
+/** Runs writes that a user's own kernels post. */
 @perNode()
 export class Channels {
   constructor(

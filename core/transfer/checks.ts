@@ -7,7 +7,7 @@ export function totalSize(views: readonly View[]): number {
   return views.reduce((sum, view) => sum + view.size, 0);
 }
 
-/** If `fenced` is unset, nothing was in flight. */
+/** Marks a failure as fenced if `fenced` is unset, since that means that no bytes were in flight. */
 export function fencedByDefault(failure: FarbufError): FarbufError {
   return failure.fenced === undefined ? asFarbufError(failure, 'INTERNAL', { fenced: true }) : failure;
 }

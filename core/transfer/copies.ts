@@ -16,12 +16,12 @@ import { pairUp, stretchesOf } from './pairing.js';
 import type { Path, PathOptions, Receipt } from './receipt.js';
 import { ThirdParty } from './third-party.js';
 
-const CHECKSUM_BLOCK = 64 << 10; // FARBUF_CHECKSUM_BLOCK
+const CHECKSUM_BLOCK = 64 << 10; // must equal FARBUF_CHECKSUM_BLOCK in farbuf.h
 
 export interface CopyOptions extends StopOptions, PathOptions {
-  /** Delivered to the process that made the remote share, once every byte is in place. */
+  /** A message for the process that made the remote share. It is delivered once every byte is in place. */
   notify?: Uint8Array | string;
-  /** Waited for before any byte is read or written. */
+  /** An event that the copy waits for before it reads or writes any byte. */
   after?: GpuEvent;
   /** Compare checksums of the source and of the destination memory afterwards. */
   verify?: boolean;
@@ -137,7 +137,10 @@ export class Copies {
     return path;
   }
 
-  /** The receipt gives the path of the largest part. The first failure stops the others, and waits for their fences. */
+  /**
+   * Moves all pairs at once, and returns the path of the largest. The first failure stops the others, and is thrown
+   * once they are fenced.
+   */
   private async moveAll(pairs: [View, View][], options: CopyOptions, cancellation: Cancellation): Promise<Path> {
     let fenced = true;
     const moving = pairs
@@ -180,7 +183,7 @@ function emptyRemotes(a: readonly View[], b: readonly View[]): View[] {
   return [...a, ...b].filter(({ size, place }) => size === 0 && !('local' in place));
 }
 
-/** Options that are wrong do not suit either, so that planning reports them. */
+/** Whether a copy with these options may use a stored route. Invalid options may not, so that planning reports them. */
 function suitsRoute({ after, verify, timeout, transport }: CopyOptions): boolean {
   const timeoutIsValid = timeout === undefined || (typeof timeout === 'number' && timeout >= 0);
   return (
@@ -191,7 +194,7 @@ function suitsRoute({ after, verify, timeout, transport }: CopyOptions): boolean
   );
 }
 
-/** Who to notify: one share for each peer in the destination or, if that is all local, in the source. */
+/** Chooses whom to notify: one share per peer in the destination or, if the destination is all local, in the source. */
 function audienceOf(sources: View[], destinations: View[]): RemoteShare[] {
   for (const views of [destinations, sources]) {
     const byPeer = new Map<string, RemoteShare>();

@@ -1,4 +1,4 @@
-// What a route costs, derived from what its two memories and its link are.
+// Works out a route's host copies and PCIe crossings from its two kinds of memory and its link.
 import { FD_HANDLE } from '../contracts/plugin.js';
 import type { OpenLink } from '../peers/links.js';
 import type { MemoryFacts } from '../peers/calls.js';
@@ -35,7 +35,7 @@ export function linkCosts(
   const { maps } = transport.capabilities;
   if (oneSided) return { hostCopies: 0, pcieCrossings: NIC_LEGS };
   if (transport.capabilities.sort === 'message') {
-    // A lower bound. The engine reports afterwards which ends staged.
+    // These costs are a lower bound. After the copy, the engine reports which ends really staged.
     return {
       hostCopies: Number(!source.cpu) + Number(!destination.cpu) + bounces(source, destination),
       pcieCrossings: legs(source, destination, NIC_LEGS),

@@ -2,22 +2,25 @@
 import type { Refusal, Route } from '../contracts/transport.js';
 import { SIZES } from '../native/bindings.js';
 
-/** A transport's answer may change without an event, so a route that rests on one is planned again after this long. */
+/** How long a route lasts if it depends on a transport's answer, since that answer may change without notice. */
 const JUDGEMENT_LIFE_MS = 5000;
 
-/** How far a plan holds. Planning narrows it. */
+/** The sizes of copy for which a plan is valid, and for how long. Planning narrows both. */
 export interface Validity {
   sizes: (typeof SIZES)[keyof typeof SIZES];
   lifeMs: number;
 }
 
-/** The smallest and largest number in the same power of two. */
+/** Returns the bounds of the power-of-two class that holds `count`, such as 8 and 15 for 10. */
 function classOf(count: number): number[] {
   const least = count > 0 ? 2 ** (count.toString(2).length - 1) : 0;
   return [...new Set([least, Math.max(least, 2 * least - 1)])];
 }
 
-/** An answer that read no size holds for any. Otherwise it holds for the size class, if it is the same at its corners. */
+/**
+ * Calls `ask` and narrows `validity`. If `ask` read neither `bytes` nor `pieces`, its answer holds for any size.
+ * Otherwise it holds for the whole size class if the class's bounds get the same answer, and else for this size only.
+ */
 export function judge(ask: (copy: Route) => Refusal | undefined, copy: Route, validity: Validity): Refusal | undefined {
   let readSize = false;
   const noting = (value: number) => ((readSize = true), value);

@@ -13,7 +13,7 @@ import { Planner, type PathRequest } from './planner.js';
 const mappingLinksOnly = ({ capabilities: { maps } }: Transport) =>
   maps ? undefined : { reason: 'it copies, and does not map', fix: 'Use copy() instead' };
 
-/** Makes a share of another process on this host a region of this one. */
+/** Maps the share of another process on this host as a local region. */
 @perNode()
 export class Mappings {
   constructor(

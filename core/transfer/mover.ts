@@ -20,7 +20,8 @@ import { Planner, type PathRequest } from './planner.js';
 import type { Path, PathOptions, Receipt } from './receipt.js';
 import { Routes } from './routes.js';
 
-// One copy with a revoked key breaks a one-sided link for all, so the others get many more tries than a culprit.
+// A copy that uses a revoked key breaks the one-sided link for every copy on it. So a copy gets many tries when others
+// break the link, but few when it breaks the link itself.
 const MOST_FAULTS = 16;
 const MOST_FAULTS_OF_ITS_OWN = 2;
 
@@ -99,7 +100,7 @@ export class Mover {
     });
   }
 
-  /** A write whose requests come from the kernels that `launch` starts. They are never run twice. */
+  /** Runs a write posted by the kernels that `launch` starts. It is not retried once they have been launched. */
   lend(from: View, to: View, launch: Move['launch'], cancellation: Cancellation): Promise<Path> {
     return this.withPeer('write', from, to, {}, cancellation, launch);
   }
@@ -117,8 +118,8 @@ export class Mover {
   }
 
   /**
-   * The engine's number for a link that carries requests: the given transport's if that is open, else the best.
-   * Where the given transport encrypts, so does the link.
+   * Returns the engine's number for a link that can carry requests: the given transport's link if it is open, or else
+   * the best available. If the given transport encrypts, the chosen link does too.
    */
   async requestLink(session: Session, cancellation: Cancellation, transport?: string): Promise<number> {
     const host = factsOf(this.memories.get('host'));
@@ -148,9 +149,9 @@ export class Mover {
     return (await ('local' in place ? summing : summing.catch(blame(place.session))))?.data ?? Buffer.alloc(0);
   }
 
-  /** An empty view moves nothing, so nothing else would notice that its share has ended. */
+  /** Checks that an empty view's share still exists. Copying the view would not notice, since no bytes move. */
   async checkShareExists(view: View, cancellation: Cancellation, transport?: string): Promise<void> {
-    // A released engine finds the share, and then refuses the empty request as INVALID.
+    // A peer on an older release finds the share and then refuses the empty request as INVALID, so ignore that code.
     await this.checksums(view, cancellation, transport).catch((error) => {
       if (!hasCode(error, 'INVALID')) throw error;
     });
@@ -255,7 +256,7 @@ export class Mover {
         const start = () =>
           this.engine.native.transfer(share.id, remote.layout, local.layout, writing, Boolean(zeroCopy));
         const outcome = await this.engine.run({ link: number, bytes: local.size, start }, cancellation);
-        // Only a message link reports this: what it stages depends on the pieces at both ends.
+        // Only a message link reports its host copies, since what it stages depends on the pieces at both ends.
         const staged = outcome?.data[0];
         if (staged === undefined) return path;
         const hostCopies = staged + bounces(request.source, request.destination);

@@ -16,7 +16,7 @@ const RESEND_PAUSE_MS = 100;
 
 interface SendOptions {
   readonly transport?: string;
-  /** Resolve once it has been sent. If the peer does not confirm it, it is sent again. */
+  /** Resolve as soon as the notification is sent. If the peer does not confirm it, it is sent again. */
   readonly endsCopy?: boolean;
   readonly resent?: NotificationId;
 }
@@ -24,7 +24,7 @@ interface SendOptions {
 /** Sends notifications. The links receive them. */
 @perNode()
 export class Notifications {
-  /** A peer drops a notification that is older than one it has, so each link's are sent again in order. */
+  /** Keeps each link's resends in order, since a peer drops a notification that is older than the last it received. */
   private readonly resending = new WeakMap<OpenLink, Promise<void>>();
 
   constructor(
@@ -44,7 +44,7 @@ export class Notifications {
     };
   }
 
-  /** By default, resolves once the peer has it. */
+  /** Sends a notification. By default, resolves once the peer has received it. */
   async send(session: Session, message: Buffer, cancellation: Cancellation, options: SendOptions = {}): Promise<void> {
     const link = await this.mover.requestLink(session, cancellation, options.transport);
     const start = () => this.engine.native.notify(message, options.endsCopy ?? false, options.resent);
@@ -62,7 +62,7 @@ export class Notifications {
       try {
         return await Cancellation.during({ timeout: this.settings.timeouts.stall }, attempt);
       } catch (error) {
-        // Without an id, only a refusal shows that it did not fire.
+        // Without an id the peer cannot detect a repeat, so resend only if the peer refused the notification.
         const mayRepeat = resent.origin === 0n ? hasCode(error, 'LIMIT') : !hasCode(error, 'STALE');
         if (!mayRepeat || performance.now() > until)
           return this.log.warn(`${link.session.peer.name} did not confirm a notification: ${messageOf(error)}`);

@@ -22,20 +22,23 @@ import type { Path } from './receipt.js';
 
 interface Access {
   readonly key: Json;
-  /** The share's bytes among the granted ranges. */
+  /** Where the share's bytes lie within the granted ranges. */
   readonly layout: Layout;
   readonly registration?: Registration;
   readonly flush?: boolean;
 }
 
 interface Outcome extends Pick<Path, 'registration'> {
-  /** The link broke and is fenced, so the move may be made again. PEER_LOST if something else broke it. */
+  /**
+   * Set if the link broke. It is fenced, so the move may be retried. The code is PEER_LOST if this move
+   * was not the cause.
+   */
   readonly fault?: FarbufError;
 }
 
 const spannedBytes = ({ place }: View) => (place as LocalPlace).blocks.reduce((sum, { size }) => sum + size, 0);
 
-/** A link reads either extents or runs, and pays only for those. */
+/** Computes a move's extents and runs lazily, since a link reads only one of the two forms. */
 function piecesOf(ours: Layout, theirs: Layout): Pick<Move, 'local' | 'remote' | 'runs'> {
   let local: Float64Array | undefined;
   let remote: Float64Array | undefined;
@@ -172,7 +175,7 @@ export class OneSided {
     }
   }
 
-  /** After a failed move, both ends drop the link. That is the fence, and it makes another attempt safe. */
+  /** Drops the link at both ends after a failed move. This fences the move, so that a retry is safe. */
   private async recover(
     error: FarbufError,
     link: OpenLink,

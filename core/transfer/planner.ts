@@ -27,9 +27,9 @@ export interface PathRequest extends PathOptions {
   readonly destination: MemoryFacts;
   readonly bytes: number;
   readonly pieces: number;
-  /** Transports that were tried for these views, and would have staged them. */
+  /** Transports that were already tried for these views, and would have needed staging. */
   readonly wouldStage?: readonly string[];
-  /** Refuses links for a purpose other than a plain copy. */
+  /** An extra filter on transports, for requests that are not plain copies. */
   readonly only?: (transport: Transport) => Refusal | undefined;
 }
 
@@ -46,7 +46,7 @@ interface PeerPlans {
   readonly failures: Map<string, Refusal & { at: number }>;
 }
 
-/** Picks the fastest link for a copy from capabilities alone, and keeps the reason for each faster one. */
+/** Picks the fastest link for a copy from capabilities alone, and records why each faster transport was rejected. */
 @perNode()
 export class Planner {
   private readonly plans = new WeakMap<Session, PeerPlans>();
@@ -72,7 +72,7 @@ export class Planner {
       const { name } = candidate;
       const forced = request.transport === name;
       let refusal = candidate.refusal ?? this.refuseCopy(candidate.transport, request, validity);
-      // Asking for a transport by name is asking to try it again.
+      // A transport that the copy names is tried again even if it failed recently.
       if (!refusal && !forced) {
         refusal = this.failure(request, name, reopen);
         passedOver ||= refusal !== undefined && refusal === failures.get(name);

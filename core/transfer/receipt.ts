@@ -22,7 +22,7 @@ export interface Path {
    * count.
    */
   readonly hostCopies: number;
-  /** GPU and NIC legs at both ends, or null if unknown. */
+  /** How often the payload crossed PCIe, counting the GPUs and NICs at both ends. Null if unknown. */
   readonly pcieCrossings: number | null;
   /** How the NICs reached the memory at each end, on an RDMA path. */
   readonly registration?: { readonly source: Registration; readonly destination: Registration };
@@ -36,7 +36,7 @@ export interface Receipt {
 }
 
 export interface PathOptions {
-  /** This transport or none. */
+  /** Use only this transport, and fail if it cannot carry the copy. */
   transport?: string;
   /** Refuse a path with host copies. */
   zeroCopy?: boolean;

@@ -9,7 +9,7 @@ import type { RemoteShare } from '../shares/remote.js';
 import type { PathRequest, Plan } from './planner.js';
 import type { PathOptions } from './receipt.js';
 
-/** Past this many, the oldest is dropped. Only a transport that judges each exact size can cause so many. */
+/** Past this many routes, the oldest is dropped. Only a transport that needs a route per exact size makes so many. */
 const MOST_ROUTES = 4096;
 
 /** A plan that the engine keeps. */
@@ -52,7 +52,7 @@ export class Routes {
       transport,
       kept,
     );
-    // Its own copy of the path, since a program may change its receipt.
+    // Store a clone of the path, since the program may modify the path in its receipt.
     this.byId.set(id, { ...plan, path: structuredClone(path), id, request });
     this.of(session).routes.add(id);
     if (this.byId.size > MOST_ROUTES) this.end(this.byId.keys().next().value as number);
@@ -86,7 +86,7 @@ export class Routes {
     return this.byId.get(id);
   }
 
-  /** A number for all that planning reads of a share: its peer, its kind of memory, and how that can be mapped. */
+  /** Returns one id for all that planning uses of a share: its peer, its kind of memory, and how it can be mapped. */
   farSideOf(share: RemoteShare): number {
     const { session, facts } = share;
     if (share.farSide?.session === session) return share.farSide.id;

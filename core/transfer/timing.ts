@@ -3,7 +3,7 @@ import { allSettledOrThrow } from '../waiting.js';
 import type { Path, PathOptions } from './receipt.js';
 
 export interface TimingOptions extends StopOptions, PathOptions {
-  /** For how long new copies are begun, up to a minute. */
+  /** How long to keep starting new copies, up to a minute. */
   milliseconds: number;
   /** Copies in flight, up to 64; by default one. */
   depth?: number;
@@ -17,7 +17,7 @@ export interface Timing {
   readonly path: Path;
 }
 
-/** The value that this fraction of an ascending list does not exceed. */
+/** Returns a percentile of an ascending list. A `fraction` of 0.5 gives the median. */
 export function percentile(sorted: ArrayLike<number>, fraction: number): number {
   return sorted[Math.ceil(fraction * sorted.length) - 1] ?? 0;
 }

@@ -13,7 +13,7 @@ import { digestOf, encodeSelection, rangeSelection, strippedFacts } from './thir
 /** A view that a third node can fetch with the `copy` call. */
 export interface ExposedView {
   readonly share: ShareFacts;
-  /** Undefined for this node's own memory. */
+  /** The connection to the peer that owns the memory. Undefined if this node owns it. */
   readonly owner?: PeerConnection;
   /** Whether the view is the whole of a peer's share. */
   readonly whole: boolean;
@@ -33,7 +33,7 @@ export class ViewAccess {
     @inject(Memories) private readonly memories: Memories,
   ) {}
 
-  /** Makes the checks of a copy, apart from that of its sizes. Returns the source with its neighbouring views joined. */
+  /** Validates views as a copy would, except for comparing sizes. Returns the source, with adjacent views joined. */
   check(from: ViewLike, to: ViewLike = []): View[] {
     const sources = stretchesOf(from);
     for (const { place } of sources) {
