@@ -14,7 +14,7 @@ inline Milliseconds time_until(Clock::time_point deadline) {
   return std::max(std::chrono::ceil<Milliseconds>(deadline - Clock::now()), Milliseconds::zero());
 }
 
-// When something last happened; any thread may touch or read it.
+// Records when something last happened. Safe to use from any thread.
 class Activity {
  public:
   void touch() { last_.store(Clock::now(), std::memory_order_relaxed); }

@@ -22,7 +22,7 @@ std::atomic<int> bound_node{-1};
 bool bind_memory(unsigned node) {
   std::array<unsigned long, kMostNodes / kWordBits> mask{};
   mask[node / kWordBits] = 1ul << node % kWordBits;
-  // set_mempolicy reads one bit fewer than the count it is given.
+  // Pass one more than the mask's size, since set_mempolicy reads one bit fewer than the count it is given.
   return ::syscall(SYS_set_mempolicy, MPOL_BIND, mask.data(), kMostNodes + 1) == 0;
 }
 

@@ -37,7 +37,8 @@ bool is_safe_to_map(int fd, uint64_t size) {
          static_cast<uint64_t>(info.st_size) >= size;
 }
 
-// Freeing a large block raises glibc's mmap threshold. mallopt would do that too, but override the program's setting.
+// Freeing a large block raises glibc's mmap threshold, so that later blocks come from the heap. mallopt could raise it
+// too, but would override the program's own setting.
 void reuse_large_blocks() {
   void* volatile block = std::malloc(4 << 20);
   std::free(block);

@@ -29,7 +29,7 @@ bool is_safe_to_map(int fd, uint64_t size) {
   return ::fstat(fd, &info) == 0 && static_cast<uint64_t>(info.st_size) >= size;
 }
 
-void reuse_large_blocks() {}  // macOS's malloc already does
+void reuse_large_blocks() {}  // macOS's malloc already reuses them
 
 void suppress_sigpipe(int socket) {
   int on = 1;

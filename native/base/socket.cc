@@ -64,7 +64,7 @@ size_t Socket::receive_some(std::span<iovec> vectors, Descriptor* passed) {
   PassedDescriptor control{};
   if (passed) {
     message.msg_control = control.space;
-    message.msg_controllen = CMSG_LEN(sizeof(int));  // room for exactly one
+    message.msg_controllen = CMSG_LEN(sizeof(int));  // room for exactly one descriptor
   }
   ssize_t result = ::recvmsg(fd(), &message, platform::kReceiveCloseOnExec);
   if (result == 0) throw Error(Code::PeerLost, "the connection was closed");
@@ -73,7 +73,7 @@ size_t Socket::receive_some(std::span<iovec> vectors, Descriptor* passed) {
     int received;
     std::memcpy(&received, CMSG_DATA(&control.header), sizeof received);
     *passed = Descriptor(received);
-    ::fcntl(received, F_SETFD, FD_CLOEXEC);  // macOS has no flag for it
+    ::fcntl(received, F_SETFD, FD_CLOEXEC);  // macOS has no MSG_CMSG_CLOEXEC
   }
   return bytes_moved(result);
 }

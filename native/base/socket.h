@@ -25,7 +25,7 @@ class Socket {
   bool wait_readable(Milliseconds timeout = Milliseconds(-1));
   bool wait_writable(Milliseconds timeout = Milliseconds(-1)) const;
 
-  // Also wakes every thread that waits on the socket.
+  // Shuts the socket down, and wakes every thread that waits on it.
   void shut_down();
   void end_writing();
 

@@ -22,7 +22,7 @@ void ThreadPool::run(std::function<void()> task) {
     std::thread([state = state_] { work(*state); }).detach();
     state_->threads++;
   } catch (const std::system_error&) {
-    // Out of threads: the task stays queued for the next one that comes free.
+    // No thread could be started, so the task stays queued until an existing thread is free.
   }
 }
 
@@ -38,7 +38,7 @@ void ThreadPool::work(State& state) {
     state.tasks.pop_front();
     lock.unlock();
     task();
-    task = nullptr;  // what it captured may call run() as it is destroyed
+    task = nullptr;  // destroy it unlocked, since its captures' destructors may call run()
     lock.lock();
   }
   if (--state.threads == 0) state.empty.notify_all();

@@ -182,7 +182,7 @@ struct ExternalRange {
   X(launch, cuLaunchKernel, cuLaunchKernel, \
     (FunctionHandle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, void**, void**))
 
-// Null on drivers older than CUDA 12.4.
+// Functions whose pointers are null on drivers older than CUDA 12.4.
 #define FARBUF_CUDA_OPTIONAL_FUNCTIONS(X) \
   X(function_parameter, cuFuncGetParamInfo, cuFuncGetParamInfo, (FunctionHandle, size_t, size_t*, size_t*))
 // clang-format on

@@ -62,10 +62,10 @@ class Device {
   void pin(void* host, size_t size);
   void unpin(void* host);
 
-  // Whether this device's kernels can address the other's memory. Turns peer access on.
+  // Whether this device's kernels can address the other device's memory. Enables peer access if they can.
   bool reaches(Device& other);
 
-  // These need the context to be current.
+  // The methods below need this device's context to be current.
   const Kernels& kernels();
   StreamHandle launch_stream() { return lazy_stream(launch_stream_); }
   // Large copies share this stream to run one at a time: in parallel they compete for bandwidth and take longer

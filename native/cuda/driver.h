@@ -11,7 +11,7 @@ namespace farbuf::cuda {
 // Opens libcuda.so.1 on first use. Throws if it is absent or too old.
 const Api& api();
 
-// Such as "out of memory (CUDA_ERROR_OUT_OF_MEMORY)".
+// Describes a result, such as "out of memory (CUDA_ERROR_OUT_OF_MEMORY)".
 std::string describe(Result result);
 
 // Throws "cannot <action>: <cause>" unless the call succeeded.

@@ -17,7 +17,7 @@ struct Dmabuf {
   uint64_t offset;
 };
 
-// Needs no context.
+// Queries a GPU's GPUDirect support. It needs no CUDA context.
 GpuDirect gpudirect_of(int ordinal);
 
 Dmabuf export_dmabuf(Device& device, Address address, uint64_t length);

@@ -16,7 +16,7 @@ constexpr uint64_t kSegmentsHandleVersion = 2;
 
 using Token = std::array<uint32_t, 4>;
 
-// The bytes of a farbuf_handle.
+// The contents of a farbuf_handle for CUDA memory.
 struct Exported {
   uint64_t version;
   IpcHandle allocation;

@@ -6,7 +6,7 @@ namespace farbuf::cuda {
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
-// One launch covers at most this much, so that kernels count and divide in 32 bits.
+// One launch covers at most this many bytes, so that kernels can use 32-bit arithmetic.
 constexpr u32 kLaunchBytes = 1u << 30;
 
 constexpr u32 kBlockThreads = 256;
@@ -14,7 +14,7 @@ constexpr u32 kCopyBytesPerThread = 128;
 constexpr u32 kChecksumBytesPerThread = 1024;
 constexpr u32 kChecksumBlock = 64u << 10;
 
-// A farbuf_run cut down to one launch. It holds the launch's bytes [begin, end).
+// The part of a farbuf_run that one launch covers: the launch's bytes [begin, end).
 struct DeviceRun {
   u64 address;
   u64 stride;

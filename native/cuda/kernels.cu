@@ -138,7 +138,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads) farbuf_checksum(Chec
   if (position >= end) return;
 
   u32 block = position / kChecksumBlock;
-  u32 inversion = position % kChecksumBlock == 0 ? ~0u : 0;  // once a block, before its bytes and after
+  u32 inversion = position % kChecksumBlock == 0 ? ~0u : 0;  // CRC32C's initial and final XOR, once per block
   u32 crc = inversion;
   while (position < end) {
     Extent extent = locate(job.span, position - job.offset);

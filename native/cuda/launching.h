@@ -16,7 +16,7 @@ class Module {
   Module(Device& device, const void* image);
 
   FunctionHandle function(const std::string& name) const;
-  // The size of each parameter, where the driver can tell.
+  // Returns the size of each parameter, or nothing if the driver cannot report them.
   std::optional<std::vector<size_t>> parameter_sizes(FunctionHandle function) const;
   void unload();
 

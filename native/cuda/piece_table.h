@@ -6,7 +6,7 @@
 
 namespace farbuf::cuda {
 
-// Builds one launch's span descriptions in a host buffer. Pointers in it assume that it will be uploaded to `device`.
+// Builds one launch's span descriptions in a host buffer. Its pointers are valid once it is uploaded to `device`.
 class PieceTable {
  public:
   static constexpr size_t kBytes = 4 << 20;

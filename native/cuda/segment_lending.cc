@@ -65,7 +65,7 @@ Secret start_lending() {
   std::thread([socket = std::move(listener)] {
     while (true) {
       Descriptor connected(::accept4(socket.get(), nullptr, nullptr, SOCK_CLOEXEC));
-      if (!connected) std::this_thread::sleep_for(Milliseconds(100));  // out of descriptors
+      if (!connected) std::this_thread::sleep_for(Milliseconds(100));  // probably out of descriptors
       if (connected) attempt([&] { lend_to(trusted(std::move(connected))); });
     }
   }).detach();

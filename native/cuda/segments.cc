@@ -29,7 +29,7 @@ struct Reservation {
     auto* fd = reinterpret_cast<void*>(static_cast<intptr_t>(segment.file.get()));
     check(api().import_physical(&physical, fd, kHandleFileDescriptor), "import a segment of GPU memory");
     Result result = api().map(mapped.base + filled, segment.size, 0, physical, 0);
-    api().release_physical(physical);  // the mapping keeps it
+    api().release_physical(physical);  // the mapping holds its own reference
     check(result, "map a segment of GPU memory");
     filled += segment.size;
   }

@@ -34,7 +34,7 @@ Secret make_secret();
 
 // Maps the segments end to end and returns the address `offset` bytes into them.
 Address map_segments(Device& device, Segments segments, uint64_t offset, uint64_t size);
-// False if the address is not in such a mapping.
+// Undoes map_segments. Returns false if the address is not in such a mapping.
 bool unmap_segments(Device& device, Address address);
 std::optional<MappedSegments> find_segments(Address address);
 Segments find_segments(const Secret& secret);

@@ -16,7 +16,7 @@ class Surface {
 
   uint64_t object() const { return object_; }
 
-  // Both are queued in order with launches.
+  // Both copies are queued in order with kernel launches.
   void load_from_rows() { copy(linear(), image()); }
   void store_to_rows() { copy(image(), linear()); }
 

@@ -7,7 +7,7 @@ namespace farbuf::cuda {
 
 const farbuf_memory& device_table(size_t ordinal);
 
-// Host memory that has been pinned with `Device::pin`.
+// The table for host memory that has been pinned with `Device::pin`.
 const farbuf_memory& pinned_host_table();
 
 }  // namespace farbuf::cuda

@@ -78,7 +78,7 @@ void Worker::copy(farbuf_span from, farbuf_span to) {
   }
 }
 
-// Not cuMemcpyDtoDAsync: either side may be registered host memory.
+// Uses cuMemcpyAsync and not cuMemcpyDtoDAsync, since either side may be registered host memory.
 void Worker::copy_contiguous(Address from, Address to, uint64_t length) {
   if (length < kBulkBytes) return check(api().copy(to, from, length, stream_), "copy on the GPU");
   StreamHandle bulk = device_.bulk_stream();

@@ -28,7 +28,7 @@ class Worker {
   Device& device_;
   StreamHandle stream_ = nullptr;
   EventHandle copied_ = nullptr;
-  // Made when first needed: contiguous copies use none of them.
+  // These buffers are allocated on first use, since contiguous copies need none of them.
   Address staging_ = 0;
   Address device_table_ = 0;
   void* host_table_ = nullptr;

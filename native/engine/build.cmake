@@ -8,7 +8,7 @@ endif()
 add_library(farbuf_engine STATIC ${engine_sources})
 target_link_libraries(farbuf_engine PUBLIC Threads::Threads)
 
-# On a Mac, cmake-js builds for Node's processor, which under Rosetta is not CMake's.
+# On a Mac, cmake-js builds for Node's architecture, which under Rosetta differs from the one that CMake detects.
 set(engine_processor ${CMAKE_SYSTEM_PROCESSOR})
 if(CMAKE_OSX_ARCHITECTURES)
   set(engine_processor ${CMAKE_OSX_ARCHITECTURES})

@@ -8,11 +8,11 @@
 namespace farbuf {
 namespace {
 
-// A fence waits for at most one slice, so each size is about a millisecond of copying.
+// A fence may have to wait for one slice, so each slice is sized to take about a millisecond to copy.
 constexpr uint64_t kHostSlice = FARBUF_STAGING_BYTES;
 constexpr uint64_t kDeviceSlice = uint64_t{1} << 30;
 
-// Below this, waking another thread costs more than the copy.
+// CPU copies up to this size run on the calling thread, since waking another thread would cost more than the copy.
 constexpr uint64_t kInlineBytes = 128 << 10;
 
 // Copies of this size or more would not fit in the caches, so they bypass them.

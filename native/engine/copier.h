@@ -38,7 +38,8 @@ class Copier {
   static void perform(const Queue::Slice& slice);
 
   ThreadPool& threads_;
-  StagingPool staging_;  // not shared with links: a copy takes buffers inside touch(), so cannot wait for a peer
+  // A pool separate from the links' pools. A copy takes buffers inside touch(), where it must never wait for a peer.
+  StagingPool staging_;
   Queue queue_;
   std::mutex mutex_;
   size_t spare_workers_;

@@ -9,18 +9,18 @@ namespace farbuf {
 
 constexpr Clock::time_point kNever = Clock::time_point::max();
 
-// The time limits of one piece of work. The defaults never pass.
+// The time limits of one operation. The defaults never expire.
 struct Deadlines {
   static constexpr Milliseconds kNone{int64_t{1} << 40};
-  // The node's own memory gets longer to stop than a peer does, because memory that misses it is never freed.
+  // This node's own work gets longer to stop than a peer does, because memory that is not fenced in time is leaked.
   static constexpr int kOwnFenceTimeouts = 5;
 
   Clock::time_point started = Clock::now();
-  Milliseconds timeout = kNone;  // from `started`
-  Milliseconds stall = kNone;    // without progress
-  Milliseconds fence = kNone;    // for a peer to confirm that it has stopped
+  Milliseconds timeout = kNone;  // the total time allowed, counted from `started`
+  Milliseconds stall = kNone;    // the time allowed without progress
+  Milliseconds fence = kNone;    // the time allowed for a peer to confirm that it has stopped
 
-  // When to look at the work next. Progress is sampled, so that is at least once a second.
+  // Returns when to check the deadlines next. Stalls are found by sampling, so checks are at most a second apart.
   Clock::time_point next_check(Clock::time_point now) const {
     Clock::time_point sample = now + std::min<Clock::duration>(stall / 4, std::chrono::seconds(1));
     return started + timeout >= now ? std::min(sample, started + timeout) : sample;

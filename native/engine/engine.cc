@@ -9,7 +9,7 @@ namespace farbuf {
 
 Engine::Engine(std::function<void()> wake, Clock::duration polling) : context_(std::move(wake), polling) {
   platform::reuse_large_blocks();
-  // On a pool thread, since closing a stalled link can unmap device memory, which would hold up heartbeats.
+  // Run on a pool thread: closing a stalled link can unmap device memory, which would delay the watcher's heartbeats.
   context_.watcher.on_check([this] { context_.threads.run([this] { enforce_deadlines(); }); });
 }
 

@@ -39,8 +39,8 @@ class Engine {
 
   Routes& routes() { return routes_; }
 
-  // Starts a read or a write on its route, and returns that. Does nothing if it has no route or is invalid: the planner
-  // then finds one, or reports the fault.
+  // Starts a read or a write on its stored route, and returns the route. Does nothing if the order has no route or is
+  // invalid: the planner then finds a route, or reports the error.
   std::optional<Route> transfer(uint32_t far_side, std::string transport, Order order);
 
   void submit(Ticket link, Order order);

@@ -14,13 +14,13 @@ namespace farbuf {
 // Names an operation or a link in events. The caller chooses it.
 using Ticket = uint64_t;
 
-// Identifies a notification across links, so that one which is sent again fires once. `origin` is random for each link.
+// Identifies a notification across links, so that a resent one is delivered only once. `origin` is random per link.
 struct NotificationId {
   uint64_t origin = 0, sequence = 0;
 };
 
 struct Event {
-  // Undelivered: a link took a notification and could not confirm it. The program's thread must send it again.
+  // Undelivered: a link accepted a notification that the peer did not confirm. The program's thread must resend it.
   enum class Kind { Settled, Notified, Closed, Undelivered };
 
   Kind kind = Kind::Settled;
@@ -32,7 +32,8 @@ struct Event {
   NotificationId notification{};
 };
 
-// Takes a ticket's outcome in place of the event queue. It runs on an engine thread, under a lock, and must not block.
+// Receives a ticket's outcome instead of the event queue. It runs on an engine thread under a lock, so
+// it must not block.
 using Completion = std::function<void(Event)>;
 
 // Collects events for the program's thread, which is woken once for each batch.

@@ -24,7 +24,7 @@ IndexTablePtr IndexTable::of(std::vector<uint32_t> indices) {
 bool IndexTable::distinct() const {
   std::call_once(checked_, [&] {
     uint64_t width = uint64_t{bounds_.highest} - bounds_.lowest + 1;
-    if (width / 1024 > size()) {  // a bitmap would be mostly empty
+    if (width / 1024 > size()) {  // the indices are too sparse for a bitmap
       auto sorted = indices_;
       std::ranges::sort(sorted);
       distinct_ = std::ranges::adjacent_find(sorted) == sorted.end();

@@ -19,7 +19,7 @@ struct IndexBounds {
 // An immutable list of page indices. Every layer of a request shares one, so it is scanned only once.
 class IndexTable {
  public:
-  // Returns the table that this thread made last if it has the same indices, so that equal lists share one.
+  // Makes a table, or reuses this thread's previous table if the indices are equal, so that equal lists share memory.
   static std::shared_ptr<const IndexTable> of(std::vector<uint32_t> indices);
 
   explicit IndexTable(std::vector<uint32_t> indices)

@@ -46,7 +46,7 @@ class Job : public std::enable_shared_from_this<Job> {
     return {this, [job = shared_from_this()](void*) { job->leave(); }};
   }
 
-  // Counts bytes as moved; the last of them finishes the job.
+  // Counts bytes as moved, and finishes the job when none are left.
   void advance(uint64_t bytes) {
     if (left_.fetch_sub(bytes) == bytes) finish({});
   }

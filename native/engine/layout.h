@@ -66,7 +66,7 @@ class Layout {
   mutable std::atomic<bool> known_disjoint_ = false;
 };
 
-// Appends runs, merging adjacent ones and refusing any that wrap or pass a limit.
+// Builds a layout from runs. It merges adjacent runs, and refuses any that overflow or exceed a limit.
 class LayoutBuilder {
  public:
   void add(const RegionPtr& region, uint64_t address, uint64_t length);

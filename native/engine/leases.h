@@ -10,16 +10,16 @@
 
 namespace farbuf {
 
-// When each share with a ttl runs out.
+// Tracks the expiry time of each share that has a ttl.
 class Leases {
  public:
   struct Lease {
     uint64_t share;
     Milliseconds ttl;
-    Ticket expired;  // settles once it has run out and is fenced
+    Ticket expired;  // settles once the lease has expired and is fenced
   };
 
-  // Returns when it runs out.
+  // Adds a lease and returns its expiry time.
   Clock::time_point add(const Lease& lease) {
     std::lock_guard lock(mutex_);
     return (by_share_[lease.share] = by_time_.emplace(Clock::now() + lease.ttl, lease))->first;

@@ -11,7 +11,7 @@ constexpr uint64_t kViewBytes = uint64_t{1} << 40;
 constexpr uint64_t kViewPieces = 1 << 23;
 constexpr uint64_t kViewRuns = 1 << 19;
 
-// Enough for two encoded views of the maximum size.
+// The largest frame body. It fits two encoded views of the maximum size.
 constexpr uint32_t kFrameBodyBytes = 112 << 20;
 
 // The most requests in flight on one link, and the total size of their bodies. Further requests queue at the sender.
@@ -21,7 +21,7 @@ constexpr uint64_t kWindowBytes = 128 << 20;
 // The most memory for runs and checksums of the requests that one link is serving. Further requests are refused.
 constexpr uint64_t kServedMemoryBytes = 512 << 20;
 
-// Notifications received and not yet handed to the program.
+// The most bytes of notifications that may be received and not yet handed to the program.
 constexpr uint64_t kUndeliveredBytes = 256 << 20;
 
 // Staging buffers for each direction, of FARBUF_STAGING_BYTES each.

@@ -16,7 +16,7 @@ class LocalWork {
   void checksum(Ticket ticket, LayoutPtr layout, const Deadlines& deadlines);
   void cancel(Ticket ticket) { stop(ticket, {Code::Aborted, "the copy was cancelled"}); }
 
-  // Stops what is late. Returns when to call it next.
+  // Stops work that has missed a deadline. Returns the time of the next check.
   Clock::time_point enforce_deadlines(Clock::time_point now);
   bool busy();
 
@@ -24,7 +24,7 @@ class LocalWork {
   struct Entry {
     JobPtr job;
     Deadlines deadlines;
-    Clock::time_point fence_by = kNever;  // set once it was stopped
+    Clock::time_point fence_by = kNever;  // the fence's deadline, set once the work is stopped
   };
 
   JobPtr start(Ticket ticket, LayoutPtr layout, LayoutPtr source, std::shared_ptr<std::vector<uint32_t>> sums,

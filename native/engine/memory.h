@@ -4,8 +4,8 @@
 
 namespace farbuf {
 
-// One kind of memory. This class is memory that the CPU addresses; devices override what differs.
-// Calls block until their work is complete, and throw when it fails.
+// One kind of memory. The base class handles memory that the CPU can address; subclasses handle device memory. Calls
+// block until their work is complete, and throw when it fails.
 class Memory {
  public:
   virtual ~Memory() = default;

@@ -8,7 +8,7 @@
 
 namespace farbuf {
 
-// Delivers each notification once. An origin sends in order, so the last sequence number of each is enough.
+// Delivers each notification once. Each origin sends in order, so its last sequence number is enough to spot repeats.
 class NotificationLog {
  public:
   explicit NotificationLog(EventQueue& events) : events_(events) {}

@@ -29,7 +29,7 @@ struct Region {
   // The region's offset in `file`, set if the file is an arena whose parts the provider reuses.
   std::optional<uint64_t> arena_offset{};
 
-  // How another process of this host can map it. A later value allows all that an earlier one does.
+  // How another process of this host can map the region. Each value also allows what the values before it allow.
   enum class Mappable : uint8_t { No, ByHandle, ByFile } mappable = Mappable::No;
   bool read_only = false;
 

@@ -44,7 +44,7 @@ JobPtr Registry::admit_peer(uint64_t id, const Layout& selection, bool writing, 
   if (writing && !share.writable) throw Error(Code::Denied, "the share is read-only");
   LayoutPtr layout = share.layout->select(selection);
   lock.lock();
-  find(id);  // it may have been revoked meanwhile
+  find(id);  // throws if the share was revoked meanwhile
   return add_job(std::move(layout), nullptr, id, std::move(ended));
 }
 

@@ -42,7 +42,7 @@ void Routes::remove(uint32_t id) {
   auto entry = by_id_.extract(id);
   auto by_size = entry ? routes_.find(entry.mapped().first) : routes_.end();
   if (by_size == routes_.end()) return;
-  // A newer route may have taken its place.
+  // Compare ids before erasing, since a newer route may have replaced this one.
   auto found = by_size->second.find(entry.mapped().second);
   if (found != by_size->second.end() && found->second.id == id) by_size->second.erase(found);
   if (by_size->second.empty()) routes_.erase(by_size);

@@ -14,9 +14,9 @@ struct RouteKey {
   uint32_t far_side;
   const Memory* memory;
   wire::Type type;
-  Region::Mappable mappable;  // of a write's source
+  Region::Mappable mappable;  // how a write's source can be mapped
   bool zero_copy;
-  std::string transport;  // the one that the copy asked for, if any
+  std::string transport;  // the transport that the copy asked for, if any
 
   static RouteKey of(uint32_t far_side, const Order& order, std::string transport);
   auto operator<=>(const RouteKey&) const = default;
@@ -24,10 +24,10 @@ struct RouteKey {
 
 // A plan that the engine keeps, so that later copies need no planner.
 struct Route {
-  // Which copies with its key it serves: all, those in the same powers of two of bytes and pieces, or equal ones.
+  // Which sizes of copy the route serves: any size, the same power-of-two class of bytes and pieces, or one exact size.
   enum class Sizes { Any, SameClass, Exact };
 
-  uint32_t id;  // the planner's
+  uint32_t id;  // assigned by the planner
   Ticket link;
   Sizes sizes = Sizes::Any;
   Clock::time_point expires = kNever;
@@ -35,7 +35,7 @@ struct Route {
 
 class Routes {
  public:
-  // `order` is the copy that it was planned for.
+  // Stores a route. `order` is the copy that the route was planned for.
   void add(RouteKey key, const Order& order, const Route& route);
   std::optional<Route> find(const RouteKey& key, const Order& order);
   void remove(uint32_t id);

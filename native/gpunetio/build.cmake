@@ -4,7 +4,7 @@ if(TARGET farbuf_cuda)
   farbuf_embed_ptx(gpunetio_sources gpunetio kernels kKernelsPtx)
   farbuf_embed_ptx(gpunetio_sources gpunetio ping_pong kPingPongPtx)
   add_library(farbuf_gpunetio STATIC ${gpunetio_sources} native/verbs/job.cc)
-  # Its `api` and `check` are DOCA's, and its neighbours' are CUDA's.
+  # Keep queue_pair.cc out of the unity build: it uses DOCA's `api` and `check`, and the other files use CUDA's.
   set_source_files_properties(native/gpunetio/queue_pair.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_link_libraries(farbuf_gpunetio PUBLIC farbuf_cuda)
 

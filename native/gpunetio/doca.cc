@@ -8,7 +8,7 @@
 namespace farbuf::gpunetio::doca {
 namespace {
 
-// Each major version has changed the host interface, so only those that are known are opened.
+// The major versions that farbuf can open. Others are not tried, since each major version changes the host interface.
 constexpr uint32_t kMajors[] = {4, 3};
 
 Api load_functions(const Library& library, uint32_t major) {

@@ -28,7 +28,7 @@ struct Gid {
   uint8_t bytes[16];
 };
 
-// doca_gpu_verbs_qp_init_attr_hl. Zero is the default for the rest.
+// Mirrors doca_gpu_verbs_qp_init_attr_hl. The fields that farbuf does not name stay zero, which is their default.
 struct InitAttributes {
   Gpu* gpu;
   Nic* nic;
@@ -39,7 +39,7 @@ struct InitAttributes {
 };
 static_assert(sizeof(InitAttributes) == 64 && offsetof(InitAttributes, doorbell) == 28);
 
-// doca_gpu_verbs_qp_hl
+// Mirrors doca_gpu_verbs_qp_hl.
 struct Bundle {
   uint8_t before[32];
   Pair* pair;

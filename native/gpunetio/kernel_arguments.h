@@ -25,7 +25,8 @@ struct Side {
   uint32_t key;
 };
 
-// Bytes within one run of each side. They are split into units, one per thread. The first is `unit_skip` bytes short.
+// A range of bytes that lies within one run on each side. It is split into units, one per thread. The first unit is
+// `unit_skip` bytes shorter than `unit_size`.
 struct Segment {
   Side local, remote;
   uint64_t length;

@@ -33,7 +33,7 @@ class Poster {
   // Waits until all posted writes have landed, by reading from `probe`: peer memory that they wrote to.
   void drain(const Window& probe);
 
-  // Kernels may post from `retain` until `release`.
+  // Kernels may post on this queue between `retain` and `release`.
   const Queue& queue() const { return queue_; }
   void retain();
   void release();
@@ -43,7 +43,7 @@ class Poster {
   void stop() { mailbox().stop = 1; }
   uint64_t completed() const { return mailbox().completed; }
 
-  // No kernel may be using the queue.
+  // Closes the queue. Call it only when no kernel is using the queue.
   void close();
 
  private:

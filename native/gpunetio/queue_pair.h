@@ -14,13 +14,13 @@ class QueuePair {
   struct Path {
     uint32_t peer_number, sequence, peer_sequence, peer_lid;
     doca::Gid peer_gid;
-    // Negative where packets need no global header.
+    // The index of the source GID. Negative if packets need no global routing header.
     int gid_index;
     bool ethernet;
     unsigned port, mtu, service_level, traffic_class, ack_timeout;
   };
 
-  // `domain` is an ibv_pd that outlives this.
+  // `domain` is an ibv_pd, which must outlive the queue pair.
   QueuePair(const std::string& gpu_bus_id, void* domain, doca::Doorbell wanted);
 
   uint32_t number() const { return number_; }
@@ -30,7 +30,7 @@ class QueuePair {
   void ring_for_gpu();
 
   void connect(const Path& path);
-  // Once this returns, the NIC moves no further byte. No kernel may be using the rings.
+  // Once this returns, the NIC moves no further byte. Call it only when no kernel is using the rings.
   void destroy();
 
  private:

@@ -16,7 +16,7 @@ uint64_t index_bytes(const Part& part, uint64_t length) {
   return part.indices ? divide_up(part.side.skip + length, part.side.piece_size) * sizeof(uint32_t) : 0;
 }
 
-// The most bytes whose indices take no more than `room`.
+// Returns how many of the part's bytes can be described by at most `room` bytes of indices.
 uint64_t fitting(const Part& part, size_t room) {
   if (index_bytes(part, part.length) <= room) return part.length;
   return room / sizeof(uint32_t) * part.side.piece_size - part.side.skip;

@@ -42,7 +42,7 @@ struct Table {
   uint64_t segments, units;
   uint32_t segment_count;
   size_t bytes;
-  // The first byte that the last segment writes.
+  // The first byte that the last segment writes. The kernel reads it back to confirm that the writes have landed.
   Window probe;
 };
 

@@ -9,7 +9,7 @@
 
 namespace farbuf {
 
-// Bytes to send, then optionally a range of a job's memory.
+// A frame to send: `head`, optionally followed by a range of a job's memory.
 struct Outgoing {
   Bytes head;
   Descriptor passed{};
@@ -37,7 +37,7 @@ class Lane {
 
   void start_receiving();
   Bytes receive_body(uint32_t size);
-  // Discards the bytes if `job` is null or has finished.
+  // Reads a frame's payload into the job's memory. Discards the bytes if `job` is null or has finished.
   void receive_payload(const JobPtr& job, uint64_t position, uint64_t length);
 
   // Frames are sent in enqueue() order. enqueue() may be called under a lock; flush() may not.
@@ -51,9 +51,9 @@ class Lane {
  private:
   struct Sending {
     Outgoing frame;
-    uint64_t sent = 0;  // head included
+    uint64_t sent = 0;  // bytes sent so far, including the head
     StagingPool::Loan staged{};
-    uint64_t staged_from = 0;  // within the payload
+    uint64_t staged_from = 0;  // where the staged bytes begin in the payload
 
     uint64_t payload_sent() const { return sent - std::min<uint64_t>(sent, frame.head.size()); }
   };

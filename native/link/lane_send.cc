@@ -5,7 +5,7 @@
 namespace farbuf {
 namespace {
 
-// A peer that respects the request window can never make this much queue up.
+// The limit on a lane's send queue. Only a peer that ignores the request window can make the queue reach it.
 constexpr uint64_t kMaxQueuedBytes = 8 * limits::kWindowBytes;
 
 uint64_t cost_of(const Outgoing& frame) { return frame.head.size() + sizeof frame; }
@@ -83,7 +83,7 @@ bool Lane::send_current(bool may_block) {
     if (sent > 0 && !express_) owner_.note_progress();
     if (sent > 0) continue;
     if (!may_block) return false;
-    // Waiting on the socket is right here: only socket pipes carry payload.
+    // Only socket pipes carry staged payload, so it is safe to wait on the socket and not on the pipe.
     if (sending.staged && pipe_->socket().wait_writable(time_until(hold_until))) continue;
     sending.staged.reset();
     pipe_->wait_writable();
@@ -91,7 +91,7 @@ bool Lane::send_current(bool may_block) {
   auto on_sent = std::move(sending.frame.on_sent);
   current_.reset();
   if (on_sent) on_sent();
-  if (job) job->advance(length);  // after padding the job has already failed, and this changes nothing
+  if (job) job->advance(length);  // no effect on a padded frame, whose job has already failed
   return true;
 }
 

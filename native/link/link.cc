@@ -60,7 +60,7 @@ void Link::close(const Status& why) {
   if (!closed_.ok()) return;
   closed_ = why;
   open_ = false;
-  // In the order in which they were sent, since notifications must be sent again in that order.
+  // Sort the requests by id, which is the order of sending, since notifications must be resent in that order.
   std::multimap<uint64_t, RequestPtr> requests;
   for (auto& [ticket, request] : unsettled_) requests.emplace(request->id, request);
   for (auto& [id, request] : requests) {

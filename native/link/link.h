@@ -23,9 +23,9 @@ class Link : public Lane::Owner {
   // Asks the peer to unmap a region, if this link lent it.
   virtual void recall(const Region&) {}
 
-  // Stops the orders that are late. Returns when to call it next.
+  // Stops orders that have missed a deadline. Returns the time of the next check.
   Clock::time_point enforce_deadlines(Clock::time_point now);
-  // How long ago this node last had an order in flight on it.
+  // How long ago this node last had an order in flight on this link.
   Clock::duration unused_for();
   void note_progress() override { progress_.touch(); }
   LinkCounters counters();
@@ -118,14 +118,14 @@ class Link : public Lane::Owner {
   void answer(uint64_t id, const Status& status, const Bytes& result);
 
   const Ticket ticket_;
-  const uint64_t origin_;  // of its NotificationIds
+  const uint64_t origin_;  // the `origin` in this link's NotificationIds
   Activity progress_, backlog_moved_, reported_;
 
   std::atomic<bool> open_ = true;
   std::mutex mutex_;
   Status closed_;
 
-  // Includes notifications that have settled and are not yet confirmed.
+  // Orders that have not settled, plus notifications that have settled but that the peer has not yet confirmed.
   std::unordered_map<Ticket, RequestPtr> unsettled_;
   std::deque<RequestPtr> backlog_;
   std::unordered_map<uint64_t, RequestPtr> in_flight_;

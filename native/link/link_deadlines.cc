@@ -1,4 +1,4 @@
-// Stops a link's orders when they are late.
+// Stops a link's orders when they miss a deadline.
 #include "link/link.h"
 
 namespace farbuf {
@@ -12,7 +12,8 @@ Clock::time_point Link::enforce_deadlines(Clock::time_point now) {
     RequestPtr request = (entry++)->second;
     const Deadlines& deadlines = request->order.deadlines;
     if (now >= request->fence_by) {
-      // A write that the peer did not confirm keeps its own error. Otherwise this node's memory did not stop.
+      // The fence timed out. A write keeps its original error, since it was waiting for the peer to confirm. Any other
+      // order was waiting for this node's own work to stop, so it fails with FenceFailed.
       if (request->order.type != wire::Type::Write) request->outcome.status = Deadlines::unfenced();
       settle(*request, false);
       unsettled_.erase(request->order.ticket);

@@ -1,12 +1,13 @@
-// A copy's notification. It is sent only once the copy has succeeded, and the copy settles as soon as it has left.
-// From then on it is promised: if the link cannot confirm it, the program's thread sends it again under the same id.
-// Every function here is called with the lock held.
+// Sends a copy's notification, once the copy has succeeded. The copy normally settles as soon as the notification is
+// sent. Delivery is then "promised": if the link closes before the peer confirms, the program's thread resends the
+// notification under the same id. Every function here is called with the lock held.
 #include "link/link.h"
 
 namespace farbuf {
 namespace {
 
-// A larger one is awaited, so that the peer's limit on undelivered bytes still holds the sender back.
+// With a larger notification, the copy waits for the peer's answer, so that the peer's limit on
+// undelivered bytes can slow the sender.
 constexpr size_t kLargestUnawaited = 16 << 10;
 
 }  // namespace
@@ -41,17 +42,18 @@ Outgoing Link::notification_frame(const RequestPtr& request) {
   return frame;
 }
 
-// A version 1 peer would fire a notification twice if it were sent twice, so its notifications are always awaited.
+// A version 1 peer cannot detect a resent notification, so nothing is promised to it: the copy waits for its answer.
 bool Link::is_promised(const Request& request) const {
   return request.order.ends_copy && request.id != 0 && options_.version >= 2;
 }
 
-// The copy succeeds, whatever happens now. `trouble` is set if the link has closed or the peer has refused.
+// Settles the copy as a success, and has the notification resent if it failed. `trouble` is set if the link has closed
+// or the peer has refused the notification.
 void Link::keep_promise(Request& request, const Status& trouble) {
   settle(request, true);
   if (trouble.ok() && !request.answered) return;
   if (!unsettled_.erase(request.order.ticket) || trouble.ok()) return;
-  // A refused one did not fire, and later ones may have, so it needs a new id.
+  // A refused notification needs a new id: later ones may have been delivered, so the peer would drop the old id.
   NotificationId id = request.answered ? NotificationId{} : NotificationId{origin_, request.id};
   context_.events.push({.kind = Event::Kind::Undelivered,
                         .ticket = ticket_,

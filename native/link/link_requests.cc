@@ -16,7 +16,7 @@ void Link::submit(Order order) {
     if (request->order.local) {
       auto ended = [link = self(), request](const Status& how) { link->on_local_end(request, how); };
       std::lock_guard lock(mutex_);
-      request->local_ended = true;  // stays so if the job is refused
+      request->local_ended = true;  // stays true if admit() throws
       request->job = context_.registry.admit(request->order.local, nullptr, ended);
       request->local_ended = false;
     }
@@ -99,7 +99,7 @@ void Link::deliver_region(const RequestPtr& request, RegionPtr region) {
 void Link::on_local_end(const RequestPtr& request, const Status& status) {
   // Record the failure first: the peer may already have reported success for a frame that we padded.
   if (!status.ok()) {
-    std::unique_lock lock(mutex_);  // orders this after submit() has stored the job
+    std::unique_lock lock(mutex_);  // waits until submit() has stored the job
     lock.unlock();
     fail(request, status);
   }

@@ -86,7 +86,7 @@ LinkCounters Link::counters() {
 void Link::on_cancel(uint64_t id) {
   std::unique_lock lock(mutex_);
   auto found = served_.find(id);
-  if (found == served_.end()) return;  // its Done is on the way
+  if (found == served_.end()) return;  // the request has ended, and its Done is on the way
   JobPtr job = found->second.job;
   lock.unlock();
   job->finish({Code::Aborted, "the copy was cancelled"});

@@ -113,7 +113,7 @@ void MappingLink::on_lend(const wire::Header& header, const Bytes& handle, Descr
   if (borrowed_.contains(header.subject)) throw Error(Code::Protocol, "a region was lent twice");
   auto borrowing = borrowing_;
   lock.unlock();
-  // Returned is sent from a pool thread, since the last mapping may be destroyed while a lock is held.
+  // Send the Returned frame from a pool thread, since the last mapping may be destroyed while a lock is held.
   auto receipt = when_released([link = std::weak_ptr(self<MappingLink>()), id = header.subject, borrowing] {
     if (auto alive = link.lock())
       alive->context_.threads.run([alive, id] { alive->send({.type = Type::Returned, .subject = id}); });

@@ -109,7 +109,7 @@ void MessageLink::on_own_frame(Lane& lane, const wire::Header& header) {
   run_on_pump([this, header, body = std::move(body)] {
     Rail& rail = rails_[header.subject];
     if (header.type >= Type::Renew) return on_renewal(rail, header, body);
-    if (header.length != rail.generation || rail.state != Rail::State::Up) return;  // for a queue that is gone
+    if (header.length != rail.generation || rail.state != Rail::State::Up) return;  // the frame is for an old queue
     if (header.type != Type::Sent) return on_credit(rail, header, body);
     rail.sent_through = header.id;
     rail.queue.inbound.moved = Clock::now();
@@ -159,7 +159,7 @@ void MessageLink::pump() {
       bool changed = !tasks.empty();
       for (Rail& rail : rails_) changed |= step(rail);
       if (changed) moved.touch();
-      // Also grant when idle, to drop transfers that were stopped while they waited.
+      // Also call grant() when idle, since it drops transfers that were stopped while they waited.
       if (changed || moved.idle() > Milliseconds(10)) grant();
     });
   }

@@ -55,7 +55,7 @@ class MessageLink : public Link {
   void conclude(const Arrival& arrival);
   void run_on_pump(std::function<void()> task);
 
-  // The rest runs only in pump(), on one thread at a time.
+  // The methods below run only inside pump(), on one thread at a time.
   void pump();
   bool busy() const;
   bool step(Rail& rail);

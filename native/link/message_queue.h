@@ -22,7 +22,7 @@ struct Window {
   Trailer trailer{};
   std::vector<Cut> cuts{};
   uint32_t frames = 1;
-  std::shared_ptr<Arrival> arrival{};  // at the receiver
+  std::shared_ptr<Arrival> arrival{};  // set only at the receiver
 
   // Set when the window is posted:
   std::shared_ptr<void> hold{};
@@ -51,7 +51,7 @@ class MessageQueue {
   uint32_t largest_window() const { return std::min(table_.depth / 2, FARBUF_STAGING_BYTES / table_.frame_bytes); }
   uint32_t room(const Direction& direction) const { return table_.depth - direction.frames; }
 
-  // The window must have a hold and fit. If this throws, some of it may be posted: destroy the queue.
+  // The window must have its `hold` set, and must fit. If this throws, part of it may be posted, so destroy the queue.
   void post_receives(Window window);
   void post_sends(Window window);
 

@@ -127,7 +127,7 @@ bool MessageLink::step(Rail& rail) {
   send_credited(rail);
   if (queue.inbound.posted.empty() && queue.outbound.posted.empty()) return false;
 
-  auto overdue = Clock::now() - Milliseconds(queue.table().patience_ms);  // before the poll, which may come late
+  auto overdue = Clock::now() - Milliseconds(queue.table().patience_ms);  // read before polling, which may be delayed
   MessageQueue::Failure failure;
   bool moved = queue.poll(failure);
   if (moved) note_progress();

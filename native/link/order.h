@@ -6,16 +6,16 @@
 
 namespace farbuf {
 
-// One thing to ask of a peer.
+// One request to a peer, such as a read, a write or a notification.
 struct Order {
   Ticket ticket = 0;
   wire::Type type{};
   uint64_t share = 0;
-  LayoutPtr selection{};  // of the share's bytes
+  LayoutPtr selection{};  // which of the share's bytes to use
   LayoutPtr local{};      // what a Write reads or a Read fills
   // A Notify's body. With a Write or a Read, it is sent as a Notify once the copy has succeeded.
   Bytes message{};
-  bool writable = false;  // of a Map
+  bool writable = false;  // for a Map: whether the mapping is writable
   // Message links only: if the transfer would need host copies, report their count and move nothing.
   bool zero_copy = false;
   // For a Notify that ends a copy: succeed once it is sent. If it is then not confirmed, report it as Undelivered.
@@ -31,8 +31,9 @@ struct LinkCounters {
 };
 
 struct LinkOptions {
-  int version = 1;  // of the data protocol
-  // Its sockets lead to this process's own event loop, so a frame that was written can still be lost with the process.
+  int version = 1;  // the version of the data protocol
+  // Set if the link's bytes pass through this process's event loop, as with TLS. A frame that was written can then
+  // still be lost if the process exits.
   bool pumped = false;
 };
 

@@ -21,7 +21,7 @@ class Pipe {
   virtual bool wait_readable(Milliseconds timeout) = 0;
   virtual void wait_writable() = 0;
 
-  // Also wakes every thread that waits.
+  // Shuts the pipe down, and wakes every thread that waits on it.
   virtual void shut_down() { socket_.shut_down(); }
 
   void wait_for_bytes() { wait_readable(Milliseconds(-1)); }

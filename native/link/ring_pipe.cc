@@ -9,7 +9,8 @@ namespace {
 // Each descriptor is sent just before its frame, so only a few are ever waiting.
 constexpr size_t kMaxDescriptors = 16;
 
-// On a full ring the sender sleeps and retries. That is rare, and a wake-up byte would go to the receiving thread.
+// When the ring is full, the sender sleeps for this long and retries. A full ring is rare, and the peer cannot wake the
+// sender, since the receiving thread would consume the wake-up byte.
 constexpr std::chrono::microseconds kFirstNap{20}, kLongestNap{20'000};
 
 // Calls `move` with each stretch of the vectors and its place in the ring, for at most `limit` bytes.
@@ -60,7 +61,7 @@ size_t RingPipe::send_some(std::span<iovec> vectors, int passed) {
   uint64_t sent =
       walk(ring, written_, limit, vectors, [](auto* ours, auto* at, size_t n) { std::memcpy(at, ours, n); });
   ring.written.store(written_ += sent);
-  // If the socket is too full for the byte, the reader will wake anyway.
+  // The wake-up byte may be dropped if the socket is full: the bytes already there will wake the reader.
   if (ring.reader_asleep.load() && ring.reader_asleep.exchange(0)) send_signal(kWake);
   return sent;
 }

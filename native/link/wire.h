@@ -1,7 +1,7 @@
 // The data protocol, versions 1 and 2. Little-endian; a frame is a header, a body and, in a Data frame, payload.
 //
-// A request has an id that grows by one on its link, and gets exactly one Done, which is sent only when
-// the peer has stopped touching memory for it. So Done is the acknowledgement and the fence at once.
+// Request ids count up by one on each link. Each request gets exactly one Done, which the peer sends only when it has
+// stopped touching memory for that request. So Done is both the acknowledgement and the fence.
 //
 // Version 2 adds kSameIndices, and a NotificationId on each Notify. A link uses the older of its two ends' versions.
 #pragma once
@@ -39,8 +39,9 @@ enum class Type : uint8_t {
   Recall = 51,    // subject: a region to unmap
   Returned = 52,  // subject: a region that is no longer mapped
 
-  // Message links. A Write's body ends with a zero-copy byte and the source's Shape; a Read gets that in an Offer.
-  // Taken and Done carry one byte, the host copies. In the frames below, subject is a queue and length its generation.
+  // Message links. A Write's body ends with the zero-copy flag (one byte) and the source's Shape. A Read receives the
+  // source's Shape in an Offer. Taken and Done carry one byte: the number of host copies. In the frames below,
+  // `subject` is a queue's index and `length` is the queue's generation.
   WriteCredit = 64,  // body: a Trailer and Cuts, whose receives are posted
   ReadCredit = 65,
   Sent = 66,   // id: the number of the last window sent, when no other is pending
@@ -59,7 +60,8 @@ struct Header {
 };
 static_assert(sizeof(Header) == 32);
 
-// A layout is a u32 count of runs. Each is this record and `count` u32 indices; 0 means one piece at `offset`.
+// An encoded layout is a u32 count of runs, then the runs. Each run is this record followed by `count` u32 indices. A
+// `count` of 0 means a single piece at `offset`.
 struct RunRecord {
   uint64_t region;  // 0 in a selection
   uint64_t offset;
@@ -68,7 +70,7 @@ struct RunRecord {
   uint64_t count;
 };
 
-// In place of `count`: the run has the indices of the last run that had any.
+// A special `count`: the run reuses the indices of the last run that had any.
 constexpr uint64_t kSameIndices = UINT64_MAX;
 
 using FindRegion = std::function<RegionPtr(uint64_t id)>;

@@ -16,7 +16,7 @@ Owned require(Id object, const std::string& failure) {
 
 Device::Device() {
   Pool pool;
-  framework("CoreGraphics");  // without it there may be no default device
+  framework("CoreGraphics");  // unless this is loaded, Metal may report no default device
   Id (*create)() = framework("Metal")["MTLCreateSystemDefaultDevice"];
   device_ = require(create(), "Metal finds no GPU");
   queue_ = require(send<Id>(device_.get(), "newCommandQueue"), "Metal cannot make a command queue");

@@ -7,12 +7,12 @@
 
 namespace farbuf::metal {
 
-// MTLSize.
+// Mirrors MTLSize.
 struct Size {
   uint64_t width, height, depth;
 };
 
-// A range of a buffer or, with no buffer, a value.
+// A kernel argument: a range of a buffer or, if `buffer` is null, a plain value.
 struct Argument {
   Id buffer = nullptr;
   uint64_t offset = 0;

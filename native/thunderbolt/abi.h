@@ -8,7 +8,7 @@
 
 namespace farbuf::thunderbolt::ibv {
 
-constexpr int kThunderbolt = 100;  // a transport type
+constexpr int kThunderbolt = 100;  // the value of Device::transport_type for a Thunderbolt device
 constexpr int kPortActive = 4;
 constexpr int kUnreliableConnection = 3;
 constexpr int kLocalWrite = 1, kAllAccess = 7;
@@ -48,7 +48,7 @@ struct PortAttr {
   int state, max_mtu, active_mtu, gid_tbl_len;
   uint32_t between[4];
   uint16_t pkey_tbl_len, lid;
-  uint8_t after[28];  // 16 at Apple; room for a library that has grown
+  uint8_t after[28];  // Apple's struct has 16 bytes here; the rest is room for newer libraries
 };
 
 struct Mr {

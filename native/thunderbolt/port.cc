@@ -85,7 +85,7 @@ Port::Port(std::string name, ibv::Context* context) : name_(std::move(name)), co
 }
 
 void Port::fail(const std::string& action, int number) const {
-  if (number < 0) number = errno;  // some calls return the number, others -1
+  if (number < 0) number = errno;  // some calls return the error number; others return -1 and set errno
   throw_errno(number == EBUSY ? Code::Limit : Code::Device, name_ + " cannot " + action, number);
 }
 

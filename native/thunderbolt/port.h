@@ -42,7 +42,7 @@ class Port {
   ibv::Context* context() const { return context_; }
   const ibv::DeviceAttr& limits() const { return limits_; }
 
-  // Neither is cached: both change when a cable is plugged in or has been idle.
+  // Both query the port each time, since its state changes when a cable is plugged in or has been idle.
   bool active() const;
   PortState state() const;
 

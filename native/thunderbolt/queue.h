@@ -36,7 +36,8 @@ class Queue : public LendableQueue {
   farbuf_handle create() override;
   void connect(const farbuf_handle& peer) override;
 
-  // A self-test with a full queue each way: a new pair may work in only one direction, or be too deep for this Mac.
+  // A self-test that sends a full queue each way, since a new queue pair may work in only one direction, or be deeper
+  // than this Mac supports.
   void expect_proof();
   void send_proof();
   bool proven();

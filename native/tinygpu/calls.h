@@ -8,10 +8,11 @@
 
 namespace farbuf::tinygpu {
 
-// The lock lasts until every copy of the descriptor is closed. Empty if someone else holds it.
+// Locks a file, or returns an empty descriptor if it is already locked. Closing every copy of the
+// descriptor unlocks it.
 Descriptor try_lock(const std::string& path);
 
-// Empty if nothing listens there. Never waits.
+// Connects to a Unix socket without waiting. Returns an empty descriptor if nothing listens there.
 Descriptor try_connect(const std::string& path);
 
 // Both return false if the other end is idle for `timeout`. Each send starts a new write, and the kernel does not split

@@ -8,7 +8,7 @@ if(NOT APPLE)
     if(NOT verbs_are_recent)
       farbuf_leave_out("verbs (it needs version 34 or later)" libibverbs-dev)
     else()
-      # Links to these two folders alone, so that a compiler with its own sysroot sees no other header of this system.
+      # Symlink only these two header folders, so that a compiler with its own sysroot sees no other system headers.
       set(verbs_include ${CMAKE_BINARY_DIR}/verbs-include)
       file(MAKE_DIRECTORY ${verbs_include})
       foreach(folder infiniband rdma)

@@ -13,7 +13,7 @@ using Owned = std::unique_ptr<T, int (*)(T*)>;
 struct Listing {
   std::string name;
   std::string sysfs_path;
-  // InfiniBand or RoCE, not iWARP or the like.
+  // True for InfiniBand and RoCE devices; false for iWARP and others.
   bool infiniband_transport;
 };
 
@@ -42,7 +42,7 @@ class Device {
 class Registration {
  public:
   struct Request {
-    // A dma-buf, with `start` as the offset into it; or -1, with `start` as an address of this process.
+    // A dma-buf descriptor, with `start` as an offset into it. If it is -1, `start` is an address in this process.
     int dmabuf;
     uint64_t start, length, iova;
     unsigned access;

@@ -60,8 +60,8 @@ struct Job {
   bool local_is_host;
   Cursor local, remote;
   std::shared_ptr<const std::vector<RailKeys>> rail_keys;
-  // Called once, when no more bytes can move. Aborted: the job was cancelled and all that was sent is acknowledged.
-  // Device: this job broke the link. PeerLost: something else broke it.
+  // Called once, when no more bytes can move. The code is Aborted if the job was cancelled and all that it sent was
+  // acknowledged, Device if this job broke the link, and PeerLost if something else broke the link.
   std::function<void(const Status&)> done;
 
   std::atomic<bool> cancelled{false};

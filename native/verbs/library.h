@@ -41,7 +41,7 @@ struct Api {
 // Throws if the library is absent or too old.
 const Api& api();
 
-// For calls that return an error number, and for those that return null and set errno.
+// Both overloads throw if a call failed. This one takes an error number; the next takes a pointer, with errno set.
 inline void check(int number, const std::string& action) {
   if (number) throw_errno(Code::Device, "cannot " + action, number < 0 ? errno : number);
 }

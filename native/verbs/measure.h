@@ -9,17 +9,17 @@ namespace farbuf::verbs {
 struct Workload {
   bool writes;
   uint32_t size;
-  // Messages in all, or 0 to run for `seconds`.
+  // The total number of messages, or 0 to run for `seconds`.
   uint64_t messages;
   double seconds;
-  // In flight on each rail.
+  // How many messages to keep in flight on each rail.
   unsigned depth;
 };
 
 struct Timings {
   uint64_t messages = 0;
   double seconds = 0;
-  // For each message, unless there were too many to keep.
+  // When each message was posted and completed. Empty if there were too many messages to record.
   std::vector<double> posted, completed;
 };
 

@@ -23,7 +23,7 @@ class Rail {
     uint32_t sequence, peer_sequence;
     uint16_t peer_lid;
     ibv_gid peer_gid;
-    // Negative where packets need no global header.
+    // The index of the source GID. Negative if packets need no global routing header.
     int gid_index;
     unsigned mtu, reads, service_level, traffic_class, ack_timeout;
   };

@@ -1,4 +1,4 @@
-// Calls for serving local clients that Node lacks: passing descriptors over a Unix socket, and reading the peer's user.
+// Socket calls that Node lacks, for serving local clients: passing descriptors, and reading the other end's user id.
 #include "base/platform.h"
 #include "base/socket.h"
 #include "bindings/engine/exports.h"

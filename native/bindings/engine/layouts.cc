@@ -13,7 +13,7 @@ Napi::Value handle(Info info, LayoutPtr layout) {
 
 using Layers = std::vector<LayoutPtr>;
 
-// From offset, size, stride and indices, at argument `first`.
+// Builds a page selection from four arguments, starting at index `first`: offset, size, stride and indices.
 LayoutPtr page_selection(Info info, size_t first) {
   auto indices = info[first + 3].As<Napi::Uint32Array>();
   return Layout::pages(to_u64(info[first]), to_u64(info[first + 1]), to_u64(info[first + 2]),

@@ -4,8 +4,9 @@
 namespace farbuf::bindings {
 namespace {
 
-// Work as JavaScript describes it before each call, in one array, since reading an argument costs as much as a copy of
-// a few kilobytes. `core/native/bindings.ts` names the same positions.
+// The ticket, link and deadlines of the next operation. JavaScript writes them to a shared array before
+// each call, since reading one argument costs as much as copying a few kilobytes. WORK in
+// core/native/bindings.ts has the same order.
 struct Work {
   double ticket, link, timeout, elapsed, stall, fence;
 
@@ -20,7 +21,7 @@ struct Work {
   }
 };
 
-// From a share's id and a selection, the first two arguments.
+// Builds an order from the first two arguments: a share's id and a selection.
 Order order_for_share(const Work& work, wire::Type type, Info info) {
   Order order = work.order(type);
   order.share = to_u64(info[0]);
@@ -28,7 +29,7 @@ Order order_for_share(const Work& work, wire::Type type, Info info) {
   return order;
 }
 
-// From those, the local layout, whether it writes, and zeroCopy.
+// Builds a read or write order from five arguments: share id, selection, local layout, `writes` and `zeroCopy`.
 Order transfer_order(const Work& work, Info info) {
   Order order = order_for_share(work, info[3].As<Napi::Boolean>() ? wire::Type::Write : wire::Type::Read, info);
   order.local = to_layout(info[2]);
@@ -48,7 +49,7 @@ Bytes optional_bytes(const Napi::Value& value) {
 
 void define_work(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
   auto array = Napi::Float64Array::New(object.Env(), sizeof(Work) / sizeof(double));
-  object["work"] = array;  // which keeps it alive
+  object["work"] = array;  // this reference also keeps the array alive
   auto* work = reinterpret_cast<Work*>(array.Data());
   auto submit = [=](Order order) { bound->engine().submit(static_cast<Ticket>(work->link), std::move(order)); };
 

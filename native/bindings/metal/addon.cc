@@ -38,7 +38,7 @@ Launch to_launch(Info info) {
   return launch;
 }
 
-// The methods share one slot, so that close() frees the Metal objects without waiting for the collector.
+// All methods reach the device through one pointer, so that close() can free it without waiting for garbage collection.
 Napi::Value open_device(Info opening) {
   auto slot = std::make_shared<std::shared_ptr<Device>>(std::make_shared<Device>());
   auto device = [slot] { return *slot ? *slot : throw Error(Code::Aborted, "the node was closed"); };
