@@ -6,7 +6,7 @@ import { storeFailure } from './failures.js';
 const [read, write] = [promisify(fs.read), promisify(fs.write)];
 const [fsync, ftruncate] = [promisify(fs.fsync), promisify(fs.ftruncate)];
 
-/** What tells one content of a file from the next. */
+/** A file's size and modification time, used to detect that its content has changed. */
 export interface Stamp {
   readonly size: number;
   readonly mtimeMs: number;
@@ -14,11 +14,11 @@ export interface Stamp {
 
 export const sameStamp = (a: Stamp, b: Stamp) => a.size === b.size && a.mtimeMs === b.mtimeMs;
 
-/** A file as memory. It notices changes that it did not make, and has a descriptor only while it is in use. */
+/** A file used as memory. It detects changes made by others, and keeps a descriptor open only while it is in use. */
 export class DiskFile implements Allocation {
   beforeWrite?: () => void;
   beforeClose?: () => void;
-  /** Keeps the descriptor between uses, so that `finish` hears of every write that the disk failed. */
+  /** Keep the descriptor open between uses, so that the fsync in `finish` reports any write that failed on the disk. */
   staysOpen = false;
   private descriptor?: number;
   private writes = 0;
@@ -26,12 +26,12 @@ export class DiskFile implements Allocation {
 
   constructor(
     public path: string,
-    /** As of this object's last write. */
+    /** The file's stats as of this object's last write. */
     public stats: fs.Stats,
     private readonly flags: 'r' | 'r+',
   ) {}
 
-  /** Whether `now`, the state of a path, is this file with no change by anyone else. */
+  /** Whether `now`, the current stats of a path, describe this same file, unchanged by anyone else. */
   is(now: fs.Stats | undefined): boolean {
     return now?.ino === this.stats.ino && now.dev === this.stats.dev && (this.writes > 0 || sameStamp(now, this.stats));
   }
@@ -53,13 +53,13 @@ export class DiskFile implements Allocation {
     return this.changing((descriptor) => ftruncate(descriptor, size));
   }
 
-  /** Cuts it to its size and puts every byte on the disk. */
+  /** Sets the file's final size and flushes it to disk. */
   finish(size: number): Promise<void> {
     return this.using((descriptor) => this.resize(size).then(() => fsync(descriptor)));
   }
 
   async free(): Promise<void> {
-    // The descriptor's number is reused at once, so nothing may still be about to use it.
+    // Wait for all pending operations before closing, since the system reuses a closed descriptor's number at once.
     while (this.busy.size > 0) await Promise.allSettled(this.busy);
     try {
       this.beforeClose?.();

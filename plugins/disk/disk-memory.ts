@@ -15,7 +15,7 @@ import { storeFailure } from './failures.js';
 const STAT_BLOCK = 512;
 const TIDY_EVERY_MS = 3600_000;
 
-/** The kind `disk`. An allocation is a partial file, which goes when it is freed unless it was kept. */
+/** Provides the `disk` kind of memory. Each allocation is a partial file, which `free` deletes unless it was kept. */
 export class DiskMemory implements MemoryProvider<DiskFile> {
   readonly name = 'store';
   readonly kind: MemoryKind;
@@ -29,7 +29,7 @@ export class DiskMemory implements MemoryProvider<DiskFile> {
   ) {
     const { blocks, bsize } = statfsSync(root);
     this.kind = { name: 'disk', capacity: blocks * bsize, cpu: false, pcieLegs: null };
-    // Killed nodes leave partial files, and deleted files leave records.
+    // Periodically remove the partial files of killed nodes, and the records of deleted files.
     this.tidier = setInterval(() => partialFiles.removeAbandoned(partials).then(removeOrphans), TIDY_EVERY_MS).unref();
     void removeOrphans();
   }
@@ -46,7 +46,7 @@ export class DiskMemory implements MemoryProvider<DiskFile> {
     for (const folder of [this.root, this.partials]) checkWritable(folder, `the store ${this.root}`);
   }
 
-  /** Partial files are sparse, so what they have yet to take is counted too. */
+  /** Returns the free disk space, less the space that the sparse partial files will take once they are filled. */
   available(): number {
     const { bavail, bsize } = statfsSync(this.root);
     let promised = 0;
@@ -82,7 +82,7 @@ export class DiskMemory implements MemoryProvider<DiskFile> {
     }
   }
 
-  /** For a file that was renamed to its place. */
+  /** Stops treating a file as partial, once it has been renamed to its final name. */
   keep(file: DiskFile): void {
     this.partial.delete(file);
     file.beforeClose = undefined;

@@ -1,6 +1,6 @@
 import { asFarbufError, errnoOf, FarbufError } from '../../plugin.js';
 
-/** A file operation's failure in the store, with its cause in words. */
+/** Converts a failed file operation in the store to a FarbufError, with advice if the disk or the quota is full. */
 export function storeFailure(error: unknown): FarbufError {
   const code = error instanceof FarbufError ? undefined : errnoOf(error);
   if (code !== 'ENOSPC' && code !== 'EDQUOT') return asFarbufError(error, 'IO');

@@ -1,4 +1,5 @@
-// A record says that a peer created a stored file, and keeps its `meta`. It speaks for that file only, not for the name.
+// A record notes that a peer created a stored file, and holds the file's `meta`. It does not apply to a different file
+// that later gets the same name.
 import { createHash } from 'node:crypto';
 import * as fs from 'node:fs';
 import { readdir, readFile } from 'node:fs/promises';
@@ -7,7 +8,10 @@ import { ignore, partialFiles, z, type Json } from '../../plugin.js';
 import { sameStamp, type Stamp } from './disk-file.js';
 
 const VERSION = 1;
-/** A record is written just before its file gets the name, perhaps by another node that uses the same folder. */
+/**
+ * A record with no file is removed only after this long, since a node (perhaps another one that uses this folder)
+ * writes the record just before it renames the file into place.
+ */
 const ORPHAN_AFTER_MS = 60_000;
 
 const stamp = z.object({ size: z.number(), mtimeMs: z.number() });
@@ -15,7 +19,7 @@ const schema = stamp.extend({
   version: z.literal(VERSION),
   name: z.string().optional(),
   meta: z.custom<Json>().optional(),
-  /** Whether peers may have written to the file since `mtimeMs`. Older nodes did not say. */
+  /** Whether peers may have written to the file since `mtimeMs`. Records from older releases lack this field. */
   writing: z.boolean().optional(),
   /** The file that this one replaces, which keeps the name if the node dies before the rename. */
   previous: stamp.optional(),
@@ -34,7 +38,7 @@ export class Records {
     return join(this.folder, `${createHash('sha256').update(name).digest('hex')}.json`);
   }
 
-  /** What is recorded of the file that has these stats. Undefined if it is not a file that a peer created. */
+  /** Returns what is recorded about the file with these stats, or undefined if no peer created that file. */
   of(name: string, file: fs.Stats): { meta?: Json } | undefined {
     const record = this.read(name);
     if (!record || !file.isFile()) return undefined;
@@ -80,14 +84,14 @@ export class Records {
   }
 }
 
-/** Backup tools round a file's time to a millisecond or a second. */
+/** Whether a file matches its record apart from a time rounded to a millisecond or a second, as backup tools do. */
 function isRoundedCopy(record: Stamp, file: Stamp): boolean {
   const time = Math.round(file.mtimeMs);
   const unit = time % 1000 === 0 ? 1000 : 1;
   return file.size === record.size && Math.abs(file.mtimeMs - time) < 0.002 && Math.abs(time - record.mtimeMs) < unit;
 }
 
-/** A peer's writes keep a file's size. A file that was born after the recorded write is another file. */
+/** Whether this may be the recorded file after more writes by a peer: same size, created earlier, modified later. */
 function isWrittenSince(record: Stamp, file: fs.Stats): boolean {
   return file.size === record.size && file.birthtimeMs <= record.mtimeMs && file.mtimeMs > record.mtimeMs;
 }

@@ -36,15 +36,15 @@ const isOwn = (name: string) => name.split('/')[0]?.toLowerCase() === OWN_FOLDER
 const stampOf = ({ size, mtimeMs }: Stamp): Stamp => ({ size, mtimeMs });
 
 /**
- * A folder of plain files, each named as its share is. The folder is the only state, so other tools can add and remove
- * files at any time. Whatever changes a name is synchronous, so that tidying cannot fall between its steps.
+ * A folder of plain files, each named after its share. The folder is the only state, so other tools can add and remove
+ * files at any time. Changes to a name are synchronous, so that the periodic clean-up cannot run between their steps.
  */
 export class Store implements Storage<DiskFile> {
   readonly kind: string;
   readonly memory: DiskMemory;
   private readonly partials: string;
   private readonly records: Records;
-  /** Files that peers wrote to after their commit, whose records are therefore behind. */
+  /** Files that peers wrote to after the commit, so that their records are out of date. */
   private readonly written = new Map<string, { file: DiskFile; meta?: Json }>();
 
   private constructor(private readonly root: string) {
@@ -97,7 +97,7 @@ export class Store implements Storage<DiskFile> {
     return file.finish(size);
   }
 
-  /** Throws unless a peer's file can take this name. */
+  /** Returns the path for a peer's file. Throws if the file cannot have this name. */
   private pathFor(name: string): string {
     const fix = 'Choose another name';
     if (isOwn(name)) throw new FarbufError('INVALID', `${OWN_FOLDER} is the store's own folder`, { fix });
@@ -151,7 +151,7 @@ export class Store implements Storage<DiskFile> {
     try {
       for (let folder = dirname(name); folder !== '.'; folder = dirname(folder)) fs.rmdirSync(join(this.root, folder));
     } catch {
-      // The first folder that still holds something stays.
+      // rmdir fails at the first parent folder that is not empty, which is where removal should stop.
     }
   }
 
@@ -178,13 +178,13 @@ export class Store implements Storage<DiskFile> {
     return entries.flat();
   }
 
-  /** Of the plain file with this name. */
+  /** Returns the stats of the plain file with this name, if there is one. */
   private stat(name: string): fs.Stats | undefined {
     const stats = this.find(name)?.stats;
     return stats?.isFile() ? stats : undefined;
   }
 
-  /** Links are followed only while they stay in the store. */
+  /** Looks a name up on disk. Symbolic links are followed only while they stay in the store. */
   private find(name: string): Found | undefined {
     if (relativePathFault(name) || isOwn(name)) return undefined;
     const path = join(this.root, name);
@@ -205,7 +205,7 @@ export class Store implements Storage<DiskFile> {
     }
   }
 
-  /** Undefined unless the file that has the name now is one that a peer created. */
+  /** Returns the record of the file that now has this name, or undefined if no peer created that file. */
   private recordOf(name: string): { meta?: Json } | undefined {
     const stats = fs.lstatSync(join(this.root, name), { throwIfNoEntry: false });
     const written = this.written.get(name);
@@ -213,7 +213,10 @@ export class Store implements Storage<DiskFile> {
     return stats && this.records.of(name, stats);
   }
 
-  /** Peers may write to a file after its commit. It stays theirs and keeps its `meta`, even if the node is killed. */
+  /**
+   * Tracks peers' writes after a commit, so that the file stays theirs and keeps its `meta`, even if
+   * the node is killed.
+   */
   private trackWrites(name: string, file: DiskFile, meta: Json | undefined): void {
     const isTracked = () => this.written.get(name)?.file === file;
     file.beforeWrite = () => {
@@ -259,7 +262,7 @@ function allows(path: string, mode: number): boolean {
   }
 }
 
-/** Some file systems cannot flush a folder, so only a failure of the disk itself counts. */
+/** Flushes a file or folder. Only disk failures are reported, since some file systems cannot flush a folder. */
 async function flushPath(path: string): Promise<void> {
   const handle = await open(path).catch(ignore);
   try {

@@ -3,7 +3,7 @@ import { readFile } from 'node:fs/promises';
 import etcd3, { type Etcd3, type IKeyValue, type IOptions, type IWatchResponse } from 'etcd3';
 import { deferred, FarbufError, messageOf, type DirectorySettings } from '../../plugin.js';
 
-/** Well within the five minutes that etcd gives an unused token. */
+/** Log in again after this long, well before etcd expires an unused token at five minutes. */
 const TOKEN_LIFE_MS = 60_000;
 const PING_INTERVAL_MS = 20_000;
 const REFUSAL = /authentication failed|permission denied|user name is empty|authentication is not enabled/i;
@@ -15,7 +15,7 @@ export interface Credentials {
   readonly login?: { readonly name: string; readonly password: string };
 }
 
-/** Read for every connection, so that renewed certificates are picked up. */
+/** Reads the credential files. It runs for every connection, so that renewed certificates are picked up. */
 export async function readCredentials(settings: DirectorySettings): Promise<Credentials> {
   const read = (name: 'caFile' | 'certFile' | 'keyFile' | 'passwordFile') =>
     settings[name] === undefined
@@ -27,7 +27,7 @@ export async function readCredentials(settings: DirectorySettings): Promise<Cred
     (['caFile', 'certFile', 'keyFile', 'passwordFile'] as const).map(read),
   );
   return {
-    // With no authority given, gRPC trusts the usual ones.
+    // If no CA file is given, gRPC trusts its default root certificates.
     tls: settings.tls ? { rootCertificate: ca as Buffer, certChain, privateKey } : undefined,
     login: password && { name: settings.user ?? '', password: String(password).replace(/\r?\n$/, '') },
   };
@@ -55,7 +55,7 @@ function rangeOf(prefix: string): { key: Buffer; range_end: Buffer } {
   return { key: start, range_end: end };
 }
 
-/** It retries nothing: after any failure its owner closes it and starts again from a fresh listing. */
+/** A connection that never retries. After any failure, its owner closes it and starts again from a fresh listing. */
 export class EtcdConnection {
   private readonly failure = deferred<never>();
   /** Rejects when a watch or a lease can no longer be relied on. */
@@ -81,7 +81,8 @@ export class EtcdConnection {
         // The client's own login opens a channel that it never closes, so the token is added here.
         callInvocationTransformer: (call: { metadata: { set(key: string, value: string): void } }) => {
           if (this.token) call.metadata.set('token', this.token.value);
-          // A member that is cut off from the others would otherwise keep a silent watch open.
+          // Make calls fail if the member has no leader. Otherwise a watch on a cut-off member would
+          // stay open and silent.
           call.metadata.set('hasleader', 'true');
           return call;
         },
@@ -155,7 +156,7 @@ export class EtcdConnection {
     return stream;
   }
 
-  /** Logs in if that is due, and gives one call its deadline. */
+  /** Logs in if the token is missing or old, and returns the deadline for the next call. */
   private async prepare(): Promise<{ deadline: number }> {
     const { login } = this.credentials;
     if (login && !(this.token && performance.now() - this.token.at < TOKEN_LIFE_MS)) {

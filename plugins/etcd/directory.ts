@@ -4,7 +4,7 @@ import { EtcdConnection, explain, readCredentials, type Pair } from './connectio
 
 const entry = z.object({ version: z.literal(1), addresses: z.array(z.string()) });
 
-/** Undefined for a deleted key, and empty for a value that this version did not write. */
+/** Decodes a node's addresses. Returns undefined for a deleted key, and an empty list for an unknown format. */
 function decode(value: string | undefined): string[] | undefined {
   try {
     return value ? entry.parse(JSON.parse(value)).addresses : undefined;

@@ -10,7 +10,7 @@ export default definePlugin({
     ctx.provide(DIRECTORY, {
       servers: directory.endpoints.map(formatAddress),
       entryTtlMs: directory.leaseMs,
-      // gRPC is slow to load, so it waits for the first use.
+      // Import on first use, since gRPC is slow to load.
       connect: async (server) => (await import('./directory.js')).connect(server, directory, timeouts.connect),
     });
   },

@@ -4,9 +4,9 @@ import { messageOf, type DoctorCheck, type Finding, type KnownFailure, type Test
 
 const MIB = 2 ** 20;
 const LITTLE_MEMORY = 512 * MIB;
-/** Each host region takes one descriptor, and each peer up to about twenty. */
+/** Warn below this open-file limit. Each host region takes one descriptor, and each peer up to about twenty. */
 const FEW_DESCRIPTORS = 4096;
-/** A stream moves one buffer each round trip: at 1 ms, this is about 4 GB/s. */
+/** Warn below this socket buffer size. A stream moves one buffer per round trip: at 1 ms, that is about 4 GB/s. */
 const SMALL_SOCKET_BUFFER = 4 * MIB;
 
 const mebibytes = (bytes: number) => `${Number((bytes / MIB).toFixed(1))} MiB`;
@@ -35,7 +35,7 @@ export function judgeSocketBuffers(receive: number, send: number): Finding {
 }
 
 function descriptorLimit(): number {
-  // Looking up each socket's name could wait on DNS.
+  // Leave sockets out of the report, since looking up their host names could wait on DNS.
   Object.assign(process.report, { excludeNetwork: true });
   const { userLimits } = process.report.getReport() as { userLimits: { open_files: { soft: number | string } } };
   const { soft } = userLimits.open_files;
@@ -51,7 +51,7 @@ function socketBuffers(): Finding {
   }
 }
 
-// macOS counts its file cache as used.
+// On macOS use the total, since its free figure counts the file cache as used.
 const freeMemory = process.platform === 'darwin' ? totalmem : freemem;
 
 export const checks: readonly DoctorCheck[] = [

@@ -4,7 +4,7 @@ export interface CudaDevice {
   readonly ordinal: number;
   readonly kind: string;
   readonly model: string;
-  /** Empty where the device has none. */
+  /** The PCI address. Empty if the device has none. */
   readonly busId: string;
   readonly capability: string;
   readonly uuid: Buffer;
@@ -12,7 +12,7 @@ export interface CudaDevice {
   readonly integrated: boolean;
   /** Kernels reach pinned host memory at the address that the CPU uses. */
   readonly usesHostPointers: boolean;
-  /** native/cuda/gpudirect.h */
+  /** The GPU's GPUDirect support. native/cuda/gpudirect.h defines the fields. */
   readonly gpuDirect: Readonly<Record<'rdma' | 'rdmaWithVmm' | 'dmabuf' | 'ordersWrites' | 'canFlush', boolean>>;
 }
 
@@ -21,7 +21,7 @@ export type ModuleHandle = Handle<'module'>;
 
 export interface NativeKernel {
   readonly handle: Handle<'kernel'>;
-  /** Known on drivers for CUDA 12.4 and later. */
+  /** The size of each parameter. Only drivers for CUDA 12.4 and later report this. */
   readonly parameterSizes?: readonly number[];
 }
 
@@ -31,9 +31,9 @@ export interface NativeSurface {
   readonly object: bigint;
 }
 
-/** native/bindings/cuda/addon.cc. Devices are named by ordinal. */
+/** The functions of native/bindings/cuda/addon.cc. Devices are identified by ordinal. */
 export interface CudaAddon {
-  /** Creates no context. */
+  /** Starts the driver and lists the devices, without creating a CUDA context. */
   start(): Promise<{ version: number; devices: CudaDevice[] }>;
   deviceTable(device: number): NativeTable;
   pinnedHostTable(): NativeTable;

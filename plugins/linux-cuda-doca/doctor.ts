@@ -2,7 +2,7 @@ import { FarbufError, type DoctorCheck, type Finding, type KnownFailure, type Te
 import { DRIVER_FIX, noDevices, startCuda, type Cuda, type CudaDevice } from './addon.js';
 import { judgeGpuDirect } from './gpudirect.js';
 
-/** The target of native/cuda/kernels.ptx. */
+/** The compute capability that native/cuda/kernels.ptx is compiled for. */
 const OLDEST_CAPABILITY = 6;
 
 /** Many nodes have no NVIDIA GPU and need none, so its absence is only a warning. */

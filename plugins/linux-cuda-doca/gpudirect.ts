@@ -38,7 +38,7 @@ async function tryExport(addon: CudaAddon, device: CudaDevice): Promise<string |
   }
 }
 
-/** Also tries a real dma-buf export on the first GPU, which creates a CUDA context. */
+/** Reports GPUDirect support. It also tries a dma-buf export on the first GPU, which creates a CUDA context. */
 export async function judgeGpuDirect({ addon, devices }: Cuda): Promise<Finding> {
   const yes = (value: boolean) => (value ? 'yes' : 'no');
   const lines = devices.map(({ kind, gpuDirect: it }) => {

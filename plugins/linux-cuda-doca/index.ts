@@ -45,7 +45,7 @@ export default definePlugin({
     ctx.provide(GPU_DRIVER, driver);
     ctx.provide(TRANSPORT, cudaIpc);
 
-    // The verbs plugin may be loaded later than this one.
+    // Resolve this on each use, since the verbs plugin may be loaded after this plugin.
     const rdma = () => ctx.resolveAll(RDMA).at(-1);
     const postingGpu = () => named ?? memory.firstUsed;
     ctx.provide(DOCTOR_CHECK, doca.gpunetioCheck(cuda, ctx.options, rdma));

@@ -99,7 +99,7 @@ export class CudaMemory implements MemoryProvider {
     return { type: exported.segments ? SEGMENTS : IPC_HANDLE, size, ...exported };
   }
 
-  /** Pinning is portable, so the first device's context serves them all. */
+  /** Pins host pages through the first device's context. Portable pinning makes them usable by every device. */
   async #pin(pages: Awaited<ReturnType<HostPages['allocate']>>, size: number): Promise<Allocation> {
     const { addon } = this.cuda;
     const { address, fd } = pages;

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { FarbufError, messageOf, z, type LinkSetup } from '../../plugin.js';
 import type { Queue, RdmaAddon } from './rdma.js';
 
-/** A port with an address. `farEnd` is the address that it was last found to be cabled to. */
+/** A local or remote port with an address. `farEnd` is the address last seen at the other end of its cable. */
 export const end = z.object({ name: z.string().max(64), address: z.ipv4(), farEnd: z.ipv4().optional() });
 export type End = z.infer<typeof end>;
 
@@ -34,7 +34,7 @@ const PROOFS = 2;
 // How long a closing link may keep its queue pairs after its session has ended.
 const CLOSING_LINKS_MS = 2000;
 
-/** How many queue pairs running searches hold, by port. */
+/** For each port, how many queue pairs the searches in progress are holding. */
 const trials = new Map<string, number>();
 
 const count = ({ ours }: Cable, by: number) => trials.set(ours.name, (trials.get(ours.name) ?? 0) + by);

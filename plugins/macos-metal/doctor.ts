@@ -18,7 +18,7 @@ function outputOf(command: string, ...args: string[]): Promise<string | undefine
   );
 }
 
-/** A lone Mac needs no RDMA, so its absence is only a warning. */
+/** Checks the RDMA ports. Missing RDMA is only a warning, since a Mac on its own needs none. */
 async function checkRdma(rdma: Rdma | undefined): Promise<Finding> {
   if (!rdma) return { status: 'warning', evidence: NO_LIBRARY.reason, fix: NO_LIBRARY.fix };
   const ports = await rdma.ports();

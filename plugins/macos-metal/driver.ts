@@ -36,7 +36,7 @@ export class MetalDriver implements GpuDriver {
   readonly testKernel = TEST_KERNEL;
   readonly #loaded = new Set<Loaded>();
   readonly #kernels = new WeakMap<Kernel, Loaded>();
-  /** The last work submitted. */
+  /** Settles when the most recently submitted work has finished. */
   #latest: Promise<void> = Promise.resolve();
 
   constructor(

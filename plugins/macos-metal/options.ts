@@ -3,7 +3,10 @@ import { z } from '../../plugin.js';
 
 export const FRAME_BYTES = 4096;
 
-/** Darwin 25.2 is macOS 26.2, on which Apple's own collective library sends single frames only. */
+/**
+ * On macOS 26.2 (Darwin 25.2), Apple's own collective library sends only one frame per message, so `messageKiB`
+ * defaults to one frame there too.
+ */
 const singleFrames = process.platform === 'darwin' && release().startsWith('25.2.');
 
 /** Where reports on Apple's driver disagree, the default is the cautious value. */

@@ -21,18 +21,18 @@ export interface RdmaAddon {
   withdraw(address: bigint, size: number): Promise<void>;
 
   makeQueue(device: string, depth: number, messageFrames: number, mtu: number, timeoutMs: number): Promise<Queue>;
-  /** Also posts the receives for the peer's self-test. */
+  /** Connects the queue to the peer's, and posts the receives for the peer's self-test. */
   connect(queue: QueueHandle, peer: Uint8Array): Promise<void>;
   sendProof(queue: QueueHandle): void;
   proven(queue: QueueHandle): boolean;
-  /** Does nothing once the engine has the queue. */
+  /** Closes the queue, unless the engine has taken it over, in which case the engine closes it. */
   closeQueue(queue: QueueHandle): Promise<void>;
 
   allocateDomain(device: string): void;
   /** Registers exposed memory, and returns how many bytes from `address` lie in one registration. */
   reach(device: string, address: bigint): number;
   tryRange(device: string, address: bigint, size: number): void;
-  /** An alignment of 0 uses `malloc`. */
+  /** Tests whether heap memory can be registered. An alignment of 0 allocates with `malloc`. */
   tryHeap(device: string, alignment: number, size: number): void;
   tryMapping(device: string, size: number): void;
 }
@@ -83,7 +83,7 @@ export class Rdma {
     return () => this.addon.withdraw(address, size);
   };
 
-  /** Never cached, since names and addresses change when a cable is plugged in. */
+  /** Reads the ports' state afresh each time, since names and addresses change when a cable is plugged in. */
   ports(): Promise<Port[]> {
     // Concurrent callers share one read, so that a wedged driver blocks only one of Node's threads.
     return (this.#reading ??= this.#readPorts().finally(() => (this.#reading = undefined)));

@@ -32,7 +32,10 @@ async function sendTo(peer: DoctorPeer, block: ArrayBuffer, shown: string): Prom
   }
 }
 
-/** Checks that an IOSurface, a Metal buffer and an RDMA registration share pages: a kernel writes, and each is read. */
+/**
+ * Checks that an IOSurface, a Metal buffer and an RDMA registration share the same pages, by writing with a kernel and
+ * reading the result through each.
+ */
 export async function proveZeroCopy(
   { addon, device }: Metal,
   rdma: Rdma | undefined,

@@ -8,7 +8,7 @@ export interface Received {
   readonly fd: number;
 }
 
-/** native/bindings/tinygpu/addon.cc */
+/** The functions of native/bindings/tinygpu/addon.cc. */
 interface Addon {
   tryLock(path: string): number;
   tryConnect(path: string): number;

@@ -18,7 +18,7 @@ import { inMiB } from './numbers.js';
 import { lockPaths, socketPath, type Options } from './options.js';
 import { Sidecar } from './sidecar.js';
 
-/** Short enough that two timeouts fit within doctor's own deadline. */
+/** The timeout for each request, short enough that two of them fit within doctor's own deadline. */
 const TIMEOUT_MS = 8000;
 
 /** What earlier steps have found. */
@@ -111,7 +111,7 @@ async function checkCard(options: Options): Promise<Map<string, Finding>> {
   return findings;
 }
 
-/** Asks for the version alone, which does not even import tinygrad. */
+/** Checks tinygrad by asking the sidecar only for its version, which needs no import of tinygrad. */
 async function checkTinygrad({ python }: Options): Promise<Finding> {
   const sidecar = new Sidecar(python, '');
   const answer = await sidecar.ask<string>({ do: 'version' }, TIMEOUT_MS);

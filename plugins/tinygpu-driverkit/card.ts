@@ -32,7 +32,10 @@ const ARCHITECTURES: Record<number, string> = {
 };
 const FIRST_WITH_FSP_PROGRESS = 0x1a;
 
-/** Assumes the usual base for the PSP's mailboxes: reading the real one from the discovery table would need writes. */
+/**
+ * AMD register offsets. They assume the usual base for the mailboxes of the PSP (the security processor), since reading
+ * the real base from the discovery table would need writes.
+ */
 const AMD = { bar: 5, vramMiB: 0x378c, pspBootloader: 4 * 0x16063, pspAlive: 4 * 0x16091 };
 const AMD_CHIPS: Record<number, string> = {
   0x73bf: 'Navi 21',
@@ -71,7 +74,7 @@ export async function identify(client: Client): Promise<Identity> {
   if (value === ALL_ONES) throw failure('gone', seen);
   if (value === STILL_RESETTING) throw failure('resetting', seen);
   const [vendor, device] = [VENDORS[bits(value, 15, 0)], bits(value, 31, 16)];
-  // A version 1 server answers 0.
+  // A server that speaks protocol version 1 answers 0 here.
   if (!vendor) throw failure('protocol', `${seen}, which is neither NVIDIA nor AMD`);
   return { vendor, device, id: `${hex(bits(value, 15, 0))}:${hex(device)}` };
 }
@@ -105,7 +108,7 @@ export async function readLinks(client: Client): Promise<Links | undefined> {
   return undefined;
 }
 
-/** Returns 0 if an NVIDIA chip refuses the read, as it does for some registers until it is ready. */
+/** Reads a register. Returns 0 if an NVIDIA chip refuses the read, as it does for some registers until it is ready. */
 async function register(client: Client, bar: number, offset: number): Promise<number> {
   const value = await client.readRegister(bar, offset);
   if (value === ALL_ONES) throw failure('allOnes', `register 0x${hex(offset)} of BAR${bar} reads 0xffffffff`);

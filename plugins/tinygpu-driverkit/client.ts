@@ -13,7 +13,7 @@ const LONGEST_ERROR = 4096;
 const BARS = 6;
 export const WORD = 4;
 
-/** The server overruns its buffer past 64 MiB. These limits are far lower, so that each request beats the timeout. */
+/** The server overruns its buffer past 64 MiB. These limits are far lower, so that no request runs into the timeout. */
 const LARGEST_WRITE = MiB;
 const LARGEST_READ = MiB / 4;
 
@@ -34,7 +34,7 @@ function header(command: number, bar: number, first = 0, second = 0): Buffer {
 
 /** One connection. Requests go one at a time, so the socket always has room for a whole header. */
 export class Client {
-  /** Set once the connection is unusable, to the reason. */
+  /** Why the connection is unusable, once it is. */
   broken?: FarbufError;
   readonly #serial = new SerialQueue();
   readonly #barSizes = new Map<number, number | undefined>();
@@ -75,7 +75,7 @@ export class Client {
     return (await this.read(bar, offset, WORD)).readUInt32LE();
   }
 
-  /** Writes have no reply, so each is followed by a read of its last word, which cannot overtake it. */
+  /** Writes to a BAR. The server does not acknowledge writes, so each is confirmed by reading back its last word. */
   async write(bar: number, offset: number, bytes: Uint8Array): Promise<void> {
     await this.#checkRange(bar, offset, bytes.length);
     for (let done = 0; done < bytes.length; done += LARGEST_WRITE) {
@@ -105,7 +105,7 @@ export class Client {
     return (this.broken ??= why);
   }
 
-  /** `shared`: another process still uses the connection, and will end it. */
+  /** Closes the connection. Set `shared` if another process still uses the connection and will end it. */
   close({ shared = false } = {}): Promise<void> {
     return (this.#closing ??= this.#serial.run(() => {
       this.broken ??= new FarbufError('CLOSED', 'the connection to the TinyGPU server was closed');

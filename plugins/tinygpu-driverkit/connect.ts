@@ -13,7 +13,7 @@ export interface Lock {
   release(): void;
 }
 
-/** Call this before connecting: the server would leave a second client waiting without an error. */
+/** Takes the card's lock. Call it before connecting, since the server leaves a second client waiting with no error. */
 export function lockCard(options: Options): Lock {
   const descriptors: number[] = [];
   const release = () => descriptors.splice(0).forEach((fd) => addon().close(fd));
@@ -30,7 +30,7 @@ export function lockCard(options: Options): Lock {
   return { descriptors, release };
 }
 
-/** Starts the server, once, if none listens. It outlives this process, as it does under tinygrad. */
+/** Connects to the server, and starts it if nothing listens. As with tinygrad, the server outlives this process. */
 export async function connect(options: Options): Promise<Client> {
   const { app, timeout } = options;
   const path = socketPath(options);

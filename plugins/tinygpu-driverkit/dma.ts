@@ -10,7 +10,7 @@ import { SerialQueue } from './serial-queue.js';
 export const PAGE = 16384;
 const SMALLEST_POOL = 16 * MiB;
 const LARGEST_SPARE_POOL = 1024 * MiB;
-/** tinygrad needs the rest of the server's 128 allocations. */
+/** Use at most this many of the server's 128 allocations, since tinygrad needs the rest. */
 const MOST_POOLS = 48;
 const MOST_SEGMENTS = 32;
 const TABLE_BYTES = 8192;
@@ -21,7 +21,7 @@ export interface Pool {
   readonly address: bigint;
   readonly size: number;
   readonly fd: number;
-  /** The card's addresses for it, as (address, length). */
+  /** The ranges at which the card sees the pool, as (address, length). */
   readonly segments: readonly (readonly [number, number])[];
 }
 
@@ -76,7 +76,7 @@ export class DmaPools {
     return pages;
   }
 
-  /** Where these bytes lie, if they are DMA memory. */
+  /** Returns the pool and offset of these bytes, or undefined if they are not DMA memory. */
   find(bytes: Uint8Array): DmaPlace | undefined {
     const address = addon().addressOf(bytes);
     const pool = this.#pools.find((it) => address >= it.address && address < it.address + BigInt(it.size));
@@ -99,7 +99,7 @@ export class DmaPools {
     return undefined;
   }
 
-  /** Adds a pool that doubles the total size, to save allocations. If the server refuses, asks for just enough. */
+  /** Adds a pool that doubles the total size, to use few allocations. If the server refuses, asks for just enough. */
   async #grow(bytes: number): Promise<void> {
     const total = this.#pools.reduce((sum, { size }) => sum + size, 0);
     const needed = roundUp(bytes, PAGE);

@@ -95,7 +95,7 @@ export class EgpuDriver implements GpuDriver {
     };
   }
 
-  /** tinygrad chooses the grid and the block. */
+  /** Queues a kernel. The launch's grid and block are ignored, since tinygrad chooses them. */
   launch(_kind: string, kernel: Kernel, { args }: Launch): void {
     const loaded = this.#kernels.get(kernel);
     if (!loaded || loaded.module.unloaded) throw invalid(`kernel "${kernel.name}" is not loaded on the eGPU`);

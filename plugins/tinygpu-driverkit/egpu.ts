@@ -123,7 +123,7 @@ export class Egpu {
   }
 }
 
-/** Its model and size are known only once the card has been opened. */
+/** The card as a GpuDevice. Its model and memory size are known only once the card has been opened. */
 class Device implements GpuDevice {
   model = 'eGPU behind TinyGPU, not opened yet';
   memoryBytes = 0;

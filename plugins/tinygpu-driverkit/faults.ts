@@ -184,7 +184,7 @@ export type FaultName = keyof typeof FAULTS;
 
 export const knownFailures = Object.values<Fault>(FAULTS).filter((it): it is KnownFailure => it.pattern !== undefined);
 
-/** `seen` is the evidence. */
+/** Makes the error for a known fault. `seen` describes what was observed. */
 export function failure(name: FaultName, seen: string, code: ErrorCode = 'DEVICE'): FarbufError {
   const { cause, fix } = FAULTS[name];
   return new FarbufError(code, `tinygpu: ${seen}. ${cause}`, { fix });

@@ -6,7 +6,7 @@ import { promisify } from 'node:util';
 import { messageOf, type DoctorCheck, type Finding } from '../../plugin.js';
 import { finding, INSTALL_APP } from './faults.js';
 
-/** These commands hang when a card has vanished during a call. */
+/** The timeout for system commands, which hang if a card has vanished during a call. */
 const COMMAND_MS = 8000;
 const DARWIN_OF_MACOS_13 = 22;
 

@@ -10,7 +10,7 @@ export const optionsSchema = z.strictObject({
   /** Permits resetting a card on which a boot has already begun. */
   reset: z.boolean().default(false),
   python: path.default('python3'),
-  /** tinygrad's DEV. By default, the one for the card's vendor. */
+  /** The value of tinygrad's DEV variable. By default it is chosen from the card's vendor. */
   device: z
     .string()
     .regex(/^[\w+:]+$/, 'expected a tinygrad device such as PCI+NV:NAK')

@@ -25,7 +25,7 @@ export class Sidecar {
   #settle?: (answer: Answer<never>) => void;
   #stopped = false;
 
-  /** `lent` is the server's socket, then the locks. */
+  /** `lent` holds the descriptors that the sidecar inherits: the server's socket, then the locks. */
   constructor(python: string, device: string, lent: readonly number[] = []) {
     const [ours, theirs] = addon().socketPair();
     this.#descriptors = ours;

@@ -13,7 +13,7 @@ import type { Vram, VramBlock } from './vram.js';
 
 /** The timeout for slow requests: a first boot downloads firmware, and a first launch compiles. */
 const SLOW_MS = 600_000;
-/** Longer than tinygrad's own 30 s timeout, whose error is more informative. */
+/** The timeout for other requests. It exceeds tinygrad's own 30 s timeout, whose error is more informative. */
 const USUAL_MS = 60_000;
 const BOUNCE_BYTES = 4 * MiB;
 
@@ -106,7 +106,7 @@ export class TinygradVram implements Vram {
     return this.ask({ do: 'copy', source, target, pieces });
   }
 
-  /** The sidecar's number for a pool, which it maps for the GPU at first use. */
+  /** Returns the sidecar's buffer number for a pool. On first use, the sidecar maps the pool for the GPU. */
   numberOf(pool: Pool): Promise<number> {
     let attached = this.#attached.get(pool);
     if (!attached) {
@@ -148,7 +148,7 @@ export class TinygradVram implements Vram {
     return answer.value;
   }
 
-  /** Whether the sidecar has shut the GPU down and gone. */
+  /** Stops the sidecar. Returns whether it shut the GPU down and exited in time. */
   async close(): Promise<boolean> {
     return (await this.#sidecar?.stop(USUAL_MS)) ?? true;
   }

@@ -9,7 +9,7 @@ export interface Listing {
   readonly name: string;
   /** Its folder in sysfs. */
   readonly path: string;
-  /** InfiniBand or RoCE. iWARP and the like connect in other ways. */
+  /** True for InfiniBand and RoCE devices. Others, such as iWARP, connect in ways that farbuf does not support. */
   readonly supported: boolean;
 }
 
@@ -25,7 +25,7 @@ export interface OpenDevice {
 export interface Gid {
   readonly index: number;
   readonly type: 'IB' | 'RoCE v1' | 'RoCE v2';
-  /** Empty where it has none. */
+  /** The GID's network interface. Empty if it has none. */
   readonly interface: string;
   readonly bytes: Buffer;
 }
@@ -40,13 +40,13 @@ export interface PortState {
   readonly gids: readonly Gid[];
 }
 
-/** IBV_ACCESS_* */
+/** libibverbs' IBV_ACCESS_* flags. */
 export const LOCAL_WRITE = 1;
 export const REMOTE_WRITE = 2;
 export const REMOTE_READ = 4;
 
 export interface MemoryRequest {
-  /** A dma-buf, with `start` as the offset into it; or -1, with `start` as an address of this process. */
+  /** A dma-buf descriptor, with `start` as an offset into it. If it is -1, `start` is an address in this process. */
   readonly dmabuf: number;
   readonly start: bigint;
   readonly length: number;
@@ -80,7 +80,7 @@ export interface RailKeys {
   readonly remote: KeyTable;
 }
 
-/** native/verbs/staged_queue.h */
+/** A handle to the StagedQueue of native/verbs/staged_queue.h. */
 export interface StagedQueue {
   readonly handle: Handle<'staged queue'>;
   readonly address: Buffer;
@@ -95,7 +95,7 @@ export interface Job {
   readonly railKeys: readonly RailKeys[];
 }
 
-/** native/verbs/measure.h */
+/** Mirrors Workload in native/verbs/measure.h. */
 export interface Workload {
   readonly writes: boolean;
   readonly size: number;
@@ -111,7 +111,7 @@ export interface Timings {
   readonly completed: Float64Array;
 }
 
-/** native/bindings/verbs/addon.cc */
+/** The functions of native/bindings/verbs/addon.cc. */
 export interface VerbsAddon {
   listDevices(): Promise<Listing[]>;
   takesDmabuf(): boolean;
@@ -126,7 +126,7 @@ export interface VerbsAddon {
   closeRail(rail: RailHandle): Promise<void>;
   createStagedQueue(proven: RailHandle): Promise<StagedQueue>;
   connectStagedQueue(queue: StagedQueue['handle'], peer: Uint8Array): Promise<void>;
-  /** Does nothing once the engine has the queue. */
+  /** Closes the queue, unless the engine has taken it over, in which case the engine closes it. */
   closeStagedQueue(queue: StagedQueue['handle']): Promise<void>;
   startPump(rails: readonly RailHandle[], progress: () => void): PumpHandle;
   submit(pump: PumpHandle, job: Job): { handle: Handle<'job'>; done: Promise<void> };

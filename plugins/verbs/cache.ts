@@ -47,7 +47,7 @@ export class RegistrationCache {
     return { ...registered, release: () => deregister(registered) };
   }
 
-  /** If `attempt` fails, drops idle entries, which count against the same limits, and tries once more. */
+  /** Runs `attempt`. If it fails, drops idle registrations, which count against the same limits, and retries once. */
   async withRoom<T>(attempt: () => Promise<T>): Promise<T> {
     try {
       return await attempt();

@@ -1,4 +1,4 @@
-// What RDMA errors mean, in farbuf's words and in those of NCCL, UCX and perftest.
+// Causes and fixes for RDMA errors, matched by the wording of farbuf, NCCL, UCX and perftest.
 import { FarbufError, messageOf, type ErrorCode, type KnownFailure } from '../../plugin.js';
 
 export const MEMLOCK_FIX =

@@ -1,4 +1,4 @@
-// Keys as peers receive them, and as the native pump takes them.
+// Converts RDMA memory keys to the form that is sent to peers, and to the form that the native pump takes.
 import { FarbufError, z, type KeyTable } from '../../plugin.js';
 import type { Registered, Span, Stretch } from './registration.js';
 

@@ -3,7 +3,7 @@ import { z } from '../../plugin.js';
 export const MTUS = [256, 512, 1024, 2048, 4096] as const;
 
 export const options = z.strictObject({
-  /** Such as `mlx5_0` or `mlx5_0:2`. */
+  /** The devices or ports to use, such as `mlx5_0` or `mlx5_0:2`. */
   devices: z
     .array(z.string().regex(/^[^\s:]+(:[1-9]\d*)?$/, 'expected DEVICE or DEVICE:PORT'))
     .min(1)

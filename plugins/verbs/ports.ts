@@ -38,7 +38,7 @@ export function isRoutable({ type, bytes }: Pick<Gid, 'type' | 'bytes'>): boolea
   return type === 'RoCE v2' && !linkLocal;
 }
 
-/** Routable RoCE v2 first, IPv4 before IPv6. */
+/** Sorts GIDs, best first: routable before link-local, then RoCE v2 before others, then IPv4 before IPv6. */
 export function rankGids(gids: readonly Gid[]): Gid[] {
   const merit = (gid: Gid) =>
     4 * Number(isRoutable(gid)) + 2 * Number(gid.type === 'RoCE v2') + Number(isIpv4(gid.bytes));

@@ -75,7 +75,7 @@ async function registerBy(method: 'host' | 'dma-buf' | 'peermem', nic: Nic, span
         const keys = await addon().register(nic.handle, { ...place, length, iova, access: ACCESS[use] });
         stretches.push({ ...keys, offset, length, iova });
       } finally {
-        // The registration keeps its own reference.
+        // Close the dma-buf now, since the registration holds its own reference to it.
         if (place.dmabuf >= 0) closeSync(place.dmabuf);
       }
     }

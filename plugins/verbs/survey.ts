@@ -8,7 +8,7 @@ import { distance, nearest, placeOfGpu, placeOfNic, type PciPlace } from './topo
 
 const rateFile = ({ nic, number }: Port) => `/sys/class/infiniband/${nic.name}/ports/${number}/rate`;
 
-/** Bytes per second, at the maximum speed of the device and its slot, since an idle device may slow its link. */
+/** Returns the PCIe link's bytes per second. It uses the maximum speed, since an idle device may slow its link. */
 function pcieRate(machine: Machine, { path }: PciPlace): number {
   const read = (folder: string, file: string) => Number.parseFloat(machine.text(`${folder}/${file}`) ?? '');
   const gigatransfers = Math.min(read(path, 'max_link_speed'), read(dirname(path), 'max_link_speed') || Infinity);

@@ -48,7 +48,7 @@ export function bridgesBetween(a: PciPlace, b: PciPlace): string[] {
   return [a, b].flatMap(({ chain }) => chain.slice(shared, -1));
 }
 
-/** The items whose NICs are nearest to a GPU; all of them where the tree cannot be read. */
+/** Returns the items whose NICs are nearest to a GPU, or all the items if the PCIe tree cannot be read. */
 export function nearest<T>(machine: Machine, busId: string, items: readonly T[], nicOf: (item: T) => string): T[] {
   const gpu = placeOfGpu(machine, busId);
   const ranks = items.map((item) => {

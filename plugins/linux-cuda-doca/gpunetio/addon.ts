@@ -10,10 +10,10 @@ export interface NativeQueue {
   readonly usesProxy: boolean;
 }
 
-/** In the order of DOCA's numbers for them. */
+/** The doorbell modes. Each mode's index is DOCA's number for it. */
 export const DOORBELLS = ['auto', 'cpu', 'gpu'] as const;
 
-/** native/bindings/gpunetio/addon.cc; native/gpunetio/poster.h has the rules. */
+/** The functions of native/bindings/gpunetio/addon.cc. native/gpunetio/poster.h says when each may be called. */
 export interface GpunetioAddon {
   readonly deviceCodeVersion: string;
   pingPongPtx(): string;

@@ -1,4 +1,4 @@
-// Which GPU posts, and whether it can.
+// Chooses the GPU that posts RDMA writes, and checks that it is able to.
 import { FarbufError, type Refusal } from '../../../plugin.js';
 import { busIdOf, type Cuda, type CudaDevice } from '../addon.js';
 
@@ -6,7 +6,7 @@ import { busIdOf, type Cuda, type CudaDevice } from '../addon.js';
 const OLDEST_CAPABILITY = 8;
 const OLDEST_CUDA = 12.2;
 
-/** `name` is a kind, or a PCI address with or without its domain. */
+/** Finds a GPU by its kind, such as `cuda:0`, or by its PCI address with or without the domain. */
 export function gpuNamed({ devices }: Cuda, name: string): CudaDevice {
   const address = name.toLowerCase().replace(/^0{4}(?=[0-9a-f]{4}:)/, '');
   const found = devices.find((it) => it.kind === name || [address, `0000:${address}`].includes(busIdOf(it) ?? ''));

@@ -12,7 +12,7 @@ const PEERMEM_FILES = [
 ];
 const SMALL_BAR = 2 ** 30;
 
-/** `takesDmabuf` is whether libibverbs has the call, where that is known. */
+/** Checks the ways to register GPU memory. `takesDmabuf` is whether libibverbs has `ibv_reg_dmabuf_mr`, if known. */
 export function judgeGpuRoutes(machine: Machine, { gpus }: PciDevices, takesDmabuf?: boolean): Finding {
   if (gpus.length === 0) return NO_GPU;
   const kernel = machine.text('/proc/sys/kernel/osrelease');

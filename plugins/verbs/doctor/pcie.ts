@@ -52,7 +52,7 @@ function placed(devices: readonly PciDevice[]): Pair['gpu'][] {
   return devices.flatMap(({ name, place }) => (place ? [{ name, place }] : []));
 }
 
-/** For each GPU, its pairs, nearest first. */
+/** For each GPU, lists its pairings with every NIC, the nearest NIC first. */
 function pairsOf({ gpus, nics }: PciDevices): Pair[][] {
   return placed(gpus).map((gpu) =>
     placed(nics)

@@ -1,8 +1,8 @@
-// perftest's figures, computed as it does.
+// Computes bandwidth and latency figures in the same way as perftest.
 import type { Timings } from '../addon.js';
 import type { Report } from './wire.js';
 
-/** In microseconds. */
+/** Latency statistics. The times are in microseconds. */
 export interface Latencies {
   readonly size: number;
   readonly iterations: number;
@@ -38,7 +38,10 @@ export function bandwidthOf({ messages, seconds, posted, completed }: Timings, s
   return { size, iterations: messages, peak, average: (rate * size) / unit, messageRate: rate / 1e6 };
 }
 
-/** A sample is half the time between two posts. The slowest is dropped, and the next is used only as `max`. */
+/**
+ * Each sample is half the time between two posts. The slowest sample is dropped. The second slowest is reported as
+ * `max`, and left out of the average and the median.
+ */
 export function latenciesOf({ messages, posted }: Pick<Timings, 'messages' | 'posted'>, size: number): Latencies {
   const samples = posted
     .subarray(1)

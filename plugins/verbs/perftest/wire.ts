@@ -21,7 +21,7 @@ export interface KeyBlock {
   readonly sequence: number;
   readonly key: number;
   readonly address: bigint;
-  /** Both ends send one, or neither. */
+  /** The sender's GID. Either both ends send a GID or neither does. */
   readonly gid?: Buffer;
 }
 
@@ -84,7 +84,7 @@ export class Wire {
     return wire;
   }
 
-  /** Takes one client, and listens no longer. */
+  /** Accepts one client, then stops listening. */
   static async accept(host: string, port: number, onListening?: (port: number) => void): Promise<Wire> {
     const server = createServer().listen(port, host);
     server.maxConnections = 1;
