@@ -12,9 +12,9 @@ export type Part = View | Reader;
 
 export interface Chunk {
   readonly part: Part;
-  /** In the part. */
+  /** The chunk's offset within its part. */
   readonly offset: number;
-  /** In all the parts together. */
+  /** The chunk's offset within all the parts laid end to end. */
   readonly position: number;
   readonly length: number;
 }
@@ -24,7 +24,7 @@ export function sliceOf(part: Part, offset: number, size: number): Part {
   return { size, read: (into, position) => part.read(into, offset + position) };
 }
 
-/** An empty part gets a chunk too, so that its share and the transport are checked. */
+/** Cuts parts into chunks. An empty part gets a chunk too, so that its share and the transport are still checked. */
 export function cutIntoChunks(parts: readonly Part[], largest: (part: Part) => number): Chunk[] {
   const chunks: Chunk[] = [];
   let start = 0;

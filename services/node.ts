@@ -19,7 +19,7 @@ export interface OpenOptions extends CoreOptions {
   diagnose?: () => Promise<Diagnosis[]>;
 }
 
-/** Opens a node with the built-in plugins. The package's entry point passes it to services that open their own. */
+/** Opens a node with the built-in plugins. The package's entry point passes it to services that open nodes. */
 export type Open = (options: OpenOptions) => Promise<FarbufNode>;
 
 /** One participant in a cluster. It keeps the process alive until it is closed. */
@@ -35,8 +35,9 @@ export class FarbufNode extends CoreNode {
   }
 
   /**
-   * Makes `far://a,b,c/NAME` on each node, or with `*` on every other one. They pass the bytes on to each other, and
-   * each is verified. A node that fails does not stop the rest: see the receipt's `failed`.
+   * Copies the source to `far://a,b,c/NAME` on each listed node or, with `*`, on every other node. The
+   * nodes pass the bytes on to each other, and each copy is verified. A node that fails does not stop
+   * the rest: see the receipt's `failed`.
    */
   async broadcast(from: BroadcastSource, url: string, options: BroadcastOptions = {}): Promise<BroadcastReceipt> {
     return this.service(broadcast).send(from, url, options);
@@ -52,7 +53,7 @@ export class FarbufNode extends CoreNode {
     return this.service(statuses).diagnose(peer, options);
   }
 
-  /** What this node or a peer runs on; with a route, also the ports that it would use. */
+  /** Describes the hardware and software of this node or a peer. With `route`, also lists that route's NIC ports. */
   async survey({
     peer,
     route,

@@ -26,32 +26,35 @@ import { Source } from './source.js';
 export type BroadcastSource = ViewLike | Reader | readonly (View | Reader)[];
 
 export interface BroadcastOptions extends StopOptions, PipelineOptions {
-  /** The kind of memory at every node; by default the kind that the name has there, or else its `memory` setting. */
+  /**
+   * The kind of memory to use on every node. By default a name keeps its current kind, and a new name
+   * gets the node's `memory` setting.
+   */
   memory?: string;
   meta?: Json;
   inPlace?: boolean;
-  /** Fail a node where the name is new and is the folder of other names. */
+  /** Fail on any node where the name is new and is already a folder, such as `a` when `a/b` exists. */
   asFile?: boolean;
-  /** Runs for each node that has every byte. If it throws, that node's name does not change. */
+  /** Runs for each node once it has every byte. If it throws, the copy is not committed on that node. */
   beforeCommit?(node: string): void | Promise<void>;
 }
 
 export interface Delivery {
-  /** As the URL names it. */
+  /** The node, as the URL names it. */
   readonly node: string;
   readonly memory: string;
-  /** The node that it got its last bytes from, and how. Neither is set for an empty list of parts. */
+  /** The node that sent the last bytes, and the path that they took. Both are unset if the source is an empty list. */
   readonly from?: string;
   readonly path?: Path;
 }
 
 export interface BroadcastReceipt {
   readonly bytes: number;
-  /** The payload that left the source. */
+  /** How many payload bytes the source itself sent. */
   readonly sentBySource: number;
   readonly delivered: readonly Delivery[];
   readonly failed: readonly { readonly node: string; readonly error: FarbufError }[];
-  /** Nodes that needed no delivery: one that was named twice, or the source itself. Every node is in one list. */
+  /** Nodes that needed no delivery: duplicates, and the source itself. Each node is in one of the three lists. */
   readonly skipped: readonly { readonly node: string; readonly reason: string }[];
 }
 
@@ -107,7 +110,7 @@ class Broadcasts {
       } catch (error) {
         throw cancellation.reason ?? error;
       } finally {
-        // Stop the probes of links that are still running.
+        // Stop any link probes that are still running.
         cancellation.stop(new FarbufError('ABORTED', 'the broadcast has ended'));
         await enrolment.searching.catch(ignore);
         await this.discard(enrolment.everyDraft.filter((it) => !committed.has(it)));
@@ -144,7 +147,7 @@ class Broadcasts {
     }
   }
 
-  /** Waits only `timeouts.fence`, since a node may be frozen. */
+  /** Discards the receivers' drafts. Waits at most `timeouts.fence`, since a node may be frozen. */
   private async discard(receivers: readonly Receiver[]): Promise<void> {
     const discarding = receivers.map(({ contact, draft }) =>
       contact.call(CALLS.discard, { id: draft.id }).catch(ignore),

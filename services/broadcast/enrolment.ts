@@ -17,12 +17,12 @@ import type { Contact, Relays } from './relays.js';
 
 /** How many of a missing node's neighbours in the list are asked to reach it. */
 const RELAYS_TO_ASK = 16;
-/** After this long without an answer, other nodes try to reach it too. */
+/** If a node has not answered after this long, other nodes try to reach it too. */
 const OVERDUE_MS = 2000;
 
 interface Target {
   readonly node: string;
-  /** It answered, or failed in a way that a relay cannot fix. */
+  /** Set once the node has answered, or has failed in a way that a relay cannot fix. */
   settled?: boolean;
   receiver?: Receiver;
   /** Why it has no draft. */
@@ -33,7 +33,7 @@ interface Target {
   retried?: boolean;
   /** Set if this node is also listed under another name. That entry gets the bytes. */
   sameAs?: Target;
-  /** Set if its share of this name is what is being copied. */
+  /** Set if this node's share of this name is the broadcast's source. */
   isSource?: boolean;
 }
 
@@ -44,7 +44,7 @@ function errorOf({ sameAs, error, receiver }: Target): FarbufError | undefined {
 }
 
 export class Enrolment {
-  /** Includes the drafts of nodes that failed. */
+  /** Every draft that was created, including those on nodes that later failed. */
   readonly everyDraft: Receiver[] = [];
   /** Settles when the search that `lookAgain` started has ended. */
   searching = Promise.resolve();
@@ -56,7 +56,7 @@ export class Enrolment {
   constructor(
     nodes: readonly string[],
     private readonly draft: ArgsOf<typeof CALLS.create>,
-    /** The peer's share, if the source is all of one. */
+    /** The source, if it is the whole of one peer's share. */
     private readonly source: ExposedView | undefined,
     private readonly peers: PeerAccess,
     private readonly relays: Relays,

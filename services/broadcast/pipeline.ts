@@ -1,4 +1,4 @@
-// Fills drafts from one source. Each node fetches a chunk from its parent as soon as the parent's is verified.
+// Fills drafts from one source. Each node fetches a chunk from its parent as soon as the parent's copy is verified.
 import {
   asFarbufError,
   CALLS,
@@ -19,7 +19,7 @@ import { growTree, type LinkQuality } from './tree.js';
 /** Chunks in flight to each node: enough to hide the round trip of each request. */
 const WINDOW = 4;
 const MOST_LINK_FAILURES = 3;
-/** A firewall may let a connection through only from the other side, which is tried after this long. */
+/** If a probe has not succeeded after this long, the sender connects instead, since a firewall may allow only that. */
 const REVERSE_AFTER_MS = 2000;
 
 type Sender = Source | Receiver;
@@ -51,7 +51,7 @@ export class Pipeline {
     private readonly cancellation: Cancellation,
   ) {}
 
-  /** Ends when each receiver has everything or an error. After any failure the tree is planned again. */
+  /** Runs until each receiver has every chunk or has failed. After any failure, the tree is planned again. */
   async fill(receivers: readonly Receiver[], afterRound: () => void): Promise<void> {
     const { source, cancellation } = this;
     while (true) {
@@ -72,7 +72,10 @@ export class Pipeline {
     }
   }
 
-  /** The first failure stops new fetches. Running ones finish, so that none overlaps the next round. */
+  /**
+   * Fetches chunks along one tree. The first failure stops new fetches, but running fetches are awaited, so that none
+   * overlaps the next round.
+   */
   private async round(parents: ReadonlyMap<Receiver, Sender>): Promise<FailedFetch[]> {
     const round = new Cancellation();
     const broken: FailedFetch[] = [];

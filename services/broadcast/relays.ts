@@ -38,11 +38,11 @@ type Hop = z.infer<typeof hop>;
 type ForwardedName = z.infer<typeof forwardedName>;
 type Forwarded = (typeof CALLS)[ForwardedName];
 
-/** A node that this one can call, directly or through others. */
+/** A node that this node can call, directly or through relays. */
 export class Contact {
   constructor(
     readonly peer: Hello,
-    /** Where other nodes may look for it. */
+    /** The authorities at which other nodes can try to reach it. */
     readonly authorities: string[],
     private readonly first: PeerConnection,
     private readonly hops: Hop[] = [],

@@ -15,13 +15,13 @@ import type { Contact, Relays } from './relays.js';
 
 const SMALLEST_CHUNK = 256 << 10;
 const LARGEST_CHUNK = 1 << 30;
-/** A reader's chunks take host memory, so they grow past this only for many nodes. */
+/** A reader's chunks are buffered in host memory, so they exceed this size only when there are many nodes. */
 const USUAL_BUFFER = 16 << 20;
 const LARGEST_BUFFER = 128 << 20;
 const BUFFERS = 8;
-/** The last node of a chain is a few chunks behind for each node before it. */
+/** Aim for this many chunks per node, so that filling the chain (a few chunks per hop) takes little of the time. */
 const CHUNKS_PER_NODE = 64;
-/** Every chunk costs this node one call for each of the others. */
+/** Aim for at most this many calls in all. Each chunk costs this node one call per receiver. */
 const CALL_BUDGET = 1 << 15;
 
 /** Tells a node where to fetch a range of a share. */
@@ -78,7 +78,7 @@ export class Source {
     return first instanceof View ? (await this.expose(first)).owner : undefined;
   }
 
-  /** Set if the source is the whole of one share of a peer. */
+  /** Returns the source's share if the source is the whole of one peer's share, and otherwise undefined. */
   async wholeShare(): Promise<ExposedView | undefined> {
     const [only, ...others] = this.parts;
     if (!(only instanceof View) || others.length > 0) return undefined;
@@ -101,7 +101,7 @@ export class Source {
         if (!this.digests.has(chunk))
           this.digests.set(chunk, await this.ctx.views.digest(bytes, this.cancellation, this.transport));
         using = use(await this.locate(view, offset, chunk.length));
-        await using.catch(ignore); // a link's failure is not the source's
+        await using.catch(ignore); // a failed link must not count as a failed source
       }),
     );
     return using as Promise<T>;
@@ -118,7 +118,7 @@ export class Source {
     await this.buffers.free();
   }
 
-  /** A failure to read the source ends the whole broadcast, not just one link. */
+  /** Runs `work` on the source. A failure here ends the whole broadcast, not just one link. */
   private async orFail<T>(work: () => Promise<T>): Promise<T> {
     try {
       return await work();

@@ -1,7 +1,7 @@
 // Chooses the node that each receiver fetches from, and probes as few links as it can.
 import { deadline, ignore, within } from '../../core/index.js';
 
-/** A search looks at this many nodes on each side at a time. */
+/** A search for a link considers at most this many senders and this many receivers at a time. */
 const BREADTH = 16;
 /** If a probe takes longer than this, other links are probed meanwhile. */
 const PROBE_WAIT_MS = 1000;
@@ -9,18 +9,18 @@ const PROBE_WAIT_MS = 1000;
 export interface LinkQuality {
   /** The transport's nominal rate. */
   readonly bytesPerSecond: number;
-  /** Whether the two nodes have a faster transport that does not work between them, such as one with no cable. */
+  /** Whether both nodes have a faster transport that does not work between them, for example for lack of a cable. */
   readonly fellBack: boolean;
 }
 
-/** Undefined where there is no link. It must cache its answers, and never reject. */
+/** Probes the link between two nodes, giving undefined if there is none. It must cache answers, and never reject. */
 export type LinkProbe<T> = (from: T, to: T) => Promise<LinkQuality | undefined>;
 
 type Edge<T> = LinkQuality & { readonly from: T; readonly to: T };
 
 /**
- * Gives each member that the roots can reach a parent. Where the links allow, that is one chain from the last root
- * through the members in their order, or with a `fanOut` of 2 a binary tree below the first member.
+ * Assigns a parent to each member that the roots can reach. If the links allow, the result is one chain from the last
+ * root through the members in order or, with a `fanOut` of 2, a binary tree below the first member.
  */
 export async function growTree<T>(
   roots: readonly T[],
@@ -63,7 +63,7 @@ async function search<T>(
   return undefined;
 }
 
-/** Prefers earlier senders unless a later one has a faster link, because later ones already feed another node. */
+/** Picks the best link. Earlier senders win unless a later one is faster, since later senders already feed a node. */
 async function bestBetween<T>(senders: T[], receivers: T[], probeLink: LinkProbe<T>): Promise<Edge<T> | undefined> {
   const askAll = () => senders.forEach((from) => receivers.forEach((to) => void probeLink(from, to)));
   const cancel = deadline(PROBE_WAIT_MS, askAll);

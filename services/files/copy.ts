@@ -17,23 +17,23 @@ const ATTEMPTS = 5;
 export interface FileCopyResult {
   source: string;
   destination: string;
-  /** Sent, or in a dry run to be sent. */
+  /** The bytes sent or, in a dry run, the bytes that would be sent. */
   bytes: number;
   seconds: number;
-  /** Where most of the bytes go. */
+  /** The kind of memory that receives most of the bytes. */
   memory?: string;
   /** Every kind of memory that is written to, if there are several. */
   memories?: string[];
   verified: boolean;
   path: Path | null;
-  /** Of a folder. */
+  /** The files, if a folder was copied. */
   files?: { name: string; size: number; skipped: boolean }[];
   dryRun?: true;
-  /** In a dry run. `free` is null where there is no limit. */
+  /** The bytes needed and free at the destination, set only in a dry run. `free` is null if there is no limit. */
   room?: { needed: number; free: number | null };
 }
 
-/** Refuses what no copy could do. It needs no node, so a program can call it before it opens one. */
+/** Throws for arguments that can never work. It needs no node, so a program can call it before it opens a node. */
 export function checkArguments(source: string, destination: string, options: FileCopyOptions): void {
   if (!source || !destination) throw new UsageError('the source and the destination cannot be empty');
   if (isFar(source) && !asUsage(() => parseUrl(source)).name && !options.recursive && !options.tensors)
@@ -55,7 +55,7 @@ export async function copy(
   return copyOneVersion({ ...options, node, source, destination }, sendToOne);
 }
 
-/** The same to `far://A,B,C/NAME` or to every node. A node that fails does not stop the others. */
+/** Like `copy`, but to `far://A,B,C/NAME` or to every node. A node that fails does not stop the others. */
 export async function copyToMany(
   node: FarbufNode,
   source: string,
@@ -128,7 +128,10 @@ function lastPart(place: string): string {
   return isFar(place) ? posix.basename(parseUrl(place).name) : basename(resolve(place));
 }
 
-/** A folder, a bare node or a name that ends in a slash takes the last part of the source's name. */
+/**
+ * Returns the destination file. If the destination is a folder, a bare node or ends in a slash, the last part of the
+ * source's name is appended.
+ */
 async function fileDestination({ source, destination, tensors }: Job): Promise<string> {
   const isFolder = isFar(destination)
     ? /(^|\/)$/.test(parseUrl(destination).name)
@@ -139,7 +142,7 @@ async function fileDestination({ source, destination, tensors }: Job): Promise<s
   return inside(destination, name);
 }
 
-/** The contents go into the destination whether or not it exists, so that a rerun means the same. */
+/** Returns the destination folder. The contents go directly into it even if it exists, so a rerun does the same. */
 async function folderDestination({ source, destination }: Job): Promise<string> {
   if (isFar(destination)) return parseUrl(destination).name ? destination : inside(destination, lastPart(source));
   if ((await stat(destination).catch(() => undefined))?.isDirectory() === false)

@@ -1,4 +1,5 @@
-// Where a copy writes: a node, or this machine's files. A name is empty when the place itself is the file.
+// Where a copy writes: a node, or this machine's files. Names are relative to the destination, and an empty name means
+// that the destination is itself the file.
 import { lstat, mkdir, realpath, rm, stat, statfs } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { FarbufError, folderInTheWay, parseUrl, partialFiles, pathBelow, type Draft } from '../../core/index.js';
@@ -12,12 +13,12 @@ export interface Existing {
   readonly size: number;
   readonly memory?: string;
   readonly replaceable: boolean;
-  /** It has no content to compare. */
+  /** Set if the entry has no content to compare, such as a share that is being replaced in place. */
   readonly incomplete?: boolean;
 }
 
 export interface Room {
-  /** The kind that a node will use. */
+  /** The kind of memory that the room is in, if the destination is a node. */
   readonly memory?: string;
   readonly bytes: number;
 }
@@ -28,7 +29,7 @@ export interface Destination {
   survey(names: readonly string[]): Promise<Map<string, Existing>>;
   /** Removes what killed copies left beside these names. */
   tidy(names: readonly string[]): Promise<void>;
-  /** In the given kind of memory, or else the node's default. */
+  /** Returns the free space in the given kind of memory, or else in the node's default kind. */
   room(memory?: string): Promise<Room>;
   create(name: string, source: Source, options: { inPlace?: boolean; memory?: string }): Promise<Draft | OutputFile>;
   remove(name: string): Promise<void>;
@@ -98,7 +99,7 @@ function onDisk(place: string): Destination {
   };
 }
 
-/** A node can have both `a` and `a/b`. */
+/** Throws if the names include both `a` and `a/b`. A node can hold both, but a file system cannot. */
 function checkNoFileIsAFolder(names: readonly string[]): void {
   const files = new Set(names);
   for (const name of names) {
@@ -107,12 +108,15 @@ function checkNoFileIsAFolder(names: readonly string[]): void {
   }
 }
 
-/** `a` and `a/b` for `a/b/c`. */
+/** Returns a name's parent folders, such as `a` and `a/b` for `a/b/c`. */
 function foldersOf(name: string): string[] {
   return [...name.matchAll(/(?!^)\//g)].map(({ index }) => name.slice(0, index));
 }
 
-/** On the file system where a path is or would be. Devices, and file systems that do not say, have no limit. */
+/**
+ * Returns the free bytes on the file system where a path is or would be. Returns Infinity for a device, or for a file
+ * system that does not report its size.
+ */
 async function freeBytes(path: string): Promise<number> {
   const info = await stat(path).catch(() => undefined);
   if (!info) return path === dirname(path) ? Infinity : freeBytes(dirname(path));

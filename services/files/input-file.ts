@@ -49,14 +49,14 @@ export function openInput(path: string, signal: AbortSignal): Promise<InputFile>
           const now = await (await handle()).stat();
           if (now.size !== size || now.mtimeMs !== mtimeMs || now.ino !== ino) throw changed();
         }),
-      // What came from a pipe cannot be opened again.
+      // Keep spooled data open, since its temporary file has no name and cannot be reopened.
       suspend: async () => (spooled && size > 0 ? undefined : close()),
       close,
     };
   });
 }
 
-/** The destination is allocated first, so a stream goes to a nameless file until its size is known. */
+/** Copies a stream to an unnamed temporary file, since its size must be known before the destination is allocated. */
 async function spool(path: string, signal: AbortSignal): Promise<FileHandle> {
   const name = join(tmpdir(), `farbuf-${randomBytes(8).toString('hex')}`);
   const inFolder = <T>(work: () => Promise<T>) =>

@@ -8,7 +8,7 @@ import { entriesBelow, inside, isFar, namesBelow } from './places.js';
 import { describe, literal, openAny, packed, readModel, suspend, whole, type Input, type Source } from './sources.js';
 
 export interface Item {
-  /** From the destination folder; empty when a single file is copied. */
+  /** The name relative to the destination folder. Empty when a single file is copied. */
   readonly name: string;
   readonly source: Source;
 }
@@ -34,7 +34,7 @@ export async function singleItem(job: Job): Promise<Item> {
   return { name: '', source: await plain(job, input, source, destination) };
 }
 
-/** Every source is opened before any is read, so that a peer's folder is of one version or fails with STALE. */
+/** Opens every source before any is read, so that a peer's folder is copied in one version or fails with STALE. */
 export async function folderItems(job: Job, names: readonly string[]): Promise<Item[]> {
   const { source, destination, signal } = job;
   if (names.length === 0) throw new FarbufError('NOT_FOUND', `${source} has no files`);
@@ -76,7 +76,7 @@ async function plain(job: Job, input: Input, source: string, destination: string
   return needsMeta ? whole(input, await describe(job, input, source)) : whole(input);
 }
 
-/** An index of only the chosen tensors, if it has any. */
+/** Rewrites an index to list only the chosen tensors. Returns undefined if it lists none of them. */
 function narrowed(
   { files, json }: safetensors.Index,
   globs: TensorGlobs,

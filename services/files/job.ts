@@ -31,7 +31,7 @@ export interface Job extends FileCopyOptions {
   readonly source: string;
   readonly destination: string;
   readonly signal: AbortSignal;
-  /** Every local file that it has opened. They are closed when it ends. */
+  /** Every local file that the job has opened. They are closed when the job ends. */
   readonly inputs: InputFile[];
 }
 

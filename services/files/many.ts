@@ -1,4 +1,4 @@
-// A copy to several nodes. Each file is broadcast to those that lack it, and a node that fails is left out from then on.
+// A copy to several nodes. Each file is broadcast to the nodes that lack it. A node that fails gets no further files.
 import { FarbufError, nodesIn, parseUrl, type Path } from '../../core/index.js';
 import { destinationAt, type Destination } from './destinations.js';
 import { totalSize, type Item } from './items.js';
@@ -10,7 +10,7 @@ import { suspend } from './sources.js';
 
 export interface NodeResult {
   readonly node: string;
-  /** What it received, or in a dry run would receive. */
+  /** The bytes that the node received or, in a dry run, would receive. */
   bytes: number;
   memory?: string;
   from?: string;
@@ -35,7 +35,7 @@ export interface ManyResult {
 
 class Recipient {
   readonly result: NodeResult;
-  /** Only where there is a plan. */
+  /** The update markers on this node. Unset if `prepare` skipped planning. */
   markers?: Markers;
   private readonly to: Destination;
   private readonly url: string;

@@ -1,4 +1,4 @@
-// Update markers. Readers refuse a model that has one, since its shards are a mix of two versions.
+// An update marker is a file that flags a model's shards as a mix of two versions. Readers refuse such a model.
 import { posix } from 'node:path';
 import * as safetensors from '../models/safetensors.js';
 import type { Destination } from './destinations.js';
@@ -11,9 +11,9 @@ export function markerOf(name: string): string | undefined {
 }
 
 export interface MarkerPlan {
-  /** Left by an earlier run. */
+  /** The markers that an earlier run left. */
   readonly present: ReadonlySet<string>;
-  /** Needed by this one, each with its kind of memory. */
+  /** The markers that this run needs, each with its kind of memory. */
   readonly wanted: ReadonlyMap<string, string | undefined>;
 }
 
@@ -29,7 +29,7 @@ export class Markers {
     this.placed = new Set(plan.present);
   }
 
-  /** Call it just before the first change, so that an earlier failure leaves the old model readable. */
+  /** Places the marker for `name`. Call it just before the change, so that earlier failures leave a readable model. */
   async beforeChanging(name: string): Promise<void> {
     const marker = markerOf(name);
     if (!marker || this.placed.has(marker) || !this.plan.wanted.has(marker)) return;

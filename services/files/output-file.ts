@@ -4,18 +4,21 @@ import { partialFiles } from '../../core/index.js';
 import { onFile } from './file-errors.js';
 
 export interface OutputFile {
-  /** A stream takes its chunks one at a time and in order. */
+  /** Set for a stream, whose chunks must be written one at a time and in order. */
   readonly ordered: boolean;
   write(bytes: Uint8Array, position: number): Promise<void>;
   commit(): Promise<void>;
-  /** Leaves nothing behind unless committed. */
+  /** Closes the output. A partial file that was not committed is deleted. */
   close(): Promise<void>;
 }
 
 export interface OutputOptions {
   /** Remove the old file first. */
   readonly inPlace?: boolean;
-  /** Write through a link or to a device, as for a path that the user typed. Otherwise they are replaced. */
+  /**
+   * Write through a symbolic link or to a device, as for a path that the user typed. Otherwise the link
+   * or device is replaced.
+   */
   readonly follow?: boolean;
 }
 

@@ -20,7 +20,7 @@ interface Entry {
 
 export const isFar = (place: string) => /^far:/i.test(place);
 
-/** Whether it names a list of nodes, or all. A malformed list is a usage error. */
+/** Whether a URL names several nodes, as a list or as `*`. A malformed list is a usage error. */
 export function isMany(place: string): boolean {
   const nodes = /^far:\/\/([^/]*[,*][^/]*)/i.exec(place)?.[1];
   if (nodes) asUsage(() => nodesIn(nodes));
@@ -35,7 +35,7 @@ export async function isLocalFolder(place: string): Promise<boolean> {
   return !isFar(place) && place !== '-' && Boolean((await stat(place).catch(() => undefined))?.isDirectory());
 }
 
-/** `a:f` is how rsync and scp name a file on another machine. Here it would be a local file. */
+/** Refuses `a:f`, which means a file on another machine to rsync and scp, but would be a local file here. */
 export async function checkNotRemoteShell({ node, source, destination }: Job): Promise<void> {
   for (const place of [source, destination]) {
     const [, host, name = ''] = /^(?:[^/:@]+@)?([^/:@]+):(.*)$/.exec(place) ?? [];
@@ -49,7 +49,7 @@ export async function checkNotRemoteShell({ node, source, destination }: Job): P
 }
 
 /**
- * The files below a folder, named from it; undefined if the place is a single file or share.
+ * Lists the files below a folder, with names relative to it. Returns undefined if the place is a single file or share.
  * Fails if the folder holds anything that a copy would leave out.
  */
 export async function namesBelow(job: Job, place: string): Promise<string[] | undefined> {
@@ -111,7 +111,7 @@ export function real(path: string): Promise<string> {
   return realpath(path).catch(() => resolve(path));
 }
 
-/** With `inPlace`, a destination inside the source would be freed before it was read. */
+/** Refuses a destination that is, or is inside, the source: `inPlace` would free it before it was read. */
 export async function checkApart({ node, source, destination }: Job): Promise<void> {
   const identify = async (place: string) =>
     inside(

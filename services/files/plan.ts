@@ -11,12 +11,12 @@ export interface Step extends Item {
   readonly existing?: Existing;
   /** The kind of memory that it goes to on a node. Unset for the node's default. */
   readonly memory?: string;
-  /** It has already arrived. */
+  /** Set if the destination already has this content. */
   readonly skipped: boolean;
 }
 
 export interface Need extends Room {
-  /** The most room that is taken at any moment. */
+  /** The peak number of bytes that the copy needs in this kind of memory. */
   readonly needed: number;
 }
 
@@ -87,7 +87,7 @@ async function needsOf(sending: readonly Step[], to: Destination, inPlace?: bool
   return needs.sort((a, b) => b.needed - a.needed);
 }
 
-/** Compares content, since peers can write to memory without changing any time stamp. */
+/** Finds the files that the destination already has. It compares content, since writes to memory set no time stamp. */
 async function alreadyThere(
   job: Job,
   items: readonly Item[],
@@ -109,7 +109,10 @@ async function alreadyThere(
   return arrived;
 }
 
-/** The most room in use at once. Files go one at a time, and each old version is freed after its new one, or before if `inPlace`. */
+/**
+ * Returns the peak space that the copy needs. Files go one at a time, and each old version is freed after its
+ * replacement arrives, or before with `inPlace`.
+ */
 function peak(steps: readonly Step[], room: Room, inPlace = false): number {
   let [taken, most] = [0, 0];
   for (const { source, existing } of steps) {

@@ -13,7 +13,7 @@ const DISCARD_WAIT_MS = 1000;
 
 export const isStale = (error: unknown) => error instanceof FarbufError && error.code === 'STALE';
 
-/** Returns the path of the largest file that crossed between nodes. */
+/** Sends the plan's files. Returns the receipt's `path` for the largest file that crossed between nodes. */
 export async function send(job: Job, plan: Plan, to: Destination): Promise<Path | undefined> {
   const { inPlace, signal } = job;
   const sending = plan.steps.filter(({ skipped }) => !skipped);

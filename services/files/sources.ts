@@ -41,7 +41,7 @@ export function literal(bytes: Uint8Array): Source {
   return { size: bytes.length, parts: [{ size: bytes.length, read }], files: [] };
 }
 
-/** The `meta` for a safetensors file. A malformed one has none, and is still copied. */
+/** Returns the `meta` for a safetensors file. A malformed file gets no `meta`, but is still copied. */
 export async function describe(job: Job, input: Input, label: string): Promise<Json | undefined> {
   try {
     return safetensors.metaFor(await safetensors.readHeader(input, label));
@@ -84,7 +84,7 @@ export function packed(shards: readonly (safetensors.Header & { file: Input })[]
   };
 }
 
-/** Closes the descriptors, so that a folder of any size needs only a few. A later read opens its file again. */
+/** Closes a source's files, so that a folder of any size needs few descriptors. A later read reopens its file. */
 export async function suspend({ files }: Source): Promise<void> {
   for (const file of files) await file.suspend();
 }

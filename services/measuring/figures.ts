@@ -9,7 +9,7 @@ export function formatPercent(fraction: number): string {
   return `${Math.round(100 * fraction)}%`;
 }
 
-/** Three figures, such as `41.2k`. */
+/** Formats a count to three significant digits, such as `41.2k`. */
 export function formatCount(count: number): string {
   const [scale, suffix] = count >= 1e6 ? [1e6, 'M'] : count >= 1e3 ? [1e3, 'k'] : [1, ''];
   return `${Number((count / scale).toPrecision(3))}${suffix}`;

@@ -1,4 +1,5 @@
-// `measuring`: what `farbuf bench`, `doctor` and `cluster` do, as calls. `bench` and `doctor` are exported beside it.
+// The `measuring` API: what `farbuf bench`, `doctor` and `cluster` do, as functions. The functions `bench` and `doctor`
+// are exported separately.
 export { compare, type Comparison } from './bench/compare.js';
 export { namedEnds } from './bench/ends.js';
 export type { Explanation } from './bench/explain.js';

@@ -1,4 +1,4 @@
-// What measuring needs for nodes in child processes.
+// Helpers for running nodes in child processes.
 import { fork, type ChildProcess, type ForkOptions } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { isExecutable } from '../../core/index.js';
@@ -14,7 +14,7 @@ export function forkCommand(command: string, options: ForkOptions): ChildProcess
   return fork(new URL('../../cli/main.js', import.meta.url), [command], forkOptions);
 }
 
-/** A key that no cluster has. */
+/** Returns a new random key, for nodes that need not join a cluster. */
 export function freshKey(): string {
   return randomBytes(32).toString('hex');
 }

@@ -9,7 +9,7 @@ export interface Usage {
   readonly cpu: number;
   /** Time that the event loop did not spend idle. */
   readonly eventLoop: number;
-  /** By thread id, time on a core or waiting for one. Empty except on Linux. */
+  /** For each thread id, the time spent running or waiting for a core. Empty except on Linux. */
   readonly threads: Readonly<Record<string, number>>;
 }
 
@@ -23,7 +23,7 @@ function threadTimes(): Record<string, number> {
   return times;
 }
 
-/** There may be no /proc, and a thread may end between the listing and the reading. */
+/** Returns undefined if `read` throws: there may be no /proc, and a thread may end before its file is read. */
 function orNothing<T>(read: () => T): T | undefined {
   try {
     return read();

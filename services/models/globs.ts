@@ -2,7 +2,10 @@ import { FarbufError } from '../../core/index.js';
 
 const TOKEN = /\*+|\?|\[[!^]?[^\]]+\]|\{[^{}]*\}|[^]/g;
 
-/** As in a shell, except that no character is a separator: `*`, `?`, `[0-3]`, `[!0]` and `{q,k}`. */
+/**
+ * Translates a shell glob (`*`, `?`, `[0-3]`, `[!0]`, `{q,k}`) to a regular expression. Wildcards match
+ * `/` and `.` too.
+ */
 function translate(glob: string): string {
   return glob.replace(TOKEN, (token) => {
     if (token.startsWith('*')) return '.*';

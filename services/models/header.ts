@@ -37,7 +37,7 @@ export interface Readable {
 
 export type TensorEntry = {
   readonly name: string;
-  /** As safetensors spells it, such as `BF16`. */
+  /** The element type as safetensors spells it, such as `BF16`. */
   readonly dtype: string;
   readonly shape: readonly number[];
   /** Bytes from the start of the file. */
@@ -46,7 +46,7 @@ export type TensorEntry = {
 };
 
 export type Header = {
-  /** In the order of their bytes. */
+  /** The tensors, in the order in which they are stored. */
   readonly tensors: readonly TensorEntry[];
   /** The file's `__metadata__`. */
   readonly metadata?: { readonly [key: string]: Json };
@@ -77,7 +77,7 @@ class Malformed extends Error {
   }
 }
 
-/** The tensors of a file, from its `meta` if that describes them and else from its bytes. `label` is for messages. */
+/** Reads a file's header from its `meta` if that has one, or else from its bytes. `label` names the file in errors. */
 export async function readHeader(file: Readable, label: string): Promise<Header> {
   try {
     return fromMeta(file) ?? (await fromBytes(file, label));
@@ -87,13 +87,13 @@ export async function readHeader(file: Readable, label: string): Promise<Header>
   }
 }
 
-/** A share's `meta` for a header, unless it is too large for one. */
+/** Returns a header as a share's `meta`, or undefined if it exceeds the limit on `meta`. */
 export function metaFor({ tensors, metadata }: Header): Json | undefined {
   const meta = { safetensors: { version: META_VERSION, tensors, metadata } };
   return Buffer.byteLength(JSON.stringify(meta)) <= LIMITS.metaBytes ? meta : undefined;
 }
 
-/** The start of a new file in which these tensors follow in the given order, and the header that it stands for. */
+/** Builds the header for a new file with these tensors in the given order. Returns its bytes and its parsed form. */
 export function writeHeader({ tensors, metadata }: Header): { bytes: Uint8Array; header: Header } {
   let end = 0;
   const packed = tensors.map(({ name, dtype, shape, size }) => ({

@@ -11,7 +11,7 @@ export const isFile = (name: string) => /(^|\/)(?!\._)[^/]*\.safetensors$/i.test
 export const isIndex = (name: string) => /(^|\/)(?!\._)[^/]*\.safetensors\.index(\.\w+)?\.json$/i.test(name);
 
 export interface Folder<F extends Readable> {
-  /** For messages. */
+  /** Names the folder in error messages. */
   readonly label: string;
   names(): Promise<readonly string[]>;
   open(name: string): Promise<F>;
@@ -23,7 +23,7 @@ export interface Shard<F> extends Header {
 }
 
 export interface Index {
-  /** Each tensor's file, from the index's own folder. */
+  /** Maps each tensor's name to its file, relative to the index's folder. */
   readonly files: ReadonlyMap<string, string>;
   readonly json: Record<string, unknown>;
 }
@@ -52,10 +52,10 @@ export async function readIndex(file: Readable, label: string): Promise<Index> {
   return { files, json };
 }
 
-/** The shards of `entry`, a file or an index in the folder; without it, of the one model that the folder holds. */
+/** Reads the shards of `entry`, a file or an index in the folder. Without `entry`, the folder must hold one model. */
 export async function readSet<F extends Readable>(folder: Folder<F>, entry?: string): Promise<Shard<F>[]> {
   if (entry !== undefined && !/\.json$/i.test(entry)) return unique(folder, [await readShard(folder, entry)]);
-  // Checked again afterwards, since an update may begin while the shards are being opened.
+  // Check for an update marker both before and after, since an update may begin while the shards are being opened.
   const names = await settledNames(folder);
   const shards = await (entry === undefined ? discover(folder, names) : readIndexed(folder, entry, names));
   await settledNames(folder);

@@ -7,7 +7,7 @@ import { readSharedSet } from './shared.js';
 /** A view of one tensor in a peer's share, in row-major order. */
 export class Tensor extends View {
   readonly name: string;
-  /** As safetensors spells it, such as `BF16`. */
+  /** The element type as safetensors spells it, such as `BF16`. */
   readonly dtype: string;
   readonly shape: readonly number[];
   /** Where its first byte is in the share. */
@@ -16,7 +16,7 @@ export class Tensor extends View {
   /** @internal */
   constructor(
     { place, layout, size }: View,
-    /** The share that holds it. */
+    /** The URL of the share that holds the tensor. */
     readonly url: string,
     { name, dtype, shape, offset }: Omit<TensorEntry, 'size'>,
   ) {
@@ -75,7 +75,7 @@ export class Tensor extends View {
   }
 }
 
-/** A model's tensors, in the order of their bytes. */
+/** A model's tensors, in the order in which they are stored. */
 export class Tensors implements Iterable<Tensor> {
   readonly #byName: ReadonlyMap<string, Tensor>;
 

@@ -16,7 +16,7 @@ import {
 } from '../../core/index.js';
 
 const MOST_CONNECTIONS = 64;
-/** From 4 µs to 67 s. */
+/** The histogram's buckets in seconds, from 4 µs to 67 s. */
 const BUCKETS = prometheus.exponentialBuckets(4e-6, 4, 13);
 
 export interface MetricsServer {

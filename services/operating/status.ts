@@ -13,7 +13,7 @@ import {
   type StopOptions,
 } from '../../core/index.js';
 
-/** The checks run one after another, and report no progress. */
+/** How long a diagnosis may take. It is long because the checks run one after another and report no progress. */
 const LONGEST_DIAGNOSIS_MS = 120_000;
 
 const { text, count, json, nothing, listOf } = fields;
@@ -24,12 +24,12 @@ const CALLS = defineCalls({
       name: text,
       version: text,
       platform: text,
-      /** Equal for nodes under one running kernel. */
+      /** Identifies the machine. It is the same for all nodes under one running kernel. */
       machine: text,
       /** How long it has been running. */
       seconds: z.number(),
       gpus: listOf(z.object({ kind: text, model: text, memoryBytes: z.number() })),
-      /** `room` is what peers may still create. It is null where asking would claim the device. */
+      /** `room` is the bytes that peers may still allocate. It is null for a device that a query would claim. */
       memories: listOf(z.object({ name: text, capacity: z.number(), room: z.number().nullable() })),
       shares: z.object({ count, bytes: z.number() }),
       plugins: listOf(
@@ -44,7 +44,7 @@ const CALLS = defineCalls({
       /** The fingerprints of its keys. The key in use comes first. */
       keys: z.array(text),
       draining: z.boolean(),
-      /** The nodes in its copy of the directory. */
+      /** The number of nodes in this node's copy of the directory. */
       entries: count,
       peers: count,
       links: count,

@@ -8,7 +8,7 @@ export interface RowChange extends Workload {
   readonly now: { readonly bytesPerSecond: number; readonly transport: string };
   /** The rate now, as a multiple of the saved one. */
   readonly ratio: number;
-  /** A ratio from 1 / (1 + noise) to 1 + noise is no change. */
+  /** The noise margin: a ratio between 1 / (1 + noise) and 1 + noise counts as no change. */
   readonly noise: number;
   readonly verdict: 'slower' | 'faster' | 'same';
 }
@@ -49,7 +49,7 @@ export function compare(saved: Saved, current: Saved, tolerance: number): Compar
     const before = twinOf(row, saved.rows);
     if (!before) return [];
     const ratio = row.bytesPerSecond / before.bytesPerSecond;
-    // Not the standard error: two runs differ by more than one run's windows suggest.
+    // Use the spread and not the standard error, since two runs differ by more than one run's windows suggest.
     const noise = Math.max(tolerance, 2 * Math.hypot(row.spread, before.spread));
     const verdict = ratio < 1 / (1 + noise) ? 'slower' : ratio > 1 + noise ? 'faster' : 'same';
     return [{ ...workloadOf(row), before: figures(before), now: figures(row), ratio, noise, verdict }];

@@ -1,10 +1,10 @@
-// What the two ends say of themselves: their ports, and how busy they were.
+// Collects each end's NIC ports and CPU load.
 import { FarbufError, type PortFacts } from '../../../core/index.js';
 import type { Usage } from '../usage.js';
 import type { FarbufNode } from '../../node.js';
 import { sum } from './windows.js';
 
-/** The peer's part is null if it does not say. */
+/** A value for each end. `remote` is null if the peer does not report it. */
 export interface Ends<T> {
   readonly local: T;
   readonly remote: T | null;
@@ -13,13 +13,13 @@ export interface Ends<T> {
 /** Each figure is a fraction of the time that passed, so 1 is one whole core. */
 export interface Load {
   readonly cores: number;
-  /** All threads together, on a core or waiting for one. */
+  /** The time that all threads together spent running or waiting for a core. */
   readonly busy: number;
   readonly busiestThread: number;
   readonly eventLoop: number;
 }
 
-/** Asks this node and then the peer. An older peer does not know the question. */
+/** Asks this node and then the peer. `remote` is null if the peer is too old to know the call. */
 export async function askBoth<T>(url: string, ask: (peer?: string) => Promise<T>): Promise<Ends<T>> {
   const local = await ask();
   const remote = await ask(url).catch((error: unknown) => {
@@ -64,7 +64,7 @@ function loadBetween(before: Usage, after: Usage): Load {
   const threads = Object.entries(after.threads).map(([id, time]) => (time - (before.threads[id] ?? 0)) / seconds);
   const eventLoop = (after.eventLoop - before.eventLoop) / seconds;
   const busy = Math.max(sum(threads), (after.cpu - before.cpu) / seconds);
-  // Without a figure for each thread, one of them may have done it all.
+  // If there are no per-thread figures, assume that one thread did all the work.
   const busiestThread = Math.min(1, threads.length > 0 ? Math.max(...threads) : busy);
   return { cores: after.cores, busy, busiestThread, eventLoop };
 }

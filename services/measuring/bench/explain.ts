@@ -13,16 +13,16 @@ export interface Explanation extends Verdict {
 export interface Rig {
   readonly node: FarbufNode;
   readonly url: string;
-  /** What `node` was opened with. */
+  /** The options that `node` was opened with. */
   readonly options: OpenOptions;
   /** Runs `work` on a second node, with these options in place of the first one's. */
   reopened<T>(options: OpenOptions, work: (rig: Rig) => Promise<T>): Promise<T>;
 }
 
-/** Above this size, per-copy overhead is negligible. */
+/** Probes do not grow messages beyond this size, since per-copy overhead is negligible by then. */
 const LARGEST_GROWN = 256 << 20;
 
-/** The same copy in messages of another size. Pages keep their total where it divides. */
+/** Scales a workload's message size by `factor`. A paged copy scales its pages, and keeps about the same total size. */
 function resized({ size, pageSize }: Workload, factor: number): Partial<Workload> {
   if (!pageSize) return { size: Math.ceil(size * factor) };
   const page = Math.ceil(pageSize * factor);
@@ -35,7 +35,7 @@ function withValue(options: unknown, [key, ...rest]: string[], value: number): u
   return { ...given, [key]: withValue(given[key], rest, value) };
 }
 
-/** Options under which a transport's plugin has this many posting threads. */
+/** Returns node options that give the transport's plugin this many posting threads. */
 function withThreads(
   { node, options }: Rig,
   transport: string,

@@ -1,4 +1,4 @@
-// Names what limits a row, from its probes, its ports and the load at both ends.
+// Names a row's bottleneck, from its probes, its ports and the load at both ends.
 import { percentile, type PortFacts } from '../../../core/index.js';
 import { namedEnds, poorPairings, type Load } from './ends.js';
 import { formatCount, formatPercent, formatRate } from '../figures.js';
@@ -14,7 +14,7 @@ export interface Verdict {
 
 export interface Probe {
   readonly varied: 'smaller' | 'larger' | 'depth' | 'threads' | 'gpu-threads' | 'host' | 'nothing';
-  /** In words. */
+  /** A description of what the probe changed. */
   readonly change: string;
   readonly row: Row;
 }
@@ -29,12 +29,12 @@ export interface Findings {
 
 /** By how much a probe changes size or depth. */
 export const FACTOR = 4;
-/** A rate ratio of CHANGED or more is a change. One below UNCHANGED is none. */
+/** A ratio of rates of at least CHANGED counts as a change, and a ratio below UNCHANGED as no change. */
 const [CHANGED, UNCHANGED] = [1.4, 1.25];
-/** Headers keep payload below a link's signalling rate. */
+/** A rate of this fraction of a link's capacity counts as filling it, since headers take part of the capacity. */
 const NEAR = 0.75;
 const SATURATED = 0.85;
-/** The most by which a row's middle windows may differ for its rate to be compared. */
+/** A row is too erratic to compare if its upper-quartile window is more than this many times its lower-quartile one. */
 const ERRATIC = 1.5;
 
 function windowAt(row: Row, fraction: number): number {
@@ -42,7 +42,7 @@ function windowAt(row: Row, fraction: number): number {
   return percentile(sorted, fraction);
 }
 
-/** The median, so that one stall does not decide. */
+/** A row's rate is the median of its windows, so that one stall does not skew it. */
 export const rateOf = (row: Row) => windowAt(row, 0.5);
 
 const isSame = (ratio: number) => Math.max(ratio, 1 / ratio) < UNCHANGED;
@@ -57,7 +57,7 @@ class Evidence {
     this.rate = rateOf(this.row);
   }
 
-  /** Those of these probes that ran, each with its rate as a multiple of the row's. */
+  /** Returns the probes of these types that ran, each with its rate as a multiple of the row's. */
   probes(...wanted: Probe['varied'][]) {
     return this.findings.probes
       .filter(({ varied }) => wanted.includes(varied))
@@ -111,7 +111,10 @@ class Evidence {
     return `the busiest thread ran ${figures.join(' and ')}`;
   }
 
-  /** Where a device moves the payload, a thread that polls for it looks as busy as one that works. */
+  /**
+   * Whether a device moves the payload. CPU load then says little, since a polling thread looks as busy
+   * as a working one.
+   */
   get offloaded(): boolean {
     const { ports, path } = this.row;
     return ports.local.length > 0 || (this.findings.onDevice && path.hostCopies === 0);
@@ -143,7 +146,7 @@ const busyEventLoop: Rule = ({ busyEventLoop: busy }) => (busy ? verdict('cpu', 
 const busyThreads: Rule = ({ busyThreads: busy, offloaded, findings }) =>
   busy && !offloaded && !findings.onDevice ? verdict('cpu', busy) : undefined;
 
-/** The rules after this one compare rates. */
+/** Gives up if the rates are too noisy. It comes before the rules that compare rates. */
 const tooNoisy: Rule = (seen) => {
   const [drifted] = seen.probes('nothing').filter(({ gain }) => !isSame(gain));
   const erratic = [seen.row, ...seen.findings.probes.map(({ row }) => row)].find(
@@ -206,7 +209,7 @@ const followsNothing: Rule = (seen) => {
   return verdict('link', ...flat, ...(host ? [host.text] : []), seen.idleCpus);
 };
 
-/** The first that answers decides. */
+/** The rules, in order. The first rule that returns a verdict decides. */
 const RULES = [
   wrongBytes,
   atCapacity,

@@ -8,7 +8,7 @@ import { summarize, type Copy, type Window } from './windows.js';
 export interface Workload {
   readonly op: 'read' | 'write';
   readonly size: number;
-  /** Set for shuffled pages. */
+  /** The page size, if the workload copies shuffled pages. */
   readonly pageSize?: number;
   readonly depth: number;
   readonly memory: string;
@@ -18,10 +18,10 @@ export interface Workload {
 }
 
 export interface Method {
-  /** For all of a row's windows together. */
+  /** The total duration of a row's windows. */
   readonly seconds: number;
   readonly windows: number;
-  /** The largest spread of a steady row. */
+  /** The largest spread at which a row still counts as steady. */
   readonly tolerance: number;
   /** How often an unsteady row may be measured again, each time for twice as long. */
   readonly doublings: number;
@@ -30,13 +30,13 @@ export interface Method {
 }
 
 export interface Row extends Workload, Readonly<ReturnType<typeof summarize>> {
-  /** Pages, or copies where they are contiguous. */
+  /** Pages per second or, for contiguous copies, copies per second. */
   readonly messagesPerSecond: number;
   readonly unsteady: boolean;
   readonly verified: boolean;
   readonly path: Path;
   readonly ports: Ends<readonly PortFacts[]>;
-  /** Null if the smoke run failed, so that nothing was timed. */
+  /** The CPU load at both ends. Null if the smoke run failed, so that nothing was timed. */
   readonly load: Ends<Load> | null;
   readonly ceilingBytesPerSecond: number | null;
 }
@@ -73,7 +73,7 @@ export async function measure(node: FarbufNode, url: string, workload: Workload,
 
   let [windows, load]: [Window[], Row['load']] = [[], null];
   if (verified) {
-    // The data goes in after the warm-up, so only the timed copies can have moved it.
+    // Fill the source after the warm-up, so that only the timed copies can have moved the data that is verified.
     await runCopies(copy, depth, 200 * method.seconds);
     const payload = new Payload(node, slots * size);
     await payload.fill(concat(from));

@@ -1,4 +1,4 @@
-// The second process of a bench that names no node.
+// The second process that `farbuf bench` starts when no peer is given.
 import { once } from 'node:events';
 import { FarbufError } from '../../../core/index.js';
 import type { Open, OpenOptions } from '../../node.js';
@@ -12,7 +12,7 @@ export async function serveBenchPeer(open: Open): Promise<void> {
   process.send?.((await open({ ...options, ...overriding(byPlugin), listen: '127.0.0.1:0' })).url);
 }
 
-/** The process ends with this one, however that ends. */
+/** Starts the second process. It exits when this process does, even after a crash. */
 export function startOwnPeer(options: OpenOptions, byPlugin: PluginOptions): { url: Promise<string>; stop(): void } {
   const child = forkCommand(CHILD_COMMANDS.benchPeer, { stdio: ['ignore', 'ignore', 'inherit', 'ipc'] });
   child.send([options, byPlugin]);

@@ -15,9 +15,9 @@ const FINISHED = 'finished';
 const challenge = z.object({ pingPong: z.literal(1), rounds: z.int().min(LEAST_ROUNDS).max(MOST_ROUNDS) });
 
 export interface PingPongOptions {
-  /** By default the first GPU. */
+  /** The GPU memory to use. By default, the first GPU's. */
   memory?: string;
-  /** It must be one on which kernels post. */
+  /** The transport to use. It must be one on which kernels post writes. */
   transport?: string;
   signal: AbortSignal;
   onWarning?(text: string): void;
@@ -55,7 +55,7 @@ export async function startPingPong(node: FarbufNode, url: string, rounds: numbe
   if (peer.sameHost && theirs.memory === player.memory)
     warn(`both ends use ${player.memory} of one machine, so the kernels may only be timing their turns on it`);
 
-  // First, since it checks the pairing of GPU and NIC, and that bytes arrive.
+  // Measure ordinary writes first, since that checks the pairing of GPU and NIC, and that bytes arrive.
   const { p50Us, p99Us, spread, unsteady, verified, path } = await measure(
     node,
     url,

@@ -5,7 +5,7 @@ import { spreadOf, sum } from './windows.js';
 
 export const SHARE = 'ping-pong';
 export const MOST_ROUNDS = 1_000_000;
-/** Untimed. They also cover the wait for the other end's launch. */
+/** Untimed rounds at the start. They also absorb the wait for the other end's launch. */
 const WARM_UP_ROUNDS = 10;
 const WORD = 8;
 
@@ -36,7 +36,7 @@ export class Player {
     );
   }
 
-  /** In microseconds, by the GPU's clock. */
+  /** Returns each round trip's time in microseconds, by the GPU's clock. */
   async roundTrips(rounds: number): Promise<number[]> {
     const ends = new BigUint64Array(rounds + 1);
     await this.node.copy(this.words.slice(WORD * WARM_UP_ROUNDS, ends.byteLength), this.node.wrap(ends));
@@ -44,7 +44,7 @@ export class Player {
   }
 }
 
-/** The times of half a round trip, and how much the rate differs between equal parts of the run. */
+/** Summarizes the one-way times (half a round trip), and the spread of the rate across equal parts of the run. */
 export function summarizeRounds(roundTrips: readonly number[], windows: number) {
   const halves = Float64Array.from(roundTrips, (time) => time / 2).toSorted();
   const each = Math.floor(roundTrips.length / windows);

@@ -21,7 +21,7 @@ export interface BenchOptions extends WorkloadOptions, Pick<ConfigOptions, 'conf
   /** Seconds for each row. */
   duration?: number;
   windows?: number;
-  /** The largest spread of a steady row, in percent. If it is given, unsteady rows run longer. */
+  /** The largest spread, in percent, at which a row counts as steady. If it is given, unsteady rows run longer. */
   tolerance?: number;
   /** An earlier run, whose rows and settings are the defaults. */
   saved?: Saved;
@@ -42,9 +42,9 @@ export type BenchReport = Awaited<ReturnType<typeof measureAll>>;
 
 export async function runBench(open: Open, options: BenchOptions): Promise<BenchReport> {
   const { peer, config, target, streams, pluginOptions = {}, signal } = options;
-  // Two processes of its own need no stored key.
+  // With no peer, both processes are ours, so they use a throwaway key and not the key file.
   const common = { config, target, key: peer ? undefined : freshKey() };
-  // A link has the fewest streams that either end asks for, and `explain` asks for more than `streams`.
+  // Let our own peer allow the most streams: a link gets the lower of the two ends' numbers, and `explain` tries more.
   const own = peer ? undefined : startOwnPeer({ ...common, streams: streams && MOST_STREAMS }, pluginOptions);
   async function withRig<T>(given: OpenOptions, work: (rig: Rig) => Promise<T>): Promise<T> {
     const node = await open({ ...given, listen: false });

@@ -1,4 +1,4 @@
-// A benchmark in a file.
+// Reads and validates a saved benchmark run.
 import { readFile, stat } from 'node:fs/promises';
 import * as z from 'zod';
 import { UsageError } from '../../usage-error.js';
@@ -11,7 +11,7 @@ const text = z.string().max(4096);
 const positive = z.int().positive();
 const environment = z.record(text, text);
 
-/** What a comparison reads. Other fields are ignored, so that they can be added within a version. */
+/** The fields that a comparison reads. Others are ignored, so that fields can be added without a new version. */
 const saved = z.object({
   version: text,
   date: text,

@@ -29,7 +29,7 @@ export function choosesRows(options: WorkloadOptions): boolean {
   return [op, size, pages, latency, memory, remoteMemory, transport, depth].some((flag) => flag !== undefined);
 }
 
-/** Without a row's other fields. */
+/** Picks just the workload's fields, for example out of a row. */
 export function workloadOf({ op, size, pageSize, depth, memory, remoteMemory, transport }: Workload): Workload {
   return { op, size, pageSize, depth, memory, remoteMemory, transport };
 }

@@ -3,7 +3,7 @@ import { isFailure, type Rejection } from '../../../core/index.js';
 import { formatRate } from '../figures.js';
 import { indexOf, type LinkReport, type Mark, type NodeReport } from './report.js';
 
-/** A link is marked when it has less than this part of what it is compared with. */
+/** A link is marked as slow if its rate is below this fraction of the rate that it is compared with. */
 const POOR = 0.5;
 
 /** Takes the upper middle value of an even count, so that slow links stand out even if they are half of all. */
@@ -65,7 +65,7 @@ export function markLinks(nodes: readonly NodeReport[], links: readonly LinkRepo
   }
 }
 
-/** A faster transport counts if it failed, or if one end lacks it while most nodes have it. */
+/** Marks a link as fallen back if a faster transport failed, or if one end lacks a transport that most nodes have. */
 function fallback(
   rejection: Rejection,
   link: LinkReport,
@@ -87,7 +87,7 @@ function fallback(
   };
 }
 
-/** Each different mark once, with the links that have it. */
+/** Lists each distinct mark once, with the links that have it. */
 export function groupMarks(links: readonly LinkReport[]): (Mark & { where: string })[] {
   const all = links.flatMap((link) => link.marks.map((mark) => ({ mark, link })));
   return [...groupBy(all, ({ mark }) => JSON.stringify(mark)).values()].map((group) => {

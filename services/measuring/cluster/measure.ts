@@ -10,9 +10,9 @@ const DISCARD_WAIT_MS = 1000;
 const SEED_BYTES = 64 << 10;
 
 export interface Method {
-  /** Ascending. */
+  /** The copy sizes to measure, in ascending order. */
   readonly sizes: readonly number[];
-  /** For each size of each link. */
+  /** How long to measure each size on each link. */
   readonly seconds: number;
   readonly memory: string;
   readonly transport?: string;
@@ -21,12 +21,12 @@ export interface Method {
 }
 
 interface Buffers {
-  /** Bytes that no other node has. */
+  /** The buffer that this node sends. Its bytes differ from every other node's. */
   readonly out: Draft;
   readonly in: Draft;
 }
 
-/** Every ordered pair once, in batches whose pairs share no machine, and so no port. */
+/** Yields every ordered pair once, in batches. The pairs in a batch share no machine, so they compete for no port. */
 export function* schedule<T>(all: readonly T[], machineOf: (node: T) => unknown): Generator<[T, T][]> {
   for (let offset = 1; offset < all.length; offset++) {
     let left = all.map((from, index): [T, T] => [from, all[(index + offset) % all.length] as T]);

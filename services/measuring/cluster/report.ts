@@ -11,14 +11,14 @@ export interface Failure {
 }
 
 export interface NodeReport {
-  /** Unique in the report. */
+  /** The node's name, unique within the report. */
   readonly name: string;
-  /** What a URL calls it. */
+  /** The node as it is written in a URL. */
   readonly node: string;
   readonly addresses: readonly string[];
   readonly status?: NodeStatus;
   readonly error?: Failure;
-  /** Doctor's warnings and failures there, for a node at the end of a marked link. */
+  /** Doctor's warnings and failures on this node. Set only for a node at one end of a marked link. */
   findings?: readonly Diagnosis[];
 }
 
@@ -28,14 +28,14 @@ export interface Mark {
   readonly fix?: string;
 }
 
-/** Writes from one node to another. */
+/** The measurements of writes from one node to another. */
 export interface LinkReport {
   readonly from: string;
   readonly to: string;
   readonly path?: Path;
-  /** At the largest size. */
+  /** The bandwidth at the largest size that was measured. */
   readonly bytesPerSecond?: number;
-  /** Of one 8-byte write at a time, until it is confirmed. */
+  /** Median and 99th-percentile time for an 8-byte write to be confirmed, with one write in flight. */
   readonly p50Us?: number;
   readonly p99Us?: number;
   readonly sizes: readonly { readonly size: number; readonly bytesPerSecond: number }[];
@@ -47,7 +47,7 @@ export interface LinkReport {
 export type Report = typeof FORMAT & {
   readonly date: string;
   readonly nodes: readonly NodeReport[];
-  /** Only with --bench. */
+  /** The measured links. Set only with --bench. */
   readonly links?: readonly LinkReport[];
 };
 
@@ -56,7 +56,7 @@ export function failureOf(error: unknown): Failure {
   return { code: error.code, message: error.reason, fix: error.fix };
 }
 
-/** Finds the link between two nodes. */
+/** Returns a function that finds the link from one node to another. */
 export function indexOf(links: readonly LinkReport[]): (from: string, to: string) => LinkReport | undefined {
   const byEnds = new Map(links.map((link) => [JSON.stringify([link.from, link.to]), link]));
   return (from, to) => byEnds.get(JSON.stringify([from, to]));

@@ -9,11 +9,11 @@ import { failureOf, FORMAT, type LinkReport, type NodeReport, type Report } from
 export const CLUSTER_DEFAULTS = { size: [4 << 10, 64 << 10, 1 << 20, 16 << 20], duration: 0.2 };
 const MOST_MEASURED = 256;
 const MOST_DIAGNOSED = 32;
-/** Handshakes at a time. With more, those of a large cluster could all time out together. */
+/** The most handshakes to run at once. With more, a large cluster's handshakes could all time out together. */
 const AT_ONCE = 64;
 
 export interface ClusterOptions {
-  /** By default every target, and every node in the directory. */
+  /** The nodes to survey. By default, every target and every node in the directory. */
   nodes?: readonly string[];
   /** Measure every ordered pair. The options below apply only then. */
   bench?: boolean;

@@ -15,7 +15,7 @@ const NO_COPIES = { matrix: [], chosen: [] };
 export interface DoctorOptions extends ConfigOptions {
   /** A node to check the links to. By default, copies go to a second process on this machine. */
   peer?: string;
-  /** Milliseconds for each plugin's set-up, check and copy. */
+  /** The timeout in milliseconds for each plugin's set-up, each check and each copy. */
   timeout?: number;
 }
 
@@ -27,7 +27,7 @@ export async function examine(
   const checks = [checkSettings(settings), await checkKey(settings), await checkPort(open, config, settings)];
   if (settings.store) checks.push(checkStore(settings.store));
   const realKey = url && (await existingKey(settings).catch(() => undefined))?.toString('hex');
-  // Shorter than the deadline, so that farbuf's own error, which says more, comes first.
+  // Keep the node's timeouts below the deadline, so that farbuf's own, more informative error comes first.
   const shortened = (usual: number) => Math.ceil(Math.min(usual, deadlineMs * 0.75));
   const timeouts = { connect: shortened(settings.timeouts.connect), stall: shortened(settings.timeouts.stall) };
   const options = { ...config, key: realKey || freshKey(), timeouts };

@@ -1,4 +1,4 @@
-// The child process's side: everything that runs a plugin's code.
+// The part of doctor that runs in the child process: everything that runs a plugin's code.
 import { randomFillSync } from 'node:crypto';
 import { FarbufError, type DoctorPeer, type Finding, type Region, type View } from '../../../core/index.js';
 import type { Open, FarbufNode, OpenOptions } from '../../node.js';
@@ -124,7 +124,7 @@ export class Examiner {
       const remote = await node.create(`${url}/doctor-${crypto.randomUUID()}`, TRIAL_BYTES, { memory: remoteMemory });
       endings.push(() => remote.discard());
       const [from, to]: [View, View] = op === 'write' ? [local, remote] : [remote, local];
-      // The bytes go in and out by the encrypted transport, which every node has and no setting refuses.
+      // Fill and read back the peer's memory over the encrypted transport, which every node has and no setting forbids.
       const reference = node.transports.find(({ encrypted }) => encrypted)?.name;
       const via = (view: View) => (view === remote ? { transport: reference } : {});
 
@@ -145,7 +145,7 @@ export class Examiner {
     } catch (error) {
       if (!(error instanceof FarbufError)) throw error;
       const reason = error.reason.replace(`${transport} cannot be used: `, '');
-      // The planner also gives NO_PATH for a link that it tried to open, in these words.
+      // NO_PATH also covers a link that was tried and failed. The reason then starts with "it failed".
       const refused = error.code === 'NO_PATH' && !reason.startsWith('it failed');
       return { result: refused ? 'refused' : 'failed', reason, fix: error.fix };
     } finally {
@@ -168,7 +168,7 @@ export type Message =
 
 /** Serves the parent's requests, one at a time, until it goes away. */
 export function serveParent(open: Open): void {
-  // Waits until the message has left, since the next thing to run may never return.
+  // Wait until the message is sent, since the code that runs next may hang.
   const send = (message: Message) => new Promise<void>((resolve) => process.send?.(message, () => resolve()));
   const examiner = new Examiner(open, (step) => send({ type: 'plugin', step }));
   process.on('disconnect', () => process.kill(process.pid, 'SIGKILL'));

@@ -8,7 +8,7 @@ import type { DoctorOptions } from './examine.js';
 import type { Started } from './examiner.js';
 import { Probe, STEP_TIMEOUT_MS } from './probe.js';
 
-/** A longer line is matched in parts, so that no pattern meets an unbounded text. */
+/** Lines longer than this are matched in parts, so that no pattern runs on unbounded text. */
 const LONGEST_LINE = 4096;
 const OVERLAP = 256;
 const QUOTED = 200;
@@ -30,7 +30,7 @@ export async function explainLog(
 ): Promise<Match[]> {
   const known = (await knownFailures(config, deadlineMs)).map(({ source, flags, ...rest }) => ({
     ...rest,
-    // Those two flags would make each test begin where the last one ended.
+    // Drop the g and y flags, which would make each test begin where the last one ended.
     pattern: new RegExp(source, flags.replace(/[gy]/g, '')),
     lastLine: 0,
   }));
@@ -92,7 +92,7 @@ async function readLines(file: string, onLine: (text: string, line: number) => v
   onLine(rest, line);
 }
 
-/** PowerShell saves what it redirects as UTF-16. */
+/** Detects a log's encoding from its first two bytes, since PowerShell saves redirected output as UTF-16. */
 function encodingOf([first, second]: Buffer): string {
   if ((first === 0xff && second === 0xfe) || (first !== 0 && second === 0)) return 'utf-16le';
   return (first === 0xfe && second === 0xff) || (first === 0 && second !== 0) ? 'utf-16be' : 'utf-8';

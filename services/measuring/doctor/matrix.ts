@@ -9,7 +9,7 @@ interface Side {
   readonly transports: readonly string[];
 }
 
-/** A copy would claim the device, and perhaps boot it. */
+/** Leaves out exclusive kinds of memory, since a copy would claim their device, and perhaps boot it. */
 const triable = ({ memories, exclusive }: Side) => memories.filter((kind) => !exclusive.includes(kind));
 
 /** Pairs each kind with the same kind at the other end, and the remaining kinds with each other. */

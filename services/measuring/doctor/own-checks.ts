@@ -1,4 +1,4 @@
-// Checks of the settings, which plugins never see.
+// Doctor's own checks, which cover the settings and belong to no plugin.
 import { accessSync, constants, existsSync, statSync } from 'node:fs';
 import {
   clusterKey,
@@ -78,7 +78,7 @@ export async function checkKey(settings: Settings): Promise<Check> {
   }
 }
 
-/** Listens for a moment where `serve` would, with no plugin but `host` and a key that nobody has. */
+/** Checks that `serve` could listen, by briefly opening a node with only the `host` plugin and a throwaway key. */
 export async function checkPort(open: Open, config: ConfigOptions, settings: Settings): Promise<Check> {
   const name = 'Port';
   const tryListening = async (more: ConfigOptions) => {
@@ -88,7 +88,8 @@ export async function checkPort(open: Open, config: ConfigOptions, settings: Set
   };
   let address: string | undefined;
   try {
-    // The node's own port comes first, since a running node holds the port of its metrics too.
+    // Try without metrics first: a running node holds both ports, and the conflict on its own port is
+    // the one to report.
     address = await tryListening({ metrics: false });
     if (settings.metrics) await tryListening({});
     if (!address) return { name, status: 'ok', evidence: 'listening is turned off' };
@@ -99,13 +100,13 @@ export async function checkPort(open: Open, config: ConfigOptions, settings: Set
     const cause = error.cause as { code?: string; address: string; port: number } | undefined;
     const inUse = cause?.code === 'EADDRINUSE';
     if (inUse && !address) return { name, ...(await checkListener(open, config, settings, cause)) };
-    // Neither of these stops a process that only connects to others.
+    // A busy port or a CONFIG error is only a warning, since a process that only connects to others still works.
     const status = inUse || error.code === 'CONFIG' ? 'warning' : 'failure';
     return { name, status, evidence: error.reason, fix: error.fix };
   }
 }
 
-/** Asks whatever holds the node's port who it is. */
+/** Connects to the process that holds the node's port, to find out what it is. */
 async function checkListener(
   open: Open,
   config: ConfigOptions,

@@ -1,4 +1,4 @@
-// The parent's side: a node in a child process, which is replaced whenever a step hangs or crashes it.
+// Runs doctor's node in a child process, and replaces the child whenever a step hangs or crashes it.
 import type { ChildProcess } from 'node:child_process';
 import { FarbufError } from '../../../core/index.js';
 import type { OpenOptions } from '../../node.js';
@@ -51,7 +51,7 @@ class Child {
     return this.#reply(step === 'start' ? START_MS : this.#deadlineMs);
   }
 
-  /** Does not wait: a process that is stuck in a driver may not die for a long time. */
+  /** Kills the child without waiting for it, since a process that is stuck in a driver may take long to die. */
   kill(why = new ChildFailure('ABORTED', 'it was stopped')): void {
     if (this.ended) return;
     this.ended = why;
@@ -155,7 +155,7 @@ export class Probe {
     return this.#child?.ended;
   }
 
-  /** Lets the plugins clean up, if they do so in time. */
+  /** Stops the child, after giving its plugins a limited time to clean up. */
   async stop(): Promise<void> {
     if (this.#started) await this.#child?.ask('close', []).catch(() => {});
     this.#child?.kill();

@@ -3,13 +3,13 @@ import type { Finding, Path, TestedPath } from '../../../core/index.js';
 
 export interface Check extends Finding {
   readonly name: string;
-  /** Absent for doctor's own checks. */
+  /** The plugin that provided the check. Absent for doctor's own checks. */
   readonly plugin?: string;
 }
 
 export interface PluginReport {
   readonly name: string;
-  /** `failed`: a node would not start with it. */
+  /** `failed` means that the plugin would stop a node from starting. */
   readonly status: 'available' | 'unavailable' | 'failed';
   readonly reason?: string;
   readonly fix?: string;
@@ -23,7 +23,7 @@ export interface Route {
   readonly memory: string;
   readonly remoteMemory: string;
   readonly op: 'write' | 'read';
-  /** Absent where the planner is to choose. */
+  /** The transport to force. If it is absent, the planner chooses. */
   readonly transport?: string;
 }
 
@@ -46,8 +46,8 @@ export interface Report {
   readonly checks: readonly Check[];
   /** The node that was named, if it answered. */
   readonly peer?: string;
-  /** Each transport, forced. */
+  /** The trials in which each transport was forced in turn. */
   readonly matrix: readonly Trial[];
-  /** What a copy takes when left to itself. */
+  /** The trials in which the planner chose the transport. */
   readonly chosen: readonly Trial[];
 }
