@@ -1,4 +1,4 @@
-// What every command shares.
+// Flags, argument parsers and node handling that all commands share.
 import { InvalidArgumentError, type Command } from 'commander';
 import {
   asUsage,
@@ -32,7 +32,7 @@ export function configOf({ config, target }: CommonFlags): ConfigOptions {
   return { config, target };
 }
 
-/** Makes a parser's complaint a usage error. */
+/** Wraps a parser so that its errors are reported as usage errors. */
 export function parsedBy<T>(parse: (text: string) => T): (text: string) => T {
   return (text) => {
     try {
@@ -56,7 +56,7 @@ export const seconds = parsedBy((text) => {
   return value;
 });
 
-/** For `--tensors`, which may be repeated. */
+/** Validates one `--tensors` glob and adds it to the earlier ones, since the flag may be repeated. */
 export function collectGlob(glob: string, earlier: string[] | boolean | undefined): string[] {
   parsedBy((text) => new safetensors.TensorGlobs([text]))(glob);
   return [...(Array.isArray(earlier) ? earlier : []), glob];
@@ -97,7 +97,10 @@ export async function interruptible<T>(
   }
 }
 
-/** Runs `work` with a node, which by default does not listen. A signal closes it. With `drains`, SIGTERM drains it first. */
+/**
+ * Runs `work` with a node, which by default does not listen. SIGINT or SIGTERM closes the node. With
+ * `drains`, SIGTERM drains it first.
+ */
 export async function withNode<T>(
   flags: CommonFlags,
   work: (node: FarbufNode, signal: AbortSignal) => Promise<T>,

@@ -2,7 +2,7 @@ import { access, constants, realpath, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { FarbufError, partialFiles, UsageError } from '../index.js';
 
-/** Checks the path before anything is measured. The file appears only when it is complete. */
+/** Checks the path now, before anything is measured. Returns a function that writes the file atomically. */
 export async function writerTo(name: string): Promise<(text: string) => Promise<void>> {
   const file = await realpath(name).catch(() => name);
   try {

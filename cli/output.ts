@@ -1,6 +1,6 @@
 import { printable } from '../index.js';
 
-/** One line. */
+/** Prints a value as one line of JSON. */
 export function printJson(value: unknown): void {
   process.stdout.write(`${JSON.stringify(value)}\n`);
 }
@@ -9,7 +9,7 @@ export function printLine(text = ''): void {
   process.stdout.write(`${printable(text)}\n`);
 }
 
-/** Progress and remarks, which are not the result. */
+/** Prints progress or a remark to stderr, to keep it apart from the result. */
 export function printNote(text: string): void {
   process.stderr.write(`${printable(text)}\n`);
 }

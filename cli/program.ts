@@ -33,7 +33,7 @@ export async function main(args: string[]): Promise<void> {
   process.stderr.on('error', () => {});
   process.stdout.on('error', (error: NodeJS.ErrnoException) => {
     process.exitCode = 1;
-    // A reader that has gone away, as in `farbuf ls | head`, needs no message.
+    // Print no error when the reader has closed the pipe, as in `farbuf ls | head`.
     if (error.code === 'EPIPE') return;
     process.once('exit', (code) => {
       if (code !== 0 && !reported)

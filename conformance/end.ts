@@ -22,7 +22,7 @@ export interface CopySpec {
   readonly local: AreaSpec;
   readonly url: string;
   readonly remote: AreaSpec;
-  /** The share is of whole regions, from which the initiator picks the pieces. */
+  /** Share whole regions, and let the initiator pick the pieces from them. */
   readonly whole: boolean;
 }
 
@@ -87,14 +87,14 @@ export class End {
     await (sort === 'gpu' ? GPU_CHECKS : MEMORY_CHECKS)[title]!({ node: this.#node, probe: this.#probe, kind, light });
   }
 
-  /** Replaces this end's area with one that it shares, and returns the URL. */
+  /** Replaces this end's area with a new one, shares it, and returns the share's URL. */
   async offer(spec: AreaSpec, state: State, { access, whole }: Offer): Promise<string> {
     const area = await this.#replace(spec, state);
     this.#share = await this.#node.share(whole ? area.regions : area.pieces, { access });
     return this.#share.url;
   }
 
-  /** Replaces this end's area with one that it copies to or from a share. */
+  /** Replaces this end's area with a new one, ready to be copied to or from a share. */
   async prepareCopy(spec: CopySpec): Promise<void> {
     await this.#replace(spec.local, spec.op === 'write' ? 'source' : 'blank');
     const remote = await this.#node.lookup(spec.url);
@@ -162,7 +162,7 @@ export class End {
     };
   }
 
-  /** Returns the last copy of each loop, which failed or began after this call. Then applies `refill`. */
+  /** Stops the loops and applies `refill`. Returns each loop's last copy, which failed or began after this call. */
   async endFlood({ cancel = false, refill }: { cancel?: boolean; refill?: State } = {}): Promise<Outcome[]> {
     const { aborter, outcomes } = this.#flood!;
     const fill = refill && this.#area!.prepare(refill);
@@ -242,7 +242,7 @@ export class End {
     return this.#node.copy(from, to, { transport, ...options });
   }
 
-  /** A transport may decline a route. Any other NO_PATH is a failure. */
+  /** Skips the check if the transport declined the route, which it may do. Any other NO_PATH is a failure. */
   #skipIfDeclined(bytes = payloadSize(this.#spec.local.shape)): void {
     const { op, transport, local, remote } = this.#spec;
     const [source, destination] = op === 'write' ? [local.memory, remote.memory] : [remote.memory, local.memory];

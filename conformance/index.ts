@@ -14,11 +14,11 @@ export interface ConformanceOptions extends Wanted {
   readonly version: string;
   /** Smaller and fewer copies, and longer timeouts, for very slow machines. */
   readonly light?: boolean;
-  /** Only the checks whose group and title, joined by ": ", match. */
+  /** Run only the checks whose "group: title" matches. */
   readonly grep?: RegExp;
   /** Milliseconds for any one step, after which the plugin counts as hung. */
   readonly timeout?: number;
-  /** The address of this machine to use, where a transport cannot work on loopback. */
+  /** This machine's address to listen on, for transports that cannot work over loopback. */
   readonly host?: string;
   /** The environment of the two child processes. */
   readonly env?: NodeJS.ProcessEnv;

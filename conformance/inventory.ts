@@ -3,11 +3,11 @@ import type { TransportCapabilities } from '../plugin.js';
 import type { Probe } from './probe.js';
 
 export interface Provided {
-  /** The plugin that provides it. */
+  /** The name of the plugin that provides this memory, transport or GPU. */
   readonly plugin: string;
 }
 
-/** What a node has, as plain data. */
+/** A node's plugins, kinds of memory, transports and GPUs, as plain data. */
 export interface Inventory {
   readonly plugins: readonly string[];
   /** `handles` lists the handle types with which another process can map an allocation. */

@@ -5,7 +5,7 @@ import type { Selection, Wanted } from './selection.js';
 
 export interface PairOptions {
   readonly light: boolean;
-  /** Milliseconds for any one step. */
+  /** The timeout for each step, in milliseconds. */
   readonly timeout: number;
   /** The address of this machine on which both processes listen. */
   readonly listen: string;

@@ -15,7 +15,7 @@ export interface Result {
 export interface Report {
   /** The version of the report format. */
   readonly version: 1;
-  /** Something passed, and nothing failed. */
+  /** True if at least one check passed and none failed. */
   readonly ok: boolean;
   readonly farbuf: string;
   readonly machine: { readonly system: string; readonly cpu: string; readonly cores: number; readonly node: string };
@@ -43,7 +43,7 @@ function indent(text = '', depth: number): string[] {
   return text ? text.split('\n').map((line) => ' '.repeat(depth) + line) : [];
 }
 
-/** Plain text, to paste into a bug report. */
+/** Formats the report as plain text, to paste into a bug report. */
 export function formatReport(report: Report): string {
   const { farbuf, machine, gpus, tested, loaded, unavailable, results } = report;
   const groups = [...new Set(results.map(({ group }) => group))];

@@ -4,11 +4,11 @@ import { dirname, parse, resolve } from 'node:path';
 import { FarbufError, loadSettings, open, type ConfigOptions, type OpenOptions, type Plugin } from '../index.js';
 
 export interface Wanted {
-  /** A plugin's name, path or package. By default, every plugin that can run. */
+  /** The name, path or package of the plugin to test. By default, every plugin that can run is tested. */
   readonly plugin?: string;
   /** Replaces the plugin's options from the rc file. */
   readonly options?: unknown;
-  /** Where the other plugins come from. */
+  /** The settings that list the other plugins to load. */
   readonly config?: ConfigOptions;
 }
 
@@ -23,7 +23,7 @@ export interface Selection {
   /** The folder from which packages are resolved. */
   readonly base: string;
   readonly entries: readonly Entry[];
-  /** The position of the plugin under test among a node's plugins, of which `host` is the first. */
+  /** The index of the plugin under test in a node's plugins. Index 0 is always `host`. */
   readonly subject?: number;
   /** The plugins that cannot run here. */
   readonly unavailable: readonly { readonly name: string; readonly reason: string }[];

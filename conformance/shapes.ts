@@ -4,7 +4,7 @@ import { createHash } from 'node:crypto';
 export const KiB = 1 << 10;
 export const MiB = 1 << 20;
 
-/** Unused bytes after a region's last piece. Odd, so that regions end off every boundary. */
+/** Unused bytes after a region's last piece. The number is odd, so that regions end at unaligned addresses. */
 const GUARD = 67;
 
 /** The pieces in one region: piece i is `size` bytes at `offset + indices[i] * stride`. */
@@ -22,7 +22,7 @@ export function range(size: number, offset = 64): Part {
   return { offset, size, stride: size, indices: [0] };
 }
 
-/** Pages in an order that jumps about, with `gap` unused bytes after each. */
+/** Returns pages in shuffled order, with `gap` unused bytes after each. */
 export function scattered(count: number, size: number, gap: number, offset = 64): Part {
   const indices = Array.from({ length: count }, (_, index) => index);
   const rank = (index: number) => Math.imul(index + size, 0x9e3779b1) >>> 0;

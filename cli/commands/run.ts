@@ -22,10 +22,10 @@ export function run(program: Command): void {
       const found = await stat(file).catch(() => undefined);
       if (!found?.isFile()) throw new UsageError(`${script} ${found ? 'is not a file' : 'does not exist'}`);
 
-      // Pass them as environment variables, so that they reach every open() in the script and its children.
+      // Pass the flags as environment variables, so that they reach every open() in the script and its children.
       if (config !== undefined) process.env.FARBUF_CONFIG = resolve(config);
       if (target !== undefined) process.env.FARBUF_TARGET = target;
-      // fork() puts these before its file, which is then run the same way.
+      // fork() puts execArgv before the child's file, so the script's children also start through `farbuf run`.
       process.execArgv = process.getBuiltinModule('node:sea').isSea()
         ? ['run']
         : [...process.execArgv, process.argv[1]!, 'run'];
@@ -35,7 +35,7 @@ export function run(program: Command): void {
     });
 }
 
-/** Not awaited: whatever the script throws is its own uncaught error, which Node prints with its stack. */
+/** Imports the script without awaiting it, so that Node prints its errors as uncaught, with their stack. */
 function start(file: string): void {
   let settled = false;
   let idle = false;

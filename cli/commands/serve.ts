@@ -57,13 +57,13 @@ export function serve(program: Command): void {
         drains: true,
         diagnose: diagnoser(configOf(flags)),
       });
-      // The node has stopped as asked, whatever became of its output. A stalled reader must not keep the process.
+      // The node stopped as asked, so exit with 0 even if output failed. Do not wait long for a stalled reader.
       process.exitCode = 0;
       setTimeout(() => process.exit(), LAST_OUTPUT_MS).unref();
     });
 }
 
-/** A node holds its peers' data, so a terminal that closes or stops reading must neither end nor freeze it. */
+/** Keeps the node running when its terminal closes or stops reading, since the node holds its peers' data. */
 function outliveTerminal(): void {
   process.on('SIGHUP', () => {});
   for (const stream of [process.stdout, process.stderr]) {
@@ -72,7 +72,7 @@ function outliveTerminal(): void {
   }
 }
 
-/** Peers look for a target at its address in the rc file, so the advice keeps that port. */
+/** Returns advice for making the node reachable. It keeps the target's port, since peers look for the node there. */
 function howToLetOthersIn(address: string, { target, file }: Settings): string {
   const [first] = target?.addresses ?? [];
   if (target?.addresses.every(({ host }) => LOOPBACK.test(host)))
@@ -80,14 +80,14 @@ function howToLetOthersIn(address: string, { target, file }: Settings): string {
   return `serve with --listen 0.0.0.0:${first?.port ?? address.split(':').at(-1)}`;
 }
 
-/** A log of JSON lines stays one. */
+/** Prints a note. With JSON logging it is logged as a warning instead, so that every line stays valid JSON. */
 async function remark(name: string, flags: Flags, text: string): Promise<void> {
   const settings = await loadSettings(configOf(flags));
   if (settings.logFormat === 'json') createLogger(settings, name).warn(text);
   else printNote(text);
 }
 
-/** Fail only if the socket was asked for. A second node on one machine runs without one. */
+/** Opens the client socket. A failure is fatal only with `--socket`, so a second node on a machine can start. */
 async function offerSocket(node: FarbufNode, flags: Flags): Promise<ClientSocket | undefined> {
   const { socket } = flags;
   try {

@@ -1,4 +1,4 @@
-// One HTML file that needs nothing else. It has no script, and forbids itself any.
+// Builds a self-contained HTML page. It has no scripts, and its content security policy forbids them.
 import { Markup, markup } from './markup.js';
 
 /** A palette that is safe for common colour blindness. Red is reserved for problems. */

@@ -10,7 +10,7 @@ const MOST_TICKS = 7;
 export interface Series {
   readonly label: string;
   readonly colour: string;
-  /** One of many. */
+  /** Draw the line thin and translucent. */
   readonly faint?: boolean;
   readonly dashed?: boolean;
   readonly points: readonly { readonly size: number; readonly bytesPerSecond: number }[];
@@ -22,7 +22,7 @@ function stepFor(most: number): number {
   return power * ([1, 2, 5].find((factor) => factor * power * 5 >= most) ?? 10);
 }
 
-/** Bandwidth from zero, against size on a logarithmic axis. */
+/** Plots bandwidth (linear axis, from zero) against size (logarithmic axis). */
 export function plot(series: readonly Series[]): Markup {
   const points = series.flatMap((it) => it.points);
   const sizes = [...new Set(points.map(({ size }) => size))].sort((a, b) => a - b);

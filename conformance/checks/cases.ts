@@ -52,7 +52,7 @@ export function bulk(light: boolean): Case {
   return contiguous(light ? 640 * KiB : 6 * MiB);
 }
 
-/** Runs each case and names the one that fails. It is skipped only if every case is. */
+/** Runs each case and names the one that fails. The check is skipped only if every case is skipped. */
 export async function eachCase<T extends { label: string }>(cases: readonly T[], run: (it: T) => Promise<unknown>) {
   const skips: Error[] = [];
   for (const it of cases) {

@@ -1,4 +1,4 @@
-// What a GPU driver must do with each of its devices.
+// Checks that run on each device of a GPU driver.
 import type { Gpu, GpuEvent, GpuModule, Region, View } from '../../index.js';
 import { expectBytes, load } from '../area.js';
 import { ensure, Skip } from '../outcome.js';

@@ -1,4 +1,4 @@
-// What a kind of memory must do within one process.
+// Checks that run on each kind of memory, within one process.
 import type { FarbufNode } from '../../index.js';
 import { Area, expectBytes, load, store } from '../area.js';
 import { ensure } from '../outcome.js';

@@ -2,7 +2,7 @@ import type { Op } from '../end.js';
 import type { Pair } from '../pair.js';
 import { eachCase, type Case } from './cases.js';
 
-/** From one kind of memory to another, between two processes. */
+/** A transport between two processes, and the kinds of memory at its two ends. */
 export interface Route {
   readonly transport: string;
   readonly source: string;

@@ -1,4 +1,4 @@
-// The flags that choose a NIC, a GPU and a NUMA node. The first two stand for options of plugins.
+// The flags that choose a NIC, a GPU and a NUMA node. The NIC and GPU flags set plugin options.
 import type { Command } from 'commander';
 import { bindToNumaNode, UsageError, type FarbufNode, type measuring } from '../../../index.js';
 import { wholeNumber } from '../../command.js';
@@ -38,7 +38,7 @@ export function checkDevices(node: FarbufNode, flags: DeviceFlags): string | und
     if (node.plugins.some(({ name }) => name === wanted)) continue;
     throw new UsageError(`these flags need the plugin ${wanted}`, 'Add it to "plugins" in the rc file');
   }
-  // The plugin has already refused a GPU that is not there. An address may lack its domain, or have a longer one.
+  // The plugin has already checked that the GPU exists. A PCI address may omit its domain, or give it in 8 digits.
   const gpu = flags.gpu?.toLowerCase().replace(/^0{4}(?=[0-9a-f]{4}:)/, '');
   return (
     gpu && node.memories.find(({ name, busId = '' }) => [name, busId, busId.replace(/^0000:/, '')].includes(gpu))?.name

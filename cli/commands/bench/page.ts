@@ -12,7 +12,7 @@ interface Run {
   readonly rows: readonly measuring.Row[];
 }
 
-/** Rows that differ only in size are one line. */
+/** Groups rows that differ only in size into one line of the plot. */
 function seriesOf(rows: readonly measuring.Row[]): Series[] {
   const labelOf = (row: measuring.Row) =>
     `${workCells(row)[0]}${row.pageSize ? `, pages of ${formatSize(row.pageSize)}` : ''}`;

@@ -76,7 +76,7 @@ export function registerPerftest(program: Command): void {
     .action(run);
 }
 
-/** The rc file's options for the verbs plugin, under the flags. */
+/** Returns the rc file's options for the verbs plugin, overridden by the flags. */
 async function verbsOptions(flags: Flags): Promise<PerftestOptions['verbs']> {
   const { ibDev, ibPort, gidIndex, mtu, qpTimeout: ackTimeout, sl: serviceLevel, tclass: trafficClass } = flags;
   if (ibPort !== undefined && ibPort !== 1 && !ibDev) throw new UsageError('-i needs a device', 'Add -d DEVICE');

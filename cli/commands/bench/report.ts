@@ -39,7 +39,7 @@ export function figureCells(row: measuring.Row): string[] {
   return row.copies > 0 ? cells : cells.map(() => '-');
 }
 
-/** This end's distances from GPU to NIC, then the peer's. */
+/** Formats the PCIe distances between GPU and NIC: this end's, a slash, then the peer's. */
 function pairingCell({ ports }: measuring.Row): string {
   const ends = namedEnds(ports).map(([, list]) => [...new Set(list.flatMap(({ distance }) => distance ?? []))].join());
   return ends.some(Boolean) ? ends.map((end) => end || '-').join('/') : '';

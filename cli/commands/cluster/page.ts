@@ -8,7 +8,7 @@ import { BAD, describeLink, topology } from './topology.js';
 const { formatRate, formatTime, indexOf, median } = measuring;
 
 const MOST_WITH_FIGURES = 12;
-/** Plots the marked links and the others together. */
+/** The plot shows at most this many marked links, and at most this many unmarked links. */
 const MOST_LINES = 100;
 
 function heatMap(links: readonly measuring.LinkReport[]): Markup {

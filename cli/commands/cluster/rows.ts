@@ -16,7 +16,7 @@ function gpusOf({ gpus }: NodeStatus): string {
   return [...counts].map(([name, count]) => `${count} × ${name}`).join(', ') || '-';
 }
 
-/** The devices of one sort, such as cuda:0 to cuda:7, are added up. */
+/** Formats a node's free memory. Devices of one type, such as cuda:0 to cuda:7, are added up. */
 function roomOf({ memories }: NodeStatus): string {
   const sums = new Map<string, number>();
   for (const { name, room } of memories) {
@@ -31,7 +31,7 @@ export function nodeRow({ name, addresses: [address = '-'], status }: measuring.
   const { count, bytes } = status.shares;
   const shares = count > 0 ? `${count}, ${formatSize(bytes)}` : '-';
   const version = status.draining ? `${status.version}, draining` : status.version;
-  // Without the process that is asking.
+  // The peer count is reduced by one, to leave out this process.
   return [
     name,
     address,
@@ -53,7 +53,7 @@ export function summaryOf({ nodes, links }: measuring.ClusterReport): string {
 
 interface Trouble {
   readonly kind: string;
-  /** The links or the nodes that have it. */
+  /** The links or nodes that have this problem. */
   readonly where: string;
   readonly reason: string;
   readonly fix?: string;

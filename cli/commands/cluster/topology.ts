@@ -1,4 +1,4 @@
-// The nodes on a circle, with a line for each pair.
+// Draws the nodes on a circle, with a line between each pair.
 import { measuring } from '../../../index.js';
 import { markup, shortened, type Markup } from '../../page/markup.js';
 import { legend } from '../../page/page.js';

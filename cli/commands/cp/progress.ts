@@ -1,7 +1,7 @@
 import { Presets, SingleBar } from 'cli-progress';
 import { formatSize, type files } from '../../../index.js';
 
-/** Draws only on a terminal. */
+/** Makes a progress bar, which is drawn only on a terminal. */
 export function progressBar(): { show(progress: files.FileProgress): void; stop(): void } {
   const bar = new SingleBar(
     {

@@ -29,7 +29,7 @@ export function report(result: files.FileCopyResult, json?: boolean): void {
   print(`${what} in ${seconds.toFixed(2)} s, ${how.join(', ')}${rest}`);
 }
 
-/** The exit code is 1 unless every node has everything. */
+/** Prints the result of a copy to several nodes. Sets the exit code to 1 unless every node has every file. */
 export function reportMany(result: files.ManyResult, json?: boolean): void {
   const { bytes, seconds, nodes, sentBySource, dryRun } = result;
   const done = nodes.filter(({ error }) => !error);

@@ -79,7 +79,7 @@ function printMatrix(report: measuring.DoctorReport): void {
   printEntries('Why not', whyNot(report));
 }
 
-/** One entry for each distinct reason, with all the memory that it applies to. */
+/** Lists why trials failed or were refused: one entry per distinct reason, with the kinds of memory it affects. */
 function whyNot({ matrix, chosen }: measuring.DoctorReport): Entry[] {
   const groups = new Map<string, measuring.Trial[]>();
   for (const trial of [...matrix, ...chosen].filter(({ reason }) => reason)) {

@@ -15,7 +15,7 @@ export function list(group: Command): void {
   );
 }
 
-/** Every plugin counts as optional here, since the one that stops other commands is the one to show. */
+/** Loads every plugin as optional, so that a broken plugin is listed instead of making this command fail. */
 function survey(flags: CommonFlags): Promise<readonly PluginStatus[]> {
   return withNode(flags, async (node) => node.plugins, {
     interceptPlugin: (request) => ({ ...request, optional: true }),

@@ -1,11 +1,11 @@
-// A new plugin begins as a copy of an example, so the examples cannot fall behind.
+// A new plugin starts as a copy of an example, so that the templates and the examples cannot drift apart.
 import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 
 const within = (folder: string, ...files: string[]) => files.map((file) => `${folder}/${file}`);
 const COMMON = within('examples/plugin-typescript', 'package.json', 'tsconfig.json');
 
-/** By path from the package's root, which is also each one's name as an asset of the executable. */
+/** Each template's files, as paths from the package's root. The executable embeds them under the same paths. */
 export const TEMPLATES = {
   typescript: [...COMMON, 'examples/plugin-typescript/index.ts'],
   native: [

@@ -48,7 +48,7 @@ function toMilliseconds(text: string): number {
   return seconds * 1000;
 }
 
-/** Called with nothing, it clears the line. */
+/** Returns a function that updates the progress line, or clears the line when called with no arguments. */
 function progressLine(): (result?: Result, total?: number) => void {
   let done = 0;
   return (result, total) => {
