@@ -16,6 +16,8 @@ import farbuf
 MiB = 1 << 20
 
 EMBEDDED = "FARBUF_EXECUTABLE" not in os.environ
+STAGED = 0 if EMBEDDED else 1
+"""The host copies that an ordinary array costs."""
 needs_embedded = pytest.mark.skipif(not EMBEDDED, reason="it needs an embedded node, and the other run has one")
 needs_child = pytest.mark.skipif(EMBEDDED, reason="it needs a node in a child process, and the other run has one")
 

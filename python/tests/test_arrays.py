@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 import torch
 from driver_arrays import GpuArray
-from support import EMBEDDED, eventually, fails, needs_child, needs_embedded, noise, shared
+from support import STAGED, EMBEDDED, eventually, fails, needs_child, needs_embedded, noise, shared
 
 import farbuf
 
-STAGED = 0 if EMBEDDED else 1
 
 
 def bytes_of(array):
@@ -184,3 +183,14 @@ def test_gpu_arrays_need_no_wrap(node, other):
         assert array.read().tobytes() == theirs.tobytes()
         with node.share([array]) as share:
             assert other.equal(other.lookup(share.url), theirs)
+
+
+@needs_embedded
+def test_gpu_memory_that_no_other_process_can_map_takes_another_path(node, other):
+    if "cuda:0" not in node.memories:
+        pytest.skip("the node has no CUDA device")
+    with node.wrap(GpuArray.in_segments(1, exportable=False)) as region:
+        theirs = other.alloc(region.size, memory="cuda:0")
+        path = other.copy(other.lookup(node.share(region).url), theirs).path
+        assert path.transport == "tcp"
+        assert "cuda-ipc" in [each.transport for each in path.rejected]

@@ -7,7 +7,7 @@ import signal
 
 import numpy as np
 import pytest
-from support import MiB, event_of, eventually, fails, noise, shared
+from support import EMBEDDED, MiB, event_of, eventually, fails, noise, shared
 
 import farbuf
 
@@ -78,7 +78,7 @@ def test_a_staged_copy_is_refused_before_any_byte_moves(node, other, size):
         ("STALE", kept, {}),
         ("INVALID", foreign.slice(0, 0), {}),
         ("INVALID", b"", {"notify": "nobody"}),
-        ("NO_PATH", b"", {"zero_copy": True}),
+        *([] if EMBEDDED else [("NO_PATH", b"", {"zero_copy": True})]),
         ("TIMEOUT", b"", {"timeout": 0}),
     ):
         with fails(code):

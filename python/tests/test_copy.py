@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from support import MiB, event_of, eventually, fails, frozen, noise, shared
+from support import STAGED, MiB, event_of, eventually, fails, frozen, noise, shared
 
 import farbuf
 
@@ -151,13 +151,13 @@ def test_stages_host_arrays_of_any_size_and_counts_it(node, other):
     middle.bytes()[:] = noise(5 * MiB, 4)
     tensor = torch.from_numpy(noise(10 * MiB, 5)).view(torch.bfloat16).requires_grad_()
     receipt = node.copy([noise(6 * MiB), [middle, tensor], b"", b"ab"], remote)
-    assert (receipt.bytes, receipt.path.host_copies) == (size, 1)
+    assert (receipt.bytes, receipt.path.host_copies) == (size, STAGED)
     assert theirs.tobytes() == b"".join([noise(6 * MiB), noise(5 * MiB, 4), noise(10 * MiB, 5), b"ab"])
 
     back = [np.empty((3, MiB), np.uint8), torch.empty(9 * MiB + 1, dtype=torch.int16)]
-    assert node.start_copy(remote, back).result().path.host_copies == 1
+    assert node.start_copy(remote, back).result().path.host_copies == STAGED
     assert back[0].tobytes() + back[1].numpy().tobytes() == theirs.tobytes()
-    assert node.copy(b"abc", word := bytearray(3)).path.host_copies == 2
+    assert node.copy(b"abc", word := bytearray(3)).path.host_copies == 2 * STAGED
     assert word == b"abc"
     assert node.copy(np.empty((0, 3)), remote.slice(0, 0)).bytes == 0
 
@@ -179,7 +179,7 @@ def test_refuses_arrays_that_it_would_misread(node, other):
     with fails("DENIED", "read-only"):
         node.copy(remote.slice(0, 2), b"ab")
     with fails("NO_PATH"):
-        node.copy(b"ab", remote.slice(0, 2), zero_copy=True)
+        node.copy(b"ab", remote.slice(0, 2), zero_copy=True, transport="shm")
     with fails("INVALID", "overlap"):
         node.copy(noise(8 * MiB), [remote.slice(0, 4 * MiB)] * 2)
     assert not theirs.any()

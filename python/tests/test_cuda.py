@@ -67,14 +67,15 @@ def test_wrap_keeps_the_array_until_the_region_is_freed(node):
 
 def test_refuses_what_it_cannot_alias(node):
     array = GpuArray.allocate(SEGMENT)
-    with fails("DEVICE", "TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC"):
-        node.wrap(GpuArray.in_segments(1, exportable=False))
+    if not node.embedded:
+        with fails("DEVICE", "TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC"):
+            node.wrap(GpuArray.in_segments(1, exportable=False))
+        with fails("INVALID", "wrap"):
+            node.copy(array, bytearray(SEGMENT))
     with fails("OUT_OF_RANGE"):
         node.wrap(array.part(8, SEGMENT))
     with fails("INVALID", "empty"):
         node.wrap(array.part(0, 0))
-    with fails("INVALID", "wrap"):
-        node.copy(array, bytearray(SEGMENT))
     with fails("NO_PATH", "from_dlpack"):
         node.alloc(8, memory="cuda:0").bytes()
 
@@ -82,7 +83,7 @@ def test_refuses_what_it_cannot_alias(node):
 @needs_stand_in
 def test_freed_memory_stays_allocated_while_a_tensor_uses_it(monkeypatch):
     monkeypatch.setenv("FAKE_CUDA_MEMORY", str(6 * MiB))
-    with farbuf.open() as small:
+    with farbuf.open(embedded=False) as small:  # the stand-in reads that variable once in a process
         region = small.alloc(4 * MiB, memory="cuda:0")
         small.copy(b"kept", region.slice(0, 4))
         capsule, array = region.__dlpack__(), GpuArray(region.address, 4)

@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from support import MiB, fails, noise
+from support import needs_child, MiB, fails, noise
 
 import farbuf
 
@@ -107,7 +107,8 @@ def test_a_read_only_mapping_cannot_change_its_owner(node, other):
     assert region.bytes()[0] == 5
 
 
-@pytest.mark.parametrize("array", [np.zeros(4), torch.zeros(4), b"abc", None])
+@needs_child
+@pytest.mark.parametrize("array", [np.zeros(4), torch.zeros(4), b"abc"])
 def test_wrap_never_takes_a_snapshot(node, array):
     with fails("NO_PATH", "straight to copy"):
         node.wrap(array)

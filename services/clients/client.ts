@@ -69,6 +69,7 @@ export class Client {
       plugins,
       metricsAddress,
       direct,
+      listenIsSet: ctx.settings.listen !== undefined,
     });
   }
 

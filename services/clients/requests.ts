@@ -42,6 +42,7 @@ interface Adoption {
   dmabuf?: { fd: number; offset: number };
   address?: number;
   readOnly?: boolean;
+  unmappable?: boolean;
   /** For a strided array: the client's view is these pages of the memory. */
   rows?: Pages;
 }
@@ -245,7 +246,7 @@ export class Requests {
   }
 
   private async adopt(args: Args<Adoption>, data: Buffer) {
-    const { id, memory, type, size, offset, handle, fd, segments, dmabuf, address, readOnly, rows } = args;
+    const { id, memory, type, size, offset, handle, fd, segments, dmabuf, address, readOnly, unmappable, rows } = args;
     const fds = this.descriptors.take();
     const at = (position: number) => {
       if (fds[position] === undefined)
@@ -257,6 +258,7 @@ export class Requests {
       const foreign = {
         address: address === undefined ? undefined : BigInt(address),
         readOnly,
+        unmappable,
         type,
         size,
         offset,

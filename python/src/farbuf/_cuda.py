@@ -126,10 +126,16 @@ class Device:
         """The handle of the allocation that holds the bytes, and their offset in it."""
         fix = "Memory that is managed, imported or from cudaMallocAsync cannot be wrapped: use node.alloc()"
         with self:
-            base, whole = _allocation_at(address)
-            if address + size > base + whole:
-                raise FarbufError("OUT_OF_RANGE", "the array reaches past the end of its allocation")
+            base = self.allocation_of(address, size)
             return bytes(_get(_IpcHandle, "cuIpcGetMemHandle", base, fix=fix)), address - base
+
+    def allocation_of(self, address: int, size: int) -> int:
+        """The start of the one allocation that holds the bytes."""
+        with self:
+            base, whole = _allocation_at(address)
+        if address + size > base + whole:
+            raise FarbufError("OUT_OF_RANGE", "the array reaches past the end of its allocation")
+        return base
 
     def is_virtual(self, address: int) -> bool:
         """Whether it was allocated by the virtual memory API, for which there are no IPC handles."""

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from . import _cuda
@@ -28,6 +28,8 @@ class Export:
     address: int | None = None
     """With the type "address", for an embedded node."""
     read_only: bool = False
+    unmappable: bool = False
+    """No other process can map it, so a copy from it takes a transport that does not."""
     keep: object = field(default=None, repr=False)
     """Kept, like the array itself, until the region is freed."""
 
@@ -57,11 +59,19 @@ def export_located(located: Located, same_process: bool) -> Export | None:
     if size == 0:
         raise FarbufError("INVALID", "an empty tensor has no memory to wrap")
     device = _cuda.devices()[gpu]
-    # Other processes can map virtual memory only by its descriptors, so even an embedded node needs them.
-    if found := device.export_segments(address, size):
+    own = Export(memory=device.id, size=size, read_only=read_only, keep=keep, **handles)
+    # Other processes can map virtual memory only by its descriptors, so even an embedded node wants them.
+    try:
+        found = device.export_segments(address, size)
+    except FarbufError as error:
+        if same_process and error.code == "DEVICE":
+            return replace(own, unmappable=True)
+        raise
+    if found:
         handles = {"type": "cuda-segments", "segments": found[0], "offset": found[1]}
     elif same_process:
-        return Export(memory=device.id, size=size, read_only=read_only, keep=keep, **handles)
+        device.allocation_of(address, size)
+        return own
     else:
         handle, offset = device.export_ipc(address, size)
         handles = {"type": "cuda-ipc", "handle": handle, "offset": offset}

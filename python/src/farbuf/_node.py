@@ -131,10 +131,12 @@ class Node(Inquiries, Handle):
         attachments = Attachments(self._connection)
         specs = [attachments.describe([part]) for part in parts]
         message = given(op="share", view=specs[0] if items is None else specs, name=name, access=access, ttl=lifetime, meta=meta, events=events or None)
-        build, arrays = functools.partial(Share, self._connection), parts if attachments.arrays else None
-        share = self._connection.make(attachments.complete(message), build, self._unshare, attachments.data, arrays=arrays)
-        attachments.confirm()
-        return share
+        def build(number: int, facts: Message) -> Share:
+            attachments.confirm()
+            return Share(self._connection, number, facts)
+
+        arrays = parts if attachments.arrays else None
+        return self._connection.make(attachments.complete(message), build, self._unshare, attachments.data, arrays=arrays)
 
     def lookup(self, url: str, *, timeout: float | None = None) -> Remote:
         build = functools.partial(Remote, self._connection)

@@ -1,0 +1,87 @@
+"""What travels with a request from the engine that prefilled it to the one that decodes it."""
+
+from __future__ import annotations
+
+import hashlib
+import ipaddress
+import json
+import re
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from .._errors import FarbufError
+
+VERSION = 1
+"""Of `kv_transfer_params["farbuf"]`, and of a lease's meta."""
+
+_MOST_RANKS = 256
+_NODE = re.compile(r"far://(?:[\w.-]{1,128}@)?(?P<host>[\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\])(?::\d{1,5})?", re.ASCII)
+_SECRET = re.compile("[0-9a-f]{32}")
+
+
+class Ticket(NamedTuple):
+    nodes: tuple[str, ...]
+    """The URL of each of the producer's ranks."""
+    lease: str
+    """A random name, which every rank gives its lease."""
+    sequence: int
+    """How many leases the producer had ordered, this one included."""
+
+    def params(self) -> dict[str, Any]:
+        fields = {"version": VERSION, "nodes": list(self.nodes), "lease": self.lease, "sequence": self.sequence}
+        return {"do_remote_prefill": True, "do_remote_decode": False, "farbuf": fields}
+
+
+class Producers:
+    """The hosts that a decoder may dial: names, addresses and networks such as 10.0.0.0/8. None allows any."""
+
+    def __init__(self, allowed: Iterable[str] | None) -> None:
+        self._names = None if allowed is None else {entry.lower() for entry in allowed}
+        self._networks = []
+        for entry in self._names or ():
+            try:
+                self._networks.append(ipaddress.ip_network(entry, strict=False))
+            except ValueError:
+                if not _NODE.fullmatch(f"far://{entry}") or ":" in entry:
+                    raise FarbufError("CONFIG", f"producers has {entry!r}, which is no host name, address or network") from None
+
+    def allow(self, host: str) -> bool:
+        if self._names is None:
+            return True
+        try:
+            address = ipaddress.ip_address(host.strip("[]"))
+        except ValueError:
+            return host.lower() in self._names
+        return any(address in network for network in self._networks)
+
+
+def read_ticket(params: Any, producers: Producers) -> Ticket:
+    """`params` come from an HTTP client."""
+    fields = params.get("farbuf") if isinstance(params, dict) else None
+    if not isinstance(fields, dict):
+        raise FarbufError("INVALID", "kv_transfer_params do not come from farbuf", "Use FarbufConnector on the producer too")
+    if fields.get("version") != VERSION:
+        raise FarbufError("PROTOCOL", "kv_transfer_params are of another version", "Use one release of farbuf on both")
+    nodes, lease, sequence = fields.get("nodes"), fields.get("lease"), fields.get("sequence")
+    if not (
+        isinstance(nodes, list)
+        and 0 < len(nodes) <= _MOST_RANKS
+        and all(isinstance(node, str) and _NODE.fullmatch(node) for node in nodes)
+        and isinstance(lease, str)
+        and _SECRET.fullmatch(lease)
+        and type(sequence) is int
+    ):
+        raise FarbufError("INVALID", "kv_transfer_params are malformed")
+    for host in {found["host"] for found in map(_NODE.fullmatch, nodes) if found}:
+        if not producers.allow(host):
+            raise FarbufError("DENIED", f"{host} is not among the producers", 'Add it to the option "producers"')
+    return Ticket(tuple(nodes), lease, sequence)
+
+
+def digest_of(tokens: Sequence[int], context: Sequence[object] = (), embeddings: bytes = b"") -> str:
+    """Of all that a request's KV cache depends on apart from the model. `context` has its adapter, salt and images."""
+    digest = hashlib.sha256(json.dumps([len(tokens), [each for each in context if each is not None]]).encode())
+    digest.update(array("q", tokens))
+    digest.update(embeddings)
+    return digest.hexdigest()

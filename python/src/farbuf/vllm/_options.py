@@ -1,0 +1,56 @@
+"""`kv_connector_extra_config`, and the node that a worker opens from it."""
+
+from __future__ import annotations
+
+import logging
+import os
+from typing import Any
+
+from vllm.utils.network_utils import get_ip
+
+from .._errors import FarbufError
+from .._kv.ticket import Producers
+from .._node import Node
+from .._node import open as open_node
+
+_log = logging.getLogger("farbuf")
+
+_SETTINGS = set(open_node.__kwdefaults__ or ()) - {"socket", "private", "embedded", "executable", "serve"}
+
+
+class Options:
+    def __init__(self, extra: dict[str, Any]) -> None:
+        self.settings = dict(extra)
+        self.lease_seconds = self.settings.pop("lease_seconds", 60)
+        producers = self.settings.pop("producers", None)
+        if unknown := sorted(self.settings.keys() - _SETTINGS):
+            known = ", ".join(sorted({"lease_seconds", "producers", *_SETTINGS}))
+            raise FarbufError("CONFIG", f"kv_connector_extra_config has {unknown[0]!r}", f"It takes {known}")
+        if type(self.lease_seconds) not in (int, float) or not 0 < self.lease_seconds < 1e6:
+            raise FarbufError("CONFIG", f"lease_seconds must be a positive number, not {self.lease_seconds!r}")
+        if producers is not None and not (isinstance(producers, list) and all(type(each) is str for each in producers)):
+            raise FarbufError("CONFIG", "producers must be a list of host names, addresses or networks")
+        self.producers = Producers(producers)
+
+    def open(self, worker: int, is_producer: bool) -> Node:
+        """`worker` counts the server's ranks. Each takes the next port after the one that is set."""
+        settings = dict(self.settings)
+        listen = settings.get("listen", os.environ.get("FARBUF_LISTEN"))
+        if isinstance(listen, str):
+            host, _, port = listen.rpartition(":")
+            if port.isdigit() and int(port):
+                settings["listen"] = f"{host}:{int(port) + worker}"
+        node = open_node(private=True, **settings)
+        if not is_producer:
+            return node
+        if not node._connection.facts.get("listenIsSet"):
+            node.close()
+            address = get_ip()
+            node = open_node(private=True, **settings, listen=f"[{address}]:0" if ":" in address else f"{address}:0")
+        fix = 'Set "listen" in kv_connector_extra_config, or VLLM_HOST_IP, to an address of this machine'
+        if node.address is None:
+            node.close()
+            raise FarbufError("CONFIG", "a producer must listen, so that decoders can reach it", fix)
+        if node.address.startswith(("127.", "[::1]")):
+            _log.warning("only decoders on this machine can reach %s. %s", node.url, fix)
+        return node

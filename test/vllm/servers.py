@@ -1,0 +1,142 @@
+"""vLLM servers and routers on loopback, from the environment that runs this file."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import psutil
+
+BIN = Path(sys.executable).parent
+LLAMA, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
+FARBUF = {"kv_connector": "FarbufConnector", "kv_connector_module_path": "farbuf.vllm"}
+
+ENVIRONMENT = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_NIXL_SIDE_CHANNEL_HOST": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "UCX_NET_DEVICES": "lo",
+    "OMP_NUM_THREADS": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "PYTHONDONTWRITEBYTECODE": "",  # or every start compiles PyTorch and vLLM again
+}
+
+http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def ships(count, seed=0):
+    """A prompt of about 14 tokens for each ship."""
+    lines = [f"Ship {i} left the harbour with {(i * 7 + seed) % 23} crates of tea." for i in range(count)]
+    return " ".join(lines) + " The captain said"
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.1)
+
+
+class Refused(Exception):
+    """An HTTP error."""
+
+
+class Server:
+    """A program in its own process group."""
+
+    def __init__(self, log, port, command, model, **environment):
+        self.log, self.port, self.url, self.model = log, port, f"http://127.0.0.1:{port}", model
+        self.command, self.environment = [str(word) for word in command], environment
+        self.start()
+
+    def start(self):
+        with self.log.open("a") as output:
+            environment = os.environ | ENVIRONMENT | self.environment
+            self.process = subprocess.Popen(self.command, env=environment, stdout=output, stderr=output, start_new_session=True)
+        return self
+
+    def is_healthy(self):
+        assert self.process.poll() is None, f"{self.log.stem} has ended:\n{self.log.read_text()[-6000:]}"
+        with contextlib.suppress(OSError), http.open(self.url + "/health", timeout=30):
+            return True
+        return False
+
+    def up(self):
+        eventually(self.is_healthy, 900)
+        return self
+
+    def signal(self, number):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+    def kill(self):
+        self.signal(signal.SIGKILL)
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def cpu_seconds(self):
+        top = psutil.Process(self.process.pid)
+        return sum(sum(each.cpu_times()[:2]) for each in [top, *top.children(recursive=True)])
+
+    def open(self, path, body, timeout=600):
+        request = urllib.request.Request(self.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"})
+        try:
+            return http.open(request, timeout=timeout)
+        except urllib.error.HTTPError as error:
+            raise Refused(f"{error.code}: {error.read().decode()}") from None
+
+    def post(self, path, body, timeout=600):
+        with self.open(path, body, timeout) as reply:
+            return json.load(reply)
+
+    def complete(self, prompt, max_tokens=12, timeout=600, **options):
+        body = {"model": self.model, "prompt": prompt, "temperature": 0, "max_tokens": max_tokens, "return_token_ids": True}
+        return self.post("/v1/completions", body | options, timeout)
+
+    def tokens(self, prompt, **options):
+        return self.complete(prompt, **options)["choices"][0]["token_ids"]
+
+    def prefill(self, prompt, **options):
+        """Does a router's first step, and returns what the decoder needs."""
+        options = {"max_tokens": 1, "kv_transfer_params": {"do_remote_decode": True}} | options
+        return self.complete(prompt, **options)["kv_transfer_params"]
+
+    def metric(self, name, label=""):
+        with http.open(self.url + "/metrics", timeout=60) as reply:
+            return sum(map(float, re.findall(rf"^vllm:{name}{{.*{label}.*}} (\S+)$", reply.read().decode(), re.M)))
+
+
+def vllm(log, model, connector, *options, **environment):
+    port = free_port()
+    command = [BIN / "vllm", "serve", model, "--host", "127.0.0.1", "--port", port, "--dtype", "float32", "--enforce-eager"]
+    command += ["--max-model-len", 1024, "--max-num-seqs", 8, "--kv-cache-memory-bytes", 400_000_000]
+    command += ["--kv-transfer-config", json.dumps(connector)] if connector else []
+    return Server(log, port, [*command, *options], model, VLLM_NIXL_SIDE_CHANNEL_PORT=str(free_port()), **environment)
+
+
+def router(log, prefill, decode):
+    port = free_port()
+    command = [BIN / "vllm-router", "--host", "127.0.0.1", "--port", port, "--policy", "round_robin"]
+    command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port(), "--worker-startup-check-interval", 1]
+    return Server(log, port, [*command, "--vllm-pd-disaggregation", "--prefill", prefill.url, "--decode", decode.url], prefill.model)
