@@ -9,7 +9,9 @@
 
 extern "C" int __cxa_atexit(void (*)(void*), void*, void*);
 
-int farbuf_at_exit(void (*action)(void*), void* argument, void* library) { return __cxa_atexit(action, argument, library); }
+int farbuf_at_exit(void (*action)(void*), void* argument, void* library) {
+  return __cxa_atexit(action, argument, library);
+}
 
 int main(int count, char** given) {
   std::string boot = std::filesystem::read_symlink("/proc/self/exe").replace_filename("boot.cjs");

@@ -42,7 +42,8 @@ void set_report(Guest& guest, std::string text) {
 }
 
 void report_from_script(const v8::FunctionCallbackInfo<v8::Value>& call) {
-  set_report(*static_cast<Guest*>(call.Data().As<v8::External>()->Value()), *v8::String::Utf8Value(call.GetIsolate(), call[0]));
+  set_report(*static_cast<Guest*>(call.Data().As<v8::External>()->Value()),
+             *v8::String::Utf8Value(call.GetIsolate(), call[0]));
 }
 
 // V8 aborts the process when its heap is full. This ends the guest instead, with enough room to unwind.
@@ -56,8 +57,9 @@ void run_environment(Guest& guest) {
   std::vector<std::string> errors = process.errors();
   std::unique_ptr<node::CommonEnvironmentSetup> setup;
   if (!process.early_return()) {
-    setup = node::CommonEnvironmentSetup::Create(process.platform(), &errors, guest.arguments, std::vector<std::string>(),
-                                                 node::EnvironmentFlags::kNoCreateInspector);
+    setup =
+        node::CommonEnvironmentSetup::Create(process.platform(), &errors, guest.arguments, std::vector<std::string>(),
+                                             node::EnvironmentFlags::kNoCreateInspector);
   }
   if (!setup) return set_report(guest, errors.empty() ? "Node did not start" : errors.front());
 
@@ -103,7 +105,8 @@ void run(Guest* guest) {
 
 }  // namespace
 
-// Node's static objects are never destroyed: its threads still run when the host exits, and a forked child has none of them.
+// Node's static objects are never destroyed: its threads still run when the host exits, and a forked child has none of
+// them.
 int farbuf_at_exit(void (*)(void*), void*, void*) { return 0; }
 
 // Runs the script `arguments[1]`, and takes over `socket`. Leaves `*started` null if no thread can be started.

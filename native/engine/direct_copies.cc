@@ -182,7 +182,8 @@ void DirectCopies::abandon() {
   std::unique_lock lock(mutex_);
   auto left = running_;
   lock.unlock();
-  for (const auto& [ticket, running] : left) settle({.ticket = ticket, .status = {Code::PeerLost, "the local node has ended"}});
+  for (const auto& [ticket, running] : left)
+    settle({.ticket = ticket, .status = {Code::PeerLost, "the local node has ended"}});
 }
 
 }  // namespace farbuf

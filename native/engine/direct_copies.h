@@ -12,7 +12,8 @@ namespace farbuf {
 
 class Engine;
 
-// The caller's record of one copy. It must stay in place while the copy runs. Python's `_direct.py` has the same fields.
+// The caller's record of one copy. It must stay in place while the copy runs. Python's `_direct.py` has the same
+// fields.
 struct DirectCopy {
   enum State : uint32_t { NotStarted, Running, Settled };
 

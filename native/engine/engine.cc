@@ -98,7 +98,7 @@ void Engine::submit(Ticket link, Order order) {
 }
 
 std::optional<Route> Engine::transfer(uint32_t far_side, std::string transport, Order order,
- const std::function<void(const Route&)>& starting) {
+                                      const std::function<void(const Route&)>& starting) {
   bool writes = order.type == wire::Type::Write;
   const Layout& local = *order.local;
   if (local.size() == 0 || local.size() != order.selection->size()) return std::nullopt;

@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 import torch
 from driver_arrays import GpuArray
-from support import STAGED, EMBEDDED, eventually, fails, needs_child, needs_embedded, noise, shared
+from support import EMBEDDED, STAGED, eventually, fails, needs_child, needs_embedded, noise, shared
 
 import farbuf
-
 
 
 def bytes_of(array):

@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from support import needs_child, MiB, fails, noise
+from support import MiB, fails, needs_child, noise
 
 import farbuf
 

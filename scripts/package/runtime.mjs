@@ -57,7 +57,8 @@ function licences(prefix, libraries) {
       .map((entry) => join(entry.parentPath, entry.name))
       .filter((file) => file.startsWith(join(info, 'licenses')));
     const installed = files.filter((file) => file.startsWith('share/licenses/')).map((file) => join(prefix, file));
-    if (listed.length + installed.length === 0 && license !== PUBLIC_DOMAIN) throw new SetupError(`conda-forge's ${name} has no licence file`);
+    if (listed.length + installed.length === 0 && license !== PUBLIC_DOMAIN)
+      throw new SetupError(`conda-forge's ${name} has no licence file`);
     return [...listed, ...installed].map((file) => [`${name}/${file.split('/').at(-1)}`, file]);
   });
 }

@@ -1,25 +1,24 @@
 import assert from 'node:assert/strict';
-import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
+import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { capture, root, run } from '../../scripts/lib/commands.mjs';
 import { cudaStandInEnv } from '../stand-ins/cuda/index.js';
+import { embedsNode, packagedWheel } from '../support/executable.js';
 import { KEY } from '../support/peers.js';
 import { pythonTools } from './environment.js';
 
 describe('the Python package', () => {
   const cwd = join(root, 'python');
-  let tools, folder, wheel, env;
+  let tools, folder, env;
   const tool = (name, ...args) => run(join(tools, name), args, { cwd, env, stdio: 'inherit' });
 
   before(() => {
     tools = pythonTools();
     folder = mkdtempSync(join(tmpdir(), 'farbuf-'));
-    capture(join(tools, 'python'), ['-m', 'pip', 'wheel', '--wheel-dir', folder, cwd]);
-    wheel = join(folder, readdirSync(folder)[0]);
     env = {
       ...(process.platform === 'linux' && !process.env.FARBUF_TEST_GPU ? cudaStandInEnv() : process.env),
-      FARBUF_EXECUTABLE: join(root, 'dist/cli/main.js'),
+      PATH: `${tools}:${process.env.PATH}`,
       FARBUF_CONFIG: 'false',
       FARBUF_KEY: KEY,
       FARBUF_SOCKET: join(folder, 'none.sock'),
@@ -31,15 +30,54 @@ describe('the Python package', () => {
 
   it('passes mypy', () => tool('mypy', '--cache-dir', join(folder, 'mypy')));
 
-  it('runs from its wheel in an empty environment', () => {
-    const python = join(folder, 'empty/bin/python');
-    capture('python3', ['-m', 'venv', '--without-pip', join(folder, 'empty')]);
-    capture(join(tools, 'python'), ['-m', 'pip', '--python', python, 'install', '--no-index', wheel]);
-    assert.match(capture(python, ['-I', 'examples/python/hello.py'], { env }), /^b'done' b'hello' by shm$/m);
+  function emptyEnvironment(name, ...install) {
+    const python = join(folder, name, 'bin/python');
+    capture('python3', ['-m', 'venv', '--without-pip', join(folder, name)]);
+    capture(join(tools, 'python'), ['-m', 'pip', '--python', python, 'install', ...install]);
+    return python;
+  }
+
+  function skipUnlessEmbedding(test) {
+    if (embedsNode) return;
+    test.test.title += ' (skipped: needs Linux on x86-64, and micromamba)';
+    test.skip();
+  }
+
+  it('installs from its folder, and then uses the executable that is named', () => {
+    const named = { ...env, FARBUF_EXECUTABLE: join(root, 'dist/cli/main.js') };
+    const printed = capture(emptyEnvironment('source', cwd), ['-I', 'examples/python/hello.py'], { env: named });
+    assert.match(printed, /^b'done' b'hello' by shm$/m);
   });
 
-  it('passes pytest, examples included, as installed from its wheel', () => {
-    tool('python', '-m', 'pip', 'install', '-q', '--no-index', '--force-reinstall', wheel);
-    tool('pytest', '-q', '-p', 'no:cacheprovider');
+  it('runs from the wheel alone, with no child process, and brings the command', function () {
+    skipUnlessEmbedding(this);
+    const python = emptyEnvironment('wheel', '--only-binary=:all:', 'numpy', packagedWheel());
+    const alone = { cwd: folder, env: { PATH: '', HOME: folder } };
+    const program = `
+import farbuf, glob, numpy as np
+with farbuf.open(private=True) as owner, farbuf.open(private=True) as reader:
+    theirs, ours = np.arange(1e6), np.zeros(1_000_000)
+    path = reader.copy(reader.lookup(owner.share(theirs).url), ours, transport="tcp").path
+    children = "".join(open(name).read() for name in glob.glob("/proc/self/task/*/children"))
+    print(owner.embedded, np.array_equal(theirs, ours), path.host_copies, repr(children))`;
+    assert.equal(capture(python, ['-I', '-c', program], alone), "True True 0 ''\n");
+    const command = (...args) => JSON.parse(capture(join(python, '../farbuf'), [...args, '--json'], alone));
+    assert.equal(command('bench', '--size', '1MiB', '--duration', '0.05').rows[0].verified, true);
+    assert.ok(command('plugin', 'list'));
+  });
+
+  const pytest = (...flags) => {
+    tool('python', '-m', 'pip', 'install', '-q', '--no-index', '--force-reinstall', packagedWheel());
+    tool('pytest', '-q', '-p', 'no:cacheprovider', ...flags);
+  };
+
+  it('passes pytest with embedded nodes, examples included', function () {
+    skipUnlessEmbedding(this);
+    pytest();
+  });
+
+  it('passes pytest with nodes in child processes', () => {
+    env.FARBUF_EXECUTABLE = join(root, 'dist/cli/main.js');
+    pytest(...(embedsNode ? ['--ignore', 'tests/test_models.py'] : []));
   });
 });

@@ -7,7 +7,8 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { promisify } from 'node:util';
 import { capture, root } from '../../scripts/lib/commands.mjs';
-import { HOST } from '../../scripts/package/targets.mjs';
+import { HOST, targetNamed } from '../../scripts/package/targets.mjs';
+import { wheelName } from '../../scripts/package/wheel.mjs';
 
 let packaged;
 
@@ -15,6 +16,13 @@ let packaged;
 export function packagedExecutable() {
   packaged ??= capture(process.execPath, ['scripts/package.mjs']);
   return join(root, `release/farbuf-${HOST}`);
+}
+
+export const embedsNode = Boolean(targetNamed(HOST).writeRuntime);
+
+export function packagedWheel() {
+  packagedExecutable();
+  return join(root, 'release', wheelName(targetNamed(HOST).wheelPlatform));
 }
 
 /** Gives each test of the enclosing suite a copy of the executable, and an empty folder and PATH to run it with. */

@@ -67,3 +67,8 @@ def gpt2s(logs):
         vllm(logs / "two.log", GPT2, connector("recompute"), *split, VLLM_KV_CACHE_LAYOUT="LBHNC") as two,
     ):
         yield one.up(), two.up()
+
+
+def pytest_collection_modifyitems(items):
+    """The MLX server's test kills a producer for good, so its file comes last."""
+    items.sort(key=lambda item: item.path.name == "test_mlx.py")

@@ -68,7 +68,9 @@ class Server:
     def start(self):
         with self.log.open("a") as output:
             environment = os.environ | ENVIRONMENT | self.environment
-            self.process = subprocess.Popen(self.command, env=environment, stdout=output, stderr=output, start_new_session=True)
+            self.process = subprocess.Popen(
+                self.command, env=environment, stdout=output, stderr=output, start_new_session=True
+            )
         return self
 
     def is_healthy(self):
@@ -100,7 +102,9 @@ class Server:
         return sum(sum(each.cpu_times()[:2]) for each in [top, *top.children(recursive=True)])
 
     def open(self, path, body, timeout=600):
-        request = urllib.request.Request(self.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"})
+        request = urllib.request.Request(
+            self.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"}
+        )
         try:
             return http.open(request, timeout=timeout)
         except urllib.error.HTTPError as error:
@@ -111,7 +115,13 @@ class Server:
             return json.load(reply)
 
     def complete(self, prompt, max_tokens=12, timeout=600, **options):
-        body = {"model": self.model, "prompt": prompt, "temperature": 0, "max_tokens": max_tokens, "return_token_ids": True}
+        body = {
+            "model": self.model,
+            "prompt": prompt,
+            "temperature": 0,
+            "max_tokens": max_tokens,
+            "return_token_ids": True,
+        }
         return self.post("/v1/completions", body | options, timeout)
 
     def tokens(self, prompt, **options):
@@ -129,7 +139,18 @@ class Server:
 
 def vllm(log, model, connector, *options, **environment):
     port = free_port()
-    command = [BIN / "vllm", "serve", model, "--host", "127.0.0.1", "--port", port, "--dtype", "float32", "--enforce-eager"]
+    command = [
+        BIN / "vllm",
+        "serve",
+        model,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+        "--dtype",
+        "float32",
+        "--enforce-eager",
+    ]
     command += ["--max-model-len", 1024, "--max-num-seqs", 8, "--kv-cache-memory-bytes", 400_000_000]
     command += ["--kv-transfer-config", json.dumps(connector)] if connector else []
     return Server(log, port, [*command, *options], model, VLLM_NIXL_SIDE_CHANNEL_PORT=str(free_port()), **environment)
@@ -138,5 +159,23 @@ def vllm(log, model, connector, *options, **environment):
 def router(log, prefill, decode):
     port = free_port()
     command = [BIN / "vllm-router", "--host", "127.0.0.1", "--port", port, "--policy", "round_robin"]
-    command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port(), "--worker-startup-check-interval", 1]
-    return Server(log, port, [*command, "--vllm-pd-disaggregation", "--prefill", prefill.url, "--decode", decode.url], prefill.model)
+    command += [
+        "--prometheus-host",
+        "127.0.0.1",
+        "--prometheus-port",
+        free_port(),
+        "--worker-startup-check-interval",
+        1,
+    ]
+    return Server(
+        log,
+        port,
+        [*command, "--vllm-pd-disaggregation", "--prefill", prefill.url, "--decode", decode.url],
+        prefill.model,
+    )
+
+
+def mlx_server(log, model, *options):
+    port = free_port()
+    command = [sys.executable, "-m", "farbuf.mlx", "--model", model, "--host", "127.0.0.1", "--port", port, *options]
+    return Server(log, port, command, "default_model")

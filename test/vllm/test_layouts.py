@@ -35,7 +35,9 @@ def group_of(spec, names, manager="FullAttentionManager"):
     return SimpleNamespace(kv_cache_specs=specs, block_size=spec.block_size, **traits)
 
 
-def engine(node, layout, ranks=1, block=16, heads=4, dtype=torch.bfloat16, kind=AttentionSpec, groups=1, kernel=None, **more):
+def engine(
+    node, layout, ranks=1, block=16, heads=4, dtype=torch.bfloat16, kind=AttentionSpec, groups=1, kernel=None, **more
+):
     """Cache groups overlay each other in one allocation, as in vLLM."""
     spec = kind(block_size=block, num_kv_heads=max(heads // ranks, 1), head_size=8, dtype=dtype, **more)
     layout, page = KVCacheLayout[layout], spec.page_size_bytes
@@ -54,16 +56,25 @@ def engine(node, layout, ranks=1, block=16, heads=4, dtype=torch.bfloat16, kind=
 LAYOUTS = ["LBNHC", "LBHNC", "BLNHC", "BLHNC"]
 
 
-@pytest.mark.parametrize(("theirs", "ours"), itertools.product(LAYOUTS, repeat=2))
-@pytest.mark.parametrize(("ranks", "blocks"), [((1, 1), (16, 16)), ((2, 1), (16, 64)), ((1, 4), (64, 16)), ((8, 2), (48, 32))])
+@pytest.mark.parametrize(("theirs", "ours"), list(itertools.product(LAYOUTS, repeat=2)))
+@pytest.mark.parametrize(
+    ("ranks", "blocks"), [((1, 1), (16, 16)), ((2, 1), (16, 64)), ((1, 4), (64, 16)), ((8, 2), (48, 32))]
+)
 def test_any_layout_ranks_and_block_size(nodes, theirs, ours, ranks, blocks):
-    assert_moves(engine(nodes[0], theirs, ranks[0], blocks[0]), engine(nodes[1], ours, ranks[1], blocks[1]), range(blocks[1], 301))
+    assert_moves(
+        engine(nodes[0], theirs, ranks[0], blocks[0]),
+        engine(nodes[1], ours, ranks[1], blocks[1]),
+        range(blocks[1], 301),
+    )
 
 
 @pytest.mark.parametrize(
     ("theirs", "ours"),
     [
-        ({"kind": MLAAttentionSpec, "heads": 1, "ranks": 4}, {"kind": MLAAttentionSpec, "heads": 1, "ranks": 2, "block": 32}),
+        (
+            {"kind": MLAAttentionSpec, "heads": 1, "ranks": 4},
+            {"kind": MLAAttentionSpec, "heads": 1, "ranks": 2, "block": 32},
+        ),
         ({"heads": 2, "ranks": 8}, {"heads": 2, "ranks": 4}),
         ({"heads": 6, "ranks": 3}, {"heads": 6, "ranks": 2}),
         ({"dtype": torch.float8_e4m3fn}, {"dtype": torch.float8_e4m3fn, "ranks": 2}),
@@ -102,7 +113,9 @@ def test_what_is_not_supported_is_refused_by_name(nodes):
     attention = group_of(AttentionSpec(block_size=16, num_kv_heads=1, head_size=8, dtype=torch.float16), ["a"])
     mamba = group_of(MambaSpec(block_size=16, shapes=((4,),), dtypes=(torch.float32,)), ["b"], "MambaManager")
     for name, groups, stages in (("MambaSpec", [mamba, attention], 1), ("pipeline parallelism", [attention], 2)):
-        parallel = SimpleNamespace(pipeline_parallel_size=stages, decode_context_parallel_size=1, prefill_context_parallel_size=1)
+        parallel = SimpleNamespace(
+            pipeline_parallel_size=stages, decode_context_parallel_size=1, prefill_context_parallel_size=1
+        )
         config = SimpleNamespace(parallel_config=parallel, model_config=SimpleNamespace(is_encoder_decoder=False))
         with pytest.raises(farbuf.FarbufError, match=name):
             _model.check_supported(config, SimpleNamespace(kv_cache_groups=groups))

@@ -21,7 +21,9 @@ class Engine:
         """Random blocks for each cache group. Groups share the pool, so no two have the same."""
         name, spec = next(iter(self.specs.items()))
         size, tensor = spec.block_tokens, self.caches[0][name]
-        free = random.sample(range(1, tensor.shape[0] * tensor.shape[2] // size), k=len(window_starts) * -(-tokens // size))
+        free = random.sample(
+            range(1, tensor.shape[0] * tensor.shape[2] // size), k=len(window_starts) * -(-tokens // size)
+        )
         return [[0 if at + size <= start else free.pop() for at in range(0, tokens, size)] for start in window_starts]
 
     def read(self, rank, name, blocks, tokens):
@@ -45,9 +47,14 @@ def assert_moves(theirs, ours, tokens, window_starts=None, **options):
         for name, tensor in theirs.caches[rank].items():
             if theirs.heads(rank, name) == theirs.heads(rank - 1, name):
                 tensor.view(torch.uint8).copy_(theirs.caches[rank - 1][name].view(torch.uint8))
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
     before = [{name: tensor.view(torch.uint8).clone() for name, tensor in cache.items()} for cache in ours.caches]
 
-    shares = [theirs.node.share(views, meta={"parts": parts}, name=secrets.token_hex(8)) for views, parts in (lease_of(pool, source) for pool in theirs.pools)]
+    shares = [
+        theirs.node.share(views, meta={"parts": parts}, name=secrets.token_hex(8))
+        for views, parts in (lease_of(pool, source) for pool in theirs.pools)
+    ]
     leases = [ours.node.lookup(share.url) for share in shares]
     for rank, pool in enumerate(ours.pools):
         receipt = ours.node.copy(*reading.pieces_to_read(leases, pool.parts, destination, tokens, rank), **options)
@@ -55,11 +62,21 @@ def assert_moves(theirs, ours, tokens, window_starts=None, **options):
     for rank, name in [(rank, name) for rank in range(len(ours.caches)) for name in ours.specs]:
         spec = ours.specs[name]
         wanted = range(max(tokens.start, (window_starts or [0] * groups)[spec.group]), tokens.stop)
-        whole = {head: theirs.read(each, name, source, wanted)[:, index] for each in range(len(theirs.caches)) for index, head in enumerate(theirs.heads(each, name))}
-        assert torch.equal(ours.read(rank, name, destination, wanted), torch.stack([whole[head] for head in ours.heads(rank, name)], 1))
+        whole = {
+            head: theirs.read(each, name, source, wanted)[:, index]
+            for each in range(len(theirs.caches))
+            for index, head in enumerate(theirs.heads(each, name))
+        }
+        assert torch.equal(
+            ours.read(rank, name, destination, wanted), torch.stack([whole[head] for head in ours.heads(rank, name)], 1)
+        )
         tensor = ours.caches[rank][name].view(torch.uint8)
-        changed = (tensor != before[rank][name]).flatten(1).any(1).nonzero().flatten() * tensor.shape[2] // spec.block_tokens
-        assert set(changed.tolist()) <= {block for ids in destination for block in ids[tokens.start // spec.block_tokens :] if block}
+        changed = (
+            (tensor != before[rank][name]).flatten(1).any(1).nonzero().flatten() * tensor.shape[2] // spec.block_tokens
+        )
+        assert set(changed.tolist()) <= {
+            block for ids in destination for block in ids[tokens.start // spec.block_tokens :] if block
+        }
     for share in shares:
         share.revoke()
     for pool in (*theirs.pools, *ours.pools):

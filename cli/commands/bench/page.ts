@@ -23,7 +23,7 @@ function seriesOf(rows: readonly measuring.Row[]): Series[] {
     );
     return [
       { label, colour, points },
-      { label: `${label}: ceiling`, colour, points: ceilings, dashed: true, faint: true },
+      { label: `${label}: baseline`, colour, points: ceilings, dashed: true, faint: true },
     ];
   });
 }

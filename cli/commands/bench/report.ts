@@ -13,10 +13,12 @@ const LIMITS: Record<measuring.Limit, string> = {
   unknown: 'Cannot tell what the limit is',
 };
 
-export function workCells({ op, memory, remoteMemory, size, pageSize }: measuring.Workload): string[] {
+export function workCells({ op, memory, remoteMemory, size, pageSize, layers }: measuring.Workload): string[] {
   return [
     op === 'write' ? `write ${memory} → ${remoteMemory}` : `read  ${memory} ← ${remoteMemory}`,
-    pageSize ? `${size / pageSize} × ${formatSize(pageSize)}` : formatSize(size),
+    pageSize
+      ? `${layers ? `${layers} × ` : ''}${size / pageSize / (layers ?? 1)} × ${formatSize(pageSize)}`
+      : formatSize(size),
   ];
 }
 
@@ -24,7 +26,7 @@ export function spreadCell({ spread, unsteady }: Pick<measuring.Row, 'spread' | 
   return `±${formatPercent(spread)}${unsteady ? '!' : ' '}`;
 }
 
-export const FIGURES = ['rate', 'spread', 'msg/s', 'of ceiling', 'p50', 'p99'];
+export const FIGURES = ['rate', 'spread', 'msg/s', 'of baseline', 'p50', 'p99'];
 
 export function figureCells(row: measuring.Row): string[] {
   const { bytesPerSecond, ceilingBytesPerSecond: ceiling } = row;
@@ -50,13 +52,14 @@ export function printRows(rows: readonly measuring.ExplainedRow[], tolerance: nu
   const lines = rows.map((row) => [
     row.path.transport,
     ...workCells(row),
+    String(row.depth),
     ...figureCells(row),
     ...pairing(pairingCell(row)),
     row.verified ? 'yes' : 'NO',
   ]);
   printTable(
-    [['path', 'work', 'size', ...FIGURES, ...pairing('GPU-NIC'), 'verified'], ...lines],
-    [2, 3, 4, 5, 6, 7, 8],
+    [['path', 'work', 'size', 'depth', ...FIGURES, ...pairing('GPU-NIC'), 'verified'], ...lines],
+    [2, 3, 4, 5, 6, 7, 8, 9],
   );
   if (rows.some(({ unsteady }) => unsteady)) printUnsteady(tolerance, 'Try a longer --duration');
 

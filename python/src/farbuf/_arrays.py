@@ -58,9 +58,7 @@ def address_of(exporter: Any) -> int:
 
 
 def is_array(value: Any) -> bool:
-    return (
-        hasattr(value, "__dlpack_device__") or hasattr(value, "__array_interface__") or _buffer_of(value) is not None
-    )
+    return hasattr(value, "__dlpack_device__") or hasattr(value, "__array_interface__") or _buffer_of(value) is not None
 
 
 def locate(array: Any) -> Located | None:

@@ -135,7 +135,9 @@ class Connection:
         self.wait(request, request.done)
         return result_of(request.value)
 
-    def call(self, message: Message, data: bytes | bytearray = b"", timeout: float | None = None, keep: object = None) -> Any:
+    def call(
+        self, message: Message, data: bytes | bytearray = b"", timeout: float | None = None, keep: object = None
+    ) -> Any:
         """An interrupt or the timeout cancels it. `keep` lives until the node has answered."""
         request = self.request(with_timeout(message, timeout), data)
         request.keep = keep
@@ -154,7 +156,9 @@ class Connection:
         request = self.request(with_timeout(message, timeout), data)
         try:
             if arrays is not None:
-                request.then(lambda _: "error" in request.value and not self.ended and self.shared_arrays.pop(request.id, None))
+                request.then(
+                    lambda _: "error" in request.value and not self.ended and self.shared_arrays.pop(request.id, None)
+                )
                 self.shared_arrays[request.id] = arrays
             if (facts := self._call(request, timeout)) is None:  # an older node, during close()
                 raise FarbufError("CLOSED", "the node was closed")

@@ -96,7 +96,9 @@ class Order:
         """The copy in binary form and its size, unless only the node can take it."""
         options, size = self.options, 0
         transport = options.get("transport")
-        if options.get("verify") or not (transport is None or (isinstance(transport, str) and transport.isascii() and transport)):
+        if options.get("verify") or not (
+            transport is None or (isinstance(transport, str) and transport.isascii() and transport)
+        ):
             return None
         programs = b""
         for side in cast("tuple[list[View], ...]", (self.sources, self.destinations)):
@@ -112,7 +114,11 @@ class Order:
 
     def failed(self, error: FarbufError) -> FarbufError:
         """Keeps the arrays of a copy that this process's engine may still be working on."""
-        if error.fenced is False and self.connection.is_embedded and (error.code == "FENCE_FAILED" or self.connection.ended):
+        if (
+            error.fenced is False
+            and self.connection.is_embedded
+            and (error.code == "FENCE_FAILED" or self.connection.ended)
+        ):
             never_released.append(self)
         return error
 

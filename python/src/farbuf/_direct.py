@@ -123,7 +123,9 @@ class DirectCopies:
         if record.code:
             return None if record.code == b"NO_PATH" and record.fenced else self._failure(record)
         path, bounces, _ = self._route(record.route)
-        return Receipt(size, path if record.host_copies < 0 else path._replace(host_copies=record.host_copies + bounces))
+        return Receipt(
+            size, path if record.host_copies < 0 else path._replace(host_copies=record.host_copies + bounces)
+        )
 
     def _failure(self, record: Record) -> FarbufError:
         code, reason, fix = record.code.decode(), record.reason.decode(errors="replace"), None

@@ -37,10 +37,14 @@ def obstacle() -> FarbufError | None:
 def _library() -> ctypes.CDLL:
     global _loaded_by
     try:
-        library = ctypes.CDLL(_LIBRARY, ctypes.RTLD_GLOBAL)  # addons look up Node-API there; all other names are private
+        library = ctypes.CDLL(
+            _LIBRARY, ctypes.RTLD_GLOBAL
+        )  # addons look up Node-API there; all other names are private
     except OSError as error:
         if error.errno is None and not isinstance(error, TimeoutError):
-            raise FarbufError("UNAVAILABLE", f"cannot load the embedded node ({error})", "Pass embedded=False") from None
+            raise FarbufError(
+                "UNAVAILABLE", f"cannot load the embedded node ({error})", "Pass embedded=False"
+            ) from None
         raise
     library.farbuf_start.argtypes = (c_int, c_void_p, c_int, c_void_p)
     library.farbuf_stop.argtypes = (c_void_p,)

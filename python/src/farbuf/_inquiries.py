@@ -99,7 +99,13 @@ class Inquiries:
         timeout: float | None = None,
     ) -> Facts:
         """Makes `far://a,b,c/NAME` on each node. One that fails does not stop the rest: see the result's `failed`."""
-        options = {"url": url, "memory": memory, "meta": _meta.checked(meta), "inPlace": in_place, "transport": transport}
+        options = {
+            "url": url,
+            "memory": memory,
+            "meta": _meta.checked(meta),
+            "inPlace": in_place,
+            "transport": transport,
+        }
         return Facts(self._ask("broadcast", timeout, {"from": source}, **options))
 
     def time(
@@ -116,10 +122,14 @@ class Inquiries:
         options = {"milliseconds": milliseconds("seconds", seconds), "depth": depth, "transport": transport}
         return Facts(self._ask("time", timeout, {"from": source, "to": destination}, **options))
 
-    def ceiling(self, source: ViewLike, destination: ViewLike, *, remote: View, transport: str, seconds: float) -> float | None:
+    def ceiling(
+        self, source: ViewLike, destination: ViewLike, *, remote: View, transport: str, seconds: float
+    ) -> float | None:
         """Bytes per second between two local views by a transport's own means, without farbuf's protocol."""
         sides = {"from": source, "to": destination, "remote": remote}
-        rate: float | None = self._ask("ceiling", None, sides, transport=transport, milliseconds=milliseconds("seconds", seconds))
+        rate: float | None = self._ask(
+            "ceiling", None, sides, transport=transport, milliseconds=milliseconds("seconds", seconds)
+        )
         return rate
 
     def _ask(self, op: str, timeout: float | None, sides: Message | None = None, **arguments: Any) -> Any:

@@ -130,13 +130,24 @@ class Node(Inquiries, Handle):
         self._wait_for_stream([concat(parts)], stream)
         attachments = Attachments(self._connection)
         specs = [attachments.describe([part]) for part in parts]
-        message = given(op="share", view=specs[0] if items is None else specs, name=name, access=access, ttl=lifetime, meta=meta, events=events or None)
+        message = given(
+            op="share",
+            view=specs[0] if items is None else specs,
+            name=name,
+            access=access,
+            ttl=lifetime,
+            meta=meta,
+            events=events or None,
+        )
+
         def build(number: int, facts: Message) -> Share:
             attachments.confirm()
             return Share(self._connection, number, facts)
 
         arrays = parts if attachments.arrays else None
-        return self._connection.make(attachments.complete(message), build, self._unshare, attachments.data, arrays=arrays)
+        return self._connection.make(
+            attachments.complete(message), build, self._unshare, attachments.data, arrays=arrays
+        )
 
     def lookup(self, url: str, *, timeout: float | None = None) -> Remote:
         build = functools.partial(Remote, self._connection)
@@ -177,7 +188,9 @@ class Node(Inquiries, Handle):
         timeout: float | None = None,
     ) -> Draft:
         """Allocates on a peer. The name appears at `commit()`."""
-        message = given(op="create", url=url, size=_size(size), memory=memory, meta=_meta.checked(meta), inPlace=in_place)
+        message = given(
+            op="create", url=url, size=_size(size), memory=memory, meta=_meta.checked(meta), inPlace=in_place
+        )
         build = functools.partial(Draft, self._connection)
         return self._connection.make(message, build, self._connection.forget, timeout=timeout)
 

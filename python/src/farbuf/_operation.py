@@ -10,7 +10,6 @@ from ._handles import Handle
 from ._lane import Request
 from ._waiting import Outcome, despite_interrupts
 
-
 T = TypeVar("T")
 
 

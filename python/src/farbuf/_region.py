@@ -31,7 +31,14 @@ class Mapping:
 
 _MAP_FIXED = 0x10
 _mmap = ctypes.CFUNCTYPE(
-    ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64, use_errno=True
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int64,
+    use_errno=True,
 )(("mmap", ctypes.CDLL(None)))
 
 

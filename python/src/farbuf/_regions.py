@@ -85,7 +85,12 @@ class Regions:
             address=export.address,
             readOnly=export.read_only or None,
             unmappable=export.unmappable or None,
-            rows=rows and {"pages": (rows.size, rows.stride, 0), "type": "u32", "indices": attachments.add(rows.indices.tobytes())},
+            rows=rows
+            and {
+                "pages": (rows.size, rows.stride, 0),
+                "type": "u32",
+                "indices": attachments.add(rows.indices.tobytes()),
+            },
             fd=None if export.fd is None else position_of(export.fd),
             segments=[{"fd": position_of(fd), "size": size} for fd, size in export.segments] or None,
             dmabuf=export.dmabuf and {"fd": position_of(export.dmabuf[0]), "offset": export.dmabuf[1]},

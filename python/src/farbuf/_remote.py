@@ -43,7 +43,9 @@ class Remote(Root):
         self._connection.call({"op": "renew", "remote": self._id}, timeout=timeout)
 
     def __repr__(self) -> str:
-        return f"<farbuf.{type(self).__name__} {self.name!r} of {self.size} bytes of {self.memory} memory on {self.peer}>"
+        return (
+            f"<farbuf.{type(self).__name__} {self.name!r} of {self.size} bytes of {self.memory} memory on {self.peer}>"
+        )
 
 
 class Draft(Remote):

@@ -151,7 +151,13 @@ class ArrayView(View):
     def _spec(self, attachments: Attachments, nested: bool = False) -> Message:
         address, size, _, _, read_only, _ = self._located
         attachments.arrays.append(
-            {"memory": self.memory, "address": address, "size": size, "readOnly": read_only, "unmappable": self._unmappable}
+            {
+                "memory": self.memory,
+                "address": address,
+                "size": size,
+                "readOnly": read_only,
+                "unmappable": self._unmappable,
+            }
         )
         return {"array": len(attachments.arrays) - 1}
 

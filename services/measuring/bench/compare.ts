@@ -43,6 +43,14 @@ function circumstances({ version, settings, environment }: Saved): Map<string, s
   return new Map(all.flatMap(([name, value]) => (value === undefined ? [] : [[String(name), String(value)]])));
 }
 
+/** Whether every window of one row was slower than every window of the other. */
+function isAllBelow(
+  { windows: lower = [] }: Saved['rows'][number],
+  { windows: upper = [] }: Saved['rows'][number],
+): boolean {
+  return Math.max(...lower) < Math.min(...upper);
+}
+
 export function compare(saved: Saved, current: Saved, tolerance: number): Comparison {
   const figures = ({ bytesPerSecond, path }: Saved['rows'][number]) => ({ bytesPerSecond, transport: path.transport });
   const rows = current.rows.flatMap((row): RowChange[] => {
@@ -51,7 +59,9 @@ export function compare(saved: Saved, current: Saved, tolerance: number): Compar
     const ratio = row.bytesPerSecond / before.bytesPerSecond;
     // Use the spread and not the standard error, since two runs differ by more than one run's windows suggest.
     const noise = Math.max(tolerance, 2 * Math.hypot(row.spread, before.spread));
-    const verdict = ratio < 1 / (1 + noise) ? 'slower' : ratio > 1 + noise ? 'faster' : 'same';
+    const isSlower = ratio < 1 / (1 + noise) && isAllBelow(row, before);
+    const isFaster = ratio > 1 + noise && isAllBelow(before, row);
+    const verdict = isSlower ? 'slower' : isFaster ? 'faster' : 'same';
     return [{ ...workloadOf(row), before: figures(before), now: figures(row), ratio, noise, verdict }];
   });
   const [then, now] = [circumstances(saved), circumstances(current)];

@@ -77,3 +77,17 @@ export async function withLoad<T>(node: FarbufNode, url: string, work: () => Pro
   const remote = before.remote && after.remote && loadBetween(before.remote, after.remote);
   return [result, { local: loadBetween(before.local, after.local), remote }];
 }
+
+export function meanLoad(windows: readonly Ends<Load>[]): Ends<Load> {
+  const meanOf = (loads: readonly Load[]): Load => {
+    const mean = (figure: keyof Load) => sum(loads.map((load) => load[figure])) / loads.length;
+    return {
+      cores: mean('cores'),
+      busy: mean('busy'),
+      busiestThread: mean('busiestThread'),
+      eventLoop: mean('eventLoop'),
+    };
+  };
+  const remote = windows.flatMap((ends) => ends.remote ?? []);
+  return { local: meanOf(windows.map(({ local }) => local)), remote: remote.length > 0 ? meanOf(remote) : null };
+}

@@ -1,15 +1,18 @@
 import { randomUUID } from 'node:crypto';
-import { concat, runCopies, type Path, type PortFacts, type View } from '../../../core/index.js';
+import { hasCode, runCopies, type Path, type PortFacts, type View } from '../../../core/index.js';
 import type { FarbufNode } from '../../node.js';
-import { mapEnds, poorPairings, surveyRoute, withLoad, type Ends, type Load } from './ends.js';
+import { mapEnds, meanLoad, poorPairings, surveyRoute, withLoad, type Ends, type Load } from './ends.js';
 import { Payload } from './payload.js';
-import { summarize, type Copy, type Window } from './windows.js';
+import { fixedCopies, freshRequests, bytesFor } from './traffic.js';
+import { summarize, type Window } from './windows.js';
 
 export interface Workload {
   readonly op: 'read' | 'write';
   readonly size: number;
   /** The page size, if the workload copies shuffled pages. */
   readonly pageSize?: number;
+  /** If set, each copy is an inference request: fresh pages in this many layers, with a notification and a timeout. */
+  readonly layers?: number;
   readonly depth: number;
   readonly memory: string;
   readonly remoteMemory: string;
@@ -41,63 +44,129 @@ export interface Row extends Workload, Readonly<ReturnType<typeof summarize>> {
   readonly ceilingBytesPerSecond: number | null;
 }
 
-// Smaller copies measure latency, so they get no bandwidth ceiling.
+// Smaller copies measure latency, so they get no baseline.
 const SMALLEST_WITH_CEILING = 64 << 10;
-const LARGEST_WORKING_SET = 4 * 2 ** 30;
+/** Rows are interleaved for as long as their buffers together stay below this. */
+const INTERLEAVED_BYTES = 2 * 2 ** 30;
 const SMOKE_BYTES = 64 << 10;
 
 export async function measure(node: FarbufNode, url: string, workload: Workload, method: Method): Promise<Row> {
+  return (await measureRows(node, url, [workload], method))[0] as Row;
+}
+
+/** The rows take turns, a window at a time. A slow spell of the machine then widens every row's spread, and shifts none. */
+export async function measureRows(
+  node: FarbufNode,
+  url: string,
+  workloads: readonly Workload[],
+  method: Method,
+): Promise<Row[]> {
+  const rows: Row[] = [];
+  while (rows.length < workloads.length) {
+    const group: Trial[] = [];
+    let bytes = 0;
+    for (const workload of workloads.slice(rows.length)) {
+      bytes += bytesFor(workload);
+      if (group.length > 0 && bytes > INTERLEAVED_BYTES) break;
+      try {
+        group.push(await prepare(node, url, workload, method));
+      } catch (error) {
+        if (group.length === 0 || !hasCode(error, 'LIMIT', 'OUT_OF_MEMORY')) throw error;
+        break;
+      }
+    }
+    let unsteady = group;
+    for (let doubled = 0; doubled <= method.doublings; doubled++) {
+      for (const trial of unsteady) trial.windows.length = 0;
+      for (let turn = 0; turn < method.windows; turn++)
+        for (const trial of unsteady) await trial.timeWindow((method.seconds * 2 ** doubled) / method.windows);
+      unsteady = unsteady.filter(({ windows }) => summarize(windows, 1).spread > method.tolerance);
+    }
+    for (const trial of group) rows.push(await trial.finish());
+  }
+  return rows;
+}
+
+type Trial = Awaited<ReturnType<typeof prepare>>;
+
+/** Allocates a row's buffers, proves its path and warms it up. */
+async function prepare(node: FarbufNode, url: string, workload: Workload, method: Method) {
   const { op, size, depth, memory, remoteMemory, transport, pageSize } = workload;
-  // Copies in flight get buffers of their own, or they would warm each other's caches.
-  const slots = Math.max(1, Math.min(depth, Math.floor(LARGEST_WORKING_SET / size)));
-  const split = (whole: View) =>
-    Array.from({ length: slots }, (_, slot) => shape(whole.slice(slot * size, size), pageSize));
   const directed = <T>(local: T, remote: T): [from: T, to: T] => (op === 'write' ? [local, remote] : [remote, local]);
+  const bytes = bytesFor(workload);
+  const ours = await node.alloc(bytes, { memory });
+  const theirs = await node
+    .create(`${url}/bench-${randomUUID()}`, bytes, { memory: remoteMemory })
+    .catch((error) => ours.free().then(() => Promise.reject(error)));
+  const trafficBetween = (local: View, remote: View) =>
+    (workload.layers ? freshRequests : fixedCopies)(node, workload, ...directed(local, remote));
+  const traffic = trafficBetween(ours, theirs);
 
-  const ours = await node.alloc(slots * size, { memory });
-  const theirs = await node.create(`${url}/bench-${randomUUID()}`, slots * size, { memory: remoteMemory });
-  const local = split(ours);
-  const [from, to] = directed(local, split(theirs));
-  const copy = (lane: number) => node.copy(from[lane % slots] as View, to[lane % slots] as View, { transport });
-
-  const smoke = (by?: string) => smokeRun(node, from[0] as View, to[0] as View, by);
+  const smoke = (by?: string) => smokeRun(node, traffic.from.slice(0, size), traffic.to.slice(0, size), by);
   let { path, verified } = await smoke(transport);
   if (verified) {
     // The planner may choose another transport for the full size.
     const smoked = path.transport;
-    ({ path } = await copy(0));
+    ({ path } = await traffic.copy(0));
     if (path.transport !== smoked) ({ verified } = await smoke(path.transport));
   }
   const ports = mapEnds(await surveyRoute(node, url, path.transport, workload), (end) => end.ports);
   for (const pairing of poorPairings(ports)) method.warn(`${pairing}, so the figures measure that crossing`);
 
-  let [windows, load]: [Window[], Row['load']] = [[], null];
+  const payload = new Payload(node, bytes);
   if (verified) {
     // Fill the source after the warm-up, so that only the timed copies can have moved the data that is verified.
-    await runCopies(copy, depth, 200 * method.seconds);
-    const payload = new Payload(node, slots * size);
-    await payload.fill(concat(from));
-    [windows, load] = await withLoad(node, url, () => timeWindows(copy, workload, method));
-    verified = await payload.isIn(concat(to));
+    await runCopies(traffic.copy, depth, 200 * method.seconds);
+    await payload.fill(traffic.from);
+    traffic.restart?.();
   } else {
     method.warn(`the smoke run over ${path.transport} delivered wrong bytes, so nothing was timed`);
   }
 
-  let ceilingBytesPerSecond: number | null = null;
-  const measurable = (await node.describe(url)).sameHost && node.memories.some(({ name }) => name === remoteMemory);
-  if (method.ceiling && load && measurable && size >= SMALLEST_WITH_CEILING) {
-    const twin = await node.alloc(slots * size, { memory: remoteMemory });
-    await node.copy(ours, twin);
-    const options = { remote: theirs, transport: path.transport, milliseconds: method.seconds * 1000 };
-    ceilingBytesPerSecond = await node.ceiling(...directed(concat(local), concat(split(twin))), options);
-    await twin.free();
-  }
-  await Promise.all([ours.free(), theirs.discard()]);
+  const windows: Window[] = [];
+  const loads: Ends<Load>[] = [];
 
-  const figures = summarize(windows, size);
-  const messagesPerSecond = figures.bytesPerSecond / (pageSize ?? size);
-  const unsteady = figures.spread > method.tolerance;
-  return { ...workload, ...figures, messagesPerSecond, unsteady, verified, path, ports, load, ceilingBytesPerSecond };
+  async function baseline(): Promise<number | null> {
+    if (!(await node.describe(url)).sameHost || !node.memories.some(({ name }) => name === remoteMemory)) return null;
+    const twin = await node.alloc(bytes, { memory: remoteMemory });
+    await node.copy(ours, twin);
+    const { from, to } = trafficBetween(ours, twin);
+    const options = { remote: theirs, transport: path.transport, milliseconds: method.seconds * 1000 };
+    return node.ceiling(from, to, options).finally(() => twin.free());
+  }
+
+  return {
+    windows,
+    async timeWindow(seconds: number): Promise<void> {
+      if (!verified) return;
+      const [window, load] = await withLoad(node, url, () => runCopies(traffic.copy, depth, 1000 * seconds));
+      windows.push(window);
+      loads.push(load);
+    },
+    async finish(): Promise<Row> {
+      const load = verified ? meanLoad(loads.slice(-windows.length)) : null;
+      if (verified) await traffic.copyTheRest?.();
+      verified &&= await payload.isIn(traffic.to);
+      const hasBaseline = method.ceiling && load && size >= SMALLEST_WITH_CEILING && !workload.layers;
+      const ceilingBytesPerSecond = hasBaseline ? await baseline() : null;
+      await Promise.all([ours.free(), theirs.discard()]);
+
+      const figures = summarize(windows, size);
+      const messagesPerSecond = figures.bytesPerSecond / (pageSize ?? size);
+      const unsteady = figures.spread > method.tolerance;
+      return {
+        ...workload,
+        ...figures,
+        messagesPerSecond,
+        unsteady,
+        verified,
+        path,
+        ports,
+        load,
+        ceilingBytesPerSecond,
+      };
+    },
+  };
 }
 
 /** Copies and checks the start of a view, so that a broken path gets no sustained traffic. */
@@ -107,24 +176,4 @@ async function smokeRun(node: FarbufNode, from: View, to: View, transport?: stri
   await payload.fill(from.slice(0, size));
   const { path } = await node.copy(from.slice(0, size), to.slice(0, size), { transport });
   return { path, verified: await payload.isIn(to.slice(0, size)) };
-}
-
-async function timeWindows(copy: Copy, { depth, size }: Workload, method: Method): Promise<Window[]> {
-  for (let doubled = 0; ; doubled++) {
-    const seconds = (method.seconds * 2 ** doubled) / method.windows;
-    const windows: Window[] = [];
-    while (windows.length < method.windows) windows.push(await runCopies(copy, depth, 1000 * seconds));
-    if (doubled === method.doublings || summarize(windows, size).spread <= method.tolerance) return windows;
-  }
-}
-
-function shape(view: View, pageSize?: number): View {
-  if (!pageSize) return view;
-  const order = new Uint32Array(view.size / pageSize);
-  for (let i = 0; i < order.length; i++) {
-    const j = Math.floor(Math.random() * (i + 1));
-    order[i] = order[j] as number;
-    order[j] = i;
-  }
-  return view.pages(pageSize, order);
 }

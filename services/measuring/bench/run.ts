@@ -5,7 +5,7 @@ import { freshKey } from '../processes.js';
 import { requireCommonRows } from './compare.js';
 import { askBoth, mapEnds } from './ends.js';
 import { explain, type Explanation, type Rig } from './explain.js';
-import { measure, type Method, type Row } from './measure.js';
+import { measureRows, type Method, type Row } from './measure.js';
 import { startOwnPeer } from './own-peer.js';
 import { overriding, type PluginOptions } from './plugin-options.js';
 import { FORMAT, type Saved } from './saved.js';
@@ -103,8 +103,7 @@ async function measureAll(rig: Rig, options: BenchOptions) {
       : workloadsFor({ memory: gpu, ...options }, node, peer, !options.peer);
   if (saved) requireCommonRows(saved, workloads);
   const rows: ExplainedRow[] = [];
-  for (const workload of workloads) {
-    const row = await measure(node, url, workload, method);
+  for (const row of await measureRows(node, url, workloads, method)) {
     rows.push(options.explain ? { ...row, explanation: await explain(rig, row, method) } : row);
   }
   return {

@@ -29,15 +29,20 @@ const saved = z.object({
           op: z.enum(['read', 'write']),
           size: positive,
           pageSize: positive.optional(),
+          layers: positive.optional(),
           depth: positive.max(MOST_DEPTH),
           memory: text,
           remoteMemory: text,
           transport: text.optional(),
           bytesPerSecond: z.number().positive(),
           spread: z.number().nonnegative(),
+          windows: z.array(z.number()).max(MOST_WINDOWS).optional(),
           path: z.object({ transport: text }),
         })
-        .refine(({ size, pageSize = 1 }) => size % pageSize === 0, 'its size is not a whole number of pages'),
+        .refine(
+          ({ size, pageSize = 1, layers = 1 }) => size % (pageSize * layers) === 0,
+          'its size is not a whole number of pages',
+        ),
     )
     .min(1),
 });

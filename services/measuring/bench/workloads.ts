@@ -7,6 +7,9 @@ export const MOST_SECONDS = 3600;
 export const MOST_STREAMS = 64;
 export const MOST_WINDOWS = 1000;
 
+/** 256 tokens of Llama-3.1-8B, in blocks of 16 tokens. */
+const REQUEST = { layers: 32, pageSize: 64 << 10, size: 32 * 16 * (64 << 10) };
+
 export interface Pages {
   readonly count: number;
   readonly size: number;
@@ -30,11 +33,11 @@ export function choosesRows(options: WorkloadOptions): boolean {
 }
 
 /** Picks just the workload's fields, for example out of a row. */
-export function workloadOf({ op, size, pageSize, depth, memory, remoteMemory, transport }: Workload): Workload {
-  return { op, size, pageSize, depth, memory, remoteMemory, transport };
+export function workloadOf({ op, size, pageSize, layers, depth, memory, remoteMemory, transport }: Workload): Workload {
+  return { op, size, pageSize, layers, depth, memory, remoteMemory, transport };
 }
 
-/** The rows to measure. With no size: bulk copies both ways, pages and latency, on the best path and over sockets. */
+/** The rows to measure. With no size: bulk copies both ways, pages, latency and a request, on the best path and over sockets. */
 export function workloadsFor(
   options: WorkloadOptions,
   node: FarbufNode,
@@ -61,6 +64,7 @@ export function workloadsFor(
     ...sizes.flatMap((size) => ops.map((op) => ({ op, size, depth }))),
     ...(pages ? once.map((op) => ({ op, size: pages.count * pages.size, pageSize: pages.size, depth })) : []),
     ...(tour ? once.map((op) => ({ op, size: 8, depth: 1 })) : []),
+    ...(tour ? ops.slice(-1).map((op) => ({ op, ...REQUEST, depth: 1 })) : []),
   ];
   const network = node.transports.find(
     ({ sort, scope, encrypted }) => sort === 'stream' && scope === 'network' && !encrypted,

@@ -82,7 +82,9 @@ def select(source: Placement, destination: Placement, tokens: range, heads: rang
         raise mismatch("the two caches differ in their number of heads, head size or dtype")
     start = max(tokens.start, destination.first_token)
     if source.first_token > start or min(source.end_token, destination.end_token) < tokens.stop:
-        raise mismatch("the producer does not hold every token that is needed", "With sliding windows, use one block size")
+        raise mismatch(
+            "the producer does not hold every token that is needed", "With sliding windows, use one block size"
+        )
 
     chunk = math.gcd(theirs.tokens, ours.tokens, start - source.first_token, start - destination.first_token)
     whole_pages, all_heads = chunk == theirs.tokens == ours.tokens, len(heads) == theirs.heads == ours.heads

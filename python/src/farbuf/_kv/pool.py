@@ -44,13 +44,17 @@ class Part:
         return Placement(self.geometry, skipped * self.spec.block_tokens, pages, self.stride)
 
     def view(self, selection: Selection) -> View:
-        return concat([stack.pages(selection.size, selection.indices, stride=selection.stride) for stack in self._stacks])
+        return concat(
+            [stack.pages(selection.size, selection.indices, stride=selection.stride) for stack in self._stacks]
+        )
 
 
 class Pool:
     """`caches` has a PyTorch tensor `[page, head, token, key and value]` for each layer's name."""
 
-    def __init__(self, node: Node, caches: Mapping[str, Any], specs: Mapping[str, LayerSpec], rank: int, ranks: int) -> None:
+    def __init__(
+        self, node: Node, caches: Mapping[str, Any], specs: Mapping[str, LayerSpec], rank: int, ranks: int
+    ) -> None:
         self._regions: dict[int, Region] = {}
         alike: dict[tuple[LayerSpec, Geometry, int], dict[int, tuple[int, View]]] = {}
         for number, name in enumerate(sorted(specs, key=_natural_order)):
@@ -90,4 +94,6 @@ def _geometry(name: str, tensor: Any, spec: LayerSpec, rank: int, ranks: int) ->
     heads, tokens, channels = page.shape
     head_major = not page.transpose(0, 1).is_contiguous()
     first_head = first_head_of(rank, ranks, spec.total_heads)
-    return Geometry(tokens, heads, channels * tensor.element_size(), head_major, first_head, spec.total_heads, spec.packed)
+    return Geometry(
+        tokens, heads, channels * tensor.element_size(), head_major, first_head, spec.total_heads, spec.packed
+    )

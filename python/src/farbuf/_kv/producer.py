@@ -32,7 +32,9 @@ def lease_of(pool: Pool, blocks: Blocks) -> tuple[list[View], list[dict[str, Any
     for part in pool.parts:
         geometry, first_token, pages, stride = part.place(blocks)
         views.append(part.view(Selection(geometry.page_bytes, pages, stride)))
-        parts.append({"layers": part.numbers, "geometry": geometry._asdict(), "first_token": first_token, "pages": len(pages)})
+        parts.append(
+            {"layers": part.numbers, "geometry": geometry._asdict(), "first_token": first_token, "pages": len(pages)}
+        )
     return views, parts
 
 
@@ -90,7 +92,9 @@ class Producer:
         views, parts = lease_of(self._pool, offer.blocks)
         meta = {"kv": VERSION, "digest": offer.digest, "model": self._model, "seconds": self._seconds, "parts": parts}
         # No wait for the stream: the lease's name is given out only once the prefill's token has reached the host.
-        return self._node.share(views, name=lease_name(offer.lease), ttl=self._seconds, meta=meta, stream=False, events=True)
+        return self._node.share(
+            views, name=lease_name(offer.lease), ttl=self._seconds, meta=meta, stream=False, events=True
+        )
 
     def _revoke(self, lease: str) -> None:
         if share := self._shares.get(lease):

@@ -46,20 +46,30 @@ async def _find(node: Node, url: str, ticket: Ticket) -> Remote:
                 await asyncio.sleep(min(waited / 10, 0.02))
             continue
         if not isinstance(lease.meta, dict) or lease.meta.get("kv") != VERSION:
-            raise FarbufError("PROTOCOL", "the lease is of another version", "Use one release of farbuf on both", lease.peer)
+            raise FarbufError(
+                "PROTOCOL", "the lease is of another version", "Use one release of farbuf on both", lease.peer
+            )
         return lease
 
 
 def check_request(leases: Sequence[Remote], digest: str) -> None:
     if any(lease.meta["digest"] != digest for lease in leases):
-        raise FarbufError("DENIED", "the KV cache is that of another prompt, adapter, salt or image", peer=leases[0].peer)
+        raise FarbufError(
+            "DENIED", "the KV cache is that of another prompt, adapter, salt or image", peer=leases[0].peer
+        )
 
 
 def check_model(leases: Sequence[Remote], model: dict[str, Any]) -> None:
     for lease in leases:
         theirs = lease.meta["model"]
-        if differences := [f"{key} is {theirs.get(key)!r} there and {model[key]!r} here" for key in model if theirs.get(key) != model[key]]:
-            raise mismatch(f"the producer runs another model: {'; '.join(differences)}", "Start both with the same options")
+        if differences := [
+            f"{key} is {theirs.get(key)!r} there and {model[key]!r} here"
+            for key in model
+            if theirs.get(key) != model[key]
+        ]:
+            raise mismatch(
+                f"the producer runs another model: {'; '.join(differences)}", "Start both with the same options"
+            )
 
 
 def pieces_to_read(
@@ -67,7 +77,9 @@ def pieces_to_read(
 ) -> tuple[list[View], list[View]]:
     """Both sides of the one copy that fills `blocks` with those tokens."""
     if any([each["layers"] for each in lease.meta["parts"]] != [part.numbers for part in parts] for lease in leases):
-        raise mismatch("the producer groups its layers differently", "Use the hybrid KV cache manager on both or on neither")
+        raise mismatch(
+            "the producer groups its layers differently", "Use the hybrid KV cache manager on both or on neither"
+        )
     sources, destinations = [], []
     for index, part in enumerate(parts):
         theirs = [placement_in(lease.meta["parts"][index]) for lease in leases]

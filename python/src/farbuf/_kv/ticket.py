@@ -44,7 +44,9 @@ class Producers:
                 self._networks.append(ipaddress.ip_network(entry, strict=False))
             except ValueError:
                 if not _NODE.fullmatch(f"far://{entry}") or ":" in entry:
-                    raise FarbufError("CONFIG", f"producers has {entry!r}, which is no host name, address or network") from None
+                    raise FarbufError(
+                        "CONFIG", f"producers has {entry!r}, which is no host name, address or network"
+                    ) from None
 
     def allow(self, host: str) -> bool:
         if self._names is None:
@@ -60,7 +62,9 @@ def read_ticket(params: Any, producers: Producers) -> Ticket:
     """`params` come from an HTTP client."""
     fields = params.get("farbuf") if isinstance(params, dict) else None
     if not isinstance(fields, dict):
-        raise FarbufError("INVALID", "kv_transfer_params do not come from farbuf", "Use FarbufConnector on the producer too")
+        raise FarbufError(
+            "INVALID", "kv_transfer_params do not come from farbuf", "Use FarbufConnector on the producer too"
+        )
     if fields.get("version") != VERSION:
         raise FarbufError("PROTOCOL", "kv_transfer_params are of another version", "Use one release of farbuf on both")
     nodes, lease, sequence = fields.get("nodes"), fields.get("lease"), fields.get("sequence")

@@ -75,7 +75,11 @@ def _is_packed(spec: Any) -> bool:
 def describe_model(config: Any, backend: str) -> dict[str, Any]:
     """Two engines exchange KV caches only if this is equal."""
     model = config.model_config
-    architecture = {key: value for key, value in model.hf_config.to_dict().items() if key not in ("_name_or_path", "transformers_version")}
+    architecture = {
+        key: value
+        for key, value in model.hf_config.to_dict().items()
+        if key not in ("_name_or_path", "transformers_version")
+    }
     return {
         "name": model.served_model_name,
         "revision": model.revision,

@@ -67,12 +67,17 @@ class Prefills:
 
     def _offer(self, request: Any, blocks: Blocks, orders: Orders) -> Offer:
         self._sequence += 1
-        offer = Offer(secrets.token_hex(16), self._sequence, self._prompt_blocks(request, blocks), digest_of_request(request))
+        offer = Offer(
+            secrets.token_hex(16), self._sequence, self._prompt_blocks(request, blocks), digest_of_request(request)
+        )
         orders.offers.append(offer)
         return offer
 
     def _prompt_blocks(self, request: Any, blocks: Blocks) -> Blocks:
-        return [list(ids[: -(-request.num_prompt_tokens // size)]) for ids, size in zip(blocks, self._block_sizes, strict=True)]
+        return [
+            list(ids[: -(-request.num_prompt_tokens // size)])
+            for ids, size in zip(blocks, self._block_sizes, strict=True)
+        ]
 
 
 class Decodes:

@@ -1,0 +1,185 @@
+from __future__ import annotations
+
+import asyncio
+import logging
+import secrets
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import mlx.core as mx
+import mlx.nn as nn
+from mlx_lm.models.cache import KVCache
+
+from .._errors import FarbufError
+from .._kv import reading
+from .._kv.ticket import Producers, digest_of, read_ticket
+from .._node import Node
+from .._node import open as open_node
+from ._cache import Pages, new_cache, read_pages
+from ._vllm import Vllm
+
+_log = logging.getLogger("farbuf")
+
+_PROBE = " ".join(f"Crate {n} of the café's {n * 37} teas left Kraków at {n}:15." for n in range(1, 7))
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5.0, 120.0
+_LEAST_PATIENCE_SECONDS = 30.0
+
+# The least mean cosine between the two ends' values for the probe. Quantized weights give only similar ones.
+_SAME, _SAME_IF_QUANTIZED = 0.99, 0.7
+
+
+class Prefiller:
+    """Has a vLLM server prefill prompts for one MLX model. Make it on the thread that runs the model.
+
+    It raises CONFIG if the model's cache is not supported, or the server runs another model or tokenizer. If the server
+    cannot be reached, that check is made when it first answers.
+
+    least_tokens: prefill there when at least so many tokens are missing. By default the measured speeds decide.
+    """
+
+    def __init__(
+        self, model: Any, tokenizer: Any, url: str, *, least_tokens: int | None = None, node: Node | None = None
+    ) -> None:
+        self._vllm, self._least_tokens = Vllm(url), least_tokens
+        self._probe: list[int] = tokenizer.encode(_PROBE, add_special_tokens=False)
+        is_quantized = any(isinstance(module, nn.QuantizedLinear) for module in model.modules())
+        self._least_cosine = _SAME_IF_QUANTIZED if is_quantized else _SAME
+        for _ in range(2):  # the first run also compiles kernels
+            started, cache = time.perf_counter(), new_cache(model)
+            model(mx.array([self._probe]), cache=cache)
+            self._expected = [layer.keys_and_values() for layer in cache]
+            mx.eval(self._expected)
+        self._local_seconds = (time.perf_counter() - started) / len(self._probe)
+        self._key_size, self._dtype = cache[0].keys.shape[3], cache[0].keys.dtype
+        self._remote_seconds = self._round_trip_seconds = 0.0
+        self._node = node or open_node(private=True)
+        self._checked_model: Any = None
+        self._checking = threading.Lock()
+        self._pause, self._retry_at, self._last_failure = 0.0, 0.0, ""
+        try:
+            self._check()
+        except FarbufError as error:
+            if error.code in ("CONFIG", "INVALID"):
+                raise FarbufError("CONFIG", error.reason, error.fix, self._vllm.url) from None
+            self._failed(error)
+
+    def fetch(self, tokens: Sequence[int], cached: int) -> Pages | None:
+        """Any thread may call it. None if the model should prefill by itself."""
+        if not self._pays(len(tokens) - 1 - cached) or time.monotonic() < self._retry_at:
+            return None
+        try:
+            self._check()
+            started = time.perf_counter()
+            pages, model = self._pull(tokens, cached)
+            if model != self._checked_model:
+                self._checked_model = None
+                raise FarbufError("CONFIG", "vLLM was restarted with another model or other options")
+        except FarbufError as error:
+            self._failed(error)
+            return None
+        seconds = max(time.perf_counter() - started - self._round_trip_seconds, 0) / (len(tokens) - cached)
+        # Only a faster result is believed at once: a slow one may have waited in vLLM's queue.
+        self._remote_seconds = min(seconds, self._remote_seconds * 1.1)
+        self._pause, self._last_failure = 0.0, ""
+        return pages
+
+    def fill(self, cache: Sequence[Any], pages: Pages, tokens: Sequence[int]) -> None:
+        """On the thread that runs the model. It leaves the last token, which the model needs in order to sample."""
+        pages.append_to(cache, len(tokens) - 1, self._key_size, self._dtype)
+
+    def _pays(self, missing: int) -> bool:
+        if missing <= 0 or self._least_tokens is not None:
+            return missing > 0 and missing + 1 >= (self._least_tokens or 0)
+        return missing * self._local_seconds > self._round_trip_seconds + missing * self._remote_seconds
+
+    def _pull(self, tokens: Sequence[int], cached: int, salt: str | None = None) -> tuple[Pages, Any]:
+        started = time.perf_counter()
+        # Waiting longer than the model would take by itself gains nothing.
+        params = self._vllm.prefill(tokens, max(len(tokens) * self._local_seconds, _LEAST_PATIENCE_SECONDS), salt)
+        prefilled = time.perf_counter()
+        leases = asyncio.run(reading.find_leases(self._node, read_ticket(params, Producers(None))))
+        reading.check_request(leases, digest_of(tokens, [salt and {"salt": salt}]))
+        try:
+            pages = read_pages(self._node, leases, range(cached, len(tokens)))
+        finally:
+            for lease in leases:
+                with suppress(FarbufError):  # it then expires
+                    lease.release(timeout=reading.LOOKUP_SECONDS)
+        _log.log(
+            logging.DEBUG if salt else logging.INFO,
+            "vLLM prefilled %d tokens in %.0f ms, and %d bytes came by %s in %.0f ms",
+            len(tokens),
+            (prefilled - started) * 1000,
+            pages.receipt.bytes,
+            pages.receipt.path.transport,
+            (time.perf_counter() - prefilled) * 1000,
+        )
+        return pages, leases[0].meta["model"]
+
+    def _check(self) -> None:
+        """Names prove little, since MLX's weights are converted. So this compares what both ends compute for one text."""
+        with self._checking:
+            if self._checked_model is not None:
+                return
+            if self._vllm.tokenize(_PROBE, _LEAST_PATIENCE_SECONDS) != self._probe:
+                raise FarbufError("CONFIG", "vLLM has another tokenizer", "Serve the same model at both ends")
+            times = []
+            for tokens in (self._probe[:2], self._probe[:2], self._probe):  # the first also connects
+                started = time.perf_counter()
+                pages, model = self._pull(tokens, 0, salt=secrets.token_hex(8))
+                times.append(time.perf_counter() - started)
+            if (cosine := self._similarity(pages)) < self._least_cosine:
+                reason = f"vLLM's {model['name']} is another model: its KV cache has a similarity of {cosine:.2f} with this one's"
+                raise FarbufError("CONFIG", reason, "Serve the same model at both ends")
+            self._round_trip_seconds, self._remote_seconds = times[1], max(times[2] - times[1], 1e-4) / len(self._probe)
+            self._checked_model = model
+
+    def _similarity(self, pages: Pages) -> float:
+        keys, values = self._expected[0]
+        shape = (len(self._expected), keys.shape[1], (keys.shape[3] + values.shape[3]) * pages.array.itemsize)
+        if shape != (len(pages.array), pages.geometry.heads, pages.geometry.entry_bytes):
+            return 0.0
+        cache = [KVCache() for _ in self._expected]
+        pages.append_to(cache, len(self._probe), self._key_size, mx.float32)
+        pairs = [
+            list(zip(layer.keys_and_values(), ours, strict=True))
+            for layer, ours in zip(cache, self._expected, strict=True)
+        ]
+        cosines = mx.array(
+            [
+                [nn.losses.cosine_similarity_loss(a, b.astype(mx.float32), axis=3).mean() for a, b in pair]
+                for pair in pairs
+            ]
+        )
+        return float(mx.nan_to_num(cosines.mean(0).min()))
+
+    def _failed(self, error: FarbufError) -> None:
+        if error.code != self._last_failure:
+            _log.warning("prompts are prefilled on this machine for now: %s", error)
+        self._pause = min(2 * self._pause or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+        self._retry_at, self._last_failure = time.monotonic() + self._pause, error.code
+
+
+_prefillers: dict[tuple[int, str], Prefiller] = {}
+
+
+def prefill(
+    model: Any, tokenizer: Any, prompt: str | Sequence[int], url: str, cache: list[Any] | None = None
+) -> tuple[list[Any], list[int]]:
+    """Returns a prompt cache and the tokens that are left, for `mlx_lm.generate(model, tokenizer, left, prompt_cache=cache)`.
+
+    A `cache` that you pass must hold a beginning of the prompt. If vLLM fails, a warning is logged and all tokens are left.
+    """
+    if (key := (id(model), url)) not in _prefillers:
+        _prefillers[key] = Prefiller(model, tokenizer, url, least_tokens=1)
+        weakref.finalize(model, lambda: _prefillers.pop(key)._node.close())
+    prefiller = _prefillers[key]
+    tokens = list(tokenizer.encode(prompt) if isinstance(prompt, str) else prompt)
+    cache = new_cache(model) if cache is None else cache
+    if pages := prefiller.fetch(tokens, cache[0].offset):
+        prefiller.fill(cache, pages, tokens)
+    return cache, tokens[cache[0].offset :]

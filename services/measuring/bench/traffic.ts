@@ -1,0 +1,88 @@
+// The copies that one row of a benchmark makes.
+import { concat, layers, type Receipt, type View } from '../../../core/index.js';
+import type { FarbufNode } from '../../node.js';
+import type { Workload } from './measure.js';
+
+const LARGEST_WORKING_SET = 4 * 2 ** 30;
+const REQUESTS_IN_A_POOL = 8;
+const REQUEST_TIMEOUT_MS = 600_000;
+
+export interface Traffic {
+  /** Every byte that may be copied, in the same order at both ends. */
+  readonly from: View;
+  readonly to: View;
+  copy(lane: number): Promise<Receipt>;
+  /** Forgets which pages have been copied. */
+  restart?(): void;
+  /** Copies the pages that no request has picked since the restart. */
+  copyTheRest?(): Promise<unknown>;
+}
+
+/** Each copy in flight gets its own buffers, so that copies do not warm the CPU caches for each other. */
+export function bytesFor({ size, depth, layers: count }: Workload): number {
+  return (
+    size * (count ? REQUESTS_IN_A_POOL * depth : Math.max(1, Math.min(depth, Math.floor(LARGEST_WORKING_SET / size))))
+  );
+}
+
+function shuffled(count: number): Uint32Array {
+  const order = new Uint32Array(count);
+  for (let i = 0; i < count; i++) {
+    const j = Math.floor(Math.random() * (i + 1));
+    order[i] = order[j] as number;
+    order[j] = i;
+  }
+  return order;
+}
+
+function split(whole: View, size: number): View[] {
+  return Array.from({ length: whole.size / size }, (_, index) => whole.slice(index * size, size));
+}
+
+export function fixedCopies(
+  node: FarbufNode,
+  { size, pageSize, transport }: Workload,
+  source: View,
+  destination: View,
+): Traffic {
+  const slots = (whole: View) =>
+    split(whole, size).map((it) => (pageSize ? it.pages(pageSize, shuffled(size / pageSize)) : it));
+  const [from, to] = [slots(source), slots(destination)];
+  const copy = (lane: number) =>
+    node.copy(from[lane % from.length] as View, to[lane % to.length] as View, { transport });
+  return { from: concat(from), to: concat(to), copy };
+}
+
+/** Each copy picks fresh pages, and making its two views is part of its time. */
+export function freshRequests(node: FarbufNode, workload: Workload, source: View, destination: View): Traffic {
+  const { size, pageSize = size, layers: count = 1, depth, transport } = workload;
+  const [from, to] = [layers(split(source, source.size / count)), layers(split(destination, source.size / count))];
+  const pages = source.size / count / pageSize;
+  const places = shuffled(pages);
+  const isCopied = new Uint8Array(pages);
+  const sides = (picked: Uint32Array) =>
+    [
+      from.pages(pageSize, picked),
+      to.pages(
+        pageSize,
+        picked.map((page) => places[page] as number),
+      ),
+    ] as const;
+  const all = Uint32Array.from(places.keys());
+  const [wholeFrom, wholeTo] = sides(all);
+  // Each lane has its own share of the pool, so that no two copies in flight write one page.
+  const own = pages / depth;
+  return {
+    from: wholeFrom,
+    to: wholeTo,
+    copy(lane) {
+      const picked = shuffled(own)
+        .subarray(0, own / REQUESTS_IN_A_POOL)
+        .map((page) => lane * own + page);
+      for (const page of picked) isCopied[page] = 1;
+      return node.copy(...sides(picked), { transport, notify: 'request', timeout: REQUEST_TIMEOUT_MS });
+    },
+    restart: () => void isCopied.fill(0),
+    copyTheRest: () => node.copy(...sides(all.filter((page) => !isCopied[page])), { transport }),
+  };
+}
