@@ -11,6 +11,8 @@ import { deferred, type Deferred } from '../waiting.js';
 export class RegionLoan {
   private readonly block: Block;
   private loan?: Deferred<void>;
+  /** Whether the client uses the allocation itself, and has no mapping that would keep the memory alive. */
+  isInPlace = false;
 
   constructor(
     readonly region: Region,
@@ -32,7 +34,8 @@ export class RegionLoan {
     this.block.lent = (this.loan ??= deferred()).promise;
     if (fd >= 0) return { type: FD_HANDLE, fd, offset, size };
     const { address } = allocation;
-    if (sameProcess && address !== undefined) return { type: ADDRESS_HANDLE, address, size };
+    this.isInPlace = sameProcess && address !== undefined;
+    if (this.isInPlace) return { type: ADDRESS_HANDLE, address, size };
     if (!memory.provider.export) {
       throw new FarbufError('NO_PATH', `${memory.kind.name} memory cannot be mapped by another process`, {
         fix: 'Copy it to a host region',

@@ -138,7 +138,17 @@ export class Mover {
     return (await this.planner.plan(request, cancellation)).link.number as number;
   }
 
-  async checksums({ place, layout }: View, cancellation: Cancellation, transport?: string): Promise<Buffer> {
+  async checksums(view: View, cancellation: Cancellation, transport?: string): Promise<Buffer> {
+    if (view.size > 0) return this.askForChecksums(view, cancellation, transport);
+    if (!('local' in view.place)) await this.checkShareExists(view, cancellation, transport);
+    return Buffer.alloc(0);
+  }
+
+  private async askForChecksums(
+    { place, layout }: View,
+    cancellation: Cancellation,
+    transport?: string,
+  ): Promise<Buffer> {
     const { native: engine } = this.engine;
     const link =
       'local' in place
@@ -152,7 +162,7 @@ export class Mover {
   /** Checks that an empty view's share still exists. Copying the view would not notice, since no bytes move. */
   async checkShareExists(view: View, cancellation: Cancellation, transport?: string): Promise<void> {
     // A peer on an older release finds the share and then refuses the empty request as INVALID, so ignore that code.
-    await this.checksums(view, cancellation, transport).catch((error) => {
+    await this.askForChecksums(view, cancellation, transport).catch((error) => {
       if (!hasCode(error, 'INVALID')) throw error;
     });
   }

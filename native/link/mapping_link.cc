@@ -54,6 +54,9 @@ void MappingLink::lend(Job& job, Bytes& description) {
 
 void MappingLink::describe(Request& request) {
   if (request.order.type == Type::Write) lend(*request.job, request.body);
+  // A pool thread polls after each task. Wake one now, so that it is ready for the device copy when the offer comes.
+  bool will_use_device = request.order.type == Type::Read && !request.job->layout().memory().cpu_reachable();
+  if (will_use_device && context_.polling > Clock::duration::zero()) context_.threads.run([] {});
 }
 
 void MappingLink::serve_write(uint64_t, const JobPtr& job, Reader& rest) { pull(job, rest); }

@@ -53,7 +53,7 @@ def with_farbuf(end: End) -> Pull:
 
 
 def with_lease(end: End) -> Pull:
-    """The time covers asking for the lease by a pipe, making it, the look-up and the copy. It is released afterwards."""
+    """The time covers asking for the lease by a pipe, making it, the look-up and the copy, but not the release."""
     node = farbuf.open(private=True)
     ours = farbuf.layers([node.wrap(layer) for layer in end.kv])
     while end.is_owner and (blocks := end.pipe.recv()):
@@ -183,7 +183,8 @@ def run(case: str, pipe: Any, is_owner: bool) -> None:
             model = Model()
             time.sleep(3)
             alone = model.rate_during(lambda: time.sleep(3))
-            note = f"with 1,024 tokens every 20 ms the model keeps {model.rate_during(lambda: measure(end, pull, 1024, expected, 0.02)) / alone:.1%} of its rate"
+            beside = model.rate_during(lambda: measure(end, pull, 1024, expected, 0.02))
+            note = f"with 1,024 tokens every 20 ms the model keeps {beside / alone:.1%} of its rate"
         cells = [f"{tokens} tokens {measure(end, pull, tokens, expected):.3f} ms" for tokens in TOKENS]
         print(f"{case:16}", ", ".join(cells), f"({note})", flush=True)
     end.pipe.send(None) if not is_owner else end.pipe.recv()

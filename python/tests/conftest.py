@@ -1,4 +1,4 @@
-"""The tests run against the sort of node that `farbuf.open()` gives: a child if FARBUF_EXECUTABLE names one, else embedded.
+"""The tests use the sort of node that `farbuf.open()` gives: a child if FARBUF_EXECUTABLE is set, else embedded.
 
 FARBUF_TEST_GPU=1 runs the tests that need PyTorch on a real GPU.
 """

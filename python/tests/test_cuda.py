@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 from driver_arrays import SEGMENT, GpuArray, new_stream
-from support import MiB, eventually, fails, noise, shared
+from support import MiB, eventually, fails, needs_embedded, noise, shared
 
 import farbuf
 
@@ -142,3 +142,13 @@ class TestStreams:
         monkeypatch.setenv("FAKE_CUDA_STALLED", "0")
         patient.result()
         assert (theirs == 5).all()
+
+
+@needs_embedded
+def test_a_tensor_over_gpu_memory_outlives_an_embedded_node():
+    with farbuf.open() as private:
+        region = private.alloc(MiB, memory="cuda:0")
+        private.copy(b"kept", region.slice(0, 4))
+        capsule, array = region.__dlpack__(), GpuArray(region.address, 4)
+    assert array.read().tobytes() == b"kept"
+    del capsule

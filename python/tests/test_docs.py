@@ -4,11 +4,10 @@ import os
 import pathlib
 import re
 
-import mlx.core as mx
 import numpy as np
 import pytest
 from driver_arrays import GpuArray
-from support import eventually, noise
+from support import eventually, needs_embedded, noise
 
 import farbuf
 
@@ -25,7 +24,7 @@ def scope(node):
     if "cuda:0" not in node.memories:
         pytest.skip("the node has no CUDA device")
     with farbuf.open(private=True) as own:
-        yield {"farbuf": farbuf, "node": own, "os": os, "mx": mx}
+        yield {"farbuf": farbuf, "node": own, "os": os}
 
 
 def filled(node, data):
@@ -37,7 +36,16 @@ def filled(node, data):
 
 def test_every_page_with_a_block_is_run_here():
     pages = {page.name for page in DOCS.glob("*.md") if blocks(page.name)}
-    assert pages == {"paged-kv.md", "prefill-decode.md", "python.md"}
+    assert pages == {"prefill-decode.md", "python.md", "tutorial.md"}
+
+
+@needs_embedded
+@pytest.mark.parametrize("page", ["../README.md", "tutorial.md"])
+def test_pages_that_stand_alone(page, capsys):
+    exec("".join(blocks(page)), names := {})
+    for node in (names["owner"], names["reader"]):
+        node.close()
+    assert "tcp" in capsys.readouterr().out
 
 
 def test_python(scope):
@@ -57,14 +65,13 @@ def test_python(scope):
 
 
 def test_paged_kv(scope, other):
-    wrapping, leasing, pulling, reusing = blocks("paged-kv.md")
+    wrapping, leasing, pulling, reusing = blocks("prefill-decode.md")[2:]
     data = noise(8 * 4096)
     producer = scope | {"BLOCK": 4096, "blocks": [5, 2], "kv_caches": [filled(scope["node"], data)]}
     exec(wrapping + leasing, producer)
     lease, cache = producer["lease"], GpuArray.allocate(len(data))
     consumer = {"node": other, "BLOCK": 4096, "my_blocks": [0, 7], "kv_caches": [cache], "url": lease.url}
-    exec(wrapping + pulling, consumer := consumer | {"request_id": b"7"})
-    consumer["transfer"].result()
+    exec(wrapping + pulling, consumer | {"farbuf": farbuf})
     assert np.array_equal(cache.read().reshape(8, -1)[[0, 7]], data.reshape(8, -1)[[5, 2]])
 
     producer["leases"] = {lease.name: lease}
@@ -72,7 +79,7 @@ def test_paged_kv(scope, other):
 
 
 def test_prefill_and_decode(scope, other):
-    allocating, sending, decoding = blocks("prefill-decode.md")
+    allocating, sending = blocks("prefill-decode.md")[:2]
     heads, room, length, channels = 2, 8, 3, 4
     shape = {"heads": heads, "room": room, "length": length, "channels": channels, "token_bytes": 2 * channels}
     shape |= {"layers": 2, "i": 1, "layer_bytes": 2 * heads * room * 2 * channels}
@@ -87,5 +94,4 @@ def test_prefill_and_decode(scope, other):
 
     on_host = scope["node"].alloc(decoder["region"].size)
     scope["node"].copy(decoder["region"], on_host)
-    exec(decoding, decoder := decoder | {"region": on_host})
-    assert np.array_equal(np.array(decoder["values"][0, :, :length].view(mx.uint8)).ravel(), values)
+    assert np.array_equal(np.from_dlpack(on_host).reshape(2, 2, heads, room, -1)[1, 1, :, :length].ravel(), values)

@@ -138,7 +138,8 @@ def test_it_lives_beside_other_libraries():
             await b.start_copy(remote, landed, transport="tls")
             return torch.equal(landed, data)
 
-        assert list(torch.utils.data.DataLoader(range(4), num_workers=2, multiprocessing_context="fork")) == [0, 1, 2, 3]
+        loader = torch.utils.data.DataLoader(range(4), num_workers=2, multiprocessing_context="fork")
+        assert list(loader) == [0, 1, 2, 3]
         assert uvloop.run(read()) and ssl.create_default_context() and hashlib.sha256(b"").digest()
         server = grpc.server(ThreadPoolExecutor(1))
         port = server.add_insecure_port("127.0.0.1:0")

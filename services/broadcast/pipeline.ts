@@ -109,7 +109,7 @@ export class Pipeline {
     to.path = pathIn(result, to);
     to.from = from instanceof Receiver ? from.node : await from.name();
     if (from === this.source) this.sentBySource += length;
-    if (!('digest' in result) || result.digest !== this.source.digests.get(chunk))
+    if (length > 0 && (!('digest' in result) || result.digest !== this.source.digests.get(chunk)))
       throw new FarbufError('CHECKSUM', `its ${length} bytes at ${position} differ from the source`, {
         peer: to.contact.peer.name,
         fix: 'Check that nothing else writes to the source during the copy',

@@ -184,7 +184,7 @@ export class Requests {
     const results = await Promise.allSettled([
       cancelling,
       ...this.shares.revokeAll(),
-      ...[...this.regions.keys()].map((id) => this.free(id, !gone)),
+      ...[...this.regions].map(([id, { isInPlace }]) => this.free(id, !gone || isInPlace)),
     ]);
     for (const result of results) if (result.status === 'rejected') throw result.reason;
   }

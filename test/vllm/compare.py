@@ -47,7 +47,8 @@ def compare(logs):
                 decode.metric(f"{metric}_{part}") - start for part, start in zip(("sum", "count"), before, strict=True)
             ]
             print(
-                f"{name}: first token {routed:.0f} ms, {after:.0f} ms after the prefill; transfer {seconds / count * 1000:.1f} ms",
+                f"{name}: first token {routed:.0f} ms, {after:.0f} ms after the prefill;",
+                f"transfer {seconds / count * 1000:.1f} ms",
                 flush=True,
             )
 

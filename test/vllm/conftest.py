@@ -6,7 +6,7 @@ import torch
 import transformers
 from servers import FARBUF, GPT2, LLAMA, vllm
 
-LEASE_SECONDS = 6
+LEASE_SECONDS = 10
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -54,19 +54,21 @@ def llamas(logs):
 
 @pytest.fixture(scope="session")
 def gpt2s(logs):
-    """Two servers that play both roles, and differ in ranks, block size and layout. Their pools hold 1,152 tokens."""
+    """Two servers that play both roles, and differ in ranks, block size and layout. Their pools hold 640 tokens."""
 
     def connector(policy):
         options = {"lease_seconds": LEASE_SECONDS, "producers": ["127.0.0.1"], "timeouts": {"stall": 10}}
         return FARBUF | {"kv_role": "kv_both", "kv_load_failure_policy": policy, "kv_connector_extra_config": options}
 
-    small = ["--block-size", 16, "--num-gpu-blocks-override", 72]
-    split = ["--block-size", 32, "--num-gpu-blocks-override", 36, "--tensor-parallel-size", 2]
+    small = ["--block-size", 16, "--num-gpu-blocks-override", 40, "--max-model-len", 576]
+    split = ["--block-size", 32, "--num-gpu-blocks-override", 20, "--max-model-len", 576, "--tensor-parallel-size", 2]
     with (
         vllm(logs / "one.log", GPT2, connector("fail"), *small) as one,
         vllm(logs / "two.log", GPT2, connector("recompute"), *split, VLLM_KV_CACHE_LAYOUT="LBHNC") as two,
     ):
-        yield one.up(), two.up()
+        for server in (one, two):
+            server.up().tokens("The first steps are slow")
+        yield one, two
 
 
 def pytest_collection_modifyitems(items):

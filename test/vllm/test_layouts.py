@@ -1,5 +1,6 @@
 """The connector's worker side on vLLM's own cache specs and layouts, for models that a CPU cannot run."""
 
+import asyncio
 import itertools
 from types import SimpleNamespace
 
@@ -16,9 +17,14 @@ from vllm.v1.kv_cache_layout import KVCacheLayout
 from worker_rig import Engine, assert_moves
 
 import farbuf
+from farbuf._kv import reading
 from farbuf._kv.pool import LayerSpec
+from farbuf._kv.producer import Offer
+from farbuf._kv.ticket import Ticket
 from farbuf.vllm import _model
 from farbuf.vllm._options import Options
+from farbuf.vllm._orders import Orders
+from farbuf.vllm._worker import Worker
 
 BLOCKS, LAYERS = 40, 3
 
@@ -133,3 +139,19 @@ def test_an_untested_version_gets_a_warning(monkeypatch, caplog):
     monkeypatch.setattr("vllm.__version__", "9.9.9")
     _model.warn_of_untested_version()
     assert "0.35.0" in caplog.text
+
+
+def test_sleep_ends_the_leases_and_waking_makes_new_ones(nodes):
+    rank = engine(nodes[0], "LBNHC")
+    with farbuf.open() as node:
+        worker = Worker(node, {}, 0, 1, 600)
+        for sequence, request in enumerate(("before", "after"), 1):
+            worker.wrap(rank.caches[0], rank.specs)
+            lease = f"{sequence:032x}"
+            worker.before_forward(Orders(offers=[Offer(lease, sequence, [[3]], "")], holds={lease: request}))
+            (remote,) = asyncio.run(reading.find_leases(nodes[1], Ticket((node.url,), lease, sequence)))
+            assert not worker.take_results().finished_sending
+            worker.unwrap()
+            assert worker.take_results().finished_sending == {request}
+            with pytest.raises(farbuf.FarbufError, match="STALE"):
+                nodes[1].copy(remote, bytearray(remote.size))

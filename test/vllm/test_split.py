@@ -76,12 +76,12 @@ def test_only_blocks_that_the_decoder_lacks_are_read(llamas, expected):
 @pytest.mark.parametrize("direction", ["one rank to two", "two ranks to one"])
 def test_32_requests_in_a_pool_that_preempts(gpt2s, logs, expected, direction):
     prefill, decode = gpt2s if direction.startswith("one") else reversed(gpt2s)
-    prompts = [ships(count, seed) for seed in range(4) for count in (1, 3, 6, 9, 10, 11, 12, 13)]
+    prompts = [ships(count, seed) for seed in range(4) for count in (1, 2, 3, 4, 5, 6, 7, 8)]
     preemptions, failures = decode.metric("num_preemptions_total"), decode.metric("farbuf_failed_loads_total")
     loads, options = decode.metric("farbuf_load_seconds_count"), fresh()
     with router(logs / "router.log", prefill, decode) as front, ThreadPoolExecutor(32) as pool:
         front.up()
-        answers = list(pool.map(lambda prompt: front.tokens(prompt, max_tokens=64, min_tokens=64, **options), prompts))
+        answers = list(pool.map(lambda prompt: front.tokens(prompt, max_tokens=40, min_tokens=40, **options), prompts))
     assert [answer[:12] for answer in answers] == [expected(GPT2, prompt) for prompt in prompts]
     assert_nothing_is_held(prefill, decode)
     assert decode.metric("num_preemptions_total") > preemptions
@@ -133,8 +133,8 @@ def test_a_queued_request_keeps_its_lease_and_an_aborted_one_gives_it_back(gpt2s
     decode, prefill = gpt2s
     prompt, options = ships(20), fresh()
     expired = prefill.metric("farbuf_leases_expired_total")
-    decode.prefill(ships(65), **fresh())  # nobody reads it, so it fills the pool until it expires
-    filler = {"model": GPT2, "prompt": ships(65, 1), "max_tokens": 60, "stream": True, "ignore_eos": True, **fresh()}
+    decode.prefill(ships(32), **fresh())  # nobody reads it, so it fills the pool until it expires
+    filler = {"model": GPT2, "prompt": ships(32, 1), "max_tokens": 60, "stream": True, "ignore_eos": True, **fresh()}
     with decode.open("/v1/completions", filler), ThreadPoolExecutor() as pool:
         waiting = pool.submit(decode.tokens, prompt, kv_transfer_params=prefill.prefill(prompt, **options), **options)
         with pytest.raises(TimeoutError):

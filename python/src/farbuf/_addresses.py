@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Addresses:
-    """Finds the region that an array lies in. Each change is one call into C, so threads and interrupts need no lock."""
+    """Finds the region that an array lies in. Each change is one call into C, so it needs no lock."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []

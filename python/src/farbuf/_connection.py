@@ -27,7 +27,7 @@ SILENCE_SECONDS = 30.0
 
 _START_SECONDS = 120
 _FENCE_SECONDS = 10
-# The node enforces a call's timeout and names the peer. This extra time covers a node that is frozen or too old to do so.
+# The node enforces a call's timeout and names the peer. This extra time covers a node that is frozen or too old.
 _GRACE_SECONDS = 1.0
 # Waking a sleeping thread costs as much as a small copy, but polling pays only if the node has cores of its own.
 _POLL_SECONDS = 250e-6 if (os.cpu_count() or 1) >= 4 else 0.0

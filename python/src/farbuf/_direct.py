@@ -77,7 +77,7 @@ class DirectCopies:
         self._has_thread = False
 
     def copy(self, encoded: bytes, size: int) -> Receipt | FarbufError | None:
-        """Blocks. None if the node must take the copy. If it is interrupted, it is fenced before the interrupt goes on."""
+        """Blocks. None if the node must take the copy. An interrupted copy is fenced before the interrupt goes on."""
         self._connection.check()
         record = Record()
         try:

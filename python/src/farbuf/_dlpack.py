@@ -99,7 +99,7 @@ def collect() -> set[int]:
 
 
 def borrow(array: Any) -> tuple[Any, Tensor, bool]:
-    """An array's capsule, its tensor, and whether it is read-only. Both are valid for as long as the capsule is kept."""
+    """An array's capsule, its tensor, and whether it is read-only. The tensor lasts as long as the capsule."""
     try:
         capsule = array.__dlpack__(max_version=(1, 0))
     except TypeError:  # from before DLPack 1.0

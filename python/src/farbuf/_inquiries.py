@@ -64,7 +64,7 @@ class Inquiries:
         return Facts(self._ask("usage", timeout, peer=peer))
 
     def survey(self, peer: str | None = None, *, route: Message | None = None, timeout: float | None = None) -> Facts:
-        """What this node or a peer runs on. With a route's `transport` and `memory`, also the ports that it would use."""
+        """What this node or a peer runs on. With a route's `transport` and `memory`, also the ports for it."""
         return Facts(self._ask("survey", timeout, peer=peer, route=route))
 
     def room(self, peer: str, *, memory: str | None = None, timeout: float | None = None) -> Facts:

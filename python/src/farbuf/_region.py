@@ -43,7 +43,7 @@ _mmap = ctypes.CFUNCTYPE(
 
 
 def _overlay(pages: mmap.mmap, fd: int, offset: int, protection: int, flags: int) -> int:
-    """Puts a file's pages in place of anonymous ones, because Python's own mapping of a file holds a descriptor open."""
+    """Puts a file's pages in place of anonymous ones. Python's own mapping of a file would hold a descriptor open."""
     address = _arrays.address_of(pages)
     if _mmap(address, len(pages), protection, flags | _MAP_FIXED, fd, offset) != address:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

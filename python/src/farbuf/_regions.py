@@ -51,7 +51,7 @@ class Regions:
         if located is None:
             fix = "Pass a NumPy, PyTorch or MLX array, or register an exporter for it"
         else:
-            fix = "Install farbuf's wheel for an embedded node, give the array straight to copy(), or make it over a region from alloc()"
+            fix = "Give it straight to copy(), make it over a region from alloc(), or use the wheel's embedded node"
         raise FarbufError("NO_PATH", f"the memory of this {type(array).__name__} cannot be mapped by the node", fix)
 
     def view_of(self, array: Located, writable: bool, in_place: bool = True) -> View | None:

@@ -86,7 +86,7 @@ class View(Handle):
     def pages(
         self, size: SupportsIndex, indices: Any, *, stride: SupportsIndex | None = None, offset: SupportsIndex = 0
     ) -> View:
-        """Page i is `size` bytes at `offset + indices[i] * stride`. The indices are copied, so the array can be reused."""
+        """Page i is `size` bytes at `offset + indices[i] * stride`. The indices are copied, so they can be reused."""
         size = count("size", size)
         stride = size if stride is None else count("stride", stride)
         return _Pages(self, (size, stride, count("offset", offset)), *_index_table(indices))

@@ -6,7 +6,7 @@ import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { MAIN } from '../../support/command-line.js';
 import { KEY } from '../../support/peers.js';
-import { LONG_TIMEOUTS } from '../../support/timing.js';
+import { TIMEOUTS } from './cluster.js';
 
 const here = (name) => fileURLToPath(new URL(name, import.meta.url));
 
@@ -56,7 +56,7 @@ function withBytes({ ask, ...caller }, file) {
   };
 }
 
-function environment(cluster, timeouts = LONG_TIMEOUTS) {
+function environment(cluster, timeouts = TIMEOUTS) {
   const variables = Object.entries(timeouts).map(([name, ms]) => [`FARBUF_TIMEOUTS_${name.toUpperCase()}`, String(ms)]);
   return { ...cluster.env, ...Object.fromEntries(variables), FARBUF_KEY: KEY, FARBUF_CONFIG: 'false' };
 }

@@ -8,6 +8,9 @@ import { shareOn, useNodes } from '../../support/peers.js';
 import { LONG_TIMEOUTS } from '../../support/timing.js';
 import { createTap } from './tap.js';
 
+// A write that is cancelled while the tap holds its link waits out the fence timeout.
+export const TIMEOUTS = { ...LONG_TIMEOUTS, fence: 1500 };
+
 /**
  * Callers reach `owner` and `helpers` through `tap`. Helpers are the other ends of copies between peers and broadcasts.
  * `stranger` has another key, and `full` has room for one byte. `referee` sets cells up and looks at their results.
@@ -59,7 +62,7 @@ export function useCluster() {
     cluster.folder = mkdtempSync(join(tmpdir(), 'farbuf-'));
     cluster.env = cudaStandInEnv({ FAKE_CUDA_DEVICES: '1' });
     const start = (name, options) =>
-      nodes.peer({ store: cluster.path(name), serve: true, timeouts: LONG_TIMEOUTS, ...options }, { env: cluster.env });
+      nodes.peer({ store: cluster.path(name), serve: true, timeouts: TIMEOUTS, ...options }, { env: cluster.env });
     [cluster.referee, cluster.owner, cluster.stranger, cluster.full, ...cluster.helpers] = await Promise.all([
       nodes.node({ timeouts: LONG_TIMEOUTS }),
       start('owner'),

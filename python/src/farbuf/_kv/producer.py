@@ -17,7 +17,7 @@ from .pool import Blocks, Pool
 from .ticket import VERSION
 
 COUNTER = "kv/leases"
-"""A share of 8 bytes with the last lease's sequence number. It tells a lease that is yet to come from one that has ended."""
+"""A share of 8 bytes with the last lease's sequence number, to tell a late lease from one that has ended."""
 
 _log = logging.getLogger("farbuf")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import mlx.core as mx
 from mlx_lm.models.cache import KVCache, make_prompt_cache
@@ -69,6 +69,6 @@ def read_pages(node: Node, leases: Sequence[Remote], tokens: range) -> Pages:
         blocks = [[0] * skipped + list(range(1, count + 1))]
         receipt = node.copy(*reading.pieces_to_read(leases, [part], blocks, range(first, tokens.stop), 0))
         # A node in another process cannot reach MLX's memory.
-        array = (mx.array(region.bytes()).reshape(shape) if landed is None else landed).view(dtype)
+        array = (mx.array(cast("Any", region.bytes())).reshape(shape) if landed is None else landed).view(dtype)
         mx.eval(array)
     return Pages(first, geometry, array, receipt)

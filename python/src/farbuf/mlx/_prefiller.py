@@ -12,6 +12,7 @@ from typing import Any
 
 import mlx.core as mx
 import mlx.nn as nn
+from mlx.nn.layers.quantized import QuantizedLinear
 from mlx_lm.models.cache import KVCache
 
 from .._errors import FarbufError
@@ -46,7 +47,7 @@ class Prefiller:
     ) -> None:
         self._vllm, self._least_tokens = Vllm(url), least_tokens
         self._probe: list[int] = tokenizer.encode(_PROBE, add_special_tokens=False)
-        is_quantized = any(isinstance(module, nn.QuantizedLinear) for module in model.modules())
+        is_quantized = any(isinstance(module, QuantizedLinear) for module in model.modules())
         self._least_cosine = _SAME_IF_QUANTIZED if is_quantized else _SAME
         for _ in range(2):  # the first run also compiles kernels
             started, cache = time.perf_counter(), new_cache(model)
@@ -121,7 +122,7 @@ class Prefiller:
         return pages, leases[0].meta["model"]
 
     def _check(self) -> None:
-        """Names prove little, since MLX's weights are converted. So this compares what both ends compute for one text."""
+        """Compares what both ends compute for one text. Names prove little, since MLX's weights are converted."""
         with self._checking:
             if self._checked_model is not None:
                 return
@@ -133,7 +134,7 @@ class Prefiller:
                 pages, model = self._pull(tokens, 0, salt=secrets.token_hex(8))
                 times.append(time.perf_counter() - started)
             if (cosine := self._similarity(pages)) < self._least_cosine:
-                reason = f"vLLM's {model['name']} is another model: its KV cache has a similarity of {cosine:.2f} with this one's"
+                reason = f"vLLM's {model['name']} is another model: the two KV caches have a similarity of {cosine:.2f}"
                 raise FarbufError("CONFIG", reason, "Serve the same model at both ends")
             self._round_trip_seconds, self._remote_seconds = times[1], max(times[2] - times[1], 1e-4) / len(self._probe)
             self._checked_model = model
@@ -170,9 +171,9 @@ _prefillers: dict[tuple[int, str], Prefiller] = {}
 def prefill(
     model: Any, tokenizer: Any, prompt: str | Sequence[int], url: str, cache: list[Any] | None = None
 ) -> tuple[list[Any], list[int]]:
-    """Returns a prompt cache and the tokens that are left, for `mlx_lm.generate(model, tokenizer, left, prompt_cache=cache)`.
+    """Returns a cache and the tokens that are left, for `mlx_lm.generate(model, tokenizer, left, prompt_cache=cache)`.
 
-    A `cache` that you pass must hold a beginning of the prompt. If vLLM fails, a warning is logged and all tokens are left.
+    A `cache` must hold a beginning of the prompt. If vLLM fails, a warning is logged and the model does the work.
     """
     if (key := (id(model), url)) not in _prefillers:
         _prefillers[key] = Prefiller(model, tokenizer, url, least_tokens=1)

@@ -1,4 +1,4 @@
-"""mlx-lm's own server. It has no hook for a remote prefill, so this puts subclasses in place of three of its classes."""
+"""mlx-lm's own server. It has no hook for a remote prefill, so subclasses take the place of three of its classes."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ class Vllm:
         return list(self._post("/tokenize", {"prompt": text, "add_special_tokens": False}, timeout)["tokens"])
 
     def prefill(self, tokens: Sequence[int], timeout: float, salt: str | None = None) -> Any:
-        """Returns the reply's `kv_transfer_params`. After the timeout the connection is closed, and vLLM frees its blocks."""
+        """Returns the reply's `kv_transfer_params`. A timeout closes the connection, so vLLM frees its blocks."""
         body = {
             "prompt": list(tokens),
             "max_tokens": 1,

@@ -21,6 +21,8 @@ _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 class Stats(KVConnectorStats):
     """`data` has the counters that are not zero, and `seconds`, a list with each load's time. Each rank counts."""
 
+    data: dict[str, Any]
+
     def count(self, name: str, amount: int = 1) -> None:
         self.data[name] = self.data.get(name, 0) + amount
 

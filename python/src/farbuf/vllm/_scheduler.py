@@ -44,9 +44,10 @@ class Prefills:
         """
         for request_id, count in step.num_scheduled_tokens.items():
             request = self._running.get(request_id)
-            if request and request_id not in self._offered and request.max_tokens == 1:
-                if request.num_computed_tokens + count >= request.num_prompt_tokens:
-                    self._offered[request_id] = self._offer(request, manager.get_block_ids(request_id), orders)
+            if not request or request_id in self._offered or request.max_tokens != 1:
+                continue
+            if request.num_computed_tokens + count >= request.num_prompt_tokens:
+                self._offered[request_id] = self._offer(request, manager.get_block_ids(request_id), orders)
 
     def finish(self, request: Any, blocks: Blocks, orders: Orders) -> Ticket | None:
         """With a ticket, the blocks are kept until every worker reports that its lease has ended."""
