@@ -1,7 +1,9 @@
 """vLLM prefills, and mlx-lm decodes on MLX's build for Linux."""
 
 import re
+import shutil
 
+import huggingface_hub
 import mlx.core as mx
 import mlx.nn as nn
 import mlx_lm
@@ -22,13 +24,15 @@ def folders(tmp_path_factory):
         made[name] = folder = tmp_path_factory.mktemp("model")
         model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
         (model.transformer if name == GPT2 else model).save_pretrained(folder)
+        # mlx-lm does not find the RoPE base where this version of Transformers saves it.
+        shutil.copy(huggingface_hub.hf_hub_download(name, "config.json"), folder)
         transformers.AutoTokenizer.from_pretrained(name).save_pretrained(folder)
     return made
 
 
 def text_of(server, prompt):
     reply = server.complete(prompt)
-    return reply["choices"][0]["text"], reply["usage"]
+    return reply["choices"][0]["text"].lstrip(), reply["usage"]
 
 
 def cached(usage):
@@ -87,7 +91,7 @@ def test_quantized_weights_in_another_dtype(gpt2s, folders):
     assert (len(left), cache[0].keys.dtype) == (1, mx.float16)
     assert (
         mlx_lm.generate(model, tokenizer, left, max_tokens=1, prompt_cache=cache)
-        == text_of(gpt2s[0], "The capital of France is")[0][:4]
+        == text_of(gpt2s[0], "The capital of France is")[0][:3]
     )
 
 

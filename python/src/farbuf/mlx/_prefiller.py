@@ -25,7 +25,7 @@ from ._vllm import Vllm
 
 _log = logging.getLogger("farbuf")
 
-_PROBE = " ".join(f"Crate {n} of the café's {n * 37} teas left Kraków at {n}:15." for n in range(1, 7))
+_PROBE = " ".join(f"Crate {n} of the café's {n * 37} teas left Kraków at {n}:15." for n in range(1, 4))
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5.0, 120.0
 _LEAST_PATIENCE_SECONDS = 30.0
 
