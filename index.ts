@@ -36,6 +36,9 @@ export type { Tensor, Tensors } from './services/models/tensors.js';
 export type { Survey, SurveyRoute } from './services/measuring/survey.js';
 export type { Usage } from './services/measuring/usage.js';
 export type { Diagnosis, NodeStatus } from './services/operating/status.js';
+export type { Follower, FollowOptions, Update } from './services/versions/follower.js';
+export type { NamedTensors } from './services/versions/tensors.js';
+export type { Version } from './services/versions/versions.js';
 export type { FarbufNode, OpenOptions } from './services/node.js';
 export {
   bindToNumaNode,

@@ -1,5 +1,5 @@
 // Flags, argument parsers and node handling that all commands share.
-import { InvalidArgumentError, type Command } from 'commander';
+import { InvalidArgumentError, Option, type Command } from 'commander';
 import {
   asUsage,
   UsageError,
@@ -112,4 +112,15 @@ export async function withNode<T>(
     return work(node, signal).finally(() => node.close());
   };
   return interruptible(run, drains ? () => node.drain() : undefined);
+}
+
+export function compressOption(): Option {
+  const values: Record<string, 'auto' | boolean> = { auto: 'auto', true: true, false: false };
+  const parse = (text: string) => {
+    if (!Object.hasOwn(values, text)) throw new Error('Give auto, true or false.');
+    return values[text];
+  };
+  return new Option('--compress [when]', 'compress on the wire: auto, true or false (default: auto)').argParser(
+    parsedBy(parse),
+  );
 }

@@ -13,6 +13,9 @@ import { openTensors, type Tensors } from './models/tensors.js';
 import { drain } from './operating/drain.js';
 import { metrics } from './operating/metrics.js';
 import { statuses, type Diagnosis, type NodeStatus } from './operating/status.js';
+import type { Follower, FollowOptions } from './versions/follower.js';
+import type { NamedTensors } from './versions/tensors.js';
+import { versions, type Version } from './versions/versions.js';
 
 export interface OpenOptions extends CoreOptions {
   /** Answers peers that call `node.diagnose()`. */
@@ -41,6 +44,16 @@ export class FarbufNode extends CoreNode {
    */
   async broadcast(from: BroadcastSource, url: string, options: BroadcastOptions = {}): Promise<BroadcastReceipt> {
     return this.service(broadcast).send(from, url, options);
+  }
+
+  /** Takes a snapshot of the tensors as the next version of a name. They may change again once this resolves. */
+  async publish(name: string, tensors: NamedTensors, options: StopOptions = {}): Promise<Version> {
+    return this.service(versions).publish(name, tensors, options);
+  }
+
+  /** Keeps local tensors in step with a published name. Nothing is contacted until `next()`. */
+  follow(url: string, tensors: NamedTensors, options: FollowOptions = {}): Follower {
+    return this.service(versions).follow(url, tensors, options);
   }
 
   /** What this node or a peer is and holds: its version, GPUs, memory, shares and connections. */
@@ -72,7 +85,7 @@ export async function openNode(
   plugins: Pick<Distribution<FarbufNode>, 'plugins' | 'unlistedPlugins'>,
   { diagnose, ...options }: OpenOptions,
 ): Promise<FarbufNode> {
-  const services = [statuses, surveys, broadcast, localClients, drain, metrics];
+  const services = [statuses, surveys, broadcast, versions, localClients, drain, metrics];
   const node = await openCore({ ...plugins, Node: FarbufNode, services }, options);
   node.service(statuses).runChecks = diagnose;
   return Object.assign(node, { metricsAddress: node.service(metrics).server?.address });

@@ -66,6 +66,7 @@ function defaultsLayer(): Layer {
     keyFile: join(userFolder(), 'key'),
     memory: 'host',
     encrypt: false,
+    compress: 'auto',
     timeouts: { connect: 10_000, stall: 30_000, peer: 15_000, fence: 2000, idle: 600_000, drain: 30_000 },
     etcd: { lease: 10_000 },
     log: 'warn',

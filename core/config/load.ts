@@ -46,6 +46,8 @@ export interface ConfigOptions {
   poll?: boolean;
   /** Refuse every network path that does not encrypt the payload. */
   encrypt?: boolean;
+  /** The default for copies. With `false`, peers' reads are not compressed either. */
+  compress?: 'auto' | boolean;
   timeouts?: Partial<Timeouts>;
   log?: LogLevel | 'silent';
   logFormat?: 'text' | 'json';
@@ -172,6 +174,7 @@ function merge({ layers, file, target, targets }: Layers): Settings {
     streams: first(({ streams }) => streams),
     poll: first(({ poll }) => poll),
     encrypt: first(({ encrypt }) => encrypt)!,
+    compress: first(({ compress }) => compress)!,
     timeouts: {
       connect: timeout('connect'),
       stall: timeout('stall'),

@@ -63,6 +63,9 @@ const common = {
     .boolean()
     .describe('Poll for 250 µs after activity, which speeds up small copies. By default, with more than four cores.'),
   encrypt: is.boolean().describe('Refuse every network path that does not encrypt the payload.'),
+  compress: is
+    .autoOrBoolean()
+    .describe('Compress floating-point data on the wire. With auto, only while that is faster.'),
   timeouts: is
     .section({
       connect: is.duration().describe('To connect to a peer, or to open a link.'),

@@ -57,6 +57,9 @@ export interface Timeouts {
 }
 
 /** The effective settings, merged from options, variables, the chosen target and the rc file. */
+/** `auto` compresses only while that makes a copy finish sooner. */
+export type Compress = 'auto' | boolean;
+
 export interface Settings {
   /** The rc file that was read. */
   readonly file?: string;
@@ -87,6 +90,7 @@ export interface Settings {
   /** Whether threads spin briefly before they sleep. If unset, they do so on machines with more than four cores. */
   readonly poll?: boolean;
   readonly encrypt: boolean;
+  readonly compress: Compress;
   readonly timeouts: Timeouts;
   readonly log: LogLevel | 'silent';
   readonly logFormat: 'text' | 'json';

@@ -112,6 +112,11 @@ export const isOff = (input: unknown) => booleanIn(input) === false;
 
 export const boolean = () => value([z.boolean(), z.number(), z.string()], 'true or false', booleanIn);
 
+export const autoOrBoolean = () =>
+  value([z.boolean(), z.number(), z.string()], 'auto, true or false', (input) =>
+    input === 'auto' ? ('auto' as const) : booleanIn(input),
+  );
+
 export const size = () => value([z.number(), z.string()], 'a size such as 64GiB', parseSize);
 
 export const duration = () =>

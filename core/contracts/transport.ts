@@ -64,6 +64,8 @@ export interface LinkSetup {
   sockets(count: number): Promise<Socket[]>;
   /** Like `sockets`, but encrypted with TLS 1.3. Each connection has its own key. */
   encryptedSockets(count: number): Promise<Duplex[]>;
+  /** A whole stream link over TLS 1.3. The engine encrypts it on each stream's threads, unless the peer is too old. */
+  encryptedLink(): Promise<StreamLink>;
   /** Like `sockets`, but returns Unix sockets. Both ends must be on one host. */
   localSockets(count: number): Promise<Socket[]>;
   /** 32 bytes that only the two ends know, different for each link and label. */

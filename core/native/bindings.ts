@@ -30,6 +30,8 @@ export interface Outcome {
   readonly error?: FarbufError;
   readonly fenced: boolean;
   readonly data: Buffer;
+  /** How many bytes compression saved. */
+  readonly saved: number;
   readonly region?: NativeRegion;
 }
 
@@ -45,10 +47,12 @@ export const DATA_VERSION = 2;
 export interface LinkOptions {
   readonly version: number;
   readonly pumped: boolean;
+  readonly loopback: boolean;
+  readonly compresses: boolean;
 }
 
 /** Positions in `NativeEngine.work`. Times are in milliseconds; `elapsed` is how much of `timeout` has passed. */
-export const WORK = { ticket: 0, link: 1, timeout: 2, elapsed: 3, stall: 4, fence: 5 } as const;
+export const WORK = { ticket: 0, link: 1, timeout: 2, elapsed: 3, stall: 4, fence: 5, compression: 6 } as const;
 
 /** Which sizes of copy a route serves: any size, the same power-of-two class of bytes and pieces, or one exact size. */
 export const SIZES = { any: 0, sameClass: 1, exact: 2 } as const;
@@ -104,6 +108,14 @@ export interface NativeEngine {
   revoke(id: bigint, fenced: number): void;
 
   openStreamLink(link: number, fds: number[], options: LinkOptions): void;
+  /** Starts TLS on each socket. */
+  encrypt(
+    fds: number[],
+    keys: Uint8Array[],
+    isClient: boolean,
+    timeoutMs: number,
+  ): { pipes: object; connected: Promise<void> };
+  openEncryptedLink(link: number, pipes: object, options: LinkOptions): void;
   openMappingLink(link: number, fds: number[], opener: MemoryHandle, options: LinkOptions): void;
   openMessageLink(link: number, fds: number[], queues: readonly NativeTable[], options: LinkOptions): void;
   openHeartbeat(link: number, fd: number, intervalMs: number, timeoutMs: number): void;
@@ -153,6 +165,7 @@ export interface NativeEngine {
 
 interface Bindings {
   createEngine(wake: () => void, pollMicroseconds: number): NativeEngine;
+  canEncrypt(): boolean;
 
   whole(region: NativeRegion['handle']): Layout;
   range(offset: number, length: number): Layout;
@@ -195,6 +208,8 @@ interface Bindings {
   fileOf(region: NativeRegion['handle']): Float64Array;
   /** Pins the process's threads to `cpus`. Returns whether its memory could be bound to the NUMA node too. */
   bindToNumaNode(node: number, cpus: Uint32Array): boolean;
+  makeDelta(before: Uint8Array, after: Uint8Array, most: number): Buffer | undefined;
+  applyDelta(values: Uint8Array, delta: Uint8Array): void;
   isStaged(from: MemoryHandle, to: MemoryHandle): boolean;
   copyCeiling(from: Layout, to: Layout, ms: number): Promise<number>;
   socketCeiling(size: number, streams: number, ms: number): Promise<number>;

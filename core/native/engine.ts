@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Settings } from '../config/settings.js';
+import type { Compress, Settings } from '../config/settings.js';
 import type { Cancellation } from '../cancellation.js';
 import { asFarbufError, FarbufError } from '../errors.js';
 import { POLL_MICROSECONDS, polls } from '../polling.js';
@@ -119,6 +119,17 @@ export class Engine {
       start();
       this.await(ticket, link, bytes, { succeed, fail }, cancellation);
     });
+  }
+
+  /** Tells the engine whether the transfer that is started next may be compressed. */
+  describeCompression({
+    compress = this.settings.compress,
+    zeroCopy,
+  }: {
+    compress?: Compress;
+    zeroCopy?: boolean;
+  }): void {
+    this.native.work[WORK.compression] = compress === true ? 2 : compress && !zeroCopy ? 1 : 0;
   }
 
   get isClosing(): boolean {

@@ -43,6 +43,8 @@ const hello = z.object({
   cores: z.int().min(1),
   /** The newest version of the data protocol that it speaks; by default 1. */
   dataVersion: z.int().min(1).optional(),
+  /** Whether its engine can encrypt streams itself. */
+  engineEncrypts: z.boolean().optional(),
   encrypt: z.boolean(),
   peerTimeout: z.number().positive(),
 });
@@ -71,6 +73,10 @@ const path = z.object({
   transport: text,
   hostCopies: count,
   pcieCrossings: count.nullable(),
+  codec: text.nullable().optional(),
+  encrypted: z.boolean().optional(),
+  /** How many bytes compression saved. */
+  saved: count.optional(),
   rejected: listOf(z.object({ transport: text, reason: text, fix: text })),
 });
 
@@ -139,6 +145,7 @@ export const CALLS = defineCalls({
       other: z.object({ share, selection, instance: text, authorities }),
       transport: text.optional(),
       zeroCopy: z.boolean().optional(),
+      compress: z.union([z.literal('auto'), z.boolean()]).optional(),
       /** Afterwards, answer with a hash of the checksums of `own`. */
       digest: z.boolean().optional(),
       /** Repeat the copy, and answer with the timings. */

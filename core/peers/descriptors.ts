@@ -45,13 +45,13 @@ export function descriptorOf(stream: Duplex): number {
 export async function handOver<T>(
   streams: readonly Duplex[],
   ready: () => Promise<unknown>,
-  use: (fds: number[]) => T,
+  use: (fds: number[]) => T | Promise<T>,
 ): Promise<T> {
   const fds: number[] = [];
   try {
     for (const stream of streams) fds.push(descriptorOf(stream));
     await ready();
-    return use(fds);
+    return await use(fds);
   } finally {
     for (const fd of fds) native().close(fd);
   }

@@ -5,8 +5,9 @@ import { join } from 'node:path';
 import type { TLSSocket } from 'node:tls';
 import { makeSocketFolder } from '../config/folders.js';
 import type { Json } from '../contracts/plugin.js';
-import type { LinkSetup, PeerInfo } from '../contracts/transport.js';
+import type { LinkSetup, PeerInfo, StreamLink } from '../contracts/transport.js';
 import { FarbufError } from '../errors.js';
+import { native } from '../native/bindings.js';
 import { deadline, deferred, type Deferred } from '../waiting.js';
 import { secure } from './authentication.js';
 import { Listener, type ConnectionToken } from './listener.js';
@@ -18,6 +19,8 @@ import { CALLS } from './calls.js';
 export class Setup implements LinkSetup {
   readonly role: 'client' | 'server';
   readonly signal: AbortSignal;
+  /** Set if the engine must encrypt the link's streams, with one key for each. */
+  engineKeys?: Uint8Array[];
   private readonly aborter = new AbortController();
   private readonly mail: Deferred<Json>[] = [];
   private sent = 0;
@@ -29,7 +32,7 @@ export class Setup implements LinkSetup {
     private readonly session: Session,
     private readonly listener: Listener,
     private readonly countStreams: () => number,
-    private readonly timeoutMs: number,
+    readonly timeoutMs: number,
   ) {
     this.role = session.role;
     this.signal = this.aborter.signal;
@@ -93,6 +96,15 @@ export class Setup implements LinkSetup {
     const label = `tls/${this.tokensMade}`;
     const sockets = await this.sockets(count);
     return Promise.all(sockets.map((socket, index) => secure(socket, this.role, this.secret(`${label}/${index}`))));
+  }
+
+  async encryptedLink(): Promise<StreamLink> {
+    // JavaScript encrypts on one thread, so more than one bulk stream would not help.
+    if (!this.session.peer.engineEncrypts || !native().canEncrypt())
+      return { type: 'stream', streams: await this.encryptedSockets(2) };
+    const streams = await this.sockets(1 + this.streams);
+    this.engineKeys = streams.map((_, index) => this.secret(`engine-tls/${index}`));
+    return { type: 'stream', streams };
   }
 
   async localSockets(count: number): Promise<Socket[]> {

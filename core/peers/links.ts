@@ -85,10 +85,11 @@ export class Links {
     @inject(Engine) private readonly engine: Engine,
     @inject(Events) private readonly events: Events,
     @inject(Memories) private readonly memories: Memories,
-    @inject(SETTINGS) { timeouts }: Settings,
+    @inject(SETTINGS) private readonly settings: Settings,
     @inject(LOGGER) private readonly log: Logger,
     @injectAll(TRANSPORT.name) private readonly transports: Transport[],
   ) {
+    const { timeouts } = settings;
     peers.handle(CALLS.openLink, async ({ transport, id }, session, call) => {
       call.keepAlive(timeouts.connect);
       this.current(session, transport)?.close('the peer replaced the link');
@@ -235,11 +236,23 @@ export class Links {
     const streams = streamsOf(link);
     const memory = link.type === 'mapping' ? link.memory : undefined;
     const pumped = !streams.every(isPlainSocket);
-    const options = { version: Math.min(DATA_VERSION, session.peer.dataVersion ?? 1), pumped };
+    const options = {
+      version: Math.min(DATA_VERSION, session.peer.dataVersion ?? 1),
+      pumped,
+      loopback: session.loopback,
+      compresses: this.settings.compress !== false,
+    };
     const number = await handOver(
       streams,
       () => setup.exchange(null),
       (fds) => {
+        if (setup.engineKeys) {
+          const { pipes, connected } = native.encrypt(fds, setup.engineKeys, setup.role === 'client', setup.timeoutMs);
+          return connected.then(() => {
+            setup.signal.throwIfAborted();
+            return this.engine.openLink(listener, (it) => native.openEncryptedLink(it, pipes, options));
+          });
+        }
         if (link.type === 'stream')
           return this.engine.openLink(listener, (it) => native.openStreamLink(it, fds, options));
         if (link.type === 'message')

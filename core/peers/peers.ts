@@ -12,7 +12,7 @@ import { asFarbufError, FarbufError, hasCode, messageOf } from '../errors.js';
 import { Events } from '../events.js';
 import { LIMITS } from '../limits.js';
 import { factsOf, Memories } from '../memory/memories.js';
-import { DATA_VERSION } from '../native/bindings.js';
+import { DATA_VERSION, native } from '../native/bindings.js';
 import { Engine } from '../native/engine.js';
 import { inject, perNode } from '../injection.js';
 import { IDENTITY, LOGGER, SETTINGS } from '../tokens.js';
@@ -160,6 +160,7 @@ export class Peers {
       streams: this.settings.streams,
       cores: availableParallelism(),
       dataVersion: DATA_VERSION,
+      engineEncrypts: native().canEncrypt(),
       encrypt: this.settings.encrypt,
       peerTimeout: this.settings.timeouts.peer,
     };

@@ -65,3 +65,8 @@ function byPlace(views: readonly View[]): readonly View[] {
   }
   return [...groups.values()].map(concat);
 }
+
+export function checkCompress(compress: unknown): void {
+  if (compress !== undefined && compress !== 'auto' && typeof compress !== 'boolean')
+    throw new FarbufError('INVALID', 'compress must be "auto", true or false');
+}

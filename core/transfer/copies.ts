@@ -9,11 +9,11 @@ import { encodeNotification } from '../peers/notification.js';
 import type { RemoteShare } from '../shares/remote.js';
 import { SETTINGS } from '../tokens.js';
 import { allSettledOrThrow, within } from '../waiting.js';
-import { checkCopy, checkLive, fencedByDefault, totalSize } from './checks.js';
+import { checkCompress, checkCopy, checkLive, fencedByDefault, totalSize } from './checks.js';
 import { Mover } from './mover.js';
 import { Notifications } from './notifications.js';
 import { pairUp, stretchesOf } from './pairing.js';
-import type { Path, PathOptions, Receipt } from './receipt.js';
+import { LOCAL_PATH, type Moved, type Path, type PathOptions, type Receipt } from './receipt.js';
 import { ThirdParty } from './third-party.js';
 
 const CHECKSUM_BLOCK = 64 << 10; // must equal FARBUF_CHECKSUM_BLOCK in farbuf.h
@@ -51,6 +51,7 @@ export class Copies {
       );
     }
     try {
+      checkCompress(options.compress);
       const [sources, destinations] = [stretchesOf(from), stretchesOf(to)];
       const planned = (notify = options.notify) => this.copyWithPlanning(sources, destinations, { ...options, notify });
       const routable = sources.length === 1 && destinations.length === 1 && suitsRoute(options);
@@ -82,14 +83,15 @@ export class Copies {
         for (const view of emptyRemotes(sources, destinations))
           await this.mover.checkShareExists(view, cancellation, options.transport);
         const [only] = pairs;
-        const path =
+        const { saved = 0, ...path } =
           only && pairs.length === 1
             ? await this.move(...only, options, cancellation)
             : await this.moveAll(pairs, options, cancellation);
         const sending = { transport: options.transport ?? path.transport, endsCopy: true };
         for (const { share, message } of notices)
           await this.notifications.send(share.session, message, cancellation, sending);
-        return { bytes: totalSize(sources), path };
+        const bytes = totalSize(sources);
+        return { bytes, wireBytes: bytes - saved, path };
       } catch (error) {
         throw fencedByDefault(asFarbufError(error, 'INTERNAL'));
       }
@@ -130,7 +132,7 @@ export class Copies {
     });
   }
 
-  private async move(from: View, to: View, options: CopyOptions, cancellation: Cancellation): Promise<Path> {
+  private async move(from: View, to: View, options: CopyOptions, cancellation: Cancellation): Promise<Moved> {
     const mover = 'local' in from.place || 'local' in to.place ? this.mover : this.thirdParty;
     const path = await mover.move(from, to, options, cancellation);
     if (options.verify && from.size > 0) await this.verify(from, to, path, cancellation);
@@ -141,7 +143,7 @@ export class Copies {
    * Moves all pairs at once, and returns the path of the largest. The first failure stops the others, and is thrown
    * once they are fenced.
    */
-  private async moveAll(pairs: [View, View][], options: CopyOptions, cancellation: Cancellation): Promise<Path> {
+  private async moveAll(pairs: [View, View][], options: CopyOptions, cancellation: Cancellation): Promise<Moved> {
     let fenced = true;
     const moving = pairs
       .toSorted(([a], [b]) => b.size - a.size)
@@ -155,7 +157,9 @@ export class Copies {
       );
     const paths = await Promise.all(moving);
     if (paths.includes(undefined)) throw asFarbufError(cancellation.reason, 'INTERNAL', { fenced });
-    return paths[0] ?? { transport: 'local', hostCopies: 0, pcieCrossings: 0, rejected: [] };
+    const saved = paths.reduce((sum, path) => sum + (path?.saved ?? 0), 0);
+    const codec = paths.find((path) => path?.codec)?.codec ?? null;
+    return { ...(paths[0] ?? { ...LOCAL_PATH, hostCopies: 0, pcieCrossings: 0, rejected: [] }), codec, saved };
   }
 
   private async verify(from: View, to: View, { transport }: Path, cancellation: Cancellation): Promise<void> {

@@ -46,7 +46,11 @@ export function linkCosts(
     return localCosts(source, destination, !direct);
   }
   return {
-    hostCopies: Number(!source.cpu) + Number(!destination.cpu) + bounces(source, destination) + (pumped ? 2 : 0),
+    hostCopies:
+      Number(!source.cpu) +
+      Number(!destination.cpu) +
+      bounces(source, destination) +
+      (pumped || transport.capabilities.encrypted ? 2 : 0),
     pcieCrossings: legs(source, destination, session.loopback ? 0 : NIC_LEGS),
   };
 }

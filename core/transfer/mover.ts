@@ -17,7 +17,7 @@ import { blame, checkLive, fencedByDefault } from './checks.js';
 import { bounces, localCosts } from './costs.js';
 import { OneSided } from './one-sided.js';
 import { Planner, type PathRequest } from './planner.js';
-import type { Path, PathOptions, Receipt } from './receipt.js';
+import { CODEC, LOCAL_PATH, type Moved, type Path, type PathOptions, type Receipt } from './receipt.js';
 import { Routes } from './routes.js';
 
 // A copy that uses a revoked key breaks the one-sided link for every copy on it. So a copy gets many tries when others
@@ -50,7 +50,7 @@ export class Mover {
     @inject(Events) private readonly events: Events,
   ) {}
 
-  move(from: View, to: View, options: PathOptions, cancellation: Cancellation): Promise<Path> {
+  move(from: View, to: View, options: PathOptions, cancellation: Cancellation): Promise<Moved> {
     if (!('local' in to.place)) return this.metered('write', from, to, options, cancellation);
     if (!('local' in from.place)) return this.metered('read', to, from, options, cancellation);
     return this.locally(from, to, options, cancellation);
@@ -83,9 +83,10 @@ export class Mover {
     return new Promise((resolve, reject) => {
       const succeed = (outcome?: Outcome) => {
         const path = { ...planned, rejected: planned.rejected.map((it) => ({ ...it })) };
-        if (outcome) path.hostCopies = (outcome.data[0] as number) + bounces(request.source, request.destination);
+        if (outcome?.saved) path.codec = CODEC;
+        else if (outcome) path.hostCopies = (outcome.data[0] as number) + bounces(request.source, request.destination);
         if (since) this.events.emit('copied', { op: request.op, bytes, path, milliseconds: performance.now() - since });
-        resolve({ bytes, path });
+        resolve({ bytes, wireBytes: bytes - (outcome?.saved ?? 0), path });
       };
       const fail = (error: FarbufError) => {
         try {
@@ -191,7 +192,7 @@ export class Mover {
     }
     const start = () => this.engine.native.copy(from.layout, to.layout);
     if (from.size > 0) await this.engine.run({ link: LOCAL, bytes: from.size, start }, cancellation);
-    return { transport: 'local', ...costs, rejected: [] };
+    return { ...LOCAL_PATH, ...costs, rejected: [] };
   }
 
   private metered(
@@ -200,7 +201,7 @@ export class Mover {
     remote: View,
     options: PathOptions,
     cancellation: Cancellation,
-  ): Promise<Path> {
+  ): Promise<Moved> {
     const start = performance.now();
     const moving = this.withPeer(op, local, remote, options, cancellation);
     if (local.size > 0)
@@ -215,10 +216,10 @@ export class Mover {
     op: 'read' | 'write',
     local: View,
     remote: View,
-    { transport, zeroCopy }: PathOptions,
+    { transport, zeroCopy, compress }: PathOptions,
     cancellation: Cancellation,
     launch?: Move['launch'],
-  ): Promise<Path> {
+  ): Promise<Moved> {
     const share = remote.place as RemoteShare;
     const place = local.place as LocalPlace;
     const session = share.session.lost ? await this.sessionOf(share, cancellation) : share.session;
@@ -263,9 +264,12 @@ export class Mover {
         // Whether a message link stages depends on the exact pieces, so `zeroCopy` has to ask it each time.
         if (!(zeroCopy && link.transport.capabilities.sort === 'message'))
           this.routes.add(plan, request, local, remote);
-        const start = () =>
+        const start = () => {
+          this.engine.describeCompression({ compress, zeroCopy });
           this.engine.native.transfer(share.id, remote.layout, local.layout, writing, Boolean(zeroCopy));
+        };
         const outcome = await this.engine.run({ link: number, bytes: local.size, start }, cancellation);
+        if (outcome?.saved) return { ...path, codec: CODEC, saved: outcome.saved };
         // Only a message link reports its host copies, since what it stages depends on the pieces at both ends.
         const staged = outcome?.data[0];
         if (staged === undefined) return path;

@@ -84,7 +84,11 @@ export class Planner {
         const link = this.links.current(session, name) ?? (await this.open(request, candidate.transport, cancellation));
         const costs = link && linkCosts(link, source, destination);
         if (link && costs && !(request.zeroCopy && (costs.hostCopies > 0 || request.wouldStage?.includes(name))))
-          return { link, path: { transport: name, ...costs, rejected }, ...validity };
+          return {
+            link,
+            path: { transport: name, ...costs, codec: null, encrypted: this.encrypts(name), rejected },
+            ...validity,
+          };
         refusal = link
           ? { reason: 'it would put the bytes down in a host buffer', fix: 'Leave out zeroCopy' }
           : this.failure(request, name);

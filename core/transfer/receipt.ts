@@ -1,4 +1,5 @@
 import type { Registration } from '../contracts/transport.js';
+import type { Hello } from '../peers/calls.js';
 
 export interface Rejection {
   readonly transport: string;
@@ -24,6 +25,9 @@ export interface Path {
   readonly hostCopies: number;
   /** How often the payload crossed PCIe, counting the GPUs and NICs at both ends. Null if unknown. */
   readonly pcieCrossings: number | null;
+  /** The codec that compressed some of the payload, or null. */
+  readonly codec: string | null;
+  readonly encrypted: boolean;
   /** How the NICs reached the memory at each end, on an RDMA path. */
   readonly registration?: { readonly source: Registration; readonly destination: Registration };
   /** Each faster path, and why it was not taken. */
@@ -32,7 +36,25 @@ export interface Path {
 
 export interface Receipt {
   readonly bytes: number;
+  /** The payload's size after compression, without headers. */
+  readonly wireBytes: number;
   readonly path: Path;
+}
+
+/** @internal The name of native/payload/float_codec.h. */
+export const CODEC = 'float-1';
+
+/** A path, with how many bytes compression saved on it. */
+export type Moved = Path & { readonly saved?: number };
+
+/** @internal */
+export const LOCAL_PATH = { transport: 'local', codec: null, encrypted: false } as const;
+
+/** Fills in what an older peer leaves out of a path that it reports. */
+export function pathFromPeer(path: Omit<Moved, 'codec' | 'encrypted'> & Partial<Moved>, peer: Hello): Moved {
+  // An older peer has no other transport that encrypts, unless a plugin gives it one.
+  const encrypted = path.encrypted ?? (peer.engineEncrypts === undefined && path.transport === 'tls');
+  return { ...path, codec: path.codec ?? null, encrypted };
 }
 
 export interface PathOptions {
@@ -40,4 +62,6 @@ export interface PathOptions {
   transport?: string;
   /** Refuse a path with host copies. */
   zeroCopy?: boolean;
+  /** Compress floating-point data on the wire. The default is the setting `compress`. */
+  compress?: 'auto' | boolean;
 }

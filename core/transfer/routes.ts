@@ -8,7 +8,7 @@ import type { Session } from '../peers/session.js';
 import type { RemoteShare } from '../shares/remote.js';
 import { bounces } from './costs.js';
 import type { PathRequest, Plan } from './planner.js';
-import type { PathOptions } from './receipt.js';
+import { CODEC, type PathOptions } from './receipt.js';
 
 /** Past this many routes, the oldest is dropped. Only a transport that needs a route per exact size makes so many. */
 const MOST_ROUTES = 4096;
@@ -46,6 +46,7 @@ export class Routes {
       path,
       bounces: bounces(request.source, request.destination),
       peer: session.peer.name,
+      codec: CODEC,
     });
     const kept = { id, link: link.number, sizes, lifeMs, description };
     this.engine.native.addRoute(
@@ -69,11 +70,13 @@ export class Routes {
     writes: boolean,
     local: View,
     remote: View,
-    { transport, zeroCopy, timeout }: PathOptions & { timeout?: number },
+    options: PathOptions & { timeout?: number },
     notification: Buffer | undefined,
     cancellation: Cancellation | undefined,
   ): [route: Route, ticket: number] | undefined {
     const share = remote.place as RemoteShare;
+    const { transport, zeroCopy, timeout } = options;
+    this.engine.describeCompression(options);
     const ticket = this.engine.describeWork(0, cancellation, timeout);
     const id = this.engine.native.transferOnRoute(
       share.id,

@@ -16,7 +16,7 @@ import { Shares } from '../shares/shares.js';
 import { IDENTITY, SETTINGS } from '../tokens.js';
 import { checkCopy } from './checks.js';
 import { Mover } from './mover.js';
-import type { Path, PathOptions } from './receipt.js';
+import { pathFromPeer, type Moved, type Path, type PathOptions } from './receipt.js';
 import { timeCopies, type Timing, type TimingOptions } from './timing.js';
 
 export const encodeSelection = (view: View) => native().encode(view.layout).toString('base64');
@@ -53,14 +53,19 @@ export class ThirdParty {
   }
 
   /** The destination reads if it can reach the source; if not, the source writes. */
-  async move(from: View, to: View, { transport, zeroCopy }: PathOptions, cancellation: Cancellation): Promise<Path> {
+  async move(
+    from: View,
+    to: View,
+    { transport, zeroCopy, compress }: PathOptions,
+    cancellation: Cancellation,
+  ): Promise<Moved> {
     const failures: string[] = [];
     for (const [op, own, other] of [
       ['read', to, from],
       ['write', from, to],
     ] as const) {
-      const { session, result } = await this.ask(op, own, other, { transport, zeroCopy }, cancellation);
-      if ('path' in result) return result.path;
+      const { session, result } = await this.ask(op, own, other, { transport, zeroCopy, compress }, cancellation);
+      if ('path' in result) return pathFromPeer(result.path, session.peer);
       failures.push(`${session.peer.name}: ${result.unreachable}`);
     }
     const lost = (from.place as RemoteShare).session.lost ?? (to.place as RemoteShare).session.lost;
@@ -86,7 +91,7 @@ export class ThirdParty {
     if (!('path' in result)) throw new FarbufError('NO_PATH', result.unreachable, { peer });
     if (!result.timing)
       throw new FarbufError('PROTOCOL', 'it cannot time copies', { peer, fix: 'Upgrade farbuf there' });
-    return { ...result.timing, path: result.path };
+    return { ...result.timing, path: pathFromPeer(result.path, session.peer) };
   }
 
   private async ask(

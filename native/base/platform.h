@@ -27,6 +27,9 @@ void reuse_large_blocks();
 // Marks a socket that a child of Python's fork() should close. Its peer would otherwise never see it end.
 void mark_as_private(int socket);
 
+// The kernel's estimate of how many bytes a second a TCP socket delivers, or 0 if it has none.
+double delivery_rate(int socket);
+
 void suppress_sigpipe(int socket);
 uid_t peer_user(int socket);
 unsigned usable_cores();

@@ -1,3 +1,5 @@
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -46,6 +48,13 @@ void reuse_large_blocks() {
 
 // The mark is the signal for asynchronous I/O, which farbuf never turns on. Python's `_embedded.py` looks for it.
 void mark_as_private(int socket) { ::fcntl(socket, F_SETSIG, 61); }
+
+double delivery_rate(int socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  return ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 ? static_cast<double>(info.tcpi_delivery_rate)
+                                                                        : 0;
+}
 
 void suppress_sigpipe(int) {}  // MSG_NOSIGNAL is enough here
 

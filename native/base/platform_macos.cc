@@ -33,6 +33,8 @@ void reuse_large_blocks() {}  // macOS's malloc already reuses them
 
 void mark_as_private(int) {}  // the node is never embedded on macOS
 
+double delivery_rate(int) { return 0; }
+
 void suppress_sigpipe(int socket) {
   int on = 1;
   ::setsockopt(socket, SOL_SOCKET, SO_NOSIGPIPE, &on, sizeof on);

@@ -13,7 +13,8 @@ std::atomic<Ticket> last_ticket = Ticket{1} << 60;
 struct RequestHeader {
   int64_t timeout_ms;    // negative for none
   int64_t notify_bytes;  // negative for none
-  uint32_t transport_bytes, zero_copy;
+  uint32_t transport_bytes;
+  uint16_t zero_copy, compression;
 };
 
 // The same bytes as `encodeNotification` in core/peers/notification.ts.
@@ -84,6 +85,7 @@ Order DirectCopies::read_order(Reader& request, uint32_t& far_side, std::string&
               .selection = std::move(remote.layout),
               .local = std::move(local.layout),
               .zero_copy = header.zero_copy != 0,
+              .compression = static_cast<Compression>(header.compression),
               .deadlines = defaults_,
               .completion = [this](Event outcome) { settle(outcome); }};
   order.deadlines.started = Clock::now();
@@ -120,6 +122,7 @@ void DirectCopies::settle(const Event& outcome) {
   if (!found) return;
   DirectCopy& copy = *found.mapped().copy;
   copy.fenced = outcome.fenced;
+  copy.saved = outcome.saved;
   copy.host_copies = outcome.data.empty() ? -1 : outcome.data.front();
   if (!outcome.status.ok()) {
     std::string_view(code_name(outcome.status.code)).copy(copy.code, sizeof copy.code - 1);

@@ -20,10 +20,11 @@ struct DirectCopy {
   std::atomic<State> state;
   uint32_t route;
   Ticket ticket, link;
+  uint64_t saved;       // by compression
   int32_t host_copies;  // that a message link made, or -1
   uint32_t fenced;
   char code[16];  // empty for a success
-  char reason[464];
+  char reason[456];
 };
 
 // Lets any thread of this process start copies on known routes, without the thread that plans them.

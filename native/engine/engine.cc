@@ -54,7 +54,11 @@ void Engine::revoke(uint64_t id, Ticket fenced, bool expired) {
 }
 
 void Engine::open_stream_link(Ticket link, std::vector<Descriptor> sockets, const LinkOptions& options) {
-  add_link(link, std::make_shared<StreamLink>(context_, link, std::move(sockets)), options);
+  open_stream_link(link, pipes_over<SocketPipe>(sockets), options);
+}
+
+void Engine::open_stream_link(Ticket link, Pipes pipes, const LinkOptions& options) {
+  add_link(link, std::make_shared<StreamLink>(context_, link, std::move(pipes)), options);
 }
 
 void Engine::open_mapping_link(Ticket link, Descriptor socket, Descriptor lifeline, std::shared_ptr<Memory> opener,

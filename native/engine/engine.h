@@ -31,6 +31,7 @@ class Engine {
   void revoke(uint64_t id, Ticket fenced, bool expired = false);
 
   void open_stream_link(Ticket link, std::vector<Descriptor> sockets, const LinkOptions& options = {});
+  void open_stream_link(Ticket link, Pipes pipes, const LinkOptions& options);
   void open_mapping_link(Ticket link, Descriptor socket, Descriptor lifeline, std::shared_ptr<Memory> opener,
                          const LinkOptions& options = {});
   void open_message_link(Ticket link, std::vector<Descriptor> sockets, std::span<const farbuf_queue> queues,

@@ -30,6 +30,7 @@ struct Event {
   Bytes data{};
   RegionPtr region{};
   NotificationId notification{};
+  uint64_t saved = 0;  // by compression
 };
 
 // Receives a ticket's outcome instead of the event queue. It runs on an engine thread under a lock, so

@@ -8,6 +8,9 @@
 
 namespace farbuf {
 
+// These numbers travel on the wire.
+enum class Compression : uint8_t { Never, Auto, Always };
+
 // One end of a transfer, and its fence. Memory is accessed only inside touch(), which never waits for a peer, so a job
 // can always be stopped promptly.
 class Job : public std::enable_shared_from_this<Job> {
@@ -54,6 +57,11 @@ class Job : public std::enable_shared_from_this<Job> {
   // Finishes the job; the first call sets its status. Once no thread is inside touch(), calls `ended` and releases the
   // `fence` of every call.
   void finish(Status status, std::shared_ptr<void> fence = nullptr);
+
+  // Whether this end may encode what it sends. Set it before the payload starts.
+  Compression compression = Compression::Never;
+  // How many fewer bytes crossed the link because they were encoded.
+  std::atomic<uint64_t> saved = 0;
 
   uint64_t left() const { return left_; }
   bool finished() const { return finished_; }

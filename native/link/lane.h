@@ -6,6 +6,7 @@
 #include "engine/context.h"
 #include "link/pipe.h"
 #include "link/wire.h"
+#include "payload/compressor.h"
 
 namespace farbuf {
 
@@ -30,6 +31,9 @@ class Lane {
     // Returns the next bulk frame to send. Called when a data lane's queue is empty.
     virtual std::optional<Outgoing> next_bulk() { return std::nullopt; }
     virtual void note_progress() = 0;
+
+    Compressor compressor;
+    bool is_loopback = true;
   };
 
   // An express lane carries control frames and small payloads; the others carry only large payloads.
@@ -39,6 +43,8 @@ class Lane {
   Bytes receive_body(uint32_t size);
   // Reads a frame's payload into the job's memory. Discards the bytes if `job` is null or has finished.
   void receive_payload(const JobPtr& job, uint64_t position, uint64_t length);
+  // The same for a payload that was compressed to `encoded_size` bytes.
+  void receive_encoded(const JobPtr& job, uint64_t position, uint64_t length, uint32_t encoded_size);
 
   // Frames are sent in enqueue() order. enqueue() may be called under a lock; flush() may not.
   void enqueue(Outgoing frame);
@@ -55,6 +61,8 @@ class Lane {
     StagingPool::Loan staged{};
     uint64_t staged_from = 0;  // where the staged bytes begin in the payload
 
+    uint64_t encoded = 0;  // how many of the job's bytes are in the head, compressed
+
     uint64_t payload_sent() const { return sent - std::min<uint64_t>(sent, frame.head.size()); }
   };
 
@@ -70,6 +78,8 @@ class Lane {
   bool take_next();
   bool send_current(bool may_block);
   void stage(Sending& sending);
+  void compress(Sending& sending);
+  Clock::duration time_on_the_wire(const Sending& sending, Clock::time_point started) const;
   size_t send_some(Sending& sending);
 
   Context& context_;

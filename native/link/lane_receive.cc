@@ -8,6 +8,12 @@ namespace {
 // After this long idle, the lane releases its thread and lets the watcher poll its socket.
 constexpr Milliseconds kParkAfter{2000};
 
+void check_slice(const JobPtr& job, uint64_t position, uint64_t length) {
+  if (length == 0 || length > FARBUF_STAGING_BYTES) throw Error(Code::Protocol, "a data frame has an impossible size");
+  if (job && (position > job->layout().size() || length > job->layout().size() - position))
+    throw Error(Code::Protocol, "a data frame lies outside its transfer");
+}
+
 }  // namespace
 
 Lane::Lane(Context& context, Owner& owner, std::unique_ptr<Pipe> pipe, bool express)
@@ -24,6 +30,7 @@ void Lane::start_receiving() {
 
 void Lane::receive_frames() {
   for (wire::Header header{}; await_header(header);) owner_.on_frame(*this, header);
+  pipe_->rest();
   start_receiving();
 }
 
@@ -51,14 +58,33 @@ Bytes Lane::receive_body(uint32_t size) {
   return body;
 }
 
-void Lane::receive_payload(const JobPtr& job, uint64_t position, uint64_t length) {
-  if (length == 0 || length > FARBUF_STAGING_BYTES) throw Error(Code::Protocol, "a data frame has an impossible size");
-  if (!job) return discard(length);
-  const Layout& layout = job->layout();
-  if (position > layout.size() || length > layout.size() - position) {
-    throw Error(Code::Protocol, "a data frame lies outside its transfer");
+void Lane::receive_encoded(const JobPtr& job, uint64_t position, uint64_t length, uint32_t encoded_size) {
+  check_slice(job, position, length);
+  if (encoded_size >= length) throw Error(Code::Protocol, "a compressed frame is larger than its payload");
+  if (!job) return discard(encoded_size);
+  auto encoded = std::make_unique_for_overwrite<uint8_t[]>(encoded_size);
+  for (size_t held = 0; held < encoded_size;) {
+    iovec rest{encoded.get() + held, encoded_size - held};
+    size_t received = pipe_->receive_some({&rest, 1});
+    received > 0 ? owner_.note_progress() : pipe_->wait_for_bytes();
+    held += received;
   }
 
+  const Layout& layout = job->layout();
+  StagingPool::Loan staging;
+  if (!layout.memory().cpu_reachable() && !context_.inbound.borrow_for(*job, staging)) return;
+  bool landed = job->try_touch([&] {
+    decode_slice({encoded.get(), encoded_size}, layout, position, length, staging ? staging->data() : nullptr);
+    if (staging) layout.memory().write(layout, position, length, staging->data());
+  });
+  job->saved += length - encoded_size;
+  if (landed) job->advance(length);
+}
+
+void Lane::receive_payload(const JobPtr& job, uint64_t position, uint64_t length) {
+  check_slice(job, position, length);
+  if (!job) return discard(length);
+  const Layout& layout = job->layout();
   uint64_t taken = layout.memory().cpu_reachable() ? receive_in_place(*job, position, length)
                                                    : receive_staged(*job, position, length);
   return taken == length ? job->advance(length) : discard(length - taken);

@@ -1,3 +1,4 @@
+#include "base/platform.h"
 #include "base/polling.h"
 #include "link/lane.h"
 #include "link/vectors.h"
@@ -68,14 +69,19 @@ bool Lane::take_next() {
 bool Lane::send_current(bool may_block) {
   Sending& sending = *current_;
   JobPtr job = sending.frame.job;
+  bool may_compress = job && !express_ && job->compression != Compression::Never;
+  if (may_compress && owner_.compressor.wants(job->compression)) compress(sending);
   uint64_t length = sending.frame.length;
-  bool on_device = job && !job->layout().memory().cpu_reachable();
+  bool on_device = length > 0 && !job->layout().memory().cpu_reachable();
   if (on_device && !may_block) return false;
 
-  for (Clock::time_point hold_until; sending.sent < sending.frame.head.size() + length;) {
+  auto started = may_compress ? Clock::now() : Clock::time_point();
+  for (auto hold_until = started + limits::kStagingTimeout; sending.sent < sending.frame.head.size() + length;) {
     if (on_device && !sending.staged) {
+      auto before = Clock::now();
       stage(sending);
       hold_until = Clock::now() + limits::kStagingTimeout;
+      started += Clock::now() - before;  // a slow device is no reason to compress
     }
     size_t sent = 0;
     poll_for(may_block ? polling() : Clock::duration::zero(), [&] { return (sent = send_some(sending)) > 0; });
@@ -88,6 +94,8 @@ bool Lane::send_current(bool may_block) {
     sending.staged.reset();
     pipe_->wait_writable();
   }
+  length += sending.encoded;
+  if (may_compress) owner_.compressor.note_sent(length, time_on_the_wire(sending, started));
   auto on_sent = std::move(sending.frame.on_sent);
   current_.reset();
   if (on_sent) on_sent();
@@ -106,6 +114,35 @@ void Lane::stage(Sending& sending) {
   if (context_.outbound.borrow_for(job, sending.staged) && !job.try_touch(fill)) sending.staged.reset();
 }
 
+// Tries to compress a frame's payload. If it shrinks, the result is appended to `head` and sent in the payload's place.
+void Lane::compress(Sending& sending) {
+  Outgoing& frame = sending.frame;
+  const Layout& layout = frame.job->layout();
+  bool shrunk = false;
+  auto encode = [&] {
+    shrunk = owner_.compressor.encode(layout, frame.position, frame.length,
+                                      sending.staged ? sending.staged->data() : nullptr, frame.head);
+  };
+  if (layout.memory().cpu_reachable()) {
+    frame.job->touch(encode);
+  } else if (stage(sending); sending.staged) {
+    encode();
+  }
+  if (!shrunk) return;
+  auto body_size = static_cast<uint32_t>(frame.head.size() - sizeof(wire::Header));
+  std::memcpy(&frame.head[offsetof(wire::Header, body_size)], &body_size, sizeof body_size);
+  frame.job->saved += frame.length - body_size;
+  sending.staged.reset();
+  sending.encoded = std::exchange(frame.length, 0);
+}
+
+// A socket takes a few megabytes at once however slow its link is, so also ask the kernel how fast they leave.
+Clock::duration Lane::time_on_the_wire(const Sending& sending, Clock::time_point started) const {
+  double rate = owner_.is_loopback ? 0 : platform::delivery_rate(pipe_->socket().fd());
+  std::chrono::duration<double> draining(rate > 0 ? static_cast<double>(sending.sent) / rate : 0);
+  return std::max(Clock::now() - started, std::chrono::duration_cast<Clock::duration>(draining));
+}
+
 size_t Lane::send_some(Sending& sending) {
   Outgoing& frame = sending.frame;
   uint64_t done = sending.payload_sent(), head_sent = sending.sent - done, left = frame.length - done;
@@ -120,7 +157,7 @@ size_t Lane::send_some(Sending& sending) {
   };
   if (sending.staged) {
     vectors.add(sending.staged->data() + (done - sending.staged_from), left);
-  } else if (frame.job && frame.job->layout().memory().cpu_reachable() && frame.job->touch(send_in_place)) {
+  } else if (left > 0 && frame.job->layout().memory().cpu_reachable() && frame.job->touch(send_in_place)) {
     return sent;
   } else {
     vectors.add(kPadding, std::min<uint64_t>(left, sizeof kPadding));

@@ -22,6 +22,7 @@ Link::Link(Context& context, Ticket ticket, std::vector<Descriptor> sockets)
 
 void Link::start(const LinkOptions& options) {
   options_ = options;
+  compressor.assume(is_loopback = options.loopback);
   for (auto& lane : lanes_) lane->start_receiving();
 }
 

@@ -8,6 +8,7 @@ using wire::Type;
 void Link::submit(Order order) {
   auto request = std::make_shared<Request>(Request{std::move(order)});
   request->outcome.ticket = request->order.ticket;
+  if (options_.version < 2) request->order.compression = Compression::Never;
   if (request->order.type == Type::Notify) request->body = request->order.message;
   request->local_ended = !request->order.local;
 
@@ -18,6 +19,7 @@ void Link::submit(Order order) {
       std::lock_guard lock(mutex_);
       request->local_ended = true;  // stays true if admit() throws
       request->job = context_.registry.admit(request->order.local, nullptr, ended);
+      request->job->compression = request->order.compression;
       request->local_ended = false;
     }
     describe(*request);
@@ -47,6 +49,7 @@ void Link::dispatch() {
     window_bytes_ += request.cost;
     in_flight_[request.id] = taken.back();
     wire::Header header{.type = request.order.type, .id = request.id, .subject = request.order.share};
+    if (header.type == Type::Read) header.compression = static_cast<uint8_t>(request.order.compression);
     Outgoing frame = header.type == Type::Notify ? notification_frame(taken.back())
                                                  : Outgoing{wire::frame(header, std::exchange(request.body, {}))};
     attach(request, frame);
@@ -145,6 +148,7 @@ void Link::settle_if_ready(Request& request) {
   bool awaits_fence = request.order.type == Type::Write && request.id != 0 && closed_.ok();
   if (!request.answered && (!failed || awaits_fence)) return;
 
+  if (request.job) request.outcome.saved = request.job->saved;
   if (request.striped && !failed) last_striped_success_ = std::max(last_striped_success_, request.id);
   if (!failed && request.order.type != Type::Notify && !request.order.message.empty()) {
     if (closed_.ok()) return follow_with_notification(request);

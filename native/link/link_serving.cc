@@ -25,6 +25,8 @@ void Link::on_request(const wire::Header& header, Bytes body) {
     // An empty checksum asks only whether the share still exists.
     if (sums && selection->size() == 0) return context_.registry.require(header.subject);
     job = admit(header, *selection, sums);
+    if (options_.compresses)
+      job->compression = std::min(static_cast<Compression>(header.compression), Compression::Always);
   });
 
   lock.lock();

@@ -2,6 +2,7 @@
 
 #include "engine/deadlines.h"
 #include "engine/events.h"
+#include "engine/job.h"
 #include "link/wire.h"
 
 namespace farbuf {
@@ -20,6 +21,7 @@ struct Order {
   bool zero_copy = false;
   // For a Notify that ends a copy: succeed once it is sent. If it is then not confirmed, report it as Undelivered.
   bool ends_copy = false;
+  Compression compression = Compression::Never;
   NotificationId resent{};  // set for a Notify that was Undelivered
   Deadlines deadlines{};
   Completion completion{};
@@ -35,6 +37,9 @@ struct LinkOptions {
   // Set if the link's bytes pass through this process's event loop, as with TLS. A frame that was written can then
   // still be lost if the process exits.
   bool pumped = false;
+  bool loopback = true;
+  // Whether this node compresses the peer's reads when the peer asks for that.
+  bool compresses = true;
 };
 
 }  // namespace farbuf

@@ -24,6 +24,9 @@ class Pipe {
   // Shuts the pipe down, and wakes every thread that waits on it.
   virtual void shut_down() { socket_.shut_down(); }
 
+  // Called by the receiving thread when the pipe has been quiet for a while, to give back its buffers.
+  virtual void rest() {}
+
   void wait_for_bytes() { wait_readable(Milliseconds(-1)); }
   void receive_all(void* data, size_t size, Clock::duration polling = {});
   const Socket& socket() const { return socket_; }

@@ -19,8 +19,7 @@ void add_payload(Outgoing& frame, wire::Header header, JobPtr job, uint64_t posi
 
 }  // namespace
 
-StreamLink::StreamLink(Context& context, Ticket ticket, std::vector<Descriptor> sockets)
-    : Link(context, ticket, std::move(sockets)) {
+StreamLink::StreamLink(Context& context, Ticket ticket, Pipes pipes) : Link(context, ticket, std::move(pipes)) {
   if (lanes_.size() < 2) throw Error(Code::Invalid, "a stream link needs at least two streams");
 }
 
@@ -72,7 +71,11 @@ void StreamLink::on_own_frame(Lane& lane, const wire::Header& header) {
   } else {
     throw Error(Code::Protocol, "a frame is of a type that stream links do not carry");
   }
-  lane.receive_payload(job, header.subject, header.length);
+  if (header.body_size > 0) {
+    lane.receive_encoded(job, header.subject, header.length, header.body_size);
+  } else {
+    lane.receive_payload(job, header.subject, header.length);
+  }
   if (!lane.express()) note_progress();
 }
 

@@ -7,7 +7,7 @@ namespace farbuf {
 // Carries payload in frames over ordered byte streams: small transfers on the first, large ones striped over the rest.
 class StreamLink : public Link {
  public:
-  StreamLink(Context& context, Ticket ticket, std::vector<Descriptor> sockets);
+  StreamLink(Context& context, Ticket ticket, Pipes pipes);
 
  private:
   void attach(Request& request, Outgoing& frame) override;

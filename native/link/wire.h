@@ -3,7 +3,8 @@
 // Request ids count up by one on each link. Each request gets exactly one Done, which the peer sends only when it has
 // stopped touching memory for that request. So Done is both the acknowledgement and the fence.
 //
-// Version 2 adds kSameIndices, and a NotificationId on each Notify. A link uses the older of its two ends' versions.
+// Version 2 adds kSameIndices, a NotificationId on each Notify, and compression.
+// A link uses the older of its two ends' versions.
 #pragma once
 
 #include <functional>
@@ -16,7 +17,7 @@ namespace farbuf::wire {
 constexpr int kVersion = 2;
 
 enum class Type : uint8_t {
-  // Requests. subject: the share. Body: a selection of its bytes.
+  // Requests. Except in Notify, the header's `subject` is a share's id, and the body selects some of its bytes.
   Write = 1,  // on a mapping link, the source's layout follows the selection
   Read = 2,
   Checksum = 3,  // Done carries the sums
@@ -28,6 +29,7 @@ enum class Type : uint8_t {
   Progress = 18,  // a long request is still being worked on
 
   // Stream links. subject: the position within the transfer. `length` bytes of payload follow.
+  // A frame with a body has no payload: the body is those bytes as blocks of payload/float_codec.h.
   WriteData = 32,
   ReadData = 33,
 
@@ -51,7 +53,7 @@ enum class Type : uint8_t {
 
 struct Header {
   Type type;
-  uint8_t reserved = 0;
+  uint8_t compression = 0;  // of a Read: what the reader wishes
   Code status = Code::Ok;
   uint32_t body_size = 0;
   uint64_t id = 0;

@@ -15,6 +15,5 @@ export const tcp: Transport = {
 export const tls: Transport = {
   name: 'tls',
   capabilities: { sort: 'stream', scope: 'network', encrypted: true, bytesPerSecond: 0.5e9 },
-  // Use only one bulk stream: a single thread does all the encryption, so more would not help.
-  connect: async (setup) => ({ type: 'stream', streams: await setup.encryptedSockets(2) }),
+  connect: (setup) => setup.encryptedLink(),
 };

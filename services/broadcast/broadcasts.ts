@@ -52,6 +52,8 @@ export interface BroadcastReceipt {
   readonly bytes: number;
   /** How many payload bytes the source itself sent. */
   readonly sentBySource: number;
+  /** The payload that all nodes together received, after compression. */
+  readonly wireBytes: number;
   readonly delivered: readonly Delivery[];
   readonly failed: readonly { readonly node: string; readonly error: FarbufError }[];
   /** Nodes that needed no delivery: duplicates, and the source itself. Each node is in one of the three lists. */
@@ -121,6 +123,7 @@ class Broadcasts {
       return {
         bytes: source.size,
         sentBySource: pipeline.sentBySource,
+        wireBytes: pipeline.wireBytes,
         delivered: delivered.map((it) => ({ node: it.node, memory: it.draft.memory, from: it.from, path: it.path })),
         failed: enrolment.failures(),
         skipped: enrolment.skipped(),

@@ -4,6 +4,7 @@ import {
   CALLS,
   Cancellation,
   FarbufError,
+  pathFromPeer,
   hasCode,
   ignore,
   isFailure,
@@ -32,17 +33,23 @@ interface FailedFetch {
 
 export interface PipelineOptions {
   readonly transport?: string;
+  readonly compress?: 'auto' | boolean;
   onProgress?(bytes: number): void;
 }
 
 function pathIn(result: ResultOf<typeof CALLS.copy>, to: Receiver): Path {
-  if ('path' in result) return result.path;
+  if ('path' in result) {
+    const { saved: _, ...path } = pathFromPeer(result.path, to.contact.peer);
+    return path;
+  }
   throw new FarbufError('NO_PATH', result.unreachable, { peer: to.contact.peer.name });
 }
 
 export class Pipeline {
   /** Payload that nodes fetched from the source itself. */
   sentBySource = 0;
+  /** Payload that all nodes fetched, after compression. */
+  wireBytes = 0;
   private readonly links = new Map<Receiver, Map<Sender, Promise<LinkQuality | undefined>>>();
 
   constructor(
@@ -102,12 +109,13 @@ export class Pipeline {
   private async move(chunk: Chunk, from: Sender, to: Receiver): Promise<void> {
     const { position, length } = chunk;
     const fetch = (location: ReturnType<Receiver['locate']>) =>
-      to.fetch(position, length, location, this.options.transport, this.cancellation);
+      to.fetch(position, length, location, this.options, this.cancellation);
     const result = await (from instanceof Receiver
       ? fetch(from.locate(position, length))
       : this.source.lend(chunk, fetch));
     to.path = pathIn(result, to);
     to.from = from instanceof Receiver ? from.node : await from.name();
+    this.wireBytes += length - (('path' in result && result.path.saved) || 0);
     if (from === this.source) this.sentBySource += length;
     if (length > 0 && (!('digest' in result) || result.digest !== this.source.digests.get(chunk)))
       throw new FarbufError('CHECKSUM', `its ${length} bytes at ${position} differ from the source`, {
@@ -171,7 +179,7 @@ export class Pipeline {
   private async probe(from: Sender, to: Receiver): Promise<Path> {
     const { transport } = this.options;
     const start = from instanceof Receiver ? from.locate(0, 0) : await from.start();
-    const fetch = async () => pathIn(await to.fetch(0, 0, start, transport, this.cancellation), to);
+    const fetch = async () => pathIn(await to.fetch(0, 0, start, { transport }, this.cancellation), to);
     const forward = fetch();
     const early = await within(REVERSE_AFTER_MS, forward.catch(ignore), ignore);
     const sender = from instanceof Receiver ? from.contact : await from.owner();

@@ -40,9 +40,15 @@ export class Receiver {
     return { share: strippedFacts(this.draft), selection, instance: peer.instance, authorities };
   }
 
-  fetch(position: number, length: number, other: Location, transport: string | undefined, cancellation: Cancellation) {
+  fetch(
+    position: number,
+    length: number,
+    other: Location,
+    { transport, compress }: Pick<ArgsOf<typeof CALLS.copy>, 'transport' | 'compress'>,
+    cancellation: Cancellation,
+  ) {
     const own = { id: this.draft.id, selection: rangeSelection(position, length) };
-    const args: ArgsOf<typeof CALLS.copy> = { op: 'read', own, other, transport, digest: length > 0 };
+    const args: ArgsOf<typeof CALLS.copy> = { op: 'read', own, other, transport, compress, digest: length > 0 };
     return this.contact.call(CALLS.copy, args, cancellation);
   }
 

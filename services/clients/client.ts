@@ -69,6 +69,7 @@ export class Client {
       plugins,
       metricsAddress,
       direct,
+      compress: ctx.settings.compress,
       listenIsSet: ctx.settings.listen !== undefined,
     });
   }

@@ -2,11 +2,19 @@
 import { concat, encodeError, type Json, type StopOptions, type ViewLike } from '../../core/index.js';
 import type { SurveyRoute } from '../measuring/survey.js';
 import type { FarbufNode } from '../node.js';
+import { namedTensors, type TensorSpecs } from './following.js';
 import type { ViewSpec } from './views.js';
 
 type Peer = { peer: string };
 type Ends = { from: ViewSpec; to: ViewSpec; transport: string };
-type Destination = { url: string; memory?: string; meta?: Json; inPlace?: boolean; transport?: string };
+type Destination = {
+  url: string;
+  memory?: string;
+  meta?: Json;
+  inPlace?: boolean;
+  transport?: string;
+  compress?: 'auto' | boolean;
+};
 
 export function inquiries(node: FarbufNode, view: (spec: ViewSpec) => ViewLike, stop: StopOptions) {
   const one = (spec: ViewSpec) => concat(view(spec));
@@ -20,6 +28,8 @@ export function inquiries(node: FarbufNode, view: (spec: ViewSpec) => ViewLike, 
     usage: ({ peer }: Partial<Peer>) => node.usage(peer, stop),
     survey: ({ peer, route }: Partial<Peer> & { route?: SurveyRoute }) => node.survey({ peer, route, ...stop }),
     room: ({ peer, memory }: Peer & { memory?: string }) => node.room(peer, { memory, ...stop }),
+    publish: ({ name, tensors }: { name: string; tensors: TensorSpecs }) =>
+      node.publish(name, namedTensors(tensors, view), stop),
     drain: () => node.drain(),
     gpu: ({ memory }: { memory: string }) => node.gpu(memory).device,
     equal: ({ from, to, transport }: Ends) => node.equal(view(from), view(to), { transport, ...stop }),
@@ -27,8 +37,8 @@ export function inquiries(node: FarbufNode, view: (spec: ViewSpec) => ViewLike, 
       node.time(one(from), one(to), { transport, milliseconds, depth, ...stop }),
     ceiling: ({ from, to, remote, transport, milliseconds }: Ends & { remote: ViewSpec; milliseconds: number }) =>
       node.ceiling(one(from), one(to), { remote: one(remote), transport, milliseconds }),
-    async broadcast({ from, url, memory, meta, inPlace, transport }: Destination & { from: ViewSpec }) {
-      const receipt = await node.broadcast(view(from), url, { memory, meta, inPlace, transport, ...stop });
+    async broadcast({ from, url, memory, meta, inPlace, transport, compress }: Destination & { from: ViewSpec }) {
+      const receipt = await node.broadcast(view(from), url, { memory, meta, inPlace, transport, compress, ...stop });
       return { ...receipt, failed: receipt.failed.map((it) => ({ ...it, error: encodeError(it.error, 'INTERNAL') })) };
     },
   };

@@ -17,13 +17,15 @@ import {
 import { adoptArrays, freeAll, refuseAddress, type ArraySpec } from './arrays.js';
 import { closeAll, type DescriptorSocket } from './descriptors.js';
 import type { FarbufNode } from '../node.js';
+import { ClientFollowers, namedTensors, type TensorSpecs } from './following.js';
 import { inquiries } from './inquiries.js';
+import type { FollowOptions } from '../versions/follower.js';
 import { ClientShares } from './shares.js';
 import { ViewTable, type Pages, type ViewSpec } from './views.js';
 import { bytesOf, type Span } from './wire.js';
 
 /** What a client may still ask after `close`. */
-const CLEANUP = new Set(['ping', 'close', 'cancel', 'free', 'revoke', 'discard']);
+const CLEANUP = new Set(['ping', 'close', 'cancel', 'free', 'revoke', 'discard', 'unfollow']);
 
 type Args<T> = T & { readonly id: number; readonly arrays?: readonly ArraySpec[] };
 type Call<T> = Args<T> & { readonly timeout?: number };
@@ -61,6 +63,7 @@ export class Requests {
   readonly shares: ClientShares;
   private readonly regions = new Map<number, RegionLoan>();
   private readonly drafts = new Map<number, Draft>();
+  private readonly followers = new ClientFollowers();
   private readonly running = new ServedCalls();
   private readonly node: FarbufNode;
   private ended = false;
@@ -148,10 +151,40 @@ export class Requests {
       ),
     copy: (args: Args<Ends & Omit<CopyOptions, 'notify'> & { notify?: Span }>, data: Buffer) =>
       this.withArrays(args, data, ({ cancellation, timeout }) => {
-        const { from, to, notify, transport, zeroCopy, verify } = args;
-        const options = { notify: notify && bytesOf(data, notify), cancellation, timeout, transport, zeroCopy, verify };
+        const { from, to, notify, transport, zeroCopy, verify, compress } = args;
+        const options = {
+          notify: notify && bytesOf(data, notify),
+          cancellation,
+          timeout,
+          transport,
+          zeroCopy,
+          verify,
+          compress,
+        };
         return this.node.copy(this.views.resolve(from, data), this.views.resolve(to, data), options);
       }),
+    follow: (
+      { id, url, tensors, ...options }: Args<FollowOptions & { url: string; tensors: TensorSpecs }>,
+      data: Buffer,
+    ) => {
+      this.followers.add(
+        id,
+        this.node.follow(
+          url,
+          namedTensors(tensors, (spec) => this.views.resolve(spec, data)),
+          options,
+        ),
+      );
+      return {};
+    },
+    next: (args: Args<{ follower: number; wait?: number }>) =>
+      this.stoppable(args, (options) =>
+        this.followers.next(args.follower, args.id, { ...options, timeout: args.wait }),
+      ),
+    apply: (args: Call<{ follower: number; update: number }>) =>
+      this.stoppable(args, (options) => this.followers.apply(args.follower, args.update, options)),
+    unfollow: ({ follower }: { follower: number }) => this.followers.close(follower),
+
     cancel: ({ copy }: { copy: number }) => this.running.cancel(copy),
   };
 
@@ -184,6 +217,7 @@ export class Requests {
     const results = await Promise.allSettled([
       cancelling,
       ...this.shares.revokeAll(),
+      ...this.followers.closeAll(),
       ...[...this.regions].map(([id, { isInPlace }]) => this.free(id, !gone || isInPlace)),
     ]);
     for (const result of results) if (result.status === 'rejected') throw result.reason;

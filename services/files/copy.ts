@@ -26,6 +26,8 @@ export interface FileCopyResult {
   memories?: string[];
   verified: boolean;
   path: Path | null;
+  /** The payload that crossed between nodes, after compression. */
+  wireBytes: number;
   /** The files, if a folder was copied. */
   files?: { name: string; size: number; skipped: boolean }[];
   dryRun?: true;
@@ -68,7 +70,7 @@ export async function copyToMany(
 
 /** Starts again if the source is replaced meanwhile, unless the destination is a stream and cannot be rewound. */
 async function copyOneVersion<T>(
-  given: Omit<Job, 'signal' | 'inputs'> & FileCopyOptions,
+  given: Omit<Job, 'inputs' | 'signal' | 'traffic'> & FileCopyOptions,
   sendItems: (job: Job, items: readonly Item[]) => Promise<T>,
 ): Promise<T> {
   const { source, destination, signal = new AbortController().signal } = given;
@@ -76,7 +78,7 @@ async function copyOneVersion<T>(
   const info = isFar(destination) ? undefined : await stat(destination).catch(() => undefined);
   const isStream = destination === '-' || (info && !info.isFile() && !info.isDirectory());
   for (let attempt = 1; ; attempt++) {
-    const job: Job = { ...given, signal, inputs: [] };
+    const job: Job = { ...given, signal, inputs: [], traffic: { wireBytes: 0 } };
     try {
       return await sendItems(...(await gather(job)));
     } catch (error) {
@@ -114,6 +116,7 @@ async function sendToOne(job: Job, items: readonly Item[]): Promise<FileCopyResu
     ...(needs.length > 1 && { memories: needs.flatMap(({ memory }) => memory ?? []) }),
     verified: !job.dryRun && (isFar(source) || isFar(destination)),
     path: path ?? null,
+    wireBytes: job.traffic.wireBytes,
     files: job.recursive
       ? steps.map(({ name, source: { size }, skipped }) => ({ name: name || lastPart(destination), size, skipped }))
       : undefined,

@@ -20,6 +20,7 @@ export interface FileCopyOptions {
   /** The kind of memory at a destination node. By default a name keeps its kind. */
   readonly memory?: string;
   readonly transport?: string;
+  readonly compress?: 'auto' | boolean;
   readonly signal?: AbortSignal;
   onProgress?(progress: FileProgress): void;
   /** Remarks that are not errors, such as a file that was copied without its safetensors `meta`. */
@@ -33,6 +34,7 @@ export interface Job extends FileCopyOptions {
   readonly signal: AbortSignal;
   /** Every local file that the job has opened. They are closed when the job ends. */
   readonly inputs: InputFile[];
+  readonly traffic: { wireBytes: number };
 }
 
 /** Reports the start of a phase. Returns a function that adds bytes to it. */

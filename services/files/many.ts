@@ -27,6 +27,7 @@ export interface ManyResult {
   readonly bytes: number;
   readonly seconds: number;
   readonly sentBySource: number;
+  readonly wireBytes: number;
   /** Whether every node has everything. */
   readonly verified: boolean;
   readonly nodes: readonly NodeResult[];
@@ -103,12 +104,13 @@ export async function sendToMany(job: Job, items: readonly Item[]): Promise<Many
     const byName = new Map(lacking(index).map((it) => [it.name, it]));
     if (byName.size === 0) return;
     const folder = `far://${[...byName.keys()].join(',')}/${parseUrl(destination).name}`;
-    const { memory, inPlace, transport } = job;
+    const { memory, inPlace, transport, compress } = job;
     const receipt = await node.broadcast(content.parts, name ? inside(folder, name) : folder, {
       memory,
       inPlace,
       asFile: true,
       transport,
+      compress,
       signal,
       meta: content.meta,
       onProgress: (landed) => advance(Math.floor(landed / byName.size)),
@@ -119,6 +121,7 @@ export async function sendToMany(job: Job, items: readonly Item[]): Promise<Many
     });
     await suspend(content);
     sentBySource += receipt.sentBySource;
+    job.traffic.wireBytes += receipt.wireBytes;
     for (const { node: to, error } of receipt.failed) byName.get(to)?.fail(error);
     for (const { node: to, reason } of receipt.skipped) (byName.get(to) as Recipient).result.skipped = reason;
     for (const { node: to, ...how } of receipt.delivered) {
@@ -137,6 +140,7 @@ export async function sendToMany(job: Job, items: readonly Item[]): Promise<Many
     bytes,
     seconds: (performance.now() - start) / 1000,
     sentBySource,
+    wireBytes: job.traffic.wireBytes,
     verified: !job.dryRun && all.every(({ result }) => !result.error),
     nodes: all.map(({ result }) => result),
     ...(job.dryRun && { dryRun: true }),

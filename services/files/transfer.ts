@@ -23,7 +23,10 @@ export async function transfer(
   await eachChunk(job, source, destination, advance, (chunk, buffers, signal) => {
     const { part, offset, position, length } = chunk;
     const copy = async (from: View, to: View) => {
-      path = (await job.node.copy(from, to, { verify: true, transport: job.transport, signal })).path;
+      const { transport, compress } = job;
+      const receipt = await job.node.copy(from, to, { verify: true, transport, compress, signal });
+      job.traffic.wireBytes += receipt.wireBytes;
+      if (receipt.path.codec || !path?.codec) path = receipt.path;
     };
     if (destination instanceof View)
       return buffers.lend(chunk, (view, at) => copy(view.slice(at, length), destination.slice(position, length)));

@@ -13,6 +13,9 @@ const CRC = machine() === 'x86_64' ? '-msse4.2' : '-march=armv8-a+crc';
 const FLAGS = ['-std=c++20', '-O1', '-g1', '-pthread', '-fno-sanitize-recover=all', '-D_GLIBCXX_ASSERTIONS', CRC];
 const INCLUDES = ['-Inative', '-Inative/include', '-Itest/native'];
 
+const APART = ['payload/exponents.cc', 'base/platform_linux.cc'];
+const LOOPS = { Plain: ['-O1'], Vector: ['-O3'], Wide: ['-O3', ...(machine() === 'x86_64' ? ['-mavx2'] : [])] };
+
 const made = new Map();
 
 function make(output, sanitizer, args) {
@@ -24,9 +27,9 @@ function make(output, sanitizer, args) {
 }
 
 function engineUnit() {
-  const sources = ['base', 'engine', 'link'].flatMap((folder) =>
+  const sources = ['base', 'engine', 'link', 'payload'].flatMap((folder) =>
     readdirSync(join(root, 'native', folder))
-      .filter((file) => file.endsWith('.cc') && !file.endsWith('_macos.cc'))
+      .filter((file) => file.endsWith('.cc') && !file.endsWith('_macos.cc') && !APART.includes(`${folder}/${file}`))
       .map((file) => `#include "${folder}/${file}"\n`),
   );
   mkdirSync(join(root, FOLDER), { recursive: true });
@@ -41,6 +44,15 @@ async function program(name, sanitizer, source, ...libraries) {
   const coverage = sanitizer === 'address' ? ['-fsanitize-coverage=trace-pc'] : [];
   const objects = await Promise.all([
     make(`engine-${sanitizer}.o`, sanitizer, [...coverage, '-c', unit]),
+    make(`platform-${sanitizer}.o`, sanitizer, ['-c', 'native/base/platform_linux.cc']),
+    ...Object.entries(LOOPS).map(([variant, flags]) =>
+      make(`${variant}-${sanitizer}.o`, sanitizer, [
+        ...flags,
+        `-DFARBUF_LOOPS=k${variant}Loops`,
+        '-c',
+        'native/payload/exponents.cc',
+      ]),
+    ),
     make(`${name}.o`, sanitizer, ['-O0', '-c', source]),
     make('coverage.o', 'address', ['-fno-sanitize=all', '-c', 'test/fuzz/coverage.cc']),
   ]);

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "../compatibility/binary.h"
+#include "codec.h"
 #include "links.h"
 #include "refusals.h"
 
@@ -35,6 +36,7 @@ const Tests kPlanted = {
 
 int main(int count, char** arguments) {
   Tests tests = kPlanted;
+  add_codec_tests(tests);
   add_link_tests(tests);
   add_refusal_tests(tests);
   if (count == 2) return tests.at(arguments[1])(), 0;

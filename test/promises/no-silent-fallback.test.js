@@ -25,7 +25,8 @@ describe('no silent fallback', () => {
     const wrapped = node.wrap(new Uint8Array(100));
     assert.deepEqual(await node.copy(remote, wrapped), {
       bytes: 100,
-      path: { transport: 'shm', hostCopies: 0, pcieCrossings: 0, rejected: [] },
+      wireBytes: 100,
+      path: { transport: 'shm', hostCopies: 0, pcieCrossings: 0, codec: null, encrypted: false, rejected: [] },
     });
     const { path } = await node.copy(wrapped, remote);
     assert.deepEqual([path.transport, path.rejected.map((it) => it.transport)], ['tcp', ['shm']]);

@@ -1,6 +1,6 @@
 import { Option, type Command } from 'commander';
 import { measuring, open } from '../../../index.js';
-import { defineCommand, parsedBy, seconds, wholeNumber } from '../../command.js';
+import { compressOption, defineCommand, parsedBy, seconds, wholeNumber } from '../../command.js';
 import { addDeviceFlags } from './devices.js';
 import { registerPerftest } from './perftest.js';
 import { registerPingPong } from './ping-pong.js';
@@ -32,7 +32,9 @@ export function bench(program: Command): void {
     .option('--latency', 'one copy at a time, of 8 bytes unless a size is given')
     .option('--memory <kind>', 'memory here (default: the first GPU, else host)')
     .option('--remote-memory <kind>', 'memory there (default: the same kind if it has it, else host)')
-    .option('--transport <name>', 'use this transport or fail');
+    .option('--transport <name>', 'use this transport or fail')
+    .addOption(compressOption())
+    .option('--data <file>', 'fill the buffers from this file (default: random bytes)');
   addDeviceFlags(command)
     .option('--streams <count>', 'TCP streams for large copies (default: by the cores)', wholeNumber(MOST_STREAMS))
     .option('--depth <count>', 'copies in flight (default: 4)', wholeNumber(MOST_DEPTH))

@@ -50,7 +50,7 @@ function pairingCell({ ports }: measuring.Row): string {
 export function printRows(rows: readonly measuring.ExplainedRow[], tolerance: number): void {
   const pairing = (cell: string) => (rows.some(pairingCell) ? [cell] : []);
   const lines = rows.map((row) => [
-    row.path.transport,
+    row.path.codec ? `${row.path.transport} ${row.compression.toFixed(2)}×` : row.path.transport,
     ...workCells(row),
     String(row.depth),
     ...figureCells(row),

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { files } from '../../../index.js';
-import { collectGlob, defineCommand, withNode, type CommonFlags } from '../../command.js';
+import { collectGlob, compressOption, defineCommand, withNode, type CommonFlags } from '../../command.js';
 import { printNote } from '../../output.js';
 import { progressBar } from './progress.js';
 import { report, reportMany } from './report.js';
@@ -25,6 +25,7 @@ export function cp(program: Command): void {
       "where the destination node keeps it (default: where the name is now, or else that node's memory setting)",
     )
     .option('--transport <name>', 'use this transport or fail')
+    .addOption(compressOption())
     .action(async (source: string, destination: string, flags: Flags) => {
       files.checkArguments(source, destination, flags);
       const bar = progressBar();

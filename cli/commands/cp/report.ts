@@ -25,7 +25,13 @@ export function report(result: files.FileCopyResult, json?: boolean): void {
     const fits = room.free === null ? '' : `, using ${formatSize(room.needed)} of ${formatSize(room.free)} free`;
     return print(`Would copy ${what}${fits}`);
   }
-  const how = [formatRate(bytes / seconds), path && `over ${path.transport}`, verified && 'verified'].filter(Boolean);
+  const compressed = path?.codec && `compressed to ${formatSize(result.wireBytes)}`;
+  const how = [
+    formatRate(bytes / seconds),
+    path && `over ${path.transport}`,
+    compressed,
+    verified && 'verified',
+  ].filter(Boolean);
   print(`${what} in ${seconds.toFixed(2)} s, ${how.join(', ')}${rest}`);
 }
 

@@ -1,4 +1,5 @@
 #include "bindings/engine/bound_engine.h"
+#include "link/tls_pipe.h"
 
 namespace farbuf::bindings {
 namespace {
@@ -13,7 +14,7 @@ Napi::Value describe(Napi::Env env, const RegionPtr& region) {
 
 // A plain success, by far the most common event, is passed as just its ticket number.
 Napi::Value describe(Napi::Env env, const Event& event) {
-  if (event.kind == Event::Kind::Settled && event.status.ok() && event.data.empty() && !event.region) {
+  if (event.kind == Event::Kind::Settled && event.status.ok() && event.data.empty() && !event.region && !event.saved) {
     return Napi::Value::From(env, event.ticket);
   }
   static constexpr const char* kKinds[] = {"settled", "notified", "closed", "undelivered"};
@@ -22,6 +23,7 @@ Napi::Value describe(Napi::Env env, const Event& event) {
   object["ticket"] = event.ticket;
   object["fenced"] = event.fenced;
   object["data"] = to_buffer(env, event.data);
+  object["saved"] = static_cast<double>(event.saved);
   if (event.kind == Event::Kind::Undelivered) {
     object["origin"] = Napi::BigInt::New(env, event.notification.origin);
     object["sequence"] = event.notification.sequence;
@@ -97,12 +99,30 @@ void define_memory(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
 }
 
 LinkOptions link_options(const Napi::Value& value) {
-  return {static_cast<int>(count(value, "version")), flag(value, "pumped")};
+  return {static_cast<int>(count(value, "version")), flag(value, "pumped"), flag(value, "loopback"),
+          flag(value, "compresses")};
 }
 
 void define_links(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
   define(object, "openStreamLink", [=](Info info) {
     bound->engine().open_stream_link(to_u64(info[0]), own_descriptors(info[1]), link_options(info[2]));
+  });
+  define(object, "encrypt", [](Info info) {
+    auto given = info[1].As<Napi::Array>();
+    std::vector<Bytes> keys;
+    for (uint32_t i = 0; i < given.Length(); i++) keys.emplace_back(to_span(given[i]).begin(), to_span(given[i]).end());
+    auto pipes = std::make_shared<Pipes>();
+    auto connect = [=, sockets = std::make_shared<std::vector<Descriptor>>(own_descriptors(info[0])),
+                    is_client = info[2].ToBoolean().Value(), timeout = to_milliseconds(info[3])] {
+      *pipes = TlsPipe::connect(std::move(*sockets), keys, is_client, timeout);
+    };
+    auto result = Napi::Object::New(info.Env());
+    result["pipes"] = to_handle(info.Env(), pipes);
+    result["connected"] = on_own_thread(info.Env(), connect);
+    return result;
+  });
+  define(object, "openEncryptedLink", [=](Info info) {
+    bound->engine().open_stream_link(to_u64(info[0]), std::move(*from_handle<Pipes>(info[1])), link_options(info[2]));
   });
   define(object, "openMappingLink", [=](Info info) {
     auto sockets = own_descriptors(info[1]);
@@ -183,6 +203,9 @@ Napi::Value create_engine(Info creation) {
 
 }  // namespace
 
-void export_engine(Napi::Object exports) { define(exports, "createEngine", create_engine); }
+void export_engine(Napi::Object exports) {
+  define(exports, "createEngine", create_engine);
+  define(exports, "canEncrypt", [](Info) { return openssl::api() != nullptr; });
+}
 
 }  // namespace farbuf::bindings

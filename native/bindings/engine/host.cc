@@ -5,6 +5,7 @@
 #include "bindings/engine/exports.h"
 #include "engine/ceiling.h"
 #include "engine/copier.h"
+#include "payload/value_delta.h"
 
 namespace farbuf::bindings {
 namespace {
@@ -72,6 +73,14 @@ void export_host(Napi::Object exports) {
   define(exports, "bindToNumaNode", [](Info info) {
     auto cpus = info[1].As<Napi::Uint32Array>();
     return numa::bind_process(static_cast<unsigned>(to_int(info[0])), {cpus.Data(), cpus.ElementLength()});
+  });
+  define(exports, "makeDelta", [](Info info) {
+    auto delta = make_delta(to_span(info[0]), to_span(info[1]), to_u64(info[2]));
+    return delta ? to_buffer(info.Env(), *delta) : info.Env().Undefined();
+  });
+  define(exports, "applyDelta", [](Info info) {
+    auto values = info[0].As<Napi::Uint8Array>();
+    apply_delta({values.Data(), values.ElementLength()}, to_span(info[1]));
   });
   define(exports, "isStaged", [](Info info) {
     return copy_method(*from_handle<Memory>(info[0]), *from_handle<Memory>(info[1])) == CopyMethod::Staged;

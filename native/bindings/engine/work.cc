@@ -8,7 +8,7 @@ namespace {
 // each call, since reading one argument costs as much as copying a few kilobytes. WORK in
 // core/native/bindings.ts has the same order.
 struct Work {
-  double ticket, link, timeout, elapsed, stall, fence;
+  double ticket, link, timeout, elapsed, stall, fence, compression;
 
   Deadlines deadlines() const {
     Deadlines made{
@@ -34,6 +34,7 @@ Order transfer_order(const Work& work, Info info) {
   Order order = order_for_share(work, info[3].As<Napi::Boolean>() ? wire::Type::Write : wire::Type::Read, info);
   order.local = to_layout(info[2]);
   order.zero_copy = info[4].As<Napi::Boolean>();
+  order.compression = static_cast<Compression>(work.compression);
   return order;
 }
 

@@ -11,6 +11,7 @@ from ._region import Region
 from ._remote import Draft, Lookup, Remote
 from ._tensors import Tensor
 from ._transfer import Transfer
+from ._versions import Follower, Update, Version
 from ._views import Layers, View, concat, layers
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Exporter",
     "Facts",
     "FarbufError",
+    "Follower",
     "Layers",
     "Listing",
     "Lookup",
@@ -34,6 +36,8 @@ __all__ = [
     "ShareEnded",
     "Tensor",
     "Transfer",
+    "Update",
+    "Version",
     "View",
     "concat",
     "layers",

@@ -39,7 +39,8 @@ class Located(NamedTuple):
     """Keeps the memory allocated."""
 
 
-# Room for a Py_buffer, whose first word is the address. ctypes gives addresses only of writable buffers.
+# ctypes cannot give the address of a read-only buffer, so call PyObject_GetBuffer. It fills a Py_buffer, whose first
+# word is the address.
 _Buffer = ctypes.c_void_p * 16
 _get_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, _Buffer, ctypes.c_int)(
     ("PyObject_GetBuffer", ctypes.pythonapi)

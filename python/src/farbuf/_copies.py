@@ -5,12 +5,12 @@ import math
 import queue
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict, cast
+from typing import Any, Literal, TypedDict, cast
 
 from . import _arrays, _direct, _sides, _staging
 from ._connection import Connection, never_released
 from ._errors import FarbufError, error_from
-from ._receipts import Receipt, receipt_from
+from ._receipts import Receipt, receipt_from, receipt_of
 from ._region import Region
 from ._regions import Regions
 from ._staging import End
@@ -32,6 +32,7 @@ class CopyOptions(TypedDict, total=False):
     transport: str | None
     zero_copy: bool
     verify: bool
+    compress: Literal["auto"] | bool | None
 
 
 _OPTION_NAMES = frozenset(CopyOptions.__annotations__)
@@ -90,6 +91,8 @@ class Order:
                 message["zeroCopy"] = True
             if options.get("verify"):
                 message["verify"] = True
+            if options.get("compress") is not None:
+                message["compress"] = options["compress"]
         return attachments.complete(message), attachments
 
     def direct_request(self) -> tuple[bytes, int] | None:
@@ -109,8 +112,9 @@ class Order:
                 size += view.size
             programs += side[0]._program() if len(side) == 1 else join_program(side)
         timeout = -1 if self.deadline is None else math.ceil(min(self.seconds_left(), 1e9) * 1000)
-        zero_copy = bool(options.get("zero_copy"))
-        return _direct.request(programs, timeout, self.notify, (transport or "").encode(), zero_copy), size
+        zero_copy, compress = bool(options.get("zero_copy")), options.get("compress")
+        compress = self.connection.facts["compress"] if compress is None else compress
+        return _direct.request(programs, timeout, self.notify, (transport or "").encode(), zero_copy, compress), size
 
     def failed(self, error: FarbufError) -> FarbufError:
         """Keeps the arrays of a copy that this process's engine may still be working on."""
@@ -148,6 +152,8 @@ class Order:
             self.deadline = time.monotonic() + milliseconds("timeout", timeout) / 1000
         if (notify := options.get("notify")) is not None:
             self.notify = notification_bytes(notify)
+        if (compress := options.get("compress")) not in (None, "auto") and type(compress) is not bool:
+            raise FarbufError("INVALID", 'compress must be "auto", True or False')
         if self.staged and options.get("zero_copy"):
             raise FarbufError("NO_PATH", "a host array is staged", "Make the array over a region from alloc()")
 
@@ -262,7 +268,7 @@ class Copies:
                 raise FarbufError("TIMEOUT", "the copy did not finish in time", fenced=True)
 
         def move(slot: Region) -> Receipt:
-            left = total
+            left, saved, codec = total, 0, None
             for source, destination in zip(
                 _staging.pieces(order.sources), _staging.pieces(order.destinations), strict=True
             ):
@@ -276,11 +282,12 @@ class Copies:
                 for array, staged in outgoing:
                     staged[:] = array
                 message, attachments = order.request(sources, destinations, last=left <= 0)
-                path = receipt_from(send(message, attachments.data)).path
+                receipt = receipt_from(send(message, attachments.data))
+                path, saved, codec = receipt.path, saved + receipt._saved, codec or receipt.path.codec
                 attachments.confirm()
                 for array, staged in incoming:
                     array[:] = staged
-            return Receipt(total, path._replace(host_copies=path.host_copies + order.staged))
+            return receipt_of(total, path.changed(path.host_copies + order.staged, codec), saved)
 
         total = self._check_whole(order)
         return self._slots.lend(move, check)

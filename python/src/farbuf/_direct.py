@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ._connection import Connection
 from ._errors import FarbufError
-from ._receipts import Path, Receipt, path_from
+from ._receipts import Path, Receipt, path_from, receipt_of
 from ._waiting import despite_interrupts
 
 NOT_STARTED, RUNNING, SETTLED = range(3)
@@ -27,7 +27,7 @@ WAIT_MILLISECONDS = 20
 
 _ANNOUNCE = -1
 _REMEMBERED_ROUTES = 4096
-_HEADER = struct.Struct("<qqII")
+_HEADER = struct.Struct("<qqIHH")
 
 
 class Record(ctypes.Structure):
@@ -38,10 +38,11 @@ class Record(ctypes.Structure):
         ("route", c_uint32),
         ("ticket", c_uint64),
         ("link", c_uint64),
+        ("saved", c_uint64),
         ("host_copies", c_int32),
         ("fenced", c_uint32),
         ("code", c_char * 16),
-        ("reason", c_char * 464),
+        ("reason", c_char * 456),
     )
 
 
@@ -60,10 +61,14 @@ class _Route(NamedTuple):
     path: Path
     bounces: int
     peer: str
+    codec: str
 
 
-def request(views: bytes, timeout_ms: int, notify: bytes | None, transport: bytes, zero_copy: bool) -> bytes:
-    header = _HEADER.pack(timeout_ms, -1 if notify is None else len(notify), len(transport), zero_copy)
+def request(
+    views: bytes, timeout_ms: int, notify: bytes | None, transport: bytes, zero_copy: bool, compress: object
+) -> bytes:
+    compression = 2 if compress is True else 1 if compress and not zero_copy else 0
+    header = _HEADER.pack(timeout_ms, -1 if notify is None else len(notify), len(transport), zero_copy, compression)
     return b"".join((header, transport, notify or b"", views))
 
 
@@ -122,10 +127,12 @@ class DirectCopies:
         """Of a settled copy. None if its transport turned out to be unusable, so that the node should find another."""
         if record.code:
             return None if record.code == b"NO_PATH" and record.fenced else self._failure(record)
-        path, bounces, _ = self._route(record.route)
-        return Receipt(
-            size, path if record.host_copies < 0 else path._replace(host_copies=record.host_copies + bounces)
-        )
+        path, bounces, _, codec = self._route(record.route)
+        if record.saved:
+            path = path.changed(path.host_copies, codec)
+        elif record.host_copies >= 0:
+            path = path.changed(record.host_copies + bounces, None)
+        return receipt_of(size, path, record.saved)
 
     def _failure(self, record: Record) -> FarbufError:
         code, reason, fix = record.code.decode(), record.reason.decode(errors="replace"), None
@@ -145,7 +152,9 @@ class DirectCopies:
         facts = json.loads(text.raw)
         if len(self._routes) > _REMEMBERED_ROUTES:
             self._routes = {}
-        return self._routes.setdefault(number, _Route(path_from(facts["path"]), facts["bounces"], facts["peer"]))
+        return self._routes.setdefault(
+            number, _Route(path_from(facts["path"]), facts["bounces"], facts["peer"], facts["codec"])
+        )
 
     def _announce(self) -> None:
         while key := self._table.next_settled(self._self):

@@ -95,6 +95,7 @@ class Inquiries:
         memory: str | None = None,
         meta: Any = None,
         in_place: bool | None = None,
+        compress: str | bool | None = None,
         transport: str | None = None,
         timeout: float | None = None,
     ) -> Facts:
@@ -106,7 +107,7 @@ class Inquiries:
             "inPlace": in_place,
             "transport": transport,
         }
-        return Facts(self._ask("broadcast", timeout, {"from": source}, **options))
+        return Facts(self._ask("broadcast", timeout, {"from": source}, compress=compress, **options))
 
     def time(
         self,

@@ -18,7 +18,6 @@ from ._events import Event
 from ._exporters import Export
 from ._facts import Facts, facts_from
 from ._handles import Handle
-from ._inquiries import Inquiries
 from ._lane import Request
 from ._receipts import Receipt
 from ._region import Region
@@ -26,6 +25,7 @@ from ._regions import Regions
 from ._remote import Draft, Lookup, Remote
 from ._tensors import Tensor, open_tensors
 from ._transfer import Transfer
+from ._versions import Versions
 from ._views import Attachments, View, concat, count, items_of
 from ._waiting import despite_interrupts
 from ._wire import Message, given, milliseconds
@@ -66,7 +66,7 @@ def _revoke(connection: Connection, share: int) -> None:
     connection.take_back(connection.request({"op": "revoke", "share": share}))
 
 
-class Node(Inquiries, Handle):
+class Node(Versions, Handle):
     """This process's use of a node, from `farbuf.open()`. Any thread may call it."""
 
     def __init__(self, connection: Connection) -> None:
@@ -170,6 +170,7 @@ class Node(Inquiries, Handle):
         transport: this one or none.
         zero_copy: refuse a path with host copies.
         verify: compare checksums of both sides afterwards.
+        compress: "auto", True or False; by default the node's setting.
         """
         return self._copies.run(Order(self._regions, source, destination, options))
 
@@ -299,6 +300,7 @@ def open(
     limits: Mapping[str, int | str] | None = None,
     streams: int | None = None,
     encrypt: bool | None = None,
+    compress: Literal["auto"] | bool | None = None,
     timeouts: Mapping[str, float] | None = None,
     log: str | None = None,
     log_format: Literal["text", "json"] | None = None,
@@ -330,6 +332,7 @@ def open(
         limits=limits,
         streams=streams,
         encrypt=encrypt,
+        compress=compress,
         timeouts=timeouts and {name: _timeout_setting(name, seconds) for name, seconds in timeouts.items()},
         log=log,
         logFormat=log_format,

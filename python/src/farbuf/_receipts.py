@@ -9,7 +9,7 @@ class Rejection(NamedTuple):
     fix: str
 
 
-class Path(NamedTuple):
+class _PathFields(NamedTuple):
     transport: str
     host_copies: int
     """How often the payload was copied into one of farbuf's host buffers, at both ends. Socket buffers do not count."""
@@ -18,15 +18,45 @@ class Path(NamedTuple):
     """Each faster path, and why it was not taken."""
 
 
-class Receipt(NamedTuple):
+# Programs unpack these tuples, so newer fields are attributes beside the tuple.
+class Path(_PathFields):
+    codec: str | None = None
+    """The codec that compressed some of the payload."""
+    encrypted: bool = False
+
+    def changed(self, host_copies: int, codec: str | None) -> Path:
+        path = self._replace(host_copies=host_copies)
+        path.codec, path.encrypted = codec, self.encrypted
+        return path
+
+
+class _ReceiptFields(NamedTuple):
     bytes: int
     path: Path
 
 
+class Receipt(_ReceiptFields):
+    _saved = 0
+
+    @property
+    def wire_bytes(self) -> int:
+        """The payload's size after compression, without headers."""
+        return self.bytes - self._saved
+
+
+def receipt_of(size: int, path: Path, saved: int) -> Receipt:
+    receipt = Receipt(size, path)
+    if saved:
+        receipt._saved = saved
+    return receipt
+
+
 def path_from(wire: dict[str, Any]) -> Path:
     rejected = tuple([Rejection(each["transport"], each["reason"], each["fix"]) for each in wire["rejected"]])
-    return Path(wire["transport"], wire["hostCopies"], wire["pcieCrossings"], rejected)
+    path = Path(wire["transport"], wire["hostCopies"], wire["pcieCrossings"], rejected)
+    path.codec, path.encrypted = wire.get("codec"), wire.get("encrypted", path.transport == "tls")
+    return path
 
 
 def receipt_from(wire: dict[str, Any]) -> Receipt:
-    return Receipt(wire["bytes"], path_from(wire["path"]))
+    return receipt_of(wire["bytes"], path_from(wire["path"]), wire["bytes"] - wire.get("wireBytes", wire["bytes"]))

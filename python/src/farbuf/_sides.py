@@ -1,4 +1,4 @@
-"""Turns what a caller passes as one side of a copy into views, and host bytes that must be staged."""
+"""Turns a copy's source or destination into a list. Each item is a view, or host bytes that must be staged."""
 
 from __future__ import annotations
 

@@ -29,12 +29,15 @@ export interface Method {
   /** How often an unsteady row may be measured again, each time for twice as long. */
   readonly doublings: number;
   readonly ceiling: boolean;
+  readonly data?: Buffer;
   warn(text: string): void;
 }
 
 export interface Row extends Workload, Readonly<ReturnType<typeof summarize>> {
   /** Pages per second or, for contiguous copies, copies per second. */
   readonly messagesPerSecond: number;
+  /** The payload over its size on the wire. */
+  readonly compression: number;
   readonly unsteady: boolean;
   readonly verified: boolean;
   readonly path: Path;
@@ -113,9 +116,10 @@ async function prepare(node: FarbufNode, url: string, workload: Workload, method
   const ports = mapEnds(await surveyRoute(node, url, path.transport, workload), (end) => end.ports);
   for (const pairing of poorPairings(ports)) method.warn(`${pairing}, so the figures measure that crossing`);
 
-  const payload = new Payload(node, bytes);
+  const payload = new Payload(node, bytes, method.data);
   if (verified) {
     // Fill the source after the warm-up, so that only the timed copies can have moved the data that is verified.
+    if (method.data) await payload.fill(traffic.from, 1);
     await runCopies(traffic.copy, depth, 200 * method.seconds);
     await payload.fill(traffic.from);
     traffic.restart?.();
@@ -125,6 +129,13 @@ async function prepare(node: FarbufNode, url: string, workload: Workload, method
 
   const windows: Window[] = [];
   const loads: Ends<Load>[] = [];
+  const counted = { bytes: 0, wireBytes: 0 };
+  const countedCopy = async (lane: number) => {
+    const receipt = await traffic.copy(lane);
+    counted.bytes += receipt.bytes;
+    counted.wireBytes += receipt.wireBytes;
+    if (receipt.path.codec) path = receipt.path;
+  };
 
   async function baseline(): Promise<number | null> {
     if (!(await node.describe(url)).sameHost || !node.memories.some(({ name }) => name === remoteMemory)) return null;
@@ -139,7 +150,7 @@ async function prepare(node: FarbufNode, url: string, workload: Workload, method
     windows,
     async timeWindow(seconds: number): Promise<void> {
       if (!verified) return;
-      const [window, load] = await withLoad(node, url, () => runCopies(traffic.copy, depth, 1000 * seconds));
+      const [window, load] = await withLoad(node, url, () => runCopies(countedCopy, depth, 1000 * seconds));
       windows.push(window);
       loads.push(load);
     },
@@ -158,6 +169,7 @@ async function prepare(node: FarbufNode, url: string, workload: Workload, method
         ...workload,
         ...figures,
         messagesPerSecond,
+        compression: counted.bytes / counted.wireBytes || 1,
         unsteady,
         verified,
         path,

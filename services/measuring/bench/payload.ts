@@ -1,10 +1,24 @@
 // Data that depends on its position and on a seed, written and checked a chunk at a time.
 import { randomBytes } from 'node:crypto';
-import type { View } from '../../../core/index.js';
+import { createReadStream } from 'node:fs';
+import { buffer as readAll } from 'node:stream/consumers';
+import { messageOf, type View } from '../../../core/index.js';
+import { UsageError } from '../../usage-error.js';
 import type { FarbufNode } from '../../node.js';
 
 const CHUNK = 16 << 20;
 const STAMP_EVERY = 512;
+
+const MOST_DATA = 2 ** 30;
+
+/** The start of a file, for `--data`. */
+export async function readData(file: string): Promise<Buffer> {
+  const data = await readAll(createReadStream(file, { end: MOST_DATA - 1, highWaterMark: CHUNK })).catch((error) => {
+    throw new UsageError(`cannot read ${file}: ${messageOf(error)}`);
+  });
+  if (data.length === 0) throw new UsageError(`${file} is empty`);
+  return data;
+}
 
 export class Payload {
   private readonly expected: Buffer;
@@ -12,13 +26,18 @@ export class Payload {
   constructor(
     private readonly node: FarbufNode,
     private readonly size: number,
+    /** Repeated in place of random bytes. Fewer stamps go into it, so that it compresses as the file does. */
+    private readonly data?: Buffer,
   ) {
     this.expected = randomBytes(Math.min(size, CHUNK));
   }
 
-  async fill(view: View): Promise<void> {
-    await this.eachChunk(this.expected, (staged, position) =>
-      this.node.copy(staged, view.slice(position, staged.size)),
+  /** Only what is filled with the seed 0 passes `isIn`. */
+  async fill(view: View, seed = 0): Promise<void> {
+    await this.eachChunk(
+      this.expected,
+      (staged, position) => this.node.copy(staged, view.slice(position, staged.size)),
+      seed,
     );
   }
 
@@ -33,11 +52,17 @@ export class Payload {
     return equal;
   }
 
-  private async eachChunk(buffer: Buffer, use: (staged: View, position: number) => Promise<unknown>): Promise<void> {
+  private async eachChunk(
+    buffer: Buffer,
+    use: (staged: View, position: number) => Promise<unknown>,
+    seed = 0,
+  ): Promise<void> {
     const region = this.node.wrap(buffer);
     for (let position = 0; position < this.size; position += CHUNK) {
-      for (let at = 8; at + 8 <= this.expected.length; at += STAMP_EVERY)
-        this.expected.writeDoubleLE(position + at, at);
+      const { data, expected } = this;
+      for (let at = 0; data && at < expected.length;) at += data.copy(expected, at, (position + at) % data.length);
+      for (let at = 8; at + 8 <= expected.length; at += data ? 8 * STAMP_EVERY : STAMP_EVERY)
+        expected.writeDoubleLE(position + at + seed, at);
       await use(region.slice(0, Math.min(CHUNK, this.size - position)), position);
     }
     await region.free();

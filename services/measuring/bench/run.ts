@@ -7,6 +7,7 @@ import { askBoth, mapEnds } from './ends.js';
 import { explain, type Explanation, type Rig } from './explain.js';
 import { measureRows, type Method, type Row } from './measure.js';
 import { startOwnPeer } from './own-peer.js';
+import { readData } from './payload.js';
 import { overriding, type PluginOptions } from './plugin-options.js';
 import { FORMAT, type Saved } from './saved.js';
 import { choosesRows, MOST_STREAMS, workloadOf, workloadsFor, type WorkloadOptions } from './workloads.js';
@@ -18,6 +19,9 @@ export interface BenchOptions extends WorkloadOptions, Pick<ConfigOptions, 'conf
   /** `far://NODE`. By default, copies go to a second process on this machine. */
   peer?: string;
   streams?: number;
+  compress?: 'auto' | boolean;
+  /** A file whose bytes fill the buffers, over and over. By default they are random. */
+  data?: string;
   /** Seconds for each row. */
   duration?: number;
   windows?: number;
@@ -61,7 +65,7 @@ export async function runBench(open: Open, options: BenchOptions): Promise<Bench
       await node.close();
     }
   }
-  const first = { ...common, streams, ...overriding(pluginOptions) };
+  const first = { ...common, streams, compress: options.compress, ...overriding(pluginOptions) };
   return withRig(first, (rig) => measureAll(rig, options)).finally(() => own?.stop());
 }
 
@@ -84,6 +88,8 @@ async function measureAll(rig: Rig, options: BenchOptions) {
     windows: options.windows ?? windows,
     streams: options.streams,
     numa: options.numa,
+    compress: options.compress,
+    data: options.data,
   };
   const { warn, warnings } = warner(options.onWarning);
   const method: Method = {
@@ -92,6 +98,7 @@ async function measureAll(rig: Rig, options: BenchOptions) {
     tolerance: (options.tolerance ?? BENCH_DEFAULTS.tolerance) / 100,
     doublings: options.tolerance === undefined ? 0 : DOUBLINGS,
     ceiling: true,
+    data: options.data === undefined ? undefined : await readData(options.data),
     warn,
   };
 

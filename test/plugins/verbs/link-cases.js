@@ -33,7 +33,14 @@ export default {
       for (const size of [1, 55, 56, 4097, 9 * MIB + 3]) {
         const { rejected: _, ...path } = await lab.transfer(size, { op, zeroCopy: true });
         const registration = { source: { route: 'host' }, destination: { route: 'host' } };
-        assert.deepEqual(path, { transport: 'verbs', hostCopies: 0, pcieCrossings: 2, registration });
+        assert.deepEqual(path, {
+          transport: 'verbs',
+          hostCopies: 0,
+          pcieCrossings: 2,
+          codec: null,
+          encrypted: false,
+          registration,
+        });
       }
     }
   },

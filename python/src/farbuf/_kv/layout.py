@@ -62,7 +62,7 @@ def first_head_of(rank: int, ranks: int, total_heads: int) -> int:
 
 
 def assign_heads(sources: list[Geometry], destination: Geometry, rank: int) -> dict[int, range]:
-    """The heads to read from each source rank. Among ranks with the same head, each reader's rank picks another."""
+    """Returns the heads to read from each source rank. Where several hold a head, `rank` chooses among them."""
     assigned: dict[int, range] = {}
     head, end = destination.head_range.start, destination.head_range.stop
     while head < end:

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <mutex>
+
+#include "link/pipe.h"
+#include "payload/openssl.h"
+
+namespace farbuf {
+
+// A pipe over TLS 1.3 with a pre-shared key. OpenSSL gives out a record's bytes only once it has authenticated them.
+class TlsPipe : public Pipe {
+ public:
+  // Makes one pipe for each socket and key. The handshakes run side by side, and this blocks until all have ended.
+  static Pipes connect(std::vector<Descriptor> sockets, const std::vector<Bytes>& keys, bool is_client,
+                       Milliseconds timeout);
+
+  TlsPipe(Descriptor socket, Bytes key, bool is_client);
+  ~TlsPipe() override;
+
+  size_t send_some(std::span<iovec> vectors, int) override;
+  size_t receive_some(std::span<iovec> vectors) override;
+  bool wait_readable(Milliseconds timeout) override { return may_have_more_ || socket_.wait_readable(timeout); }
+  void wait_writable() override { socket_.wait_writable(); }
+  void rest() override;
+
+ private:
+  struct Library;
+  static const Library& library();
+  static TlsPipe& of(openssl::Bio* bio);
+
+  // Returns whether the handshake has ended.
+  bool shake_hands();
+  void encrypt(std::span<iovec> vectors);
+  void write_record(const void* plain, size_t size);
+  // Returns whether all the ciphertext has left.
+  bool send_records();
+  int read_records(char* into, size_t size);
+
+  const Bytes key_;
+  const bool is_client_;
+
+  // Guards the SSL object, which the sending and the receiving thread share, and what it writes.
+  std::mutex mutex_;
+  openssl::Ssl* ssl_;
+  Bytes outgoing_;
+
+  // The sending thread's.
+  size_t outgoing_sent_ = 0;
+  size_t unreported_ = 0;  // plaintext that was encrypted, and that send_some() has not yet counted as sent
+  uint64_t under_this_key_ = 0;
+
+  // The receiving thread's.
+  Bytes incoming_;
+  std::span<const uint8_t> unread_;
+  bool is_established_ = false, may_have_more_ = false;
+  Status broken_;
+};
+
+}  // namespace farbuf

@@ -1,0 +1,125 @@
+import assert from 'node:assert/strict';
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { assertSameBytes } from '../../support/pattern.js';
+import { useNodes } from '../../support/peers.js';
+
+const PAGE = 3000;
+const SIZE = 1000 * PAGE;
+
+/** bf16 values of a few magnitudes, after one byte of header. */
+function floats(size) {
+  const bytes = randomBytes(size);
+  for (let at = 2; at < size; at += 2) bytes[at] = (bytes[at] & 0x81) | 0x3c;
+  return bytes;
+}
+
+describe('compression', () => {
+  const nodes = useNodes();
+  const servers = [];
+  afterEach(() => servers.splice(0).forEach((server) => server.close()));
+
+  /** A proxy that counts what it carries, and pauses after each read if it is slow. */
+  async function wireTo({ address }, isSlow) {
+    const wire = { carried: 0 };
+    async function forward(from, to) {
+      for await (const chunk of from) {
+        wire.carried += chunk.length;
+        to.write(chunk);
+        if (isSlow && chunk.length > 4096) await sleep(2);
+      }
+      to.end();
+    }
+    const server = createServer((client) => {
+      const upstream = connect(Number(address.split(':')[1]), '127.0.0.1').on('error', () => {});
+      for (const ends of [
+        [client, upstream],
+        [upstream, client],
+      ])
+        forward(...ends).catch(() => {});
+    });
+    servers.push(server);
+    await once(server.listen(0, '127.0.0.1'), 'listening');
+    return Object.assign(wire, { url: `far://127.0.0.1:${server.address().port}` });
+  }
+
+  async function pair({ size = SIZE, isSlow = false, here, there } = {}) {
+    const [node, owner] = await Promise.all([nodes.node(here), nodes.node(there)]);
+    const [wire, theirs] = [await wireTo(owner, isSlow), await owner.alloc(size)];
+    await owner.share(theirs, { name: 'x', access: 'write' });
+    return { node, owner, wire, theirs, remote: await node.lookup(`${wire.url}/x`) };
+  }
+
+  for (const transport of ['tcp', 'tls']) {
+    it(`shrinks writes and reads of pages over ${transport}, and the receipt says by how much`, async () => {
+      const { node, wire, remote } = await pair();
+      const backwards = Array.from({ length: 1000 }, (_, page) => 999 - page);
+      // With verify, the copy is planned. The second round takes the route.
+      for (const verify of [true, false]) {
+        const [sent, back, before] = [floats(SIZE), Buffer.alloc(SIZE), wire.carried];
+        const options = { transport, compress: true, verify };
+        const receipts = [
+          await node.copy(node.wrap(sent), remote.pages(PAGE, backwards), options),
+          await node.copy(remote.pages(PAGE, backwards), node.wrap(back), options),
+        ];
+        assertSameBytes(back, sent);
+        for (const { bytes, wireBytes, path } of receipts) {
+          assert.deepEqual([path.codec, path.encrypted], ['float-1', transport === 'tls']);
+          assert.ok(bytes / wireBytes > 1.4, `${wireBytes} of ${bytes} bytes`);
+        }
+        const unexplained = wire.carried - before - receipts[0].wireBytes - receipts[1].wireBytes;
+        assert.ok(unexplained > 0 && unexplained < SIZE / 50, `${unexplained} more bytes crossed`);
+      }
+    });
+  }
+
+  it('leaves random bytes, small copies and mappings alone', async () => {
+    const { node, remote } = await pair();
+    const local = await node.alloc(SIZE);
+    for (const [bytes, transport] of [
+      [randomBytes(SIZE), 'tcp'],
+      [floats(60_000), 'tcp'],
+      [floats(SIZE), 'shm'],
+    ]) {
+      local.bytes().set(bytes);
+      const { wireBytes, path } = await node.copy(local.slice(0, bytes.length), remote.slice(0, bytes.length), {
+        transport,
+        compress: true,
+      });
+      assert.deepEqual([wireBytes, path.codec], [bytes.length, null]);
+    }
+  });
+
+  it('begins by itself on a slow link', async () => {
+    const size = 24 << 20;
+    const { node, remote, theirs } = await pair({ size, isSlow: true, here: { streams: 1 } });
+    const sent = floats(size);
+    const { wireBytes, path } = await node.copy(node.wrap(sent), remote, { transport: 'tcp' });
+    assert.deepEqual([path.codec, wireBytes < size], ['float-1', true]);
+    assertSameBytes(theirs.bytes(), sent);
+  });
+
+  it("follows the setting, and an owner's false holds for its peers' reads", async () => {
+    const { node, remote } = await pair({ here: { compress: true }, there: { compress: false } });
+    const local = node.wrap(floats(SIZE));
+    const codecOf = async (from, to, compress) =>
+      (await node.copy(from, to, { transport: 'tcp', compress })).path.codec;
+    assert.deepEqual(
+      [await codecOf(local, remote), await codecOf(local, remote, false), await codecOf(remote, local)],
+      ['float-1', null, null],
+    );
+    await assert.rejects(codecOf(local, remote, 'yes'), { code: 'INVALID' });
+  });
+
+  it('works between two peers and in a broadcast', async () => {
+    const { node, remote, theirs } = await pair();
+    const [third, options] = [await nodes.node(), { transport: 'tcp', compress: true }];
+    theirs.bytes().set(floats(SIZE));
+    const receipt = await node.copy(remote, await node.create(`${third.url}/y`, SIZE), { ...options, verify: true });
+    const broadcast = await node.broadcast(remote, `${third.url}/z`, options);
+    assert.deepEqual([receipt.path.codec, broadcast.delivered[0].path.codec], ['float-1', 'float-1']);
+    assert.ok(Math.max(receipt.wireBytes, broadcast.wireBytes) < SIZE / 1.4);
+  });
+});
