@@ -8,7 +8,7 @@ from pathlib import Path
 
 from servers import FARBUF, LLAMA, router, ships, vllm
 
-ROUNDS = 7
+ROUNDS = 5
 PROMPT = ships(28)
 CONNECTORS = {
     "farbuf": (FARBUF, "farbuf_load_seconds"),

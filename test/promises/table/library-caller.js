@@ -54,7 +54,10 @@ const ops = {
     const bytes = readFileSync(file);
     const source = await allocate(bytes.length, request.memory);
     try {
-      await store(node, source, bytes);
+      // From a region, so that the bytes reach a helper by shm and the tap sees only the copy under test.
+      const staged = await node.alloc(bytes.length, { memory: 'host' });
+      await store(node, staged, bytes);
+      await node.copy(staged, source).finally(() => staged.free());
       return await send(source, request);
     } finally {
       await free(source);
