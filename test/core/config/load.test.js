@@ -19,6 +19,7 @@ describe('settings', () => {
       memory: 'host',
       limits: {},
       encrypt: false,
+      compress: 'auto',
       timeouts: { connect: 10000, stall: 30000, peer: 15000, fence: 2000, idle: 600000, drain: 30000 },
       logFormat: 'text',
       log: 'warn',
