@@ -26,6 +26,8 @@ export interface RdmaPath {
   readonly gidIndex: number;
   readonly mtu: number;
   readonly reads: number;
+  /** The index of the InfiniBand partition key. 0 if absent. */
+  readonly pkeyIndex?: number;
   readonly serviceLevel: number;
   readonly trafficClass: number;
   readonly ackTimeout: number;

@@ -46,6 +46,7 @@ Device::Device(int ordinal) : workers_(kWorkers, [this] { return std::make_uniqu
   info_.model = model;
   info_.capability = std::to_string(attribute(kAttributeCapabilityMajor, id_)) + "." +
                      std::to_string(attribute(kAttributeCapabilityMinor, id_));
+  info_.compute_mode = attribute(kAttributeComputeMode, id_);
   info_.integrated = attribute(kAttributeIntegrated, id_);
   info_.uses_host_pointers = attribute(kAttributeUsesHostPointers, id_);
 }

@@ -17,6 +17,7 @@ struct DeviceInfo {
   std::string capability;
   Uuid uuid;
   size_t memory_bytes;
+  int compute_mode;
   bool integrated;
   // Kernels reach registered host memory at the address that the CPU uses.
   bool uses_host_pointers;

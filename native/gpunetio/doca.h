@@ -18,11 +18,11 @@ struct Address;
 struct Attributes;
 
 enum Doorbell : int { kAuto, kByProxy, kByGpu };
-enum State : int { kReset, kInit, kReadyToReceive, kReadyToSend };
+enum State : int { kReset, kInit, kReadyToReceive, kReadyToSend, kError };
 enum AddressType : int { kIpv4, kIpv6, kInfinibandGlobal, kInfinibandLocal };
 
 // The attribute mask for each state transition.
-constexpr int kInitMask = 0x8037, kReadyToReceiveMask = 0x245a8, kReadyToSendMask = 0x13a20;
+constexpr int kInitMask = 0x8037, kReadyToReceiveMask = 0x245a8, kReadyToSendMask = 0x13a20, kErrorMask = 0x20;
 
 struct Gid {
   uint8_t bytes[16];

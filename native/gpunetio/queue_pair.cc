@@ -68,8 +68,8 @@ void QueuePair::connect(const Path& path) {
   doca::Attributes* it = attributes.get();
   // DOCA's MTU code 0 means 256 bytes. Remote access is off, since the peer never sends requests to this pair.
   check_all(
-      {api().set_port_num(it, path.port), api().set_pkey_index(it, 0), api().set_allow_remote_write(it, 0),
-       api().set_allow_remote_read(it, 0), api().set_atomic_mode(it, 0),
+      {api().set_port_num(it, path.port), api().set_pkey_index(it, path.pkey_index),
+       api().set_allow_remote_write(it, 0), api().set_allow_remote_read(it, 0), api().set_atomic_mode(it, 0),
        api().set_path_mtu(it, std::countr_zero(path.mtu) - 8), api().set_ah_attr(it, address.get()),
        api().set_dest_qp_num(it, path.peer_number), api().set_rq_psn(it, path.peer_sequence),
        api().set_sq_psn(it, path.sequence), api().set_min_rnr_timer(it, kRnrTimer), api().set_max_dest_rd_atomic(it, 1),
@@ -82,9 +82,18 @@ void QueuePair::connect(const Path& path) {
   move_to(doca::kInit, doca::kInitMask, "INIT");
   move_to(doca::kReadyToReceive, doca::kReadyToReceiveMask, "RTR");
   move_to(doca::kReadyToSend, doca::kReadyToSendMask, "RTS");
+  connected_ = true;
 }
 
 void QueuePair::destroy() {
+  // DOCA only logs a failed destroy. The move to the error state is what proves that the NIC has stopped.
+  if (connected_) {
+    auto attributes = make(api().create_attributes, api().destroy_attributes, "make a queue pair's attributes");
+    check_all({api().set_next_state(attributes.get(), doca::kError),
+               api().modify(bundle_->pair, attributes.get(), doca::kErrorMask)},
+              "stop a queue pair");
+    connected_ = false;
+  }
   check(api().destroy_bundle(bundle_.release()), "destroy a queue pair");
   gpu_.reset();
   nic_.reset();

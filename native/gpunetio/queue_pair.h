@@ -17,7 +17,7 @@ class QueuePair {
     // The index of the source GID. Negative if packets need no global routing header.
     int gid_index;
     bool ethernet;
-    unsigned port, mtu, service_level, traffic_class, ack_timeout;
+    unsigned port, mtu, service_level, traffic_class, ack_timeout, pkey_index;
   };
 
   // `domain` is an ibv_pd, which must outlive the queue pair.
@@ -45,6 +45,7 @@ class QueuePair {
   Owned<doca::Nic> nic_;
   Owned<doca::Gpu> gpu_;
   Owned<doca::Bundle> bundle_;
+  bool connected_ = false;
   uint32_t number_ = 0;
   uint64_t device_address_ = 0;
 };

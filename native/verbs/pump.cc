@@ -110,14 +110,16 @@ bool Pump::take_orders() {
   return !stopping;
 }
 
-// Jobs take turns, one batch each, so that a small copy does not wait for the end of a large one.
+// Jobs take turns, one batch each, so that a small copy does not wait for the end of a large one. A job whose NICs
+// are all busy is passed over.
 bool Pump::post() {
   bool worked = false;
-  while (!waiting_.empty()) {
+  for (size_t passed_over = 0; passed_over < waiting_.size();) {
     Job& job = *waiting_.front();
-    bool empty = job.all_posted();
-    if (!empty && !post_batch(job)) break;
-    worked = true;
+    bool empty = job.all_posted(), moved = empty || post_batch(job);
+    if (!moved && (!failure_.ok() || rails_.size() == 1)) break;
+    worked |= moved;
+    passed_over = moved ? 0 : passed_over + 1;
     auto& next = job.all_posted() ? posted_ : waiting_;
     next.splice(next.end(), waiting_, waiting_.begin());
     if (empty) finish_quiet_jobs();

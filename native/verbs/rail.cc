@@ -32,6 +32,7 @@ Rail::Rail(std::shared_ptr<Device> device, const Shape& wanted)
   ibv_qp_attr init{};
   init.qp_state = IBV_QPS_INIT;
   init.port_num = static_cast<uint8_t>(shape_.port);
+  init.pkey_index = static_cast<uint16_t>(shape_.pkey_index);
   init.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
   while (queue_pairs_.size() < shape_.queue_pairs) {
     ibv_qp* made = queue_pairs_.emplace_back(create_queue_pair(), api().destroy_qp).get();

@@ -14,6 +14,7 @@ class Rail {
     unsigned queue_pairs, depth, inline_bytes;
     // Receive slots per queue pair. One-sided traffic needs none.
     unsigned receives = 0;
+    unsigned pkey_index = 0;
   };
 
   struct Path {

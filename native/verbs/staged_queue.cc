@@ -25,7 +25,10 @@ enum WorkId : uint64_t { kSend, kReceive };
 }  // namespace
 
 StagedQueue::StagedQueue(const Rail& proven)
-    : device_(proven.device()), port_(proven.shape().port), path_(proven.path()) {
+    : device_(proven.device()),
+      port_(proven.shape().port),
+      pkey_index_(proven.shape().pkey_index),
+      path_(proven.path()) {
   staging_.emplace(kStagingBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON);
   uint64_t start = staging_->address();
   registration_.emplace(device_, Registration::Request{-1, start, kStagingBytes, start, IBV_ACCESS_LOCAL_WRITE});
@@ -34,7 +37,7 @@ StagedQueue::StagedQueue(const Rail& proven)
 
 farbuf_handle StagedQueue::create() {
   // The queue needs one slot per frame, since a message may be a single frame.
-  rail_.emplace(device_, Rail::Shape{port_, 1, kDepth, 0, kDepth});
+  rail_.emplace(device_, Rail::Shape{port_, 1, kDepth, 0, kDepth, pkey_index_});
   if (rail_->shape().depth < kDepth || rail_->largest_message() < kMessageFrames * kFrameBytes) {
     throw Error(Code::Device, "the device's queues or messages are too short for staging");
   }

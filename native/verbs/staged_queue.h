@@ -29,6 +29,7 @@ class StagedQueue : public LendableQueue {
 
   std::shared_ptr<Device> device_;
   int port_;
+  unsigned pkey_index_;
   Rail::Path path_;
   std::optional<Mapping> staging_;
   std::optional<Registration> registration_;

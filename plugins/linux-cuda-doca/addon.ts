@@ -9,6 +9,8 @@ export interface CudaDevice {
   readonly capability: string;
   readonly uuid: Buffer;
   readonly memoryBytes: number;
+  /** A CUcomputemode: 0 if any number of processes may use the GPU. */
+  readonly computeMode: number;
   readonly integrated: boolean;
   /** Kernels reach pinned host memory at the address that the CPU uses. */
   readonly usesHostPointers: boolean;

@@ -4,6 +4,7 @@ import { judgeGpuDirect } from './gpudirect.js';
 
 /** The compute capability that native/cuda/kernels.ptx is compiled for. */
 const OLDEST_CAPABILITY = 6;
+const PROHIBITED_MODE = 2;
 
 /** Many nodes have no NVIDIA GPU and need none, so its absence is only a warning. */
 function absent(error: FarbufError): Finding {
@@ -30,6 +31,17 @@ export const checks: readonly DoctorCheck[] = [
   check('CUDA devices', ({ devices }) => {
     if (devices.length === 0) return absent(noDevices());
     const evidence = devices.map(describe).join('; ');
+    const restricted = devices.find(({ computeMode }) => computeMode !== 0);
+    if (restricted) {
+      const admits = restricted.computeMode === PROHIBITED_MODE ? 'no process' : 'one process only';
+      const fix =
+        'cuda-ipc, and a node in a process of its own, need two. Run "nvidia-smi -c DEFAULT" as root, or use MPS';
+      return {
+        status: 'warning',
+        evidence: `${evidence}. The compute mode of ${restricted.kind} admits ${admits}`,
+        fix,
+      };
+    }
     if (devices.every((device) => Number(device.capability) >= OLDEST_CAPABILITY)) return { status: 'ok', evidence };
     const fix = `Paged copies and checksums need compute capability ${OLDEST_CAPABILITY}.0: use a newer GPU for them`;
     return { status: 'warning', evidence, fix };

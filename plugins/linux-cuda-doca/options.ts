@@ -10,8 +10,8 @@ export const options = z.strictObject({
   threads: z.int().min(1).max(512).default(256),
   /** Milliseconds that a kernel waits with no completion before it gives up. */
   patience: z.int().min(1).max(600_000).default(10_000),
-  /** gpunetio is chosen automatically only for `minPieces` or more pieces that average at most `maxPieceBytes`. */
-  minPieces: z.int().min(1).default(1024),
+  /** If set, gpunetio is chosen unasked for this many pieces or more, that average at most `maxPieceBytes`. */
+  minPieces: z.int().min(1).optional(),
   maxPieceBytes: z.int().min(1).default(8192),
 });
 

@@ -44,6 +44,8 @@ export interface PortState {
 export const LOCAL_WRITE = 1;
 export const REMOTE_WRITE = 2;
 export const REMOTE_READ = 4;
+/** Optional: a kernel or NIC without it ignores it. */
+export const RELAXED_ORDERING = 1 << 20;
 
 export interface MemoryRequest {
   /** A dma-buf descriptor, with `start` as an offset into it. If it is -1, `start` is an address in this process. */
@@ -63,6 +65,7 @@ export interface MemoryKeys {
 
 export interface RailShape {
   readonly port: number;
+  readonly pkeyIndex: number;
   readonly queuePairs: number;
   readonly depth: number;
   readonly inlineBytes: number;

@@ -1,7 +1,6 @@
 import type { Allocation, MemoryRange } from '../../plugin.js';
-import type { Options } from './options.js';
 import type { Nic } from './ports.js';
-import { deregister, register, type Registered } from './registration.js';
+import { deregister, register, type Means, type Registered } from './registration.js';
 
 type LocalUse = 'source' | 'destination';
 
@@ -27,7 +26,7 @@ export class RegistrationCache {
   readonly #entries = new Map<Allocation, Entry[]>();
   readonly #tooLarge = new WeakSet<Allocation>();
 
-  constructor(private readonly gpuRoutes: Options['gpuRoutes']) {}
+  constructor(private readonly means: Means) {}
 
   /** Uses a cached registration of the whole allocation if possible, or else a temporary one of the range. */
   async acquire(nic: Nic, range: MemoryRange, use: LocalUse): Promise<HeldRegistration> {
@@ -42,7 +41,7 @@ export class RegistrationCache {
         await entry.drop();
       }
     }
-    const registered = await this.withRoom(() => register(nic, range, use, this.gpuRoutes));
+    const registered = await this.withRoom(() => register(nic, range, use, this.means));
     if (range.length < range.size) this.#tooLarge.add(range.allocation);
     return { ...registered, release: () => deregister(registered) };
   }
@@ -75,7 +74,7 @@ export class RegistrationCache {
       forget();
     };
     const forget = range.beforeFree(() => entry.drop());
-    const registered = register(nic, { ...range, offset: 0, length: range.size }, use, this.gpuRoutes);
+    const registered = register(nic, { ...range, offset: 0, length: range.size }, use, this.means);
     const entry: Entry = { nic, use, registered, users: 0, drop: () => (dropping ??= drop()) };
     this.#entries.set(allocation, [...(this.#entries.get(allocation) ?? []), entry]);
     return entry;

@@ -7,7 +7,7 @@ import { forPeer, localTable, parsed, remoteStretches, remoteTable } from './key
 import type { Options } from './options.js';
 import { offerOf, pairPorts, portOffer, type End } from './pairing.js';
 import { formatGid, PORT_FIX, type Nic, type Nics } from './ports.js';
-import { deregister, register, scratch, type Registered } from './registration.js';
+import { deregister, register, scratch, STRICT_HOST, type Registered } from './registration.js';
 
 const VERSION = 1;
 const QUEUE_DEPTH = 256;
@@ -60,20 +60,24 @@ class Attempt {
     return Number(this.ours.port.name.split(':').at(-1));
   }
 
-  async create(queuePairs: number): Promise<void> {
+  async create(queuePairs: number, pkeyIndex: number): Promise<void> {
     const rail = await addon().createRail(this.nic.handle, {
       port: this.#port,
+      pkeyIndex,
       queuePairs,
       depth: QUEUE_DEPTH,
       inlineBytes: INLINE_BYTES,
     });
     this.rail = rail.handle;
-    const inbox = await register(this.nic, this.#inbox.span, 'write', []);
+    const inbox = await register(this.nic, this.#inbox.span, 'write', STRICT_HOST);
     this.#registered.push(inbox);
     this.address = { queuePairs: rail.queuePairs, sequence: randomInt(2 ** 24), inbox: forPeer(inbox.stretches) };
   }
 
-  connect(peer: z.infer<typeof address>, { serviceLevel, trafficClass, ackTimeout }: Options): Promise<void> {
+  connect(
+    peer: z.infer<typeof address>,
+    { pkeyIndex, serviceLevel, trafficClass, ackTimeout }: Options,
+  ): Promise<void> {
     const { ours, theirs } = this;
     this.path = {
       label: this.label,
@@ -87,6 +91,7 @@ class Attempt {
       gidIndex: ours.port.global || theirs.port.global ? ours.gid.index : -1,
       mtu: this.#mtu,
       reads: Math.min(ours.port.reads, theirs.port.reads),
+      pkeyIndex,
       serviceLevel,
       trafficClass,
       ackTimeout,
@@ -97,7 +102,7 @@ class Attempt {
   /** Writes random bytes to the peer and reads them back. The NIC gives up by itself if no answer comes. */
   async probe(peer: z.infer<typeof address>, signal: AbortSignal): Promise<void> {
     const { bytes, span } = this.#outbox;
-    const outbox = await register(this.nic, span, 'destination', []);
+    const outbox = await register(this.nic, span, 'destination', STRICT_HOST);
     this.#registered.push(outbox);
     const railKeys = [{ rail: 0, local: localTable([span], [outbox]), remote: remoteTable(peer.inbox) }];
     const sent = randomFillSync(bytes.subarray(0, PROBE_BYTES));
@@ -182,7 +187,7 @@ export async function connectRails(setup: RailSetup, nics: Nics, options: Option
   const { attempts, queuePairs } = await plan(setup, nics, options);
   let proven: Attempt[] = [];
   try {
-    await step(setup, attempts, (attempt) => attempt.create(queuePairs));
+    await step(setup, attempts, (attempt) => attempt.create(queuePairs, options.pkeyIndex));
     const addresses = parsed(
       z.array(z.unknown()),
       await setup.exchange(attempts.map((attempt) => attempt.address ?? null)),

@@ -6,7 +6,7 @@ export const MEMLOCK_FIX =
 export const GPU_MEMORY_FIX =
   "Use NVIDIA's open kernel modules on Linux 5.12 or later for dma-buf, or load nvidia_peermem; GeForce cards have neither";
 export const GID_FIX =
-  'Check that the two addresses can ping each other with full-size packets, or set the options devices, gidIndex and mtu of the verbs plugin';
+  'Check that the two addresses can ping each other with full-size packets, or set the options devices, gidIndex, pkeyIndex and mtu of the verbs plugin';
 
 export const knownFailures: readonly KnownFailure[] = [
   {

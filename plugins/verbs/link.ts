@@ -20,6 +20,9 @@ import { deregister, register, type Registered } from './registration.js';
 
 /** How long a cancelled move may take to drain before its queue pairs are destroyed instead. */
 const DRAIN_MS = 250;
+const PINNING_REPORT_MS = 100;
+
+const cancelled = () => new FarbufError('ABORTED', 'the copy was cancelled', { fenced: true });
 
 /** A share's key: for each rail, its registered stretches, or null if the owner's NIC did not register it. */
 const wireKey = z.array(remoteStretches.nullable());
@@ -68,6 +71,30 @@ async function onEachNic<T>(
   return byNic;
 }
 
+/**
+ * Waits for a move's registrations. Pinning can take many seconds, which is no stall. Nothing is posted yet, so a
+ * cancel returns at once, and what is pinned afterwards is released.
+ */
+export function whilePinning<T>(move: Move, pinning: Promise<T>, release: (pinned: T) => unknown): Promise<T> {
+  const { signal } = move;
+  return new Promise((resolve, reject) => {
+    const timer = setInterval(() => move.progress(), PINNING_REPORT_MS);
+    const cancel = () => {
+      clearInterval(timer);
+      reject(cancelled());
+    };
+    if (signal.aborted) cancel();
+    signal.addEventListener('abort', cancel);
+    pinning
+      .then((pinned) => (signal.aborted ? release(pinned) : resolve(pinned)))
+      .catch(reject)
+      .finally(() => {
+        clearInterval(timer);
+        signal.removeEventListener('abort', cancel);
+      });
+  });
+}
+
 /** Picks the registration to report, preferring one that needed a fallback. */
 export function summarize(registrations: readonly Registered[]): Registration | undefined {
   return (registrations.find(({ how }) => how.reason) ?? registrations[0])?.how;
@@ -92,8 +119,7 @@ export class VerbsLink implements OneSidedLink {
 
   async grant(ranges: readonly MemoryRange[], access: 'read' | 'write'): Promise<Grant> {
     const { cache, options } = this.resources;
-    const open = (nic: Nic, range: MemoryRange) =>
-      cache.withRoom(() => register(nic, range, access, options.gpuRoutes));
+    const open = (nic: Nic, range: MemoryRange) => cache.withRoom(() => register(nic, range, access, options));
     const byNic = await onEachNic(this.#nicsFor(ranges, this.rails), ranges, open, deregister);
     const all = [...byNic.values()].flat();
     return {
@@ -114,7 +140,8 @@ export class VerbsLink implements OneSidedLink {
     const acquire = (nic: Nic, range: MemoryRange) =>
       this.resources.cache.acquire(nic, range, writes ? 'source' : 'destination');
     const release = (it: HeldRegistration) => it.release();
-    const byNic = await onEachNic(nics, ranges, acquire, release);
+    const releaseAll = (pinned: Map<Nic, HeldRegistration[]>) => Promise.all([...pinned.values()].flat().map(release));
+    const byNic = await whilePinning(move, onEachNic(nics, ranges, acquire, release), releaseAll);
     const held = [...byNic.values()].flat();
     try {
       const railKeys = this.rails.flatMap(({ nic }, rail) => {
@@ -124,7 +151,7 @@ export class VerbsLink implements OneSidedLink {
       await this.#run({ writes, localIsHost: ranges.every(({ memory }) => memory.cpu), local, remote, railKeys }, move);
       return summarize(held);
     } finally {
-      await Promise.all(held.map(release));
+      await releaseAll(byNic);
     }
   }
 
@@ -135,7 +162,6 @@ export class VerbsLink implements OneSidedLink {
 
   async #run(job: Job, move: Move): Promise<void> {
     const { signal } = move;
-    const cancelled = () => new FarbufError('ABORTED', 'the copy was cancelled', { fenced: true });
     if (signal.aborted) throw cancelled();
     const { handle, done } = addon().submit(this.#pump, job);
     let timer: NodeJS.Timeout | undefined;

@@ -13,6 +13,10 @@ export const options = z.strictObject({
   /** Whether GPU memory uses only the NICs that are nearest to it on the PCIe tree. */
   nearest: z.boolean().default(true),
   queuePairs: z.int().min(1).max(16).default(2),
+  /** The position of the InfiniBand partition in the port's table of partition keys. */
+  pkeyIndex: z.int().min(0).max(0xffff).default(0),
+  /** Whether PCIe may reorder a copy's writes. The read that ends each chain waits for them all. */
+  relaxedOrdering: z.boolean().default(true),
   serviceLevel: z.int().min(0).max(15).default(0),
   trafficClass: z.int().min(0).max(255).default(0),
   /** A lost packet is resent after 4.096 µs × 2^ackTimeout, up to seven times. */

@@ -1,5 +1,6 @@
 // Which ports of this machine to use, and with which address.
 import { SocketAddress } from 'node:net';
+import { networkInterfaces } from 'node:os';
 import { FarbufError, messageOf } from '../../plugin.js';
 import { addon, type Gid, type Listing, type OpenDevice, type PortState } from './addon.js';
 import type { Options } from './options.js';
@@ -43,6 +44,19 @@ export function rankGids(gids: readonly Gid[]): Gid[] {
   const merit = (gid: Gid) =>
     4 * Number(isRoutable(gid)) + 2 * Number(gid.type === 'RoCE v2') + Number(isIpv4(gid.bytes));
   return gids.toSorted((a, b) => merit(b) - merit(a) || a.index - b.index);
+}
+
+/**
+ * Leaves out the routable GIDs of other network namespaces. A NIC that pods share lists them all, and refuses their use.
+ * If none is among `addresses`, the RDMA device's interface is not visible here, and all are kept.
+ */
+export function ownGids(gids: readonly Gid[], addresses: readonly string[]): readonly Gid[] {
+  const isOwn = (gid: Gid) => isRoutable(gid) && addresses.includes(formatGid(gid.bytes));
+  return gids.some(isOwn) ? gids.filter((gid) => isOwn(gid) || !isRoutable(gid)) : gids;
+}
+
+function localAddresses(): string[] {
+  return Object.values(networkInterfaces()).flatMap((all = []) => all.map(({ address }) => address));
 }
 
 type PortOptions = Pick<Options, 'devices' | 'gidIndex' | 'mtu'>;
@@ -93,7 +107,11 @@ export class Nics {
     const { gidIndex, mtu = Infinity } = this.options;
     if (!state) return 'does not exist';
     if (!state.active) return 'is down';
-    const [best, ...others] = rankGids(state.gids).filter(({ index }) => gidIndex === undefined || index === gidIndex);
+    const [best, ...others] = rankGids(
+      gidIndex === undefined
+        ? ownGids(state.gids, localAddresses())
+        : state.gids.filter(({ index }) => index === gidIndex),
+    );
     if (!best) return gidIndex === undefined ? 'has no address' : `has no GID at index ${gidIndex}`;
     return { ...state, name, nic, mtu: Math.min(state.mtu, mtu), usable: [best, ...others] };
   }

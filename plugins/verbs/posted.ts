@@ -16,13 +16,14 @@ import {
   type Transport,
 } from '../../plugin.js';
 import { addon, type RailHandle } from './addon.js';
+import type { HeldRegistration } from './cache.js';
 import { connectRails, type OpenRail } from './connect.js';
 import { explained } from './failures.js';
 import { forPeer, localTable, parsed, remoteStretches, remoteTable } from './keys.js';
-import { obtainEach, summarize, type Resources } from './link.js';
+import { obtainEach, summarize, whilePinning, type Resources } from './link.js';
 import type { Machine } from './machine.js';
 import { PORT_FIX, type Nic, type Nics } from './ports.js';
-import { deregister, register, scratch } from './registration.js';
+import { deregister, register, scratch, STRICT_HOST } from './registration.js';
 import { distance, placeOfGpu, placeOfNic } from './topology.js';
 
 const VERSION = 1;
@@ -34,7 +35,7 @@ const offer = z.object({ version: z.literal(VERSION), queue: end.extend({ rail: 
 /** Opens a queue with a registered scratch buffer for read-backs. Closing the queue deregisters the buffer. */
 async function openQueue(nic: Nic, maker: QueueMaker): Promise<PostedQueue> {
   const { span } = scratch(SINK_BYTES);
-  const sink = { span, registered: await register(nic, span, 'destination', []) };
+  const sink = { span, registered: await register(nic, span, 'destination', STRICT_HOST) };
   try {
     const domain = { nic, address: nic.domain, sink: localTable([span], [sink.registered]) };
     const queue = await maker.open(domain);
@@ -69,7 +70,13 @@ class PostedLink implements OneSidedLink {
     let answering: z.infer<typeof end> | null = null;
     if (theirs) {
       const { nic, path } = rails[parsed(z.int().max(rails.length - 1), theirs.rail)] as OpenRail;
-      const rail = await addon().createRail(nic.handle, { port: path.port, queuePairs: 1, depth: 2, inlineBytes: 0 });
+      const rail = await addon().createRail(nic.handle, {
+        port: path.port,
+        pkeyIndex: path.pkeyIndex ?? 0,
+        queuePairs: 1,
+        depth: 2,
+        inlineBytes: 0,
+      });
       this.#inbound = { nic, rail: rail.handle };
       const peer = { peerQueuePairs: [theirs.number], peerSequence: theirs.sequence };
       await addon().connectRail(rail.handle, { ...path, ...peer, sequence });
@@ -87,7 +94,9 @@ class PostedLink implements OneSidedLink {
     const nic = this.#inbound?.nic;
     // With no inbound rail, the peer has no outbound queue, and its own move reports why.
     if (!nic) return { key: [], revoke() {} };
-    const open = (range: MemoryRange) => cache.withRoom(() => register(nic, range, access, options.gpuRoutes));
+    // A kernel may watch for a signal that follows its data, so these writes keep their order.
+    const means = { ...options, relaxedOrdering: false };
+    const open = (range: MemoryRange) => cache.withRoom(() => register(nic, range, access, means));
     const all = await obtainEach(ranges, open, deregister);
     const stretches = all.flatMap((it) => it.stretches);
     return { key: forPeer(stretches), registration: summarize(all), revoke: () => deregister({ stretches }) };
@@ -98,14 +107,19 @@ class PostedLink implements OneSidedLink {
     const { nic, queue } = this.#outbound;
     const remote = remoteTable(parsed(remoteStretches, move.key));
     const acquire = (range: MemoryRange) => this.resources.cache.acquire(nic, range, 'source');
-    const held = await obtainEach(move.ranges, acquire, (it) => it.release());
+    const releaseAll = (pinned: HeldRegistration[]) => Promise.all(pinned.map((it) => it.release()));
+    const held = await whilePinning(
+      move,
+      obtainEach(move.ranges, acquire, (it) => it.release()),
+      releaseAll,
+    );
     try {
       await queue.write(move, localTable(move.ranges, held), remote);
       return summarize(held);
     } catch (error) {
       throw error instanceof FarbufError && error.code === 'DEVICE' ? explained(error, 'DEVICE') : error;
     } finally {
-      await Promise.all(held.map((it) => it.release()));
+      await releaseAll(held);
     }
   }
 

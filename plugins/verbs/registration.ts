@@ -1,7 +1,15 @@
 // Registers a range of memory with one NIC, by the first method that works.
 import { closeSync } from 'node:fs';
 import { FarbufError, messageOf, type MemoryRange, type Registration } from '../../plugin.js';
-import { addon, LOCAL_WRITE, REMOTE_READ, REMOTE_WRITE, type MemoryKeys, type MemoryRequest } from './addon.js';
+import {
+  addon,
+  LOCAL_WRITE,
+  RELAXED_ORDERING,
+  REMOTE_READ,
+  REMOTE_WRITE,
+  type MemoryKeys,
+  type MemoryRequest,
+} from './addon.js';
 import { GPU_MEMORY_FIX, MEMLOCK_FIX } from './failures.js';
 import { formatBytes, Machine } from './machine.js';
 import type { Options } from './options.js';
@@ -19,6 +27,11 @@ export const ACCESS = {
 
 export type Use = keyof typeof ACCESS;
 export type Span = Pick<MemoryRange, 'memory' | 'allocation' | 'offset' | 'length'>;
+
+export type Means = Pick<Options, 'gpuRoutes' | 'relaxedOrdering'>;
+
+/** For host buffers whose contents are watched as they land. */
+export const STRICT_HOST: Means = { gpuRoutes: [], relaxedOrdering: false };
 
 export interface Stretch extends MemoryKeys {
   /** The offset in the allocation. */
@@ -38,13 +51,14 @@ export async function deregister({ stretches }: Pick<Registered, 'stretches'>): 
 }
 
 /** Fails with NO_PATH, giving the reason that each method failed. */
-export async function register(nic: Nic, span: Span, use: Use, gpuRoutes: Options['gpuRoutes']): Promise<Registered> {
+export async function register(nic: Nic, span: Span, use: Use, means: Means): Promise<Registered> {
+  const access = ACCESS[use] | (means.relaxedOrdering ? RELAXED_ORDERING : 0);
   const { memory, length } = span;
   const reasons: string[] = [];
   let fix = memory.cpu ? 'Use memory from alloc() that is not backed by a file' : GPU_MEMORY_FIX;
-  for (const method of memory.cpu ? (['host'] as const) : gpuRoutes) {
+  for (const method of memory.cpu ? (['host'] as const) : means.gpuRoutes) {
     try {
-      const stretches = await registerBy(method, nic, span, use);
+      const stretches = await registerBy(method, nic, span, access);
       return { how: reasons.length > 0 ? { route: method, reason: reasons.join('; ') } : { route: method }, stretches };
     } catch (error) {
       let reason = messageOf(error);
@@ -62,7 +76,12 @@ export async function register(nic: Nic, span: Span, use: Use, gpuRoutes: Option
   throw new FarbufError('NO_PATH', `${nic.name} cannot reach ${what} (${reasons.join('; ')})`, { fix });
 }
 
-async function registerBy(method: 'host' | 'dma-buf' | 'peermem', nic: Nic, span: Span, use: Use): Promise<Stretch[]> {
+async function registerBy(
+  method: 'host' | 'dma-buf' | 'peermem',
+  nic: Nic,
+  span: Span,
+  access: number,
+): Promise<Stretch[]> {
   const { allocation } = span;
   const stretches: Stretch[] = [];
   const end = span.offset + span.length;
@@ -70,9 +89,9 @@ async function registerBy(method: 'host' | 'dma-buf' | 'peermem', nic: Nic, span
     for (let offset = span.offset; offset < end; offset += nic.largestRegistration) {
       const length = Math.min(nic.largestRegistration, end - offset);
       const place = placeOf(method, allocation, offset, length);
-      const iova = ACCESS[use] & REMOTE_READ ? place.start % HUGE_PAGE : place.start;
+      const iova = access & REMOTE_READ ? place.start % HUGE_PAGE : place.start;
       try {
-        const keys = await addon().register(nic.handle, { ...place, length, iova, access: ACCESS[use] });
+        const keys = await addon().register(nic.handle, { ...place, length, iova, access });
         stretches.push({ ...keys, offset, length, iova });
       } finally {
         // Close the dma-buf now, since the registration holds its own reference to it.

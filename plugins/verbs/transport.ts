@@ -12,7 +12,7 @@ export function resourcesFor(machine: Machine, options: Options): Resources {
   const choices = new Map<string, readonly Nic[]>();
   return {
     options,
-    cache: new RegistrationCache(options.gpuRoutes),
+    cache: new RegistrationCache(options),
     nearest(busId, candidates) {
       const question = [busId, ...candidates.map(({ name }) => name)].join(' ');
       const choice = choices.get(question) ?? nearest(machine, busId, candidates, ({ name }) => name);

@@ -53,6 +53,7 @@ Napi::Value describe_driver(Napi::Env env, int version) {
     entry.Set("capability", info.capability);
     entry.Set("uuid", Napi::Buffer<uint8_t>::Copy(env, info.uuid.bytes, sizeof info.uuid.bytes));
     entry.Set("memoryBytes", static_cast<double>(info.memory_bytes));
+    entry.Set("computeMode", info.compute_mode);
     entry.Set("integrated", info.integrated);
     entry.Set("usesHostPointers", info.uses_host_pointers);
     entry.Set("gpuDirect", describe_gpudirect(env, cuda::gpudirect_of(static_cast<int>(devices.Length()))));

@@ -50,7 +50,8 @@ QueuePair::Path to_path(const Napi::Value& it) {
                        count(it, "mtu"),
                        count(it, "serviceLevel"),
                        count(it, "trafficClass"),
-                       count(it, "ackTimeout")};
+                       count(it, "ackTimeout"),
+                       field(it, "pkeyIndex").IsUndefined() ? 0 : count(it, "pkeyIndex")};
   auto gid = field(it, "peerGid").As<Napi::Uint8Array>();
   std::memcpy(path.peer_gid.bytes, gid.Data(), std::min(gid.ByteLength(), sizeof path.peer_gid));
   return path;

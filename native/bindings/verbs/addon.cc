@@ -135,6 +135,7 @@ void define_rails(Napi::Object exports) {
   define(exports, "createRail", [](Info info) {
     Rail::Shape shape{to_int(field(info[1], "port")), count(info[1], "queuePairs"), count(info[1], "depth"),
                       count(info[1], "inlineBytes")};
+    shape.pkey_index = count(info[1], "pkeyIndex");
     return compute(
         info.Env(), [device = from_handle<Device>(info[0]), shape] { return std::make_shared<Rail>(device, shape); },
         [](Napi::Env env, std::shared_ptr<Rail>& rail) {

@@ -55,6 +55,10 @@ export function gpunetio({ cuda, driver, options, log, postingGpu, rdma }: Parts
 
     unsuited({ bytes, pieces }) {
       const { minPieces, maxPieceBytes } = options;
+      if (minPieces === undefined) {
+        const fix = 'Ask for it with the transport option, or set the option minPieces of linux-cuda-doca';
+        return { reason: 'it has not run on a physical NIC, so it is used only when asked for', fix };
+      }
       if (pieces >= minPieces && bytes <= pieces * maxPieceBytes) return undefined;
       return {
         reason: `a kernel should win only with ${minPieces} pieces or more, of up to ${maxPieceBytes} bytes`,

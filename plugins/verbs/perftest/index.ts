@@ -6,7 +6,7 @@ import { explained } from '../failures.js';
 import { localTable } from '../keys.js';
 import { options as pluginOptions } from '../options.js';
 import { formatGid, Nics, PORT_FIX, type Port } from '../ports.js';
-import { deregister, register, scratch, type Registered, type Stretch } from '../registration.js';
+import { deregister, register, scratch, STRICT_HOST, type Registered, type Stretch } from '../registration.js';
 import { bandwidthOf, latenciesOf, type Latencies } from './figures.js';
 import { decodeKeys, encodeKeys, Wire, type KeyBlock, type Report } from './wire.js';
 
@@ -128,6 +128,7 @@ class Run {
     while (ours.length < plan.queuePairs) {
       const rail = await addon().createRail(nic.handle, {
         port: port.number,
+        pkeyIndex: plan.verbs.pkeyIndex,
         queuePairs: 1,
         depth: Math.max(plan.depth, 2),
         inlineBytes,
@@ -217,7 +218,7 @@ class Run {
 
   async #buffer(size: number, use: 'read' | 'write' | 'destination') {
     const buffer = scratch(size);
-    const registered = { ...buffer, ...(await register(this.port.nic, buffer.span, use, [])) };
+    const registered = { ...buffer, ...(await register(this.port.nic, buffer.span, use, STRICT_HOST)) };
     this.#buffers.push(registered);
     return registered;
   }

@@ -28,6 +28,12 @@ describeCuda('The CUDA plugin', () => {
     assert.match(kind.busId, /^[\da-f]+:[\da-f]{2}:[\da-f]{2}\.\d$/);
   });
 
+  it('warns of a GPU that admits one process only', async () => {
+    const { findings } = await (await gpuPeer({ FAKE_CUDA_COMPUTE_MODE: '3' })).run(examine);
+    assert.equal(findings[1].status, 'warning');
+    assert.match(findings[1].evidence, /cuda:0 admits one process only/);
+  });
+
   it('creates no context in a process that only sends host memory to a GPU', async () => {
     const [sender, receiver] = await Promise.all([gpuPeer(trace.settings), gpuPeer({})]);
     const url = await shareOn(receiver, 'target', 1000, { memory: 'cuda:0' });

@@ -92,6 +92,47 @@ export default {
     }
   },
 
+  async "joins the tenant's partition, and names that option when it is not set"(lab) {
+    lab.set({ FAKE_VERBS_INFINIBAND: 1, FAKE_VERBS_PKEY_INDEX: 2 });
+    assert.match(rejection(await (await lab.start()).transfer(8)).fix, /pkeyIndex/);
+    await (await lab.start({ both: { pkeyIndex: 2 } })).transfer(MIB, VERBS);
+  },
+
+  async 'registers the memory of both ends with relaxed ordering, unless that is turned off'(lab) {
+    await (await connected(lab)).transfer(MIB, VERBS);
+    assert.deepEqual(lab.traced('relaxed'), [[MIB], [MIB]]);
+    await (await connected(lab, { both: { relaxedOrdering: false } })).transfer(MIB, VERBS);
+    assert.deepEqual(lab.traced('relaxed'), []);
+  },
+
+  async 'moves a copy on an idle NIC while another waits for a busy one'(lab) {
+    const { user } = await connected(lab, { ...TWO_NICS, timeouts: { fence: 20_000 } });
+    const { local, remote } = await lab.ends(40 * MIB);
+    const onlyRail = (rail) => (move) =>
+      Object.create(move, { key: { value: move.key.map((it, index) => (index === rail ? it : null)) } });
+    lab.set({ FAKE_VERBS_SILENT: 1 });
+    lab.alter = onlyRail(0);
+    const aborter = new AbortController();
+    const stuck = assert.rejects(user.copy(local, remote, { signal: aborter.signal, ...VERBS }), { code: 'ABORTED' });
+    await eventually(() => assert.ok(posts(lab).length > 0));
+    lab.alter = onlyRail(1);
+    await lab.transfer(4096, VERBS);
+    aborter.abort();
+    await stuck;
+  },
+
+  async 'cancels at once, fenced, while memory is still being pinned'(lab) {
+    const { user } = await connected(lab);
+    const [{ remote }, large] = [await lab.ends(4096), await lab.region(user, 8 * MIB)];
+    lab.set({ FAKE_VERBS_STALLED_PINNING: 8 * MIB });
+    const aborter = new AbortController();
+    const copy = user.copy(large.slice(0, 4096), remote, { signal: aborter.signal, ...VERBS });
+    await eventually(() => assert.equal(lab.traced('pinning').length, 1));
+    aborter.abort();
+    await assert.rejects(copy, { code: 'ABORTED', fenced: true });
+    assert.deepEqual(posts(lab), []);
+  },
+
   async "splits at the device's limits"(lab) {
     lab.set({ FAKE_VERBS_MAX_MESSAGE: 10_000, FAKE_VERBS_MAX_REGISTRATION: 300_001, FAKE_VERBS_MAX_REQUESTS: 5 });
     await lab.start();

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { pairPorts } from '../../../dist/plugins/verbs/pairing.js';
+import { ownGids } from '../../../dist/plugins/verbs/ports.js';
 
 const ipv4 = (address) => `00000000000000000000ffff${Buffer.from(address.split('.').map(Number)).toString('hex')}`;
 const LINK_LOCAL = 'fe80'.padEnd(32, '0');
@@ -18,6 +19,14 @@ describe('pairing RDMA ports', () => {
       [port('x', '10.0.1.2'), port('y', '10.0.0.2')],
     ];
     assert.deepEqual(paired(ours, theirs), ['a/1 y/1', 'b/1 x/1']);
+  });
+
+  it("uses a pod's own address, however many of other pods the NIC lists first", () => {
+    const listed = port('a', ...Array.from({ length: 21 }, (_, index) => `10.0.0.${index + 1}`)).gids;
+    const gids = listed.map((gid) => ({ ...gid, bytes: Buffer.from(gid.hex, 'hex') }));
+    const ours = { name: 'a', gids: ownGids(gids, ['127.0.0.1', '10.0.0.21']) };
+    assert.deepEqual(paired([ours], [port('x', '10.0.0.99')]), ['a/21 x/1']);
+    assert.deepEqual(ownGids(gids, ['127.0.0.1']), gids);
   });
 
   it('pairs ports of one network in their order, and each once', () => {

@@ -128,6 +128,7 @@ Result cuDeviceGetAttribute(int* value, int attribute, int device) {
   const std::map<int, uint64_t> values{
       {kAttributeCapabilityMajor, 9},
       {kAttributeUsesHostPointers, 1},
+      {kAttributeComputeMode, setting("FAKE_CUDA_COMPUTE_MODE", 0)},
       {kAttributeRdma, setting("FAKE_CUDA_RDMA", 1)},
       {kAttributeDmabuf, setting("FAKE_CUDA_DMABUF", 1) != 0},
       {kAttributeRdmaOrdering, setting("FAKE_CUDA_WRITE_ORDERING", kOrderedForOwner)},

@@ -179,6 +179,12 @@ Result doca_gpu_verbs_cpu_proxy_progress(ExportedPair* rings, bool* progressed) 
 
 Result doca_verbs_qp_modify(Pair* pair, Attributes* change, int mask) {
   constexpr int kNeeded[] = {0, 0x37, 0x45a8, 0x3a20};
+  if (change->next_state == kError) {
+    if (mask != kErrorMask) return kInvalidValue;
+    if (setting("FAKE_DOCA_UNSTOPPABLE", 0)) return kDriver;
+    pair->state = kError;
+    return 0;
+  }
   if (change->next_state != pair->state + 1 || pair->state == kReadyToSend) return kBadState;
   if (!is_complete(*change, mask, kNeeded[*change->next_state]) || change->port_num != 1) return kInvalidValue;
   pair->state = *change->next_state;

@@ -17,6 +17,7 @@ function withLibraries(names, overrides, base) {
  * The NIC is a thread that copies through the CUDA driver, real or stand-in. The ports, their settings and
  * FAKE_VERBS_TRACE are those of ../verbs.
  *
+ *   FAKE_DOCA_UNSTOPPABLE=0   1 if queue pairs refuse to stop, though destroying them reports success
  *   FAKE_DOCA_BAD_KEY=0   1 if the keys with which peers write to GPU memory are wrong
  */
 export function fabricEnv(overrides = {}, base = process.env) {

@@ -18,6 +18,8 @@ export const verbsStandInIsBuilt = existsSync(join(folder, 'libibverbs.so.1'));
  *   FAKE_VERBS_WIRE_MTU=4096  the network drops larger packets
  *   FAKE_VERBS_MAX_MESSAGE, FAKE_VERBS_MAX_REGISTRATION, FAKE_VERBS_MAX_REQUESTS   the devices' limits
  *   FAKE_VERBS_PINNABLE       bytes that may be registered at once
+ *   FAKE_VERBS_STALLED_PINNING   registrations of this many bytes or more wait while it is set
+ *   FAKE_VERBS_PKEY_INDEX=0   packets of other partitions vanish
  *   FAKE_VERBS_DMABUF=1, FAKE_VERBS_PEERMEM=0   the ways to register GPU memory
  *   FAKE_VERBS_FAULTS=0       how many requests of 64 KiB or more fail, counted over the life of the process
  *   FAKE_VERBS_SILENT=0       1 if such requests never complete

@@ -42,7 +42,8 @@ Region* add(const char* method, ibv_pd* domain, uint8_t* contents, size_t length
   last_key += 2;
   pinned += length;
   trace("register " + std::string(method) + " " + domain->context->device->name + " " + std::to_string(length) + " " +
-        std::to_string(access));
+        std::to_string(access & ~IBV_ACCESS_RELAXED_ORDERING));
+  if (access & IBV_ACCESS_RELAXED_ORDERING) trace("relaxed " + std::to_string(length));
   return regions[last_key] =
              new Region{{domain->context, domain, nullptr, length, 0, last_key, last_key + 1}, contents, iova, access};
 }
@@ -65,6 +66,9 @@ uint8_t* translate(const ibv_pd* domain, uint32_t key, uint64_t address, uint64_
 using namespace stand_in;
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, size_t length, uint64_t iova, unsigned access) {
+  auto stalls = [&] { return length >= setting("FAKE_VERBS_STALLED_PINNING", UINT64_MAX); };
+  if (stalls()) trace("pinning " + std::to_string(length));
+  while (stalls()) ::usleep(1000);
   std::lock_guard lock(mutex);
   if (int number = check_request(reinterpret_cast<uint64_t>(address), length, iova, access))
     return refuse<ibv_mr>(number);

@@ -36,6 +36,7 @@ struct QueuePair : ibv_qp {
   ibv_qp_cap capacity;
   ibv_qp_attr path;
   uint32_t first_sequence;
+  uint16_t pkey_index;
   unsigned used_slots = 0, unsignalled = 0;
   bool silenced = false;
   std::deque<std::pair<uint64_t, ibv_sge>> receives;
@@ -70,7 +71,9 @@ QueuePair* peer_of(const QueuePair& from, uint32_t length) {
   bool agreed = to.path.path_mtu == from.path.path_mtu && to.path.rq_psn == from.first_sequence;
   bool fits = std::min(length, 128u << from.path.path_mtu) <= setting("FAKE_VERBS_WIRE_MTU", 4096);
   bool ready = to.state == IBV_QPS_RTR || to.state == IBV_QPS_RTS;
-  return ready && agreed && fits && addresses(from, to) && addresses(to, from) ? &to : nullptr;
+  uint64_t partition = setting("FAKE_VERBS_PKEY_INDEX", 0);
+  bool admitted = from.pkey_index == partition && to.pkey_index == partition;
+  return ready && admitted && agreed && fits && addresses(from, to) && addresses(to, from) ? &to : nullptr;
 }
 
 void add_completion(ibv_cq* handle, const QueuePair& owner, uint64_t id, ibv_wc_status status, unsigned slots) {
@@ -266,6 +269,7 @@ int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* change, int) {
   std::lock_guard lock(mutex);
   auto& it = *static_cast<QueuePair*>(handle);
   if (change->qp_state != it.state + 1) return EINVAL;
+  if (change->qp_state == IBV_QPS_INIT) it.pkey_index = change->pkey_index;
   if (change->qp_state == IBV_QPS_RTR) {
     if (change->path_mtu > mtu_of(number_of(it.context)) || change->max_dest_rd_atomic > 16) return EINVAL;
     it.path = *change;

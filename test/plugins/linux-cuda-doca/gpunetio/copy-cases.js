@@ -103,6 +103,18 @@ export default {
     assertSameBytes(await lab.landed(), expected(9000, from, to));
   },
 
+  async 'is not chosen unasked by default'(lab) {
+    await lab.start({ owner: { plugins: ['verbs'] } });
+    await lab.stage(MiB, 'host');
+    const url = await lab.owner.run(
+      async ({ node }) => (await node.share(node.wrap(Buffer.alloc(1 << 20)), { access: 'write' })).url,
+    );
+    await lab.writer.run(async (scope, it) => void (scope.to = await scope.node.lookup(it)), url);
+    const path = await lab.copy({ from: [64, scrambled(2000, 7)], to: [64, scrambled(2000, 13)] });
+    assert.equal(path.transport, 'verbs');
+    assert.match(rejection(path).reason, /only when asked for/);
+  },
+
   async 'is preferred only for many small pieces, and never for reads'(lab) {
     await lab.start({ options: { minPieces: 100, maxPieceBytes: 1024 }, owner: { plugins: ['verbs'] } });
     await lab.stage(MiB, 'host');
@@ -149,6 +161,14 @@ export default {
     await gpuStillWorks(lab);
     assert.equal((await lab.copy(FORCED)).transport, 'gpunetio');
     assertSameBytes(await lab.landed(), pattern(MiB));
+  },
+
+  async 'claims no fence when the queue pair refuses to stop'(lab) {
+    await lab.start({ options: { patience: 1000 }, env: { FAKE_DOCA_STOPS_AFTER: '300', FAKE_DOCA_UNSTOPPABLE: '1' } });
+    await lab.stage(MiB);
+    const pages = [128, scrambled(8192)];
+    const failure = await lab.copy({ from: pages, to: pages, timeout: 3000, ...FORCED });
+    assert.deepEqual([failure.code, failure.fenced], ['FENCE_FAILED', false]);
   },
 
   async 'ends a waiting kernel when its copy times out'(lab) {
