@@ -4,6 +4,17 @@
 #include "engine/job.h"
 
 namespace farbuf {
+namespace {
+
+// macOS has no copy-on-write mapping of shared memory, so there a stray write faults.
+bool can_map_privately(int file) {
+  void* page = ::mmap(nullptr, 1, PROT_READ, MAP_PRIVATE, file, 0);
+  if (page == MAP_FAILED) return errno != EINVAL;
+  ::munmap(page, 1);
+  return true;
+}
+
+}  // namespace
 
 Borrowed::Borrowed(uint64_t offset, uint64_t size, const Bytes& handle, Descriptor file, std::shared_ptr<void> receipt)
     : offset_(offset), size_(size), file_(std::move(file)), receipt_(std::move(receipt)) {
@@ -20,7 +31,9 @@ RegionPtr Borrowed::source(const std::shared_ptr<Memory>& opener) {
 }
 
 RegionPtr Borrowed::alias(const std::shared_ptr<Memory>& opener, bool writable) const {
-  RegionPtr region = open(opener, PROT_READ | PROT_WRITE, writable ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE);
+  RegionPtr region = writable || !file_ || can_map_privately(file_.get())
+                         ? open(opener, PROT_READ | PROT_WRITE, writable ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE)
+                         : open(opener, PROT_READ, MAP_SHARED);
   if (file_) {
     region->file = Descriptor::duplicate(file_.get());
     region->arena_offset = offset_;

@@ -5,6 +5,8 @@ namespace {
 
 constexpr uint64_t kSharedStorage = 0;
 constexpr uint64_t kCompleted = 4;
+// A launch past this many unfinished ones blocks its thread. Metal's default is 64.
+constexpr uint64_t kMostInFlight = 4096;
 constexpr Id kNil = nullptr;
 
 Owned require(Id object, const std::string& failure) {
@@ -19,7 +21,8 @@ Device::Device() {
   framework("CoreGraphics");  // unless this is loaded, Metal may report no default device
   Id (*create)() = framework("Metal")["MTLCreateSystemDefaultDevice"];
   device_ = require(create(), "Metal finds no GPU");
-  queue_ = require(send<Id>(device_.get(), "newCommandQueue"), "Metal cannot make a command queue");
+  queue_ = require(send<Id>(device_.get(), "newCommandQueueWithMaxCommandBufferCount:", kMostInFlight),
+                   "Metal cannot make a command queue");
   event_ = require(send<Id>(device_.get(), "newSharedEvent"), "Metal cannot make a shared event");
 }
 

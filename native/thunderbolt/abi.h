@@ -41,7 +41,9 @@ struct alignas(8) Gid : std::array<uint8_t, 16> {};
 struct DeviceAttr {
   uint8_t before[108];
   int max_qp, max_qp_wr, between[3], max_cq, max_cqe, max_mr, max_pd;
-  uint64_t after[11];
+  uint64_t after[10];
+  uint16_t max_pkeys;
+  uint8_t local_ca_ack_delay, phys_port_cnt;
 };
 
 struct PortAttr {

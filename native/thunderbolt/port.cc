@@ -85,21 +85,30 @@ Port::Port(std::string name, ibv::Context* context) : name_(std::move(name)), co
 }
 
 void Port::fail(const std::string& action, int number) const {
-  if (number < 0) number = errno;  // some calls return the error number; others return -1 and set errno
+  // Calls return the error number, or its negative, or -1 with errno set.
+  number = number == -1 ? errno : std::abs(number);
   throw_errno(number == EBUSY ? Code::Limit : Code::Device, name_ + " cannot " + action, number);
 }
 
-bool Port::active() const {
-  ibv::PortAttr port{};
-  return api().query_port(context_, kPortNumber, &port) == 0 && port.state == ibv::kPortActive;
+bool Port::active() const { return active_number().has_value(); }
+
+// A device is one socket, but its active port is reported not always to be the first.
+std::optional<uint8_t> Port::active_number() const {
+  for (int number = 1; number <= std::max<int>(limits_.phys_port_cnt, 1); number++) {
+    ibv::PortAttr port{};
+    if (api().query_port(context_, static_cast<uint8_t>(number), &port) == 0 && port.state == ibv::kPortActive)
+      return number;
+  }
+  return std::nullopt;
 }
 
 PortState Port::state() const {
   ibv::PortAttr port{};
-  if (int result = api().query_port(context_, kPortNumber, &port)) fail("read its port", result);
-  PortState state{port.state == ibv::kPortActive, port.lid, port.active_mtu};
+  uint8_t number = active_number().value_or(1);
+  if (int result = api().query_port(context_, number, &port)) fail("read its port", result);
+  PortState state{port.state == ibv::kPortActive, number, port.lid, port.active_mtu};
   for (int index = 0; state.active && !state.gid_index && index < std::min(port.gid_tbl_len, 256); index++) {
-    if (api().query_gid(context_, kPortNumber, index, &state.gid) == 0 && is_ipv4(state.gid))
+    if (api().query_gid(context_, number, index, &state.gid) == 0 && is_ipv4(state.gid))
       state.gid_index = static_cast<uint8_t>(index);
   }
   return state;

@@ -9,7 +9,6 @@
 
 namespace farbuf::thunderbolt {
 
-constexpr uint8_t kPortNumber = 1;
 constexpr uint64_t kPageBytes = 16 << 10;
 
 // The driver keeps only the low 32 bits of an address, so no registration may cross a multiple of this.
@@ -27,6 +26,7 @@ void withdraw(uint64_t address, uint64_t size);
 
 struct PortState {
   bool active = false;
+  uint8_t number = 1;
   uint16_t lid = 0;
   int mtu = 0;
   std::optional<uint8_t> gid_index;  // of the IPv4 GID
@@ -72,6 +72,7 @@ class Port {
   };
 
   Port(std::string name, ibv::Context* context);
+  std::optional<uint8_t> active_number() const;
   ibv::Mr* try_register(uint64_t address, uint64_t size);
 
   const std::string name_;

@@ -69,7 +69,7 @@ farbuf_handle Queue::create() {
     throw Error(Code::Device, port_.name() + " holds only " + std::to_string(depth * kFrameBytes) +
                                   " bytes, less than the option inFlight");
   }
-  modify({.qp_state = ibv::kInit, .qp_access_flags = ibv::kAllAccess, .port_num = kPortNumber},
+  modify({.qp_state = ibv::kInit, .qp_access_flags = ibv::kAllAccess, .port_num = state_.number},
          ibv::kState | ibv::kPkeyIndex | ibv::kPort | ibv::kAccessFlags, "start a queue pair");
 
   first_psn_ = std::random_device()() & 0xffffff;
@@ -90,7 +90,7 @@ void Queue::connect(const farbuf_handle& handle) {
                    .hop_limit = 1,
                    .dlid = peer.lid,
                    .is_global = 1,
-                   .port_num = kPortNumber};
+                   .port_num = state_.number};
   modify({.qp_state = ibv::kReadyToReceive,
           .path_mtu = std::min({wanted_mtu, state_.mtu, int{peer.mtu}}),
           .rq_psn = peer.psn,

@@ -95,7 +95,7 @@ export const knownFailures: readonly KnownFailure[] = [
   {
     pattern: /did not answer within \d+ ms|EHOSTUNREACH|ENETUNREACH|No route to host/i,
     cause: 'A firewall drops the connection, there is no route to the machine, or the peer is frozen',
-    fix: "Check the address, and allow the node's TCP port (7400 by default)",
+    fix: "Check the address, and allow the node's TCP port (7400 by default). On macOS, also allow the program under Privacy & Security, Local Network",
   },
   {
     pattern: /ENOTFOUND|EAI_AGAIN/,

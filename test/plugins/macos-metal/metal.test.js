@@ -52,6 +52,32 @@ describeOnStandIns('Metal, on stand-ins', () => {
     );
   });
 
+  it('queues hundreds of launches behind a slow one', async () => {
+    const mac = await withKernels();
+    const seen = await mac.run(async ({ node, gpu, module, call, words }) => {
+      const region = await node.alloc(256, { memory: 'metal' });
+      const args = [{ u32: 0 }, region, { u64: 256 }, { u32: 200 }];
+      gpu.launch(module.kernel('slow_fill'), { grid: 1, block: 1, args });
+      for (let i = 0; i < 200; i++) call('add', region, 1);
+      await gpu.event().wait();
+      return words(region);
+    });
+    assert.deepEqual(seen, [200]);
+  });
+
+  it('maps a read-only share, though macOS maps shared memory only as shared', async () => {
+    const [owner, reader] = await Promise.all([macs.mac(), macs.mac()]);
+    for (const memory of ['host', 'metal']) {
+      const url = await owner.run(async ({ node, pattern: make }, kind) => {
+        const region = await node.alloc(5000, { memory: kind });
+        region.bytes().set(make(5000, 3));
+        return (await node.share(region)).url;
+      }, memory);
+      await reader.run(async (scope, at) => void (scope.mapped = await scope.node.map(at)), url);
+      assertSameBytes(await bytesOn(reader, 'mapped'), pattern(5000, 3));
+    }
+  });
+
   it("reports failures in Metal's own words, and carries on", async () => {
     const mac = await withKernels();
     const compile = mac.run(({ gpu }) => gpu.load('nonsense'));

@@ -223,6 +223,12 @@ describeOnStandIns('thunderbolt, on stand-ins', () => {
     await eventually(() => assert.equal(a.alive('pair'), 0));
   });
 
+  it("uses a device's second port if that is the active one", async () => {
+    const [a, b] = await pair({ env: [{ FAKE_RDMA_PORT: 2 }] });
+    await write(a);
+    assertSameBytes(await bytesOn(b, 'kv'), pattern(MiB, 1));
+  });
+
   it('replaces a new queue pair that is dead one way', async () => {
     const [a] = await pair({ env: [{ FAKE_RDMA_DEAD_PAIRS: 1 }], options: { lossTimeoutMs: 2000 } });
     await write(a);
@@ -247,6 +253,7 @@ describeOnStandIns('thunderbolt, on stand-ins', () => {
       /rdma_en3 has no IPv4 address/,
     ],
     'a cable to some other Mac': [{ ports: ['rdma_en2 192.0.2.1 192.0.2.9', ONE_CABLE[1]] }, /cannot reach 192.0.2.2/],
+    'a receive refused by a negative error number': [{ env: [{ FAKE_RDMA_REFUSES: 1 }] }, /Cannot allocate memory/],
     'no queue pair left': [{ env: [{ FAKE_RDMA_QUEUE_PAIRS: 1 }] }, /cannot make a queue pair/],
     'two processes on one Mac': [{ options: { loopedCable: false } }, /on one Mac/],
   };

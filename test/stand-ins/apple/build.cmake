@@ -23,6 +23,8 @@ if(NOT APPLE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
 
   apple_stand_in(rdma /usr/lib/librdma.dylib ${here}/rdma.cc)
 
+  apple_stand_in(xnu xnu.so ${here}/xnu.cc)
+
   add_executable(apple_break_rule ${here}/break_rule.cc)
   set_target_properties(apple_break_rule PROPERTIES OUTPUT_NAME break-rule
                         RUNTIME_OUTPUT_DIRECTORY "$<1:${CMAKE_BINARY_DIR}/stand-ins/apple>")

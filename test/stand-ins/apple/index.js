@@ -28,7 +28,7 @@ export function describeOnStandIns(title, body) {
  *   FAKE_APPLE_TRACE                      a file that gets "new X" and "gone X" for each object, and "broken" rules
  */
 export function appleStandInEnv(settings = {}, rdma = 'FAKE_RDMA_PORTS' in settings ? 'rdma' : undefined) {
-  const libraries = [...FRAMEWORKS, rdma].filter(Boolean).map((name) => join(folder, `${name}.so`));
+  const libraries = ['xnu', ...FRAMEWORKS, rdma].filter(Boolean).map((name) => join(folder, `${name}.so`));
   if (!libraries.every(existsSync)) throw new Error('Apple\'s stand-ins are not built: run "npm test"');
   return { LD_PRELOAD: libraries.join(':'), PATH: tools + delimiter + process.env.PATH, ...settings };
 }

@@ -94,6 +94,8 @@ struct Library : Object {
        })}};
 };
 
+std::atomic<U> unfinished = 0, most_unfinished = 0;
+
 struct Commands : Object {
   Commands() : Object("MTLCommandBuffer", known) {}
   ~Commands() override {
@@ -110,6 +112,7 @@ struct Commands : Object {
   void run() {
     bool ok = true;
     for (const auto& step : steps) ok = ok && step();
+    unfinished--;
     change([&] { status = ok ? 4 : 5; });
   }
   static const Methods known;
@@ -199,6 +202,7 @@ const Methods Commands::known{
     {"commit", method([](Commands* self, Selector) {
        self->require_open();
        self->status = 2;
+       unfinished++;
        self->thread = std::thread([self] { self->run(); });
      })},
     {"waitUntilCompleted", method([](Commands* self, Selector) { await([&] { return self->status >= 4; }); })},
@@ -208,7 +212,11 @@ const Methods Commands::known{
      })},
 };
 
-const Methods kQueueMethods{{"commandBuffer", method([](Object*, Selector) { return autorelease(new Commands); })}};
+const Methods kQueueMethods{{"commandBuffer", method([](Object*, Selector) {
+                               if (unfinished >= most_unfinished)
+                                 trace("broken a full command queue blocked its caller");
+                               return autorelease(new Commands);
+                             })}};
 
 U largest_buffer() { return setting("FAKE_METAL_LARGEST_BUFFER", 1 << 30); }
 
@@ -219,7 +227,10 @@ const Methods kDeviceMethods{
     {"recommendedMaxWorkingSetSize",
      method([](Object*, Selector) { return setting("FAKE_METAL_WORKING_SET", U{2} << 30); })},
     {"maxBufferLength", method([](Object*, Selector) { return largest_buffer(); })},
-    {"newCommandQueue", method([](Object*, Selector) { return new Object("MTLCommandQueue", kQueueMethods); })},
+    {"newCommandQueueWithMaxCommandBufferCount:", method([](Object*, Selector, U most) {
+       most_unfinished = most;
+       return new Object("MTLCommandQueue", kQueueMethods);
+     })},
     {"newSharedEvent", method([](Object*, Selector) -> Object* { return new Event; })},
     {"newBufferWithBytesNoCopy:length:options:deallocator:",
      method([](Object*, Selector, uint8_t* pages, U length, U options, void* deallocator) -> Object* {

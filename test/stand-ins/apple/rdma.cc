@@ -9,6 +9,8 @@
 //   FAKE_RDMA_LARGEST=16384    longer messages never arrive
 //   FAKE_RDMA_LOSE             the number of a message of this process, from 1, that never arrives
 //   FAKE_RDMA_DEAD_PAIRS=0     how many of the first queue pairs that connect send nothing
+//   FAKE_RDMA_PORT=1           the number of the one port of a device that can be active
+//   FAKE_RDMA_REFUSES=0        1 if receives are refused with -ENOMEM, and errno is left alone
 //   FAKE_RDMA_LANDING_US=0     how long each message takes to land
 #include <arpa/inet.h>
 
@@ -191,6 +193,7 @@ int post_send(Qp* qp, SendWr* work, SendWr**) {
 }
 
 int post_recv(Qp* qp, RecvWr* work, RecvWr**) {
+  if (setting("FAKE_RDMA_REFUSES", 0)) return -ENOMEM;
   Pair& pair = postable(qp, work->num_sge);
   std::lock_guard lock(mutex);
   if ((pair.receive_frames += frames_of(work->sg_list->length)) > pair.depth)
@@ -216,12 +219,14 @@ EXPORT Context* ibv_open_device(Device* device) {
 
 EXPORT int ibv_query_device(Context*, DeviceAttr* out) {
   *out = {.max_qp = static_cast<int>(setting("FAKE_RDMA_QUEUE_PAIRS", 11)),
-          .max_mr = static_cast<int>(setting("FAKE_RDMA_REGIONS", 100))};
+          .max_mr = static_cast<int>(setting("FAKE_RDMA_REGIONS", 100)),
+          .phys_port_cnt = static_cast<uint8_t>(setting("FAKE_RDMA_PORT", 1))};
   return 0;
 }
 
-EXPORT int ibv_query_port(Context* context, uint8_t, PortAttr* out) {
-  *out = {.state = socket_of(context).up() ? kPortActive : 1, .active_mtu = 5, .gid_tbl_len = 1024};
+EXPORT int ibv_query_port(Context* context, uint8_t number, PortAttr* out) {
+  bool active = number == setting("FAKE_RDMA_PORT", 1) && socket_of(context).up();
+  *out = {.state = active ? kPortActive : 1, .active_mtu = 5, .gid_tbl_len = 1024};
   return 0;
 }
 
@@ -315,6 +320,7 @@ EXPORT int ibv_modify_qp(Pair* pair, QpAttr* to, int mask) {
   if (to->qp_state != pair->state + 1 || to->qp_state > kReadyToSend)
     die("a queue pair moved to ERR or RESET, or was tried twice");
   if (mask != kMasks[to->qp_state]) return EINVAL;
+  if (mask & kPort && to->port_num != setting("FAKE_RDMA_PORT", 1)) return EINVAL;
   pair->state = to->qp_state;
   if (to->qp_state == kReadyToReceive) {
     const AhAttr& path = to->ah_attr;
