@@ -1,12 +1,13 @@
-// Usage: node scripts/bench-cluster.mjs broadcast [RATE [SIZE]] | directory [NODES] | page FILE
-// The figures and the picture of docs/clusters.md. `broadcast` and `page` need root, for network namespaces.
+// Usage: node scripts/bench-cluster.mjs broadcast [RATE [SIZE]] | directory [NODES] | page FILE | wire FILE
+// Figures of docs/performance.md, and the picture of docs/clusters.md. All but `directory` need root, for network namespaces.
 import { main, SetupError } from './lib/commands.mjs';
 import { build } from './lib/compile.mjs';
 
 const [name, ...args] = process.argv.slice(2);
 
 await main(async () => {
-  if (!['broadcast', 'directory', 'page'].includes(name)) throw new SetupError('choose broadcast, directory or page');
+  if (!['broadcast', 'directory', 'page', 'wire'].includes(name))
+    throw new SetupError('choose broadcast, directory, page or wire');
   build();
   process.on('SIGINT', () => process.exit(130));
   await (await import(`./bench-cluster/${name}.mjs`)).run(...args);

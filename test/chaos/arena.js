@@ -2,6 +2,13 @@
 import { load, pattern, store } from '../support/pattern.js';
 import { gather, scatter, viewOf } from './plan.js';
 
+/** Odd seeds give bf16 values with few exponents, which compress. */
+function contents(size, seed) {
+  const bytes = pattern(size, seed);
+  if (seed & 1) for (let at = 1; at < size; at += 2) bytes[at] = (bytes[at] & 0x81) | 0x3c;
+  return bytes;
+}
+
 function insistSame(actual, expected, broken) {
   if (actual.equals(expected)) return;
   throw new Error(`${broken}: byte ${actual.findIndex((byte, at) => byte !== expected[at])} of ${actual.length}`);
@@ -92,7 +99,7 @@ export class Arena {
 
   #background(party) {
     const { size, seed } = this.plan.parties[party === 'marker' ? this.party : party];
-    return (this.#backgrounds[party] ??= pattern(size, party === 'marker' ? ~seed : seed));
+    return (this.#backgrounds[party] ??= contents(size, party === 'marker' ? ~seed : seed));
   }
 
   #inTurn(work) {

@@ -20,6 +20,7 @@ class Chaos {
     operations: 0,
     faults: 0,
     compared: 0,
+    compressed: 0,
     bytes: 0,
     succeeded: {},
     failed: {},
@@ -135,12 +136,13 @@ class Chaos {
     this.#rounds.delete(id);
 
     const succeeded = [];
-    for (const [index, { transport, code, reason }] of outcomes.entries()) {
+    for (const [index, { transport, codec, code, reason }] of outcomes.entries()) {
       const undisturbed = !takeBack && parties.every(({ alive }) => alive);
       assert.ok(!(code === 'STALE' && undisturbed), `STALE, though nothing was taken back: ${reason}`);
       count(code ? report.failed : report.succeeded, code ?? transport);
       if (code) continue;
       succeeded.push(index);
+      if (codec) report.compressed++;
       report.bytes += plan.copies[index].size;
     }
     report.operations += outcomes.length;

@@ -11,6 +11,7 @@ describeOnLinux('a chaos run', () => {
     assert.deepEqual(Object.keys(report.faultKinds), Object.keys(FAULTS));
     assert.ok(report.compared > report.operations / 4, summary);
     for (const transport of ['local', 'shm', 'cuda-ipc', 'tcp', 'tls']) assert.ok(report.succeeded[transport], summary);
+    assert.ok(report.compressed, summary);
     for (const code of ['ABORTED', 'STALE']) assert.ok(report.failed[code], summary);
   });
 

@@ -54,10 +54,10 @@ async function copy({ id, plan, arena, views }, index) {
     return { code, reason: error.reason };
   }
   assert.equal(receipt.bytes, size);
-  const { transport } = receipt.path;
+  const { transport, codec } = receipt.path;
   assert.equal(transport, settings.transport ?? transport, 'the receipt names another transport');
   if (to.party === 0) await arena.expectLanded(index, 'as it resolved');
-  return { transport };
+  return { transport, codec };
 }
 
 const calls = {

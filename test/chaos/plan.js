@@ -48,6 +48,7 @@ function planCopy(choose, parties, largeOdds) {
     transport: crosses ? choose.one([...Array(6).fill(undefined), 'tcp', 'tcp', 'tcp', 'tls']) : undefined,
     notify: to !== 0 ? choose.chance(0.25) : from !== 0 && choose.chance(0.1),
     verify: choose.chance(0.03),
+    compress: size % 2 === 0 || undefined,
     cancelAfter: choose.chance(0.05) ? choose.between(0, 4) : undefined,
     timeout: choose.chance(0.02) ? choose.between(0, 20) : undefined,
   };

@@ -11,7 +11,7 @@ import { SEEDS } from './seeds.js';
 const FINDINGS = fileURLToPath(new URL('./findings/', import.meta.url));
 const SECONDS = Number(process.env.FARBUF_FUZZ_SECONDS ?? 5);
 
-describeOnLinux('data frames and piece lists, under libFuzzer', () => {
+describeOnLinux('data frames, piece lists and compressed blocks, under libFuzzer', () => {
   let fuzzer;
   let corpus;
   before(async () => {

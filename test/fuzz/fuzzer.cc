@@ -1,8 +1,9 @@
-// The first byte of an input chooses what reads the rest: a piece list, or a live link of one of the three sorts.
+// The first byte of an input chooses what reads the rest: a piece list, the codec, or a live link of any sort.
 #include "cable.h"
 #include "engine/overlap.h"
 #include "link/ring_pipe.h"
 #include "node.h"
+#include "payload/float_codec.h"
 
 namespace farbuf::test {
 namespace {
@@ -38,6 +39,16 @@ void read_piece_lists(Reader in) {
   CHECK(addresses_of(*wire::decode(again)) == expected);
   std::sort(picks.begin(), picks.end());
   CHECK(overlapping == (std::adjacent_find(picks.begin(), picks.end()) != picks.end()));
+}
+
+// The fastest decoder must agree with the plain one, on what it refuses too.
+void read_compressed_block(std::span<const uint8_t> input) {
+  auto decode = [&](codec::Variant variant) {
+    Bytes out(4096);
+    Reader in(input);
+    return attempt([&] { out.resize(codec::decode_block(in, out, variant)); }).ok() ? out : Bytes();
+  };
+  CHECK(decode(codec::Variant::Plain) == decode(codec::Variant::Widest));
 }
 
 // Shares 1 and 2 may be written, and share 3 only read. The link has requests 1 to 4 in flight.
@@ -112,7 +123,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static Target target;
   if (size < 2) return 0;
   std::span rest(data + 2, size - 2);
-  if (data[0] % 4 == 3) {
+  if (data[0] == 4) {
+    read_compressed_block(rest);
+  } else if (data[0] % 4 == 3) {
     read_piece_lists(farbuf::Reader(rest));
   } else {
     target.feed(static_cast<Sort>(data[0] % 4), rest, data[1]);

@@ -1,7 +1,7 @@
 // Well-formed inputs for fuzzer.cc to start from.
 import { dataFrame as frame, pieceList, u32, u64 } from '../support/frames.js';
 
-const [STREAM, MAPPING, MESSAGE, PIECES] = [0, 1, 2, 3];
+const [STREAM, MAPPING, MESSAGE, PIECES, CODEC] = [0, 1, 2, 3, 4];
 const input = (target, ...parts) => Buffer.concat([Buffer.from([target, 0]), ...parts]);
 
 const range = pieceList({ offset: 8, size: 100 });
@@ -12,7 +12,11 @@ const lend = frame('Lend', { subject: 7, length: 8192 });
 const done = (id, status = 0) => frame('Done', { id, status });
 const credit = Buffer.concat([u64(1, 1, 0), u32(100, 0x10001)]);
 
+// The smallest block of bf16 values: its header, their other bits, and codes with no escape.
+const floats = [Buffer.from([2, 2, 0, 120]), u32(1024, 0), Buffer.alloc(512, 7), Buffer.alloc(192)];
+
 export const SEEDS = [
+  input(CODEC, ...floats),
   input(PIECES, pieceList({ size: 1000 }), pages),
   input(PIECES, pieceList({ size: 25, stride: 30, indices: [4, 1, 0, 2] }, { offset: 500, size: 300 }), pages),
   input(PIECES, pages, pieceList({ size: 7, stride: 20, indices: [1, 0, 1] })),

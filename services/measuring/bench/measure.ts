@@ -123,6 +123,8 @@ async function prepare(node: FarbufNode, url: string, workload: Workload, method
     await runCopies(traffic.copy, depth, 200 * method.seconds);
     await payload.fill(traffic.from);
     traffic.restart?.();
+    // Only the timed copies count: the first ones moved zeros, which compress.
+    path = { ...path, codec: null };
   } else {
     method.warn(`the smoke run over ${path.transport} delivered wrong bytes, so nothing was timed`);
   }
