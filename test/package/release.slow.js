@@ -5,6 +5,7 @@ import { capture, root } from '../../scripts/lib/commands.mjs';
 import { pinnedNode } from '../../scripts/package/bases.mjs';
 import { signatureFault } from '../../scripts/package/signature.mjs';
 import { HOST, targetNamed, TARGETS } from '../../scripts/package/targets.mjs';
+import { wheelName } from '../../scripts/package/wheel.mjs';
 import { useExecutable } from '../support/executable.js';
 import { condaEnvironment, debianPackages } from '../support/install.js';
 
@@ -25,9 +26,10 @@ describe('a release of every target', () => {
     capture(process.execPath, ['scripts/package.mjs', '--all']);
   });
 
-  it('has a checksum for each executable', () => {
+  it('has a checksum for each executable and wheel', () => {
     const checked = capture('sha256sum', ['--check', '--strict', 'SHA256SUMS'], { cwd: join(root, 'release') });
-    assert.equal(checked, 'farbuf-linux-x64: OK\nfarbuf-linux-arm64: OK\nfarbuf-macos-arm64: OK\n');
+    const files = TARGETS.flatMap(({ name, wheelPlatform }) => [`farbuf-${name}`, wheelName(wheelPlatform)]);
+    assert.equal(checked, files.map((file) => `${file}: OK\n`).join(''));
   });
 
   for (const target of TARGETS) {
