@@ -43,7 +43,8 @@ export default {
     assert.match((await crowd(lab, { shift: 1 })).message, /named bytes outside the views of its channel/);
     assert.equal(await lab.writer.run((scope) => scope.launches), 1);
     assert.ok((await lab.landed()).subarray(128).every((byte) => byte === 0));
-    assert.equal((await crowd(lab)).transport, 'gpunetio');
+    const path = await crowd(lab);
+    assert.equal(path.transport, 'gpunetio', path.message);
   },
 
   async 'ends the waits of a kernel whose NIC stops'(lab) {
