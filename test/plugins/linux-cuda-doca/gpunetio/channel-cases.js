@@ -40,7 +40,7 @@ export default {
     await lab.start();
     await lab.stage(128, 'cuda:0', 256);
     await lab.writer.run((scope) => void (scope.to = scope.to.slice(0, 128)));
-    assert.match((await crowd(lab, { shift: 1 })).message, /named bytes outside the views of its channel/);
+    assert.match((await crowd(lab, { shift: 1 })).message, /addressed bytes outside the views of its channel/);
     assert.equal(await lab.writer.run((scope) => scope.launches), 1);
     assert.ok((await lab.landed()).subarray(128).every((byte) => byte === 0));
     const path = await crowd(lab);
