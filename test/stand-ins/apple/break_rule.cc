@@ -41,7 +41,8 @@ struct End {
   void move(int state, int mask, const End& peer) {
     QpAttr to{.qp_state = state,
               .dest_qp_num = peer.pair->qp_num,
-              .ah_attr = {.dgid = peer.gid, .sgid_index = 2, .is_global = 1}};
+              .ah_attr = {.dgid = peer.gid, .sgid_index = 2, .is_global = 1},
+              .port_num = 1};
     api().modify_qp(pair, &to, kState | mask);
   }
 
