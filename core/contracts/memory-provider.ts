@@ -81,7 +81,7 @@ export interface ForeignMemory {
 /** Pieces as pairs: offset, length, offset, length... */
 export type Extents = Float64Array;
 
-/** A Node-API external that holds a `farbuf_memory` (farbuf.h). */
+/** A Node-API external that holds one of the tables of farbuf.h, such as a `farbuf_memory`. */
 export type NativeTable = object;
 
 /**

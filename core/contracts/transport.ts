@@ -135,6 +135,20 @@ export interface Grant {
   readonly key: Json;
   /** Settles once the key can no longer move a byte. */
   revoke(): void | Promise<void>;
+  /** A `farbuf_grant` (farbuf.h). With it, the key of an expired lease is revoked even while JavaScript is blocked. */
+  readonly table?: NativeTable;
+}
+
+/** A key in the form that the link's poster takes. */
+export interface KeptKey {
+  readonly words: BigUint64Array;
+  readonly registration?: Registration;
+}
+
+/** A key to a whole allocation. */
+export interface KeptLocalKey extends KeptKey {
+  /** Has the link call and await `withdraw` before the key stops working. Returns a function that undoes this. */
+  beforeEnd(withdraw: () => Promise<void>): () => void;
 }
 
 /** A view's pieces in compact form, for a device that reads index tables by itself. */
@@ -164,11 +178,18 @@ export interface Move {
   readonly signal: AbortSignal;
   /** Call it as bytes move, so that the copy does not time out as stalled. */
   progress(): void;
+  /**
+   * On a link with a poster, call it after a move that succeeded, with the words of `key` and a key for each range.
+   * The engine then posts later moves between that memory by itself.
+   */
+  readonly keep?: (remote: BigUint64Array, local: readonly KeptLocalKey[]) => void;
 }
 
 /** A direct link whose initiator moves the bytes with no help from the owner, as RDMA does. */
 export interface OneSidedLink {
   readonly type: 'one-sided';
+  /** A `farbuf_poster` (farbuf.h), which `close` must stop. Without one, every copy goes through `move`. */
+  readonly poster?: NativeTable;
   /** Called on the share's owner, once for each share that the peer uses. */
   grant(ranges: readonly MemoryRange[], access: 'read' | 'write'): Grant | Promise<Grant>;
   /**

@@ -11,6 +11,8 @@ type Handle<Name> = { readonly [brand]: Name };
 export type Layout = Handle<'layout'>;
 export type LayersHandle = Handle<'layers'>;
 export type MemoryHandle = Handle<'memory'>;
+export type NativeOneSidedLink = Handle<'one-sided link'>;
+export type NativeGrant = Handle<'grant'>;
 
 export interface NativeRegion {
   readonly handle: Handle<'region'>;
@@ -118,6 +120,19 @@ export interface NativeEngine {
   openEncryptedLink(link: number, pipes: object, options: LinkOptions): void;
   openMappingLink(link: number, fds: number[], opener: MemoryHandle, options: LinkOptions): void;
   openMessageLink(link: number, fds: number[], queues: readonly NativeTable[], options: LinkOptions): void;
+  openOneSidedLink(link: number, poster: NativeTable): NativeOneSidedLink;
+  /** `layout` says where the share's bytes lie in the memory that the key reaches. */
+  keepRemoteKey(link: NativeOneSidedLink, share: bigint, layout: Layout, words: BigUint64Array): void;
+  keepLocalKey(link: NativeOneSidedLink, region: number, writes: boolean, words: BigUint64Array): void;
+  /** Stops the moves that use the key. The ticket `unused` settles once the device has finished with it. */
+  withdrawLocalKey(link: NativeOneSidedLink, region: number, writes: boolean, unused: number): void;
+  notifyOn(link: NativeOneSidedLink, notifier: number): void;
+  hasMoves(link: NativeOneSidedLink): boolean;
+  /** Says whether the peer's end of a closed link has stopped. */
+  reportPeer(link: NativeOneSidedLink, stopped: boolean): void;
+  /** Makes a peer's key part of the share's fence, until `endGrant`. */
+  addGrant(share: bigint, grant: NativeTable): NativeGrant;
+  endGrant(grant: NativeGrant): void;
   openHeartbeat(link: number, fd: number, intervalMs: number, timeoutMs: number): void;
   closeLink(link: number, reason: string): void;
   counters(link: number): LinkCounters;

@@ -47,7 +47,7 @@ export class IdleCloser {
   }
 
   /** A mapping link never counts as idle, since regions from `map()` depend on it. */
-  private isIdle({ transport, usage, number }: OpenLink): boolean {
+  private isIdle({ transport, usage, posting, number = posting?.number }: OpenLink): boolean {
     if (transport.capabilities.maps || usage.moves > 0 || performance.now() - usage.at < this.idleMs) return false;
     return number === undefined || this.engine.native.unusedMs(number) >= this.idleMs;
   }

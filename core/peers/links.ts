@@ -17,6 +17,7 @@ import { handOver, isPlainSocket } from './descriptors.js';
 import type { Setup } from './link-setup.js';
 import { decodeNotification } from './notification.js';
 import { Peers } from './peers.js';
+import { Posting } from './posting.js';
 import type { Session } from './session.js';
 import { CALLS } from './calls.js';
 
@@ -27,9 +28,10 @@ export interface OpenLink {
   readonly id: string;
   readonly transport: Transport;
   readonly session: Session;
-  /** The engine's number for the link. Unset for a one-sided link, which the engine does not run. */
+  /** The engine's number for the link. Unset for a one-sided link, which carries no requests. */
   readonly number?: number;
   readonly oneSided?: OneSidedLink;
+  readonly posting?: Posting;
   /** The kind that opens the peer's handles, on a mapping link. */
   readonly memory?: string;
   /** Whether its bytes pass through JavaScript, which costs a host copy at each end. */
@@ -122,10 +124,11 @@ export class Links {
 
   /** Milliseconds since this end last moved bytes on the session's one-sided links: 0 during a move, null if never. */
   msSinceMove(session: Session): number | null {
-    const times = this.of(session).flatMap(({ usage }) =>
-      usage.moves > 0 ? performance.now() : (usage.movedAt ?? []),
-    );
-    return times.length > 0 ? Math.max(0, performance.now() - Math.max(...times)) : null;
+    const times = this.of(session).flatMap(({ usage: { moves, movedAt }, posting }) => {
+      if (moves > 0) return 0;
+      return movedAt === undefined ? [] : Math.min(performance.now() - movedAt, posting?.unusedMs ?? Infinity);
+    });
+    return times.length > 0 ? Math.min(...times) : null;
   }
 
   everyOpen(): OpenLink[] {
@@ -231,7 +234,11 @@ export class Links {
         if (notification) this.events.emit('notify', notification);
       },
       undelivered: (message: Buffer, id: NotificationId) => this.onUndelivered?.(open, message, id),
-      closed: (why: FarbufError) => open.close(why.reason),
+      closed: (why: FarbufError) => {
+        if (posting && this.all.has(open))
+          this.log.info(`the ${transport.name} link to ${session.peer.name} broke: ${why.reason}`);
+        open.close(why.reason);
+      },
     };
     const streams = streamsOf(link);
     const memory = link.type === 'mapping' ? link.memory : undefined;
@@ -264,6 +271,8 @@ export class Links {
       },
     );
 
+    const posting =
+      link.type === 'one-sided' && link.poster ? new Posting(this.engine, link.poster, listener) : undefined;
     const uses = new ActiveUses();
     const close = (reason: string) => {
       if (!this.all.delete(open)) return;
@@ -272,11 +281,13 @@ export class Links {
       this.events.emit('pathsChanged', session);
       this.count(open, this.servedByClosed, true);
       if (number !== undefined) this.engine.closeLink(number, reason);
+      posting?.close(reason, () => session.call(CALLS.dropLink, { transport: transport.name, id: setup.id }));
       for (const stream of streams) stream.destroy();
       const closing = uses
         .releaseAll(reason)
         .catch(ignore)
         .then(() => link.close?.())
+        .then(() => posting?.forgetKeys())
         .catch((error) => this.log.warn(`closing a ${transport.name} link failed: ${messageOf(error)}`))
         .finally(() => this.closing.delete(closing));
       this.closing.add(closing);
@@ -284,7 +295,7 @@ export class Links {
     };
     const usage = { at: performance.now(), moves: 0 };
     const oneSided = link.type === 'one-sided' ? counted(link, usage) : undefined;
-    const open: OpenLink = { id: setup.id, transport, session, number, oneSided, memory, pumped, usage, uses, close };
+    const open: OpenLink = { id: setup.id, transport, session, number, oneSided, posting, memory, pumped, usage, uses, close };
     this.all.add(open);
     this.events.emit('pathsChanged', session);
     const forget = session.onLost((why) => setTimeout(close, CLOSING_GRACE_MS, why.reason).unref());

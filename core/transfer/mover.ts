@@ -57,29 +57,30 @@ export class Mover {
   }
 
   /**
-   * Starts a copy with one native call, if it has a route. `replan` takes over if that route's transport turns out
-   * to be unusable.
+   * Starts a copy with one native call, if it has a route. `replan` takes over if that route turns out to be
+   * unusable.
    */
   onRoute(
     from: View,
     to: View,
     options: PathOptions & StopOptions & { notify?: Uint8Array | string },
-    replan: (notify?: Uint8Array) => Promise<Receipt>,
+    replan: (changes: { notify?: Uint8Array; timeout?: number }) => Promise<Receipt>,
   ): Promise<Receipt> | undefined {
     const writes = 'local' in from.place;
     if (writes === 'local' in to.place) return undefined;
     const [local, remote] = writes ? [from, to] : [to, from];
     const { facts } = remote.place as RemoteShare;
-    const { notify, cancellation } = options;
+    const { notify, timeout, cancellation } = options;
     if (cancellation?.reason || (writes && facts.access === 'read')) return undefined;
     checkLive(local.place);
     const notification = notify === undefined ? undefined : encodeNotification(facts.name, notify);
     const started = this.routes.start(writes, local, remote, options, notification, cancellation);
     if (!started) return undefined;
 
-    const [{ request, link, path: planned }, ticket] = started;
+    const [{ request, link, number, path: planned }, ticket] = started;
     const bytes = local.size;
     const since = this.events.hasListeners('copied') ? performance.now() : undefined;
+    const deadline = timeout && performance.now() + timeout;
     return new Promise((resolve, reject) => {
       const succeed = (outcome?: Outcome) => {
         const path = { ...planned, rejected: planned.rejected.map((it) => ({ ...it })) };
@@ -90,14 +91,16 @@ export class Mover {
       };
       const fail = (error: FarbufError) => {
         try {
-          this.passOver(request, planned, error);
-          resolve(replan(notification && decodeNotification('', notification)?.data));
+          // The engine cannot tell why a one-sided move was interrupted, so it does not count against the transport.
+          if (!(link.posting && error.code === 'NO_PATH' && error.fenced)) this.passOver(request, planned, error);
+          const left = deadline && Math.max(1, Math.ceil(deadline - performance.now()));
+          resolve(replan({ notify: notification && decodeNotification('', notification)?.data, timeout: left }));
         } catch (failure) {
           this.events.emit('copyFailed', failure as FarbufError);
           reject(failure);
         }
       };
-      this.engine.await(ticket, link.number as number, bytes, { succeed, fail }, cancellation);
+      this.engine.await(ticket, number, bytes, { succeed, fail }, cancellation);
     });
   }
 
@@ -252,7 +255,8 @@ export class Mover {
       if (local.size === 0) return path;
       try {
         if (number === undefined) {
-          const { fault, ...more } = await this.oneSided.move(link, op, local, remote, cancellation, launchOnce);
+          const { fault, kept, ...more } = await this.oneSided.move(link, op, local, remote, cancellation, launchOnce);
+          if (kept) this.routes.add({ ...plan, path: { ...path, ...more } }, request, local, remote);
           if (!fault) return { ...path, ...more };
           if (launched) throw fault;
           if (fault.code !== 'PEER_LOST') faultsOfItsOwn++;

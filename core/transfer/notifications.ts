@@ -30,7 +30,7 @@ export class Notifications {
   constructor(
     @inject(Engine) private readonly engine: Engine,
     @inject(Mover) private readonly mover: Mover,
-    @inject(Links) links: Links,
+    @inject(Links) private readonly links: Links,
     @inject(SETTINGS) private readonly settings: Settings,
     @inject(LOGGER) private readonly log: Logger,
   ) {
@@ -47,6 +47,7 @@ export class Notifications {
   /** Sends a notification. By default, resolves once the peer has received it. */
   async send(session: Session, message: Buffer, cancellation: Cancellation, options: SendOptions = {}): Promise<void> {
     const link = await this.mover.requestLink(session, cancellation, options.transport);
+    if (options.endsCopy && options.transport) this.links.current(session, options.transport)?.posting?.notifyOn(link);
     const start = () => this.engine.native.notify(message, options.endsCopy ?? false, options.resent);
     await this.engine.run({ link, start }, cancellation).catch(blame(session));
   }

@@ -1,7 +1,7 @@
 import type { Settings } from '../config/settings.js';
 import type { Json, Logger } from '../contracts/plugin.js';
 import type { ResultOf } from '../contracts/service.js';
-import type { MemoryRange, Move, OneSidedLink, Registration } from '../contracts/transport.js';
+import type { KeptLocalKey, MemoryRange, Move, OneSidedLink, Registration } from '../contracts/transport.js';
 import { Cancellation } from '../cancellation.js';
 import { asFarbufError, FarbufError, hasCode } from '../errors.js';
 import type { Block } from '../memory/block.js';
@@ -9,7 +9,7 @@ import { ActiveUses } from '../memory/active-uses.js';
 import { Regions } from '../memory/regions.js';
 import type { LocalPlace, View } from '../memory/view.js';
 import { native, type Layout } from '../native/bindings.js';
-import { fenceFailure } from '../native/engine.js';
+import { Engine, fenceFailure } from '../native/engine.js';
 import { Links, type OpenLink } from '../peers/links.js';
 import { CALLS } from '../peers/calls.js';
 import { Peers } from '../peers/peers.js';
@@ -34,6 +34,8 @@ interface Outcome extends Pick<Path, 'registration'> {
    * was not the cause.
    */
   readonly fault?: FarbufError;
+  /** Set if the engine now has this move's keys. */
+  readonly kept?: boolean;
 }
 
 const spannedBytes = ({ place }: View) => (place as LocalPlace).blocks.reduce((sum, { size }) => sum + size, 0);
@@ -53,7 +55,10 @@ function piecesOf(ours: Layout, theirs: Layout): Pick<Move, 'local' | 'remote' |
   };
 }
 
-/** Keys, deadlines and fences for links on which the initiator moves the bytes alone. */
+/**
+ * Keys, deadlines and fences for links on which the initiator moves the bytes alone. If the link has a poster, only
+ * the first move between two pieces of memory comes here.
+ */
 @perNode()
 export class OneSided {
   private readonly received = new WeakMap<RemoteShare, { link: OpenLink; access: Promise<Access> }>();
@@ -63,6 +68,7 @@ export class OneSided {
     @inject(Peers) peers: Peers,
     @inject(Links) links: Links,
     @inject(Shares) shares: Shares,
+    @inject(Engine) private readonly engine: Engine,
     @inject(Regions) private readonly regions: Regions,
     @inject(SETTINGS) private readonly settings: Settings,
     @inject(LOGGER) private readonly log: Logger,
@@ -101,15 +107,25 @@ export class OneSided {
       return this.recover(asFarbufError(error, 'PEER_LOST'), link, share, op, cancellation);
     }
     const { blocks } = local.place as LocalPlace;
-    const { ranges, selection } = this.spanned(local);
+    const { ranges, selection, owners } = this.spanned(local);
     const theirSelection = native().select(access.layout, remote.layout);
     cancellation.check();
     // If the link closes, only this attempt stops, not the copy.
     const attempt = new Cancellation();
     const forget = cancellation.onStop((reason) => attempt.stop(reason));
+    const { posting } = link;
+    const { key, layout, registration: theirs } = access;
+    const needsFlush = op === 'read' ? blocks.some(({ allocation }) => allocation.flush) : access.flush;
+    let kept = false;
+    const keep: Move['keep'] = (words, localKeys) => {
+      if (!posting || needsFlush) return;
+      kept =
+        posting.keepRemoteKey(share.id, share.kind.name, layout, { words, registration: theirs }) &&
+        owners.every((block, index) => posting.keepLocalKey(block, op === 'write', localKeys[index] as KeptLocalKey));
+    };
     const move = (signal: AbortSignal, progress: () => void) =>
       (link.oneSided as OneSidedLink).move(
-        Object.assign(piecesOf(selection, theirSelection), { op, ranges, key: access.key, launch, signal, progress }),
+        Object.assign(piecesOf(selection, theirSelection), { op, ranges, key, launch, signal, progress, keep }),
       );
     const stall = Math.min(this.settings.timeouts.stall, cancellation.stallMs ?? Infinity);
     const stalled = (reason: FarbufError) => cancellation.stop(reason);
@@ -130,9 +146,9 @@ export class OneSided {
     if (op === 'read') await this.flush(blocks);
     else if (access.flush) await link.session.call(CALLS.flush, { id: share.facts.id }, cancellation);
 
-    const theirs = access.registration;
-    if (!ours || !theirs) return {};
+    if (!ours || !theirs) return { kept };
     return {
+      kept,
       registration: op === 'read' ? { source: theirs, destination: ours } : { source: ours, destination: theirs },
     };
   }
@@ -232,9 +248,13 @@ export class OneSided {
     let revoking: Promise<void> | undefined;
     const revoke = (): Promise<void> =>
       (revoking ??= granting.then((grant) => grant.revoke(), ignore).then(() => drops.forEach((drop) => drop())));
-    const drops = [offered.uses.add(revoke), link.uses.add(revoke)];
+    const drops: (() => unknown)[] = [offered.uses.add(revoke), link.uses.add(revoke)];
     try {
-      const { key, registration } = await granting;
+      const { key, registration, table } = await granting;
+      if (table && !revoking) {
+        const added = this.engine.native.addGrant(BigInt(`0x${offered.facts.id}`), table);
+        drops.push(() => this.engine.native.endGrant(added));
+      }
       const needsFlush = ranges.some(({ allocation }) => allocation.flush);
       return { key, registration, flush: needsFlush, selection: native().encode(selection).toString('base64') };
     } catch (error) {
@@ -243,11 +263,13 @@ export class OneSided {
     }
   }
 
-  private spanned(view: View): { ranges: MemoryRange[]; selection: Layout } {
+  private spanned(view: View): { ranges: MemoryRange[]; selection: Layout; owners: Block[] } {
     const { ranges: triples, selection } = native().spanned(view.layout);
-    const ranges = Array.from({ length: triples.length / 3 }, (_, index) => {
-      const [id = 0, offset = 0, length = 0] = triples.subarray(index * 3);
-      const { memory, allocation, size, uses } = this.regions.block(id);
+    const owners = Array.from({ length: triples.length / 3 }, (_, index) =>
+      this.regions.block(triples[index * 3] as number),
+    );
+    const ranges = owners.map(({ memory, allocation, size, uses }, index) => {
+      const [, offset = 0, length = 0] = triples.subarray(index * 3);
       return {
         memory: memory.kind,
         allocation,
@@ -257,6 +279,6 @@ export class OneSided {
         beforeFree: (release: () => Promise<void>) => uses.add(release),
       };
     });
-    return { ranges, selection };
+    return { ranges, selection, owners };
   }
 }

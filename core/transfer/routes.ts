@@ -17,6 +17,8 @@ const MOST_ROUTES = 4096;
 export interface Route extends Plan {
   readonly id: number;
   readonly request: PathRequest;
+  /** The engine's number for the link. */
+  readonly number: number;
 }
 
 /** Hands plans to the engine, and ends them when a peer's links change. */
@@ -40,7 +42,8 @@ export class Routes {
     const share = remote.place as RemoteShare;
     const isCurrent =
       !session.lost && share.session === session && this.links.current(session, path.transport) === link;
-    if (!isCurrent || link.number === undefined) return;
+    const number = link.number ?? link.posting?.number;
+    if (!isCurrent || number === undefined) return;
     const id = ++this.lastId;
     const description = JSON.stringify({
       path,
@@ -48,7 +51,7 @@ export class Routes {
       peer: session.peer.name,
       codec: CODEC,
     });
-    const kept = { id, link: link.number, sizes, lifeMs, description };
+    const kept = { id, link: number, sizes, lifeMs, description };
     this.engine.native.addRoute(
       share.id,
       remote.layout,
@@ -60,7 +63,7 @@ export class Routes {
       kept,
     );
     // Store a clone of the path, since the program may modify the path in its receipt.
-    this.byId.set(id, { ...plan, path: structuredClone(path), id, request });
+    this.byId.set(id, { ...plan, path: structuredClone(path), id, request, number });
     this.of(session).routes.add(id);
     if (this.byId.size > MOST_ROUTES) this.end(this.byId.keys().next().value as number);
   }

@@ -14,6 +14,8 @@ namespace farbuf::bindings {
 
 constexpr napi_type_tag kMemoryTableTag{FARBUF_MEMORY_TAG_LOWER, FARBUF_MEMORY_TAG_UPPER};
 constexpr napi_type_tag kQueueTableTag{FARBUF_QUEUE_TAG_LOWER, FARBUF_QUEUE_TAG_UPPER};
+constexpr napi_type_tag kPosterTableTag{FARBUF_POSTER_TAG_LOWER, FARBUF_POSTER_TAG_UPPER};
+constexpr napi_type_tag kGrantTableTag{FARBUF_GRANT_TAG_LOWER, FARBUF_GRANT_TAG_UPPER};
 
 // The loader puts `createError` on the exports before the addon runs.
 inline void adopt_error_factory(Napi::Env env, Napi::Object exports) {

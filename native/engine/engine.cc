@@ -53,6 +53,21 @@ void Engine::revoke(uint64_t id, Ticket fenced, bool expired) {
   context_.registry.revoke(id, settle_on_release(fenced), expired);
 }
 
+JobPtr Engine::add_grant(uint64_t share, const farbuf_grant& grant) {
+  JobPtr job = context_.registry.admit_grant(share);
+  auto hold = job->hold();
+  if (!hold) throw Error(Code::Stale, "the share was revoked");
+  grant.retain(grant.self);
+  auto revoke = [grant, hold] {
+    farbuf_error error;
+    // If the key still works, the job must never end, so that its memory is not reused.
+    if (grant.revoke(grant.self, &error) != 0) new std::shared_ptr<void>(hold);
+    grant.release(grant.self);
+  };
+  job->on_failure([this, revoke](const Status&) { context_.threads.run(revoke); });
+  return job;
+}
+
 void Engine::open_stream_link(Ticket link, std::vector<Descriptor> sockets, const LinkOptions& options) {
   open_stream_link(link, pipes_over<SocketPipe>(sockets), options);
 }
@@ -79,7 +94,14 @@ void Engine::add_link(Ticket ticket, std::shared_ptr<Link> link, const LinkOptio
   links_[ticket] = std::move(link);
 }
 
-std::shared_ptr<Link> Engine::find_link(Ticket ticket) {
+std::shared_ptr<OneSidedLink> Engine::open_one_sided_link(Ticket ticket, const farbuf_poster& poster) {
+  auto link = std::make_shared<OneSidedLink>(context_, ticket, poster);
+  std::lock_guard lock(mutex_);
+  links_[ticket] = link;
+  return link;
+}
+
+std::shared_ptr<Carrier> Engine::find_link(Ticket ticket) {
   std::lock_guard lock(mutex_);
   auto found = links_.find(ticket);
   return found == links_.end() ? nullptr : found->second;
@@ -89,7 +111,7 @@ void Engine::close_link(Ticket link, const Status& why) {
   std::unique_lock lock(mutex_);
   auto found = links_.extract(link);
   if (!found) return;
-  closing_.push_back(found.mapped());
+  closing_[link] = found.mapped();
   lock.unlock();
   found.mapped()->close(why);
   context_.watcher.check_by(Clock::now());
@@ -110,7 +132,7 @@ std::optional<Route> Engine::transfer(uint32_t far_side, std::string transport, 
   if (!writes && std::ranges::any_of(local.regions(), &Region::read_only)) return std::nullopt;
   auto route = routes_.find(RouteKey::of(far_side, order, std::move(transport)), order);
   auto link = route ? find_link(route->link) : nullptr;
-  if (!link || !link->is_open()) return std::nullopt;
+  if (!link || !link->accepts(order)) return std::nullopt;
   if (starting) starting(*route);
   link->submit(std::move(order));
   return route;
@@ -121,13 +143,16 @@ DirectCopies& Engine::open_direct_copies(const Deadlines& defaults) {
 }
 
 void Engine::cancel(Ticket link, Ticket ticket) {
-  auto found = find_link(link);
+  std::unique_lock lock(mutex_);
+  auto found = links_.contains(link) ? links_[link] : closing_.contains(link) ? closing_[link] : nullptr;
+  lock.unlock();
   found ? found->cancel(ticket) : local_.cancel(ticket);
 }
 
-std::vector<std::shared_ptr<Link>> Engine::all_links() {
+std::vector<std::shared_ptr<Carrier>> Engine::all_links() {
   std::unique_lock lock(mutex_);
-  auto all = closing_;
+  std::vector<std::shared_ptr<Carrier>> all;
+  for (const auto& [ticket, link] : closing_) all.push_back(link);
   for (const auto& [ticket, link] : links_) all.push_back(link);
   return all;
 }
@@ -149,7 +174,7 @@ void Engine::enforce_deadlines() {
     auto wanted = link->enforce_deadlines(now);
     next = std::min(next, wanted);
     std::lock_guard lock(mutex_);
-    if (wanted == kNever) std::erase(closing_, link);
+    if (wanted == kNever) std::erase_if(closing_, [&](const auto& entry) { return entry.second == link; });
   }
   context_.watcher.check_by(next);
 }
@@ -177,8 +202,11 @@ void Engine::close() {
   auto links = std::exchange(links_, {});
   auto closed = std::exchange(closing_, {});
   lock.unlock();
-  closed.clear();
-  for (auto& [ticket, link] : links) link->close({Code::Aborted, "the node was closed"});
+  for (auto& [ticket, link] : std::exchange(closed, {})) link->detach();
+  for (auto& [ticket, link] : links) {
+    link->close({Code::Aborted, "the node was closed"});
+    link->detach();
+  }
   context_.registry.stop_all();
   links.clear();
   context_.watcher.stop();

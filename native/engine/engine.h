@@ -5,6 +5,7 @@
 #include "engine/local_work.h"
 #include "engine/routes.h"
 #include "link/link.h"
+#include "link/one_sided_link.h"
 
 namespace farbuf {
 
@@ -29,6 +30,8 @@ class Engine {
   // Starts the ttl again. Returns false if the lease has ended.
   bool renew(uint64_t id);
   void revoke(uint64_t id, Ticket fenced, bool expired = false);
+  // Makes a peer's key part of a share's fence. Failing the job that is returned revokes that key alone.
+  JobPtr add_grant(uint64_t share, const farbuf_grant& grant);
 
   void open_stream_link(Ticket link, std::vector<Descriptor> sockets, const LinkOptions& options = {});
   void open_stream_link(Ticket link, Pipes pipes, const LinkOptions& options);
@@ -36,7 +39,11 @@ class Engine {
                          const LinkOptions& options = {});
   void open_message_link(Ticket link, std::vector<Descriptor> sockets, std::span<const farbuf_queue> queues,
                          const LinkOptions& options = {});
+  std::shared_ptr<OneSidedLink> open_one_sided_link(Ticket link, const farbuf_poster& poster);
   void close_link(Ticket link, const Status& why);
+  std::shared_ptr<Carrier> find_link(Ticket ticket);
+  // Returns a token whose release settles the ticket.
+  std::shared_ptr<void> settle_on_release(Ticket ticket);
   Watcher& watcher() { return context_.watcher; }
 
   Routes& routes() { return routes_; }
@@ -71,10 +78,8 @@ class Engine {
   void close();
 
  private:
-  std::shared_ptr<void> settle_on_release(Ticket ticket);
   void add_link(Ticket ticket, std::shared_ptr<Link> link, const LinkOptions& options);
-  std::shared_ptr<Link> find_link(Ticket ticket);
-  std::vector<std::shared_ptr<Link>> all_links();
+  std::vector<std::shared_ptr<Carrier>> all_links();
   void enforce_deadlines();
 
   Context context_;
@@ -85,9 +90,9 @@ class Engine {
   std::vector<DirectCopies*> direct_;
 
   std::mutex mutex_;
-  std::unordered_map<Ticket, std::shared_ptr<Link>> links_;
+  std::unordered_map<Ticket, std::shared_ptr<Carrier>> links_;
   // Closed links whose orders have not all settled, and so still have deadlines.
-  std::vector<std::shared_ptr<Link>> closing_;
+  std::unordered_map<Ticket, std::shared_ptr<Carrier>> closing_;
   std::unordered_map<uint64_t, RegionPtr> regions_;
 };
 

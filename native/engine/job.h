@@ -43,11 +43,14 @@ class Job : public std::enable_shared_from_this<Job> {
   }
 
   // Keeps the job from ending until the token is released, for a device that uses the memory asynchronously. The holder
-  // must watch failed() and stop the device. Returns null if the job has finished.
+  // must watch for failure and stop the device. Returns null if the job has finished.
   std::shared_ptr<void> hold() {
     if (!enter()) return nullptr;
     return {this, [job = shared_from_this()](void*) { job->leave(); }};
   }
+
+  // Calls `stop` when the job fails, or at once if it has. This lets a holder stop its device without polling.
+  void on_failure(Ended stop);
 
   // Counts bytes as moved, and finishes the job when none are left.
   void advance(uint64_t bytes) {
@@ -82,7 +85,7 @@ class Job : public std::enable_shared_from_this<Job> {
   int inside_ = 0;
   std::atomic<bool> finished_ = false;
   Status status_;
-  Ended ended_;
+  Ended ended_, stop_;
   std::vector<std::shared_ptr<void>> fences_;
 };
 

@@ -48,6 +48,11 @@ JobPtr Registry::admit_peer(uint64_t id, const Layout& selection, bool writing, 
   return add_job(std::move(layout), nullptr, id, std::move(ended));
 }
 
+JobPtr Registry::admit_grant(uint64_t id) {
+  std::lock_guard lock(mutex_);
+  return add_job(find(id).layout, nullptr, id, [](const Status&) {});
+}
+
 JobPtr Registry::admit(LayoutPtr layout, LayoutPtr source, Job::Ended ended) {
   std::lock_guard lock(mutex_);
   return add_job(std::move(layout), std::move(source), 0, std::move(ended));

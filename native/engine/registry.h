@@ -18,6 +18,9 @@ class Registry {
   // Starts a job for a peer on the part of a share that `selection` picks.
   JobPtr admit_peer(uint64_t share, const Layout& selection, bool writing, Job::Ended ended);
 
+  // Starts a job that stands for a peer's key to a whole share.
+  JobPtr admit_grant(uint64_t share);
+
   // Starts a job for this node. `source` is set for a copy between local views.
   JobPtr admit(LayoutPtr layout, LayoutPtr source, Job::Ended ended);
 

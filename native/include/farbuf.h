@@ -1,4 +1,4 @@
-/* The function tables that a native memory provider or message transport implements. Plain C, no dependencies. */
+/* The function tables that a native memory provider or transport implements. Plain C, no dependencies. */
 #ifndef FARBUF_H
 #define FARBUF_H
 
@@ -131,6 +131,76 @@ typedef struct farbuf_queue {
   int (*create)(void* self, farbuf_handle* address, farbuf_error* error);
   int (*connect)(void* self, const farbuf_handle* peer, farbuf_error* error);
 } farbuf_queue;
+
+/* Tag the Node-API external that holds a farbuf_poster with these two words. */
+#define FARBUF_POSTER_TAG_LOWER 0x6661726275662d70ULL
+#define FARBUF_POSTER_TAG_UPPER 0x6f737465722d7631ULL
+
+/*
+ * One end of a move. `key` holds the words that the plugin gave the engine to keep; at the local end, those of each
+ * region in turn. An extent's address is an offset into the memory that they reach, laid end to end.
+ */
+typedef struct farbuf_move_end {
+  const farbuf_extent* extents;
+  size_t extent_count;
+  const uint64_t* key;
+  size_t key_words;
+} farbuf_move_end;
+
+enum {
+  FARBUF_MOVE_LANDED,  /* every byte is in place */
+  FARBUF_MOVE_STOPPED, /* it was cancelled or refused, and the peer acknowledged all that was sent */
+  FARBUF_MOVE_BROKEN   /* the link is broken, and the device no longer touches the local memory */
+};
+
+/* One read or write. Its arrays are valid only during the call of start. */
+typedef struct farbuf_move {
+  uint64_t id;
+  int writes;
+  farbuf_move_end local;
+  farbuf_move_end remote;
+  void* context;
+  /* Call it once, from any thread, when no more bytes can move. The message must not be NULL. */
+  void (*done)(void* context, uint64_t id, int outcome, const char* message);
+} farbuf_move;
+
+/* The sending end of a one-sided link. Any thread may call these, and only stop blocks. Members are only appended. */
+typedef struct farbuf_poster {
+  uint32_t abi_version;
+  uint32_t struct_size;
+  void* self;
+
+  /* The engine may call the other functions from retain until release. */
+  void (*retain)(void* self);
+  void (*release)(void* self);
+
+  void (*start)(void* self, const farbuf_move* move);
+  /* Sends no more of a move. An unknown id is ignored. */
+  void (*cancel)(void* self, uint64_t id);
+  /* Breaks the link, which ends every move. */
+  void (*sever)(void* self, const char* reason);
+  /* Like sever, but returns only once done will not be called again. */
+  void (*stop)(void* self);
+  /* Returns a number that changes whenever bytes have moved. */
+  uint64_t (*progress)(void* self);
+} farbuf_poster;
+
+/* Tag the Node-API external that holds a farbuf_grant with these two words. */
+#define FARBUF_GRANT_TAG_LOWER 0x6661726275662d67ULL
+#define FARBUF_GRANT_TAG_UPPER 0x72616e742d2d7631ULL
+
+/* A key that a share's owner has given to a peer. Members are only appended. */
+typedef struct farbuf_grant {
+  uint32_t abi_version;
+  uint32_t struct_size;
+  void* self;
+
+  void (*retain)(void* self);
+  void (*release)(void* self);
+
+  /* Returns 0 once the key can no longer move a byte. It may block, and may be called from any thread, repeatedly. */
+  int (*revoke)(void* self, farbuf_error* error);
+} farbuf_grant;
 
 /* Returns the first contiguous bytes of a non-empty span, up to the end of their piece. */
 static inline farbuf_extent farbuf_span_front(const farbuf_span* span) {

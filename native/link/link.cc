@@ -22,7 +22,8 @@ Link::Link(Context& context, Ticket ticket, std::vector<Descriptor> sockets)
 
 void Link::start(const LinkOptions& options) {
   options_ = options;
-  compressor.assume(is_loopback = options.loopback);
+  is_loopback = options.loopback;
+  compressor.assume(is_loopback);
   for (auto& lane : lanes_) lane->start_receiving();
 }
 

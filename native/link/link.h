@@ -4,31 +4,25 @@
 #include <map>
 #include <unordered_map>
 
+#include "link/carrier.h"
 #include "link/lane.h"
-#include "link/order.h"
 
 namespace farbuf {
 
 // Handles requests, answers, cancellation and fences with one peer, in both directions. Subclasses move the payload.
-class Link : public Lane::Owner {
+class Link : public Carrier, public Lane::Owner {
  public:
   void start(const LinkOptions& options);
 
-  // The order's ticket settles exactly once.
-  void submit(Order order);
-  void cancel(Ticket ticket);
+  bool accepts(const Order&) override { return open_; }
+  void submit(Order order) override;
+  void cancel(Ticket ticket) override;
   void close(const Status& why) override;
-  bool is_open() const { return open_; }
 
-  // Asks the peer to unmap a region, if this link lent it.
-  virtual void recall(const Region&) {}
-
-  // Stops orders that have missed a deadline. Returns the time of the next check.
-  Clock::time_point enforce_deadlines(Clock::time_point now);
-  // How long ago this node last had an order in flight on this link.
-  Clock::duration unused_for();
+  Clock::time_point enforce_deadlines(Clock::time_point now) override;
+  Clock::duration unused_for() override;
   void note_progress() override { progress_.touch(); }
-  LinkCounters counters();
+  LinkCounters counters() override;
 
  protected:
   // A striped request's progress when idle() last saw it move. Requests are served round-robin, so if a later one has

@@ -9,7 +9,10 @@ void Link::submit(Order order) {
   auto request = std::make_shared<Request>(Request{std::move(order)});
   request->outcome.ticket = request->order.ticket;
   if (options_.version < 2) request->order.compression = Compression::Never;
-  if (request->order.type == Type::Notify) request->body = request->order.message;
+  if (request->order.type == Type::Notify) {
+    request->body = request->order.message;
+    request->since = Clock::now();  // its deadlines may be those of a copy that began long ago
+  }
   request->local_ended = !request->order.local;
 
   Status status = attempt([&] {
@@ -30,7 +33,7 @@ void Link::submit(Order order) {
   if (!request->settled) unsettled_[request->order.ticket] = request;
   if (status.ok()) backlog_.push_back(request);
   const Deadlines& deadlines = request->order.deadlines;
-  last_order_ = deadlines.started;
+  last_order_ = request->since;
   lock.unlock();
   context_.watcher.check_by(deadlines.next_check(deadlines.started));
   return status.ok() ? dispatch() : fail(request, status);

@@ -71,7 +71,9 @@ Registration::Registration(std::shared_ptr<Device> device, const Request& reques
     : device_(std::move(device)), region_(register_range(device_->domain(), request), api().deregister) {}
 
 void Registration::release() {
-  if (region_) check(api().deregister(region_.release()), "withdraw a memory key");
+  std::lock_guard lock(*mutex_);
+  if (region_) failure_ = api().deregister(region_.release());
+  check(failure_, "withdraw a memory key");
   device_.reset();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "verbs/library.h"
@@ -53,12 +54,14 @@ class Registration {
   uint32_t local_key() const { return region_->lkey; }
   uint32_t remote_key() const { return region_->rkey; }
 
-  // Once this returns, the NIC no longer touches the memory.
+  // Once this returns, the NIC no longer touches the memory. Any thread may call it, repeatedly.
   void release();
 
  private:
   std::shared_ptr<Device> device_;
   Owned<ibv_mr> region_;
+  std::unique_ptr<std::mutex> mutex_ = std::make_unique<std::mutex>();
+  int failure_ = 0;
 };
 
 }  // namespace farbuf::verbs

@@ -13,7 +13,7 @@ KeyTable KeyTable::of_triples(std::span<const uint64_t> triples) {
 }
 
 void KeyTable::add(const Stretch& stretch) {
-  ends_.push_back((ends_.empty() ? 0 : ends_.back()) + stretch.length);
+  ends_.push_back(size() + stretch.length);
   stretches_.push_back(stretch);
 }
 

@@ -22,6 +22,7 @@ class KeyTable {
   static KeyTable of_triples(std::span<const uint64_t> triples);
 
   void add(const Stretch& stretch);
+  uint64_t size() const { return ends_.empty() ? 0 : ends_.back(); }
   // The rest of the stretch that holds `offset`.
   Stretch from(uint64_t offset) const;
 
@@ -64,6 +65,7 @@ struct Job {
   // acknowledged, Device if this job broke the link, and PeerLost if something else broke the link.
   std::function<void(const Status&)> done;
 
+  uint64_t id = 0;  // set for the engine's jobs, which it cancels by id
   std::atomic<bool> cancelled{false};
   unsigned batches_in_flight = 0;
 

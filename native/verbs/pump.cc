@@ -49,6 +49,14 @@ void Pump::cancel(Job& job) {
   wake();
 }
 
+void Pump::cancel(uint64_t id) {
+  std::lock_guard lock(mutex_);
+  if (stopping_) return;
+  cancelled_ids_.push_back(id);
+  cancellations_ = true;
+  wake();
+}
+
 void Pump::sever(const std::string& why) {
   std::lock_guard lock(mutex_);
   severed_ = why;
@@ -56,14 +64,14 @@ void Pump::sever(const std::string& why) {
 }
 
 void Pump::stop() {
-  if (!thread_.joinable()) return;
-  {
-    std::lock_guard lock(mutex_);
+  std::call_once(stopped_, [this] {
+    std::unique_lock lock(mutex_);
     stopping_ = true;
     wake();
-  }
-  thread_.join();
-  sink_registrations_.clear();
+    lock.unlock();
+    thread_.join();
+    sink_registrations_.clear();
+  });
 }
 
 // Called with the mutex held.
@@ -96,14 +104,16 @@ bool Pump::take_orders() {
   submitted_.clear();
   bool stopping = stopping_, cancellations = std::exchange(cancellations_, false);
   std::string severed = severed_;
+  auto ids = std::exchange(cancelled_ids_, {});
   lock.unlock();
 
   if (stopping && !(waiting_.empty() && posted_.empty())) severed = "the link was closed";
   if (!severed.empty() || !failure_.ok()) fail({Code::PeerLost, severed}, nullptr);
   if (cancellations) {
+    std::ranges::sort(ids);
     for (auto job = waiting_.begin(); job != waiting_.end();) {
       auto current = job++;
-      if ((*current)->cancelled) posted_.splice(posted_.end(), waiting_, current);
+      if ((*current)->cancelled || std::ranges::binary_search(ids, (*current)->id)) posted_.splice(posted_.end(), waiting_, current);
     }
     finish_quiet_jobs();
   }
@@ -209,7 +219,10 @@ bool Pump::reap() {
       }
     }
   }
-  if (reaped) finish_quiet_jobs();
+  if (reaped) {
+    progress_++;
+    finish_quiet_jobs();
+  }
   if (!error.ok()) fail(error, culprit);
   if (reaped && settings_.progress && Clock::now() - last_progress_ > kProgressInterval) {
     last_progress_ = Clock::now();

@@ -32,7 +32,11 @@ class Pump {
   // Any thread may call these, and so may a job's `done`.
   void submit(std::shared_ptr<Job> job);
   void cancel(Job& job);
+  void cancel(uint64_t id);
   void sever(const std::string& why);
+
+  // A count that grows as bytes move.
+  uint64_t progress() const { return progress_; }
 
   // Ends the thread. The rails stay usable unless jobs were unfinished.
   void stop();
@@ -77,12 +81,15 @@ class Pump {
   // False once a queue pair could not be destroyed. Jobs are then never finished, since bytes may still move.
   bool fenced_ = true;
   Clock::time_point last_progress_;
+  std::atomic<uint64_t> progress_ = 0;
 
   std::mutex mutex_;
   std::vector<std::shared_ptr<Job>> submitted_;
+  std::vector<uint64_t> cancelled_ids_;
   std::string severed_;
   bool stopping_ = false, sleeping_ = false, cancellations_ = false, orders_ = false;
   Descriptor alarm_;
+  std::once_flag stopped_;
   std::thread thread_;
 };
 

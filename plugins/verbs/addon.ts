@@ -122,6 +122,7 @@ export interface VerbsAddon {
   ports(device: DeviceHandle): PortState[];
   addressOf(bytes: Uint8Array): bigint;
   register(device: DeviceHandle, request: MemoryRequest): Promise<MemoryKeys>;
+  grantTable(registrations: readonly MemoryKeys['handle'][]): NativeTable;
   deregister(registration: MemoryKeys['handle']): Promise<void>;
   createRail(device: DeviceHandle, shape: RailShape): Promise<Rail>;
   connectRail(rail: RailHandle, path: Omit<RdmaPath, 'port' | 'ethernet'>): Promise<void>;
@@ -132,6 +133,7 @@ export interface VerbsAddon {
   /** Closes the queue, unless the engine has taken it over, in which case the engine closes it. */
   closeStagedQueue(queue: StagedQueue['handle']): Promise<void>;
   startPump(rails: readonly RailHandle[], progress: () => void): PumpHandle;
+  posterTable(pump: PumpHandle): NativeTable;
   submit(pump: PumpHandle, job: Job): { handle: Handle<'job'>; done: Promise<void> };
   cancel(pump: PumpHandle, job: Handle<'job'>): void;
   /** Destroys the queue pairs and fails every job. */

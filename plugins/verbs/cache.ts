@@ -10,12 +10,15 @@ interface Entry {
   readonly registered: Promise<Registered>;
   users: number;
   onIdle?: () => void;
+  readonly withdrawals: Set<() => Promise<void>>;
   /** Resolves once the last user has released the entry and it is deregistered. */
   drop(): Promise<void>;
 }
 
 export interface HeldRegistration extends Registered {
   release(): void | Promise<void>;
+  /** Set if it is cached and covers the whole allocation. These are awaited before it is deregistered. */
+  readonly withdrawals?: Set<() => Promise<void>>;
 }
 
 /**
@@ -35,7 +38,7 @@ export class RegistrationCache {
       entry.users++;
       const release = () => void (--entry.users === 0 && entry.onIdle?.());
       try {
-        return { ...(await entry.registered), release };
+        return { ...(await entry.registered), release, withdrawals: entry.withdrawals };
       } catch {
         release();
         await entry.drop();
@@ -70,12 +73,13 @@ export class RegistrationCache {
       if (others.length > 0) this.#entries.set(allocation, others);
       else this.#entries.delete(allocation);
       if (entry.users > 0) await new Promise<void>((resolve) => (entry.onIdle = resolve));
+      await Promise.all([...entry.withdrawals].map((withdraw) => withdraw()));
       await entry.registered.then(deregister, () => {});
       forget();
     };
     const forget = range.beforeFree(() => entry.drop());
     const registered = register(nic, { ...range, offset: 0, length: range.size }, use, this.means);
-    const entry: Entry = { nic, use, registered, users: 0, drop: () => (dropping ??= drop()) };
+    const entry: Entry = { nic, use, registered, users: 0, withdrawals: new Set(), drop: () => (dropping ??= drop()) };
     this.#entries.set(allocation, [...(this.#entries.get(allocation) ?? []), entry]);
     return entry;
   }

@@ -35,3 +35,13 @@ export function localTable(ranges: readonly Span[], registrations: readonly Regi
   }
   return BigUint64Array.from(table);
 }
+
+/** Joins each rail's table into the words that native/verbs/tables.cc reads. */
+export function keptKey(tables: readonly (KeyTable | null | undefined)[], isHost = false): BigUint64Array {
+  const words: bigint[] = [];
+  for (const [rail, table] of tables.entries()) {
+    for (let at = 0; table && at < table.length; at += 3)
+      words.push(BigInt(rail), BigInt(isHost), ...table.subarray(at, at + 3));
+  }
+  return BigUint64Array.from(words);
+}

@@ -3,9 +3,11 @@ import {
   z,
   type Grant,
   type Json,
+  type KeptLocalKey,
   type KeyTable,
   type MemoryRange,
   type Move,
+  type NativeTable,
   type OneSidedLink,
   type Registration,
 } from '../../plugin.js';
@@ -13,7 +15,7 @@ import { addon, type Job, type PumpHandle } from './addon.js';
 import type { HeldRegistration, RegistrationCache } from './cache.js';
 import type { OpenRail } from './connect.js';
 import { explained } from './failures.js';
-import { forPeer, localTable, parsed, remoteStretches, remoteTable } from './keys.js';
+import { forPeer, keptKey, localTable, parsed, remoteStretches, remoteTable } from './keys.js';
 import type { Options } from './options.js';
 import type { Nic } from './ports.js';
 import { deregister, register, type Registered } from './registration.js';
@@ -102,6 +104,7 @@ export function summarize(registrations: readonly Registered[]): Registration | 
 
 export class VerbsLink implements OneSidedLink {
   readonly type = 'one-sided';
+  readonly poster: NativeTable;
   readonly #pump: PumpHandle;
   readonly #moves = new Set<Move>();
   readonly #tables = new WeakMap<object, (KeyTable | null)[]>();
@@ -115,6 +118,7 @@ export class VerbsLink implements OneSidedLink {
       rails.map(({ handle }) => handle),
       progress,
     );
+    this.poster = addon().posterTable(this.#pump);
   }
 
   async grant(ranges: readonly MemoryRange[], access: 'read' | 'write'): Promise<Grant> {
@@ -122,10 +126,12 @@ export class VerbsLink implements OneSidedLink {
     const open = (nic: Nic, range: MemoryRange) => cache.withRoom(() => register(nic, range, access, options));
     const byNic = await onEachNic(this.#nicsFor(ranges, this.rails), ranges, open, deregister);
     const all = [...byNic.values()].flat();
+    const granted = all.flatMap(({ stretches }) => stretches);
     return {
       key: this.rails.map(({ nic }) => byNic.get(nic)?.flatMap(({ stretches }) => forPeer(stretches)) ?? null),
       registration: summarize(all),
-      revoke: () => deregister({ stretches: all.flatMap(({ stretches }) => stretches) }),
+      revoke: () => deregister({ stretches: granted }),
+      table: addon().grantTable(granted.map(({ handle }) => handle)),
     };
   }
 
@@ -149,6 +155,10 @@ export class VerbsLink implements OneSidedLink {
         return ours && theirs ? [{ rail, local: localTable(ranges, ours), remote: theirs }] : [];
       });
       await this.#run({ writes, localIsHost: ranges.every(({ memory }) => memory.cpu), local, remote, railKeys }, move);
+      if (held.every(({ withdrawals }) => withdrawals)) {
+        const keys = ranges.map((range, index) => this.#keptKey(range, (nic) => byNic.get(nic)?.[index]));
+        move.keep?.(keptKey(tables), keys);
+      }
       return summarize(held);
     } finally {
       await releaseAll(byNic);
@@ -181,6 +191,21 @@ export class VerbsLink implements OneSidedLink {
       this.#moves.delete(move);
       signal.removeEventListener('abort', cancel);
     }
+  }
+
+  #keptKey(range: MemoryRange, heldOn: (nic: Nic) => HeldRegistration | undefined): KeptLocalKey {
+    const byRail = this.rails.map(({ nic }) => heldOn(nic));
+    const held = byRail.filter((it) => it !== undefined);
+    const whole = { ...range, offset: 0, length: range.size };
+    const tables = byRail.map((it) => it && localTable([whole], [it]));
+    return {
+      words: keptKey(tables, range.memory.cpu),
+      registration: summarize(held),
+      beforeEnd(withdraw) {
+        for (const { withdrawals } of held) withdrawals?.add(withdraw);
+        return () => held.forEach(({ withdrawals }) => withdrawals?.delete(withdraw));
+      },
+    };
   }
 
   #nicsFor(ranges: readonly MemoryRange[], rails: readonly OpenRail[]): readonly Nic[] {

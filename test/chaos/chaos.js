@@ -21,6 +21,7 @@ class Chaos {
     faults: 0,
     compared: 0,
     compressed: 0,
+    posted: 0,
     bytes: 0,
     succeeded: {},
     failed: {},
@@ -37,6 +38,7 @@ class Chaos {
     this.choose = chooser(options.seed);
     this.cluster = new Cluster({
       planted: options.planted,
+      rdma: options.rdma,
       onBroken: (what) => this.#broken.reject(new Error(what)),
       onFenced: ({ id, index }) => this.#rounds.get(id)?.reuse(index),
     });
@@ -84,10 +86,10 @@ class Chaos {
 
   async #keepCopying() {
     const { report, options } = this;
-    const { batch, largeOdds } = options;
+    const { batch, largeOdds, rdma } = options;
     let retiring;
     while (!this.#over && (report.operations < options.operations || report.faults < options.faults)) {
-      const round = { id: ++this.#lastRound, seed: this.choose.next(), batch, largeOdds };
+      const round = { id: ++this.#lastRound, seed: this.choose.next(), batch, largeOdds, rdma };
       const retire = await this.#settles(`round ${JSON.stringify(round)}`, this.#play(round));
       const earlier = retiring;
       retiring = this.#settles(`the end of round ${JSON.stringify(round)}`, sleep(LINGER_MS).then(retire));
@@ -136,9 +138,10 @@ class Chaos {
     this.#rounds.delete(id);
 
     const succeeded = [];
-    for (const [index, { transport, codec, code, reason }] of outcomes.entries()) {
+    for (const [index, { transport, codec, posted, code, reason }] of outcomes.entries()) {
       const undisturbed = !takeBack && parties.every(({ alive }) => alive);
       assert.ok(!(code === 'STALE' && undisturbed), `STALE, though nothing was taken back: ${reason}`);
+      if (posted) report.posted++;
       count(code ? report.failed : report.succeeded, code ?? transport);
       if (code) continue;
       succeeded.push(index);
@@ -159,6 +162,7 @@ class Chaos {
 /**
  * Runs until it has made `operations` copies and `faults` faults. Resolves with the counts, or fails with the first
  * broken promise. `signal` brings the end forward, and `planted` names a bug of planted.js for every node to have.
+ * With `rdma`, most copies go over a stand-in NIC, and `posted` counts those that the engine posted by itself.
  */
 export function runChaos(options) {
   return new Chaos({ nodes: 4, batch: 96, largeOdds: 0.01, settleMs: 120_000, ...options }).run();

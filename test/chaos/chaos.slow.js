@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { docaStandInIsBuilt } from '../stand-ins/doca/index.js';
 import { describeOnLinux } from '../support/linux.js';
 import { runChaos } from './chaos.js';
 import { FAULTS } from './faults.js';
@@ -12,6 +13,14 @@ describeOnLinux('a chaos run', () => {
     assert.ok(report.compared > report.operations / 4, summary);
     for (const transport of ['local', 'shm', 'cuda-ipc', 'tcp', 'tls']) assert.ok(report.succeeded[transport], summary);
     assert.ok(report.compressed, summary);
+    for (const code of ['ABORTED', 'STALE']) assert.ok(report.failed[code], summary);
+  });
+
+  const needs = docaStandInIsBuilt ? '' : ' (skipped: needs libibverbs-dev to build)';
+  (needs ? it.skip : it)(`finds none in 8,000 copies over RDMA under 14 faults${needs}`, async () => {
+    const report = await runChaos({ seed: 3, operations: 8000, faults: 14, rdma: true });
+    const summary = JSON.stringify(report);
+    assert.ok(report.compared > report.operations / 8 && report.succeeded.verbs && report.posted, summary);
     for (const code of ['ABORTED', 'STALE']) assert.ok(report.failed[code], summary);
   });
 

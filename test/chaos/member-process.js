@@ -2,17 +2,26 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { open } from 'farbuf';
+import { Routes } from '../../dist/core/transfer/routes.js';
 import { eventually } from '../support/peers.js';
 import { Arena } from './arena.js';
 import { planRound, viewOf } from './plan.js';
 import { PLANTED } from './planted.js';
 
-const { options, planted } = JSON.parse(process.argv[2]);
+const { options, planted, rdma } = JSON.parse(process.argv[2]);
 PLANTED[planted]?.plant();
 const node = await open(options);
 const rounds = new Map();
 const notified = new Set();
 const oldHandles = new Map();
+
+let postedSoFar = 0;
+const { start } = Routes.prototype;
+Routes.prototype.start = function (...args) {
+  const started = start.apply(this, args);
+  if (started?.[0].link.posting) postedSoFar++;
+  return started;
+};
 
 const tell = (message) => process.send(message, () => {});
 process.on('disconnect', () => process.exit());
@@ -39,25 +48,29 @@ async function copy({ id, plan, arena, views }, index) {
   const { from, to, size, notify, cancelAfter, ...settings } = plan.copies[index];
   const aborter = cancelAfter === undefined ? undefined : new AbortController();
   if (aborter) (cancelAfter ? setTimeout : setImmediate)(() => aborter.abort(), cancelAfter);
-  let receipt;
+  const postedBefore = postedSoFar;
+  let receipt, posted;
   try {
-    receipt = await node.copy(viewOf(views[from.party], from), viewOf(views[to.party], to), {
+    const copying = node.copy(viewOf(views[from.party], from), viewOf(views[to.party], to), {
       ...settings,
       signal: aborter?.signal,
       notify: notify ? `${id} ${index}` : undefined,
     });
+    posted = postedSoFar > postedBefore;
+    receipt = await copying;
   } catch (error) {
-    const code = checkFailure(error, aborter?.signal.aborted && 'ABORTED');
-    assert.ok(error.fenced || to.party !== 0, `a copy into local memory has no fence: ${error.message}`);
+    const code = checkFailure(error, aborter?.signal.aborted && 'ABORTED', settings.transport === 'verbs' && 'DEVICE');
+    const neverBegan = rdma && error.fenced === undefined && error.reason === 'the region was freed';
+    assert.ok(error.fenced || neverBegan || to.party !== 0, `a copy into local memory has no fence: ${error.message}`);
     if (to.party === 0) await arena.reuse(index);
     else if (error.fenced) tell({ fenced: { id, index } });
-    return { code, reason: error.reason };
+    return { code, reason: error.reason, posted };
   }
   assert.equal(receipt.bytes, size);
   const { transport, codec } = receipt.path;
   assert.equal(transport, settings.transport ?? transport, 'the receipt names another transport');
   if (to.party === 0) await arena.expectLanded(index, 'as it resolved');
-  return { transport, codec };
+  return { transport, codec, posted };
 }
 
 const calls = {
@@ -78,7 +91,15 @@ const calls = {
     }
   },
 
-  run: (id) => Promise.all(rounds.get(id).plan.copies.map((_, index) => copy(rounds.get(id), index))),
+  async run(id) {
+    const round = rounds.get(id);
+    const all = [...round.plan.copies.keys()];
+    const wave = (indices) => Promise.all(indices.map((index) => copy(round, index)));
+    // The engine posts on RDMA only once earlier copies have given it the keys.
+    const first = await wave(all.splice(0, rdma ? 6 : Infinity));
+    return [...first, ...(await wave(all))];
+  },
+
   reuse: (id, index) => rounds.get(id)?.arena.reuse(index),
   conclude: (id, succeeded) => rounds.get(id).arena.conclude(succeeded),
 

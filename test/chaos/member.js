@@ -2,6 +2,7 @@ import { execFileSync, fork } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
 import { cudaStandInEnv } from '../stand-ins/cuda/index.js';
+import { fabricEnv } from '../stand-ins/doca/index.js';
 import { KEY } from '../support/peers.js';
 
 /** Short, so that faults outlast them. A node's own fence gets five times `fence`, which no freeze outlasts. */
@@ -18,20 +19,21 @@ export class Member {
   #waiting = new Map();
   #lastCall = 0;
 
-  constructor({ planted, poll, folder, onBroken, onFenced }) {
+  constructor({ planted, rdma, poll, folder, onBroken, onFenced }) {
     const options = {
       config: false,
       key: KEY,
       listen: '127.0.0.1:0',
-      plugins: ['linux-cuda-doca'],
+      plugins: ['linux-cuda-doca', ...(rdma ? [{ use: 'verbs', options: { queuePairs: 2 } }] : [])],
       streams: 3,
       poll,
       timeouts: TIMEOUTS,
       log: 'error',
     };
-    this.child = fork(new URL('./member-process.js', import.meta.url), [JSON.stringify({ options, planted })], {
+    const env = cudaStandInEnv({ TMPDIR: folder, FAKE_CUDA_DEVICES: 1 });
+    this.child = fork(new URL('./member-process.js', import.meta.url), [JSON.stringify({ options, planted, rdma })], {
       execArgv: [],
-      env: cudaStandInEnv({ TMPDIR: folder, FAKE_CUDA_DEVICES: 1 }),
+      env: rdma ? fabricEnv({ FAKE_DOCA_RETRY_MS: 400 }, env) : env,
     });
     this.address = new Promise((resolve) => this.#waiting.set(0, resolve));
     this.exited = once(this.child, 'exit');

@@ -33,7 +33,7 @@ function cell(choose, parties, party, piece, count) {
   return { party, offset, piece, stride, indices };
 }
 
-function planCopy(choose, parties, largeOdds) {
+function planCopy(choose, parties, { largeOdds, rdma }) {
   const routes = ['01', '10', '01', '10', '01', '10', '01', '10', '00', '11'];
   const [from, to] = [...choose.one(parties.length === 3 ? ['12', '21', '02', '10'] : routes)].map(Number);
   // Large ones are striped over several streams; middling ones straddle the most that the first stream carries.
@@ -41,11 +41,12 @@ function planCopy(choose, parties, largeOdds) {
   const [a, b] = [choose.one([1, 1, 2, 7]), choose.one([1, 1, 3, 5])];
   const size = a * b * choose.between(1, Math.ceil(about / a / b));
   const crosses = from !== to;
+  const transports = rdma ? [undefined, 'tcp', ...Array(6).fill('verbs')] : [...Array(6).fill(undefined), 'tcp', 'tcp', 'tcp', 'tls'];
   return {
     size,
     from: cell(choose, parties, from, size / a, a),
     to: cell(choose, parties, to, size / b, b),
-    transport: crosses ? choose.one([...Array(6).fill(undefined), 'tcp', 'tcp', 'tcp', 'tls']) : undefined,
+    transport: crosses ? choose.one(transports) : undefined,
     notify: to !== 0 ? choose.chance(0.25) : from !== 0 && choose.chance(0.1),
     verify: choose.chance(0.03),
     compress: size % 2 === 0 || undefined,
@@ -55,7 +56,7 @@ function planCopy(choose, parties, largeOdds) {
 }
 
 /** Party 0 starts the copies. `takeBack` says which party revokes or frees its memory in their midst. */
-export function planRound({ seed, batch, largeOdds }) {
+export function planRound({ seed, batch, largeOdds, rdma }) {
   const choose = chooser(seed);
   const parties = Array.from({ length: choose.chance(0.1) ? 3 : 2 }, () => ({
     size: 0,
@@ -63,11 +64,11 @@ export function planRound({ seed, batch, largeOdds }) {
     seed: choose.next(),
   }));
   const count = choose.chance(0.01) ? 600 : choose.between(1, batch);
-  const copies = Array.from({ length: count }, () => planCopy(choose, parties, largeOdds));
+  const copies = Array.from({ length: count }, () => planCopy(choose, parties, { largeOdds, rdma }));
   for (const party of parties) party.size += GUARD;
   const party = choose.between(0, parties.length - 1);
   const takeBack = choose.chance(0.25)
-    ? { party, how: party > 0 && choose.chance(0.6) ? 'revoke' : 'free', after: choose.between(0, 6) }
+    ? { party, how: party > 0 && choose.chance(0.6) ? 'revoke' : 'free', after: choose.between(0, rdma ? 80 : 6) }
     : undefined;
   return { parties, copies, takeBack };
 }

@@ -28,6 +28,7 @@ inline Milliseconds to_milliseconds(const Napi::Value& value) {
   return to_milliseconds(value.As<Napi::Number>().DoubleValue());
 }
 
+void define_one_sided(Napi::Object object, std::shared_ptr<BoundEngine> bound);
 void define_work(Napi::Object object, std::shared_ptr<BoundEngine> bound);
 
 }  // namespace farbuf::bindings

@@ -184,6 +184,7 @@ Napi::Value create_engine(Info creation) {
   auto object = Napi::Object::New(env);
   define_memory(object, bound);
   define_links(object, bound);
+  define_one_sided(object, bound);
   define_work(object, bound);
   define(object, "takeEvents", [=](Info info) { return take_events(*bound, info.Env(), info[0].ToBoolean()); });
   define(object, "close", [=](Info info) {

@@ -8,6 +8,7 @@
 #include "verbs/measure.h"
 #include "verbs/pump.h"
 #include "verbs/staged_queue.h"
+#include "verbs/tables.h"
 
 namespace farbuf::bindings {
 namespace {
@@ -41,6 +42,13 @@ Napi::Object object(Napi::Env env, std::initializer_list<Member> members) {
   auto made = Napi::Object::New(env);
   for (const Member& member : members) made.Set(member.name, member.value(env));
   return made;
+}
+
+template <typename Table, typename Subject>
+Napi::Value to_external(Napi::Env env, std::shared_ptr<Lent<Table, Subject>> lent, const napi_type_tag& tag) {
+  auto external = Napi::External<Table>::New(env, &lent->table, [lent](Napi::Env, Table*) {});
+  external.TypeTag(&tag);
+  return external;
 }
 
 Napi::Value describe_ports(Napi::Env env, const Device& device) {
@@ -106,6 +114,9 @@ void define_devices(Napi::Object exports) {
           return object(
               env, {{"handle", to_handle(env, it)}, {"localKey", it->local_key()}, {"remoteKey", it->remote_key()}});
         });
+  });
+  define(exports, "grantTable", [](Info info) {
+    return to_external(info.Env(), lend(to_vector(info[0], from_handle<Registration>)), kGrantTableTag);
   });
   define(exports, "deregister", [](Info info) {
     return in_background(info.Env(), [registration = from_handle<Registration>(info[0])] { registration->release(); });
@@ -184,7 +195,7 @@ struct Reporter {
   Napi::ThreadSafeFunction calls;
   size_t unfinished = 0;
   bool released = false;
-  std::unique_ptr<Pump> pump;
+  std::shared_ptr<Pump> pump;
 };
 
 void define_pumps(Napi::Object exports) {
@@ -200,13 +211,15 @@ void define_pumps(Napi::Object exports) {
     Pump::Settings settings;
     settings.progress = [calls = reporter->calls] { calls.NonBlockingCall(); };
     try {
-      reporter->pump = std::make_unique<Pump>(to_vector(info[0], from_handle<Rail>), settings);
+      reporter->pump = std::make_shared<Pump>(to_vector(info[0], from_handle<Rail>), settings);
     } catch (...) {
       reporter->calls.Release();
       throw;
     }
     return to_handle(info.Env(), reporter);
   });
+  define(exports, "posterTable",
+         [](Info info) { return to_external(info.Env(), lend(from_handle<Reporter>(info[0])->pump), kPosterTableTag); });
   define(exports, "submit", [](Info info) {
     const auto& reporter = from_handle<Reporter>(info[0]);
     if (reporter->released) throw Error(Code::PeerLost, "the link was closed");

@@ -4,12 +4,14 @@ import gpuCases from './gpu-cases.js';
 import keyCases from './key-cases.js';
 import { Lab } from './lab.js';
 import linkCases from './link-cases.js';
+import routeCases from './route-cases.js';
 import stagedCases from './staged-cases.js';
 import toolCases from './tool-cases.js';
 
 export const GROUPS = {
   links: linkCases,
   keys: keyCases,
+  routes: routeCases,
   'GPU memory': gpuCases,
   staging: stagedCases,
   tools: toolCases,

@@ -16,7 +16,6 @@ namespace {
 
 constexpr size_t kMostPackets = 256;
 constexpr int kLandingDelayMs = 5;
-constexpr timeval kRetryTime{.tv_sec = 20};
 
 struct Header {
   uint32_t sender, sequence, mtu, packets, bytes;
@@ -39,6 +38,12 @@ bool at_address(int socket, uint32_t number, Call call) {
   sockaddr_un address{AF_UNIX};
   std::snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "farbuf-stand-in-nic-%u-%u", ::getuid(), number);
   return call(socket, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0;
+}
+
+void limit_wait(int socket, int option) {
+  auto ms = static_cast<long>(stand_in::setting("FAKE_DOCA_RETRY_MS", 20'000));
+  timeval limit{ms / 1000, ms % 1000 * 1000};
+  ::setsockopt(socket, SOL_SOCKET, option, &limit, sizeof limit);
 }
 
 farbuf::Descriptor new_socket() { return farbuf::Descriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)); }
@@ -91,8 +96,7 @@ Endpoint::Endpoint(ibv_pd* domain)
   if (!listener_ || !outgoing_ || !alarm_) stand_in::violation("no descriptors are left");
   do number_ = std::random_device{}() & 0xffffff;
   while (!at_address(listener_.get(), number_, ::bind));
-  for (int option : {SO_RCVTIMEO, SO_SNDTIMEO})
-    ::setsockopt(outgoing_.get(), SOL_SOCKET, option, &kRetryTime, sizeof kRetryTime);
+  for (int option : {SO_RCVTIMEO, SO_SNDTIMEO}) limit_wait(outgoing_.get(), option);
 }
 
 Endpoint::~Endpoint() {
@@ -182,7 +186,7 @@ void Endpoint::answer() {
   while (::poll(waits, 2, -1) < 0) continue;
   if (waits[1].revents) return;
   farbuf::Descriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &kRetryTime, sizeof kRetryTime);
+  limit_wait(socket.get(), SO_SNDTIMEO);
   while (answer_burst(socket.get())) continue;
 }
 

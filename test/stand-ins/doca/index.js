@@ -18,6 +18,7 @@ function withLibraries(names, overrides, base) {
  * FAKE_VERBS_TRACE are those of ../verbs.
  *
  *   FAKE_DOCA_UNSTOPPABLE=0   1 if queue pairs refuse to stop, though destroying them reports success
+ *   FAKE_DOCA_RETRY_MS=20000   how long a request waits for its answer; its packets may still land after that
  *   FAKE_DOCA_BAD_KEY=0   1 if the keys with which peers write to GPU memory are wrong
  */
 export function fabricEnv(overrides = {}, base = process.env) {

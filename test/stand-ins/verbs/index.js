@@ -21,7 +21,7 @@ export const verbsStandInIsBuilt = existsSync(join(folder, 'libibverbs.so.1'));
  *   FAKE_VERBS_STALLED_PINNING   registrations of this many bytes or more wait while it is set
  *   FAKE_VERBS_PKEY_INDEX=0   packets of other partitions vanish
  *   FAKE_VERBS_DMABUF=1, FAKE_VERBS_PEERMEM=0   the ways to register GPU memory
- *   FAKE_VERBS_FAULTS=0       how many requests of 64 KiB or more fail, counted over the life of the process
+ *   FAKE_VERBS_FAULTS=0       how many requests of 64 KiB or more fail, counted since it was last 0
  *   FAKE_VERBS_SILENT=0       1 if such requests never complete
  *   FAKE_VERBS_DELAY_MS=0     the time that a chain of requests takes
  *   FAKE_VERBS_TRACE          a file that gets a line for each registration, connection and chain

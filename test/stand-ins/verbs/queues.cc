@@ -110,6 +110,7 @@ ibv_wc_status execute(QueuePair& from, const ibv_send_wr& request) {
   if (!here) return IBV_WC_LOC_PROT_ERR;
   QueuePair* to = peer_of(from, piece.length);
   if (!to) return IBV_WC_RETRY_EXC_ERR;
+  if (!setting("FAKE_VERBS_FAULTS", 0)) faults = 0;
   if (piece.length >= kFaultyLength && faults < setting("FAKE_VERBS_FAULTS", 0)) {
     faults++;
     return IBV_WC_RETRY_EXC_ERR;

@@ -1,0 +1,56 @@
+// The engine's functions for one-sided links. core/native/bindings.ts describes them.
+#include "bindings/engine/bound_engine.h"
+
+namespace farbuf::bindings {
+namespace {
+
+template <typename Table>
+Table to_table(const Napi::Value& value, const napi_type_tag& tag) {
+  auto external = value.As<Napi::External<Table>>();
+  if (!value.IsExternal() || !external.CheckTypeTag(&tag) || external.Data()->struct_size < sizeof(Table))
+    throw Error(Code::Invalid, "a table is not an external with farbuf.h's tag");
+  return *external.Data();
+}
+
+OneSidedKeys::Words to_words(const Napi::Value& value) {
+  if (!value.IsTypedArray() || value.As<Napi::TypedArray>().TypedArrayType() != napi_biguint64_array)
+    throw Error(Code::Invalid, "a key to keep must be a BigUint64Array");
+  auto words = value.As<Napi::BigUint64Array>();
+  return {words.Data(), words.Data() + words.ElementLength()};
+}
+
+wire::Type to_type(const Napi::Value& writes) { return writes.ToBoolean() ? wire::Type::Write : wire::Type::Read; }
+
+}  // namespace
+
+void define_one_sided(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
+  auto link = [bound](Info info) {
+    bound->engine();  // throws once the engine has closed
+    return from_handle<OneSidedLink>(info[0]);
+  };
+  define(object, "openOneSidedLink", [=](Info info) {
+    auto poster = to_table<farbuf_poster>(info[1], kPosterTableTag);
+    return to_handle(info.Env(), bound->engine().open_one_sided_link(to_u64(info[0]), poster));
+  });
+  define(object, "keepRemoteKey",
+         [=](Info info) { link(info)->keep_remote_key(to_u64(info[1]), to_layout(info[2]), to_words(info[3])); });
+  define(object, "keepLocalKey",
+         [=](Info info) { link(info)->keep_local_key(to_u64(info[1]), to_type(info[2]), to_words(info[3])); });
+  define(object, "withdrawLocalKey", [=](Info info) {
+    link(info)->withdraw_local_key(to_u64(info[1]), to_type(info[2]),
+                                   bound->engine().settle_on_release(to_u64(info[3])));
+  });
+  define(object, "notifyOn", [=](Info info) { link(info)->notify_on(bound->engine().find_link(to_u64(info[1]))); });
+  define(object, "hasMoves", [=](Info info) { return link(info)->unused_for().count() == 0; });
+  // The peer's answer may come after the engine has closed, when no move is left to settle.
+  define(object, "reportPeer", [=](Info info) {
+    if (bound->running) link(info)->report_peer(info[1].ToBoolean());
+  });
+  define(object, "addGrant", [=](Info info) {
+    auto grant = to_table<farbuf_grant>(info[1], kGrantTableTag);
+    return to_handle(info.Env(), bound->engine().add_grant(to_u64(info[0]), grant));
+  });
+  define(object, "endGrant", [](Info info) { from_handle<Job>(info[0])->finish({Code::Stale, "the key was revoked"}); });
+}
+
+}  // namespace farbuf::bindings

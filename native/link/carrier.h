@@ -1,0 +1,30 @@
+#pragma once
+
+#include "link/order.h"
+
+namespace farbuf {
+
+// What the engine needs from a link of any sort.
+class Carrier {
+ public:
+  virtual ~Carrier() = default;
+
+  virtual bool accepts(const Order& order) = 0;
+  // The order's ticket settles exactly once.
+  virtual void submit(Order order) = 0;
+  virtual void cancel(Ticket ticket) = 0;
+  virtual void close(const Status& why) = 0;
+  // Called after close(), as the engine ends. Once it returns, no thread of a plugin calls into the engine.
+  virtual void detach() {}
+
+  // Asks the peer to unmap a region, if this link lent it.
+  virtual void recall(const Region&) {}
+
+  // Stops orders that have missed a deadline. Returns the time of the next check.
+  virtual Clock::time_point enforce_deadlines(Clock::time_point now) = 0;
+  // How long ago this node last had an order in flight on this link.
+  virtual Clock::duration unused_for() = 0;
+  virtual LinkCounters counters() { return {}; }
+};
+
+}  // namespace farbuf

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <unordered_map>
+
+#include "link/order.h"
+
+namespace farbuf {
+
+// The memory keys that a one-sided link may use without asking its plugin. Only the plugin can read their words.
+// Not thread-safe.
+class OneSidedKeys {
+ public:
+  using Words = std::vector<uint64_t>;
+
+  struct Local {
+    Words words;
+    std::shared_ptr<void> fence{};  // set once the key is withdrawn, and released by the last move that uses it
+  };
+  using LocalPtr = std::shared_ptr<Local>;
+
+  // An order's pieces and keys, in the form that farbuf_move gives them.
+  struct Resolved {
+    std::vector<farbuf_extent> local, remote;
+    Words local_words, remote_words;
+    std::vector<LocalPtr> used;
+  };
+
+  // `layout` says where the share's bytes lie in the memory that the key reaches.
+  void keep_remote(uint64_t share, LayoutPtr layout, Words words);
+  void keep_local(uint64_t region, wire::Type type, Words words);
+  // Removes a key and returns it, or null if there is none.
+  LocalPtr take_local(uint64_t region, wire::Type type);
+
+  bool cover(const Order& order) const;
+  // The keys must cover the order.
+  Resolved resolve(const Order& order) const;
+
+ private:
+  struct Remote {
+    LayoutPtr layout;
+    Words words;
+  };
+
+  std::unordered_map<uint64_t, Remote> remote_;
+  std::deque<uint64_t> shares_;  // the keys of remote_, oldest first
+  std::map<std::pair<uint64_t, wire::Type>, LocalPtr> local_;
+};
+
+}  // namespace farbuf

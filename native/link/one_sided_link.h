@@ -1,0 +1,72 @@
+#pragma once
+
+#include "engine/context.h"
+#include "link/carrier.h"
+#include "link/one_sided_keys.h"
+
+namespace farbuf {
+
+// Runs reads and writes on a plugin's farbuf_poster. It takes only orders whose keys it has. An order that a fault
+// interrupts settles as a fenced NoPath, so that the planner tries it again and finds the cause.
+class OneSidedLink : public Carrier, public std::enable_shared_from_this<OneSidedLink> {
+ public:
+  OneSidedLink(Context& context, Ticket ticket, const farbuf_poster& poster);
+  ~OneSidedLink() override { poster_.release(poster_.self); }
+
+  void keep_remote_key(uint64_t share, LayoutPtr layout, OneSidedKeys::Words words);
+  void keep_local_key(uint64_t region, wire::Type type, OneSidedKeys::Words words);
+  // Stops the moves that use the key, and releases `fence` once the device has finished with it.
+  void withdraw_local_key(uint64_t region, wire::Type type, std::shared_ptr<void> fence);
+  // Sets the link that carries the notifications of copies.
+  void notify_on(std::weak_ptr<Carrier> link);
+  // After close(): says whether the peer confirmed that its end has stopped. Interrupted writes wait for this.
+  void report_peer(bool stopped);
+
+  bool accepts(const Order& order) override;
+  void submit(Order order) override;
+  void cancel(Ticket ticket) override;
+  void close(const Status& why) override;
+  void detach() override { poster_.stop(poster_.self); }
+  Clock::time_point enforce_deadlines(Clock::time_point now) override;
+  Clock::duration unused_for() override;
+
+ private:
+  struct Move {
+    Order order;
+    JobPtr job{};
+    // Both are held while the device can touch the memory.
+    std::shared_ptr<void> hold{};
+    std::vector<OneSidedKeys::LocalPtr> keys{};
+    Status status{};
+    Clock::time_point since = Clock::now(), sever_by = kNever, fence_by = kNever;
+    bool done = false, awaits_peer = false, settled = false;
+
+    // False once it has a failure that the caller must see.
+    bool may_succeed() const { return status.ok() || status.code == Code::NoPath; }
+  };
+  using MovePtr = std::shared_ptr<Move>;
+
+  OneSidedKeys::Resolved admit(const MovePtr& move);
+  void post(const MovePtr& move, const OneSidedKeys::Resolved& resolved);
+  void fail(Ticket ticket, const Status& why);
+  void on_done(Ticket ticket, int outcome, const char* message);
+  void notify(Move& landed, Carrier* notifier);
+  void settle_if_ready(Move& move);
+  void settle(Move& move, bool fenced);
+
+  Context& context_;
+  const Ticket ticket_;
+  const farbuf_poster poster_;
+
+  std::mutex mutex_;
+  Status closed_;
+  std::optional<bool> peer_stopped_;
+  OneSidedKeys keys_;
+  std::weak_ptr<Carrier> notifier_;
+  // Moves that have not settled, or that the device still has.
+  std::unordered_map<Ticket, MovePtr> moves_;
+  uint64_t progress_ = 0;
+  Clock::time_point progressed_ = Clock::now(), last_used_ = Clock::now();
+};
+
+}  // namespace farbuf

@@ -1,0 +1,33 @@
+// The C tables through which the engine posts on a pump and revokes keys. farbuf.h gives each function's rules.
+#pragma once
+
+#include "farbuf.h"
+#include "verbs/pump.h"
+
+namespace farbuf::verbs {
+
+// A table and the object behind it, which the engine keeps alive from retain until release.
+template <typename Table, typename Subject>
+struct Lent : std::enable_shared_from_this<Lent<Table, Subject>> {
+  explicit Lent(Subject it) : subject(std::move(it)) {
+    table.abi_version = FARBUF_ABI_VERSION;
+    table.struct_size = sizeof table;
+    table.self = this;
+    table.retain = [](void* self) { of(self).retained = of(self).shared_from_this(); };
+    table.release = [](void* self) { std::exchange(of(self).retained, nullptr); };
+  }
+
+  static Lent& of(void* self) { return *static_cast<Lent*>(self); }
+
+  Subject subject;
+  Table table{};
+  std::shared_ptr<Lent> retained;
+};
+
+using LentPoster = Lent<farbuf_poster, std::shared_ptr<Pump>>;
+using LentGrant = Lent<farbuf_grant, std::vector<std::shared_ptr<Registration>>>;
+
+std::shared_ptr<LentPoster> lend(std::shared_ptr<Pump> pump);
+std::shared_ptr<LentGrant> lend(std::vector<std::shared_ptr<Registration>> registrations);
+
+}  // namespace farbuf::verbs
