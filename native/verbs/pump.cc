@@ -71,6 +71,7 @@ void Pump::stop() {
     lock.unlock();
     thread_.join();
     sink_registrations_.clear();
+    alarm_ = Descriptor();
   });
 }
 
