@@ -5,6 +5,7 @@
 #include "../compatibility/binary.h"
 #include "codec.h"
 #include "links.h"
+#include "one_sided.h"
 #include "refusals.h"
 
 using namespace farbuf::test;
@@ -38,6 +39,7 @@ int main(int count, char** arguments) {
   Tests tests = kPlanted;
   add_codec_tests(tests);
   add_link_tests(tests);
+  add_one_sided_tests(tests);
   add_refusal_tests(tests);
   if (count == 2) return tests.at(arguments[1])(), 0;
   for (const auto& [name, test] : tests) {
