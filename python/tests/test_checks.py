@@ -78,8 +78,8 @@ def test_a_staged_copy_is_refused_before_any_byte_moves(node, other, size):
         ("STALE", kept, {}),
         ("INVALID", foreign.slice(0, 0), {}),
         ("INVALID", b"", {"notify": "nobody"}),
-        *([] if EMBEDDED else [("NO_PATH", b"", {"zero_copy": True})]),
-        ("TIMEOUT", b"", {"timeout": 0}),
+        # An embedded node stages nothing, and may finish before any deadline is checked.
+        *([] if EMBEDDED else [("NO_PATH", b"", {"zero_copy": True}), ("TIMEOUT", b"", {"timeout": 0})]),
     ):
         with fails(code):
             node.copy([noise(size), last], destination, **options)
