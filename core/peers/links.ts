@@ -295,7 +295,19 @@ export class Links {
     };
     const usage = { at: performance.now(), moves: 0 };
     const oneSided = link.type === 'one-sided' ? counted(link, usage) : undefined;
-    const open: OpenLink = { id: setup.id, transport, session, number, oneSided, posting, memory, pumped, usage, uses, close };
+    const open: OpenLink = {
+      id: setup.id,
+      transport,
+      session,
+      number,
+      oneSided,
+      posting,
+      memory,
+      pumped,
+      usage,
+      uses,
+      close,
+    };
     this.all.add(open);
     this.events.emit('pathsChanged', session);
     const forget = session.onLost((why) => setTimeout(close, CLOSING_GRACE_MS, why.reason).unref());

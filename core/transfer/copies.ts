@@ -53,7 +53,8 @@ export class Copies {
     try {
       checkCompress(options.compress);
       const [sources, destinations] = [stretchesOf(from), stretchesOf(to)];
-      const planned = (changes?: CopyOptions) => this.copyWithPlanning(sources, destinations, { ...options, ...changes });
+      const planned = (changes?: CopyOptions) =>
+        this.copyWithPlanning(sources, destinations, { ...options, ...changes });
       const routable = sources.length === 1 && destinations.length === 1 && suitsRoute(options);
       return (
         (routable && this.mover.onRoute(sources[0] as View, destinations[0] as View, options, planned)) || planned()

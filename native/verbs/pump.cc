@@ -114,7 +114,8 @@ bool Pump::take_orders() {
     std::ranges::sort(ids);
     for (auto job = waiting_.begin(); job != waiting_.end();) {
       auto current = job++;
-      if ((*current)->cancelled || std::ranges::binary_search(ids, (*current)->id)) posted_.splice(posted_.end(), waiting_, current);
+      if ((*current)->cancelled || std::ranges::binary_search(ids, (*current)->id))
+        posted_.splice(posted_.end(), waiting_, current);
     }
     finish_quiet_jobs();
   }

@@ -41,7 +41,9 @@ function planCopy(choose, parties, { largeOdds, rdma }) {
   const [a, b] = [choose.one([1, 1, 2, 7]), choose.one([1, 1, 3, 5])];
   const size = a * b * choose.between(1, Math.ceil(about / a / b));
   const crosses = from !== to;
-  const transports = rdma ? [undefined, 'tcp', ...Array(6).fill('verbs')] : [...Array(6).fill(undefined), 'tcp', 'tcp', 'tcp', 'tls'];
+  const transports = rdma
+    ? [undefined, 'tcp', ...Array(6).fill('verbs')]
+    : [...Array(6).fill(undefined), 'tcp', 'tcp', 'tcp', 'tls'];
   return {
     size,
     from: cell(choose, parties, from, size / a, a),

@@ -50,7 +50,8 @@ void define_one_sided(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
     auto grant = to_table<farbuf_grant>(info[1], kGrantTableTag);
     return to_handle(info.Env(), bound->engine().add_grant(to_u64(info[0]), grant));
   });
-  define(object, "endGrant", [](Info info) { from_handle<Job>(info[0])->finish({Code::Stale, "the key was revoked"}); });
+  define(object, "endGrant",
+         [](Info info) { from_handle<Job>(info[0])->finish({Code::Stale, "the key was revoked"}); });
 }
 
 }  // namespace farbuf::bindings

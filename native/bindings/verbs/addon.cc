@@ -218,8 +218,9 @@ void define_pumps(Napi::Object exports) {
     }
     return to_handle(info.Env(), reporter);
   });
-  define(exports, "posterTable",
-         [](Info info) { return to_external(info.Env(), lend(from_handle<Reporter>(info[0])->pump), kPosterTableTag); });
+  define(exports, "posterTable", [](Info info) {
+    return to_external(info.Env(), lend(from_handle<Reporter>(info[0])->pump), kPosterTableTag);
+  });
   define(exports, "submit", [](Info info) {
     const auto& reporter = from_handle<Reporter>(info[0]);
     if (reporter->released) throw Error(Code::PeerLost, "the link was closed");

@@ -28,7 +28,10 @@ function blockUntil(happened) {
 
 export default {
   async 'posts later copies of any pieces without the plugin, with the same receipt'(lab) {
-    const { user, owner } = await lab.start({ user: { devices: ['fake0', 'fake1'] }, owner: { devices: ['fake3', 'fake2'] } });
+    const { user, owner } = await lab.start({
+      user: { devices: ['fake0', 'fake1'] },
+      owner: { devices: ['fake3', 'fake2'] },
+    });
     const layers = async (node) => [await lab.region(node, 503 * 512), await lab.region(node, 503 * 512)];
     const [local, owned] = [await layers(user), await layers(owner)];
     const order = (step) => Array.from({ length: 200 }, (_, index) => (index * step) % 503);
