@@ -25,7 +25,10 @@ function filesEndingIn(suffix, wanted) {
 /** Files that share an install or a build must share a lane. All that use the executable are in the first. */
 function inSecondLane(file) {
   const packages = readFileSync(resolve(root, file), 'utf8').includes('support/executable.js');
-  return !packages && /^test\/(chaos|cli|faults|fuzz|native|plugins|promises|services\/broadcast)\//.test(file);
+  return (
+    !packages &&
+    /^test\/(chaos|cli|conformance|docs|faults|fuzz|native|plugins|promises|services\/broadcast)\//.test(file)
+  );
 }
 
 /** Runs mocha on each list of files at once. Only the first prints as it goes. */
