@@ -51,6 +51,8 @@ export interface LinkOptions {
   readonly pumped: boolean;
   readonly loopback: boolean;
   readonly compresses: boolean;
+  /** Equal for the links of one session. */
+  readonly peer: number;
 }
 
 /** Positions in `NativeEngine.work`. Times are in milliseconds; `elapsed` is how much of `timeout` has passed. */
@@ -136,6 +138,8 @@ export interface NativeEngine {
   openHeartbeat(link: number, fd: number, intervalMs: number, timeoutMs: number): void;
   closeLink(link: number, reason: string): void;
   counters(link: number): LinkCounters;
+  /** How many of its copies' notifications the link has sent, and how many the peer has answered. Zeros once closed. */
+  notificationCounts(link: number): Float64Array;
   /** Milliseconds since this node last used the link. Zero while it has work in flight there. */
   unusedMs(link: number): number;
   addRoute(

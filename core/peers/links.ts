@@ -78,6 +78,8 @@ export class Links {
   /** Called with each notification that a link accepted but the peer did not confirm. */
   onUndelivered?: (link: OpenLink, message: Buffer, id: NotificationId) => void;
   private readonly slots = new WeakMap<Session, Map<string, Slot>>();
+  private readonly peerNumbers = new WeakMap<Session, number>();
+  private lastPeerNumber = 0;
   private readonly all = new Set<OpenLink>();
   private readonly servedByClosed = new Map<string, LinkCounters>();
   private readonly closing = new Set<Promise<void>>();
@@ -243,7 +245,9 @@ export class Links {
     const streams = streamsOf(link);
     const memory = link.type === 'mapping' ? link.memory : undefined;
     const pumped = !streams.every(isPlainSocket);
+    if (!this.peerNumbers.has(session)) this.peerNumbers.set(session, ++this.lastPeerNumber);
     const options = {
+      peer: this.peerNumbers.get(session) as number,
       version: Math.min(DATA_VERSION, session.peer.dataVersion ?? 1),
       pumped,
       loopback: session.loopback,

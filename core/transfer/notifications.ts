@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { Cancellation } from '../cancellation.js';
 import type { Settings } from '../config/settings.js';
 import type { Logger } from '../contracts/plugin.js';
@@ -48,8 +48,23 @@ export class Notifications {
   async send(session: Session, message: Buffer, cancellation: Cancellation, options: SendOptions = {}): Promise<void> {
     const link = await this.mover.requestLink(session, cancellation, options.transport);
     if (options.endsCopy && options.transport) this.links.current(session, options.transport)?.posting?.notifyOn(link);
+    if (!options.resent) await this.afterOtherLinks(session, link, cancellation);
     const start = () => this.engine.native.notify(message, options.endsCopy ?? false, options.resent);
     await this.engine.run({ link, start }, cancellation).catch(blame(session));
+  }
+
+  /** Waits until the peer has the notifications that were sent on its other links, so that this one comes after them. */
+  private async afterOtherLinks(session: Session, link: number, cancellation: Cancellation): Promise<void> {
+    const countsOf = (number: number) => this.engine.native.notificationCounts(number);
+    const others = this.links.of(session).flatMap(({ number = link }) => (number === link ? [] : number));
+    const started = performance.now();
+    for (const [number, [due = 0]] of others.map((it) => [it, countsOf(it)] as const)) {
+      for (let [sent = 0, answered = 0] = countsOf(number); sent > 0 && answered < due;) {
+        // The answer is usually one round trip away, which is shorter than the shortest timer.
+        await cancellation.race(performance.now() - started < 1 ? nextTurn() : sleep(1));
+        [sent = 0, answered = 0] = countsOf(number);
+      }
+    }
   }
 
   private async resend(link: OpenLink, message: Buffer, resent: NotificationId, until: number): Promise<void> {

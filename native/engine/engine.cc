@@ -89,7 +89,9 @@ void Engine::open_message_link(Ticket link, std::vector<Descriptor> sockets, std
 }
 
 void Engine::add_link(Ticket ticket, std::shared_ptr<Link> link, const LinkOptions& options) {
-  link->start(options);
+  std::erase_if(unanswered_, [](const auto& entry) { return entry.second.use_count() == 1; });
+  auto& unanswered = unanswered_.try_emplace(options.peer, std::make_shared<std::atomic<uint64_t>>(0)).first->second;
+  link->start(options, unanswered);
   std::lock_guard lock(mutex_);
   links_[ticket] = std::move(link);
 }

@@ -88,6 +88,7 @@ class Engine {
   Routes routes_;
   uint64_t last_region_ = 0;
   std::vector<DirectCopies*> direct_;
+  std::unordered_map<uint64_t, Link::Unanswered> unanswered_;  // by peer
 
   std::mutex mutex_;
   std::unordered_map<Ticket, std::shared_ptr<Carrier>> links_;

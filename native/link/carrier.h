@@ -25,6 +25,7 @@ class Carrier {
   // How long ago this node last had an order in flight on this link.
   virtual Clock::duration unused_for() = 0;
   virtual LinkCounters counters() { return {}; }
+  virtual NotificationCounts notification_counts() { return {}; }
 };
 
 }  // namespace farbuf

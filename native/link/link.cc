@@ -20,11 +20,24 @@ Link::Link(Context& context, Ticket ticket, Pipes pipes)
 Link::Link(Context& context, Ticket ticket, std::vector<Descriptor> sockets)
     : Link(context, ticket, pipes_over<SocketPipe>(sockets)) {}
 
-void Link::start(const LinkOptions& options) {
+void Link::start(const LinkOptions& options, Unanswered unanswered) {
+  unanswered_ = std::move(unanswered);
   options_ = options;
   is_loopback = options.loopback;
   compressor.assume(is_loopback);
   for (auto& lane : lanes_) lane->start_receiving();
+}
+
+// A notification must not overtake one that is on its way on another link. The planner waits for that one.
+bool Link::accepts(const Order& order) {
+  if (order.message.empty() || *unanswered_ == 0) return open_;
+  std::lock_guard lock(mutex_);
+  return open_ && *unanswered_ == promised_.sent - promised_.answered;
+}
+
+NotificationCounts Link::notification_counts() {
+  std::lock_guard lock(mutex_);
+  return promised_;
 }
 
 void Link::send(wire::Header header, std::span<const uint8_t> body) {
@@ -68,6 +81,7 @@ void Link::close(const Status& why) {
   for (auto& [id, request] : requests) {
     if (is_promised(*request)) keep_promise(*request, why);
   }
+  count_answered(promised_.sent - promised_.answered);
   auto served = std::exchange(served_, {});
   auto abandoned = std::pair(std::exchange(backlog_, {}), std::exchange(in_flight_, {}));
   lock.unlock();

@@ -12,9 +12,12 @@ namespace farbuf {
 // Handles requests, answers, cancellation and fences with one peer, in both directions. Subclasses move the payload.
 class Link : public Carrier, public Lane::Owner {
  public:
-  void start(const LinkOptions& options);
+  // The promised notifications that a peer has not yet answered, on all of its links.
+  using Unanswered = std::shared_ptr<std::atomic<uint64_t>>;
 
-  bool accepts(const Order&) override { return open_; }
+  void start(const LinkOptions& options, Unanswered unanswered);
+
+  bool accepts(const Order& order) override;
   void submit(Order order) override;
   void cancel(Ticket ticket) override;
   void close(const Status& why) override;
@@ -23,6 +26,7 @@ class Link : public Carrier, public Lane::Owner {
   Clock::duration unused_for() override;
   void note_progress() override { progress_.touch(); }
   LinkCounters counters() override;
+  NotificationCounts notification_counts() override;
 
  protected:
   // A striped request's progress when idle() last saw it move. Requests are served round-robin, so if a later one has
@@ -104,6 +108,7 @@ class Link : public Carrier, public Lane::Owner {
   void follow_with_notification(Request& copy);
   Outgoing notification_frame(const RequestPtr& request);
   bool is_promised(const Request& request) const;
+  void count_answered(uint64_t count);
   void keep_promise(Request& request, const Status& trouble);
 
   void on_request(const wire::Header& header, Bytes body);
@@ -126,6 +131,8 @@ class Link : public Carrier, public Lane::Owner {
   uint64_t last_sent_ = 0, window_bytes_ = 0, last_striped_success_ = 0;
   Clock::time_point last_order_ = Clock::now();
   bool notifications_refused_ = false;
+  NotificationCounts promised_;
+  Unanswered unanswered_;
 
   std::unordered_map<uint64_t, Served> served_;
   uint64_t last_seen_ = 0, served_bytes_ = 0, served_memory_ = 0;

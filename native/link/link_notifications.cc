@@ -33,6 +33,10 @@ Outgoing Link::notification_frame(const RequestPtr& request) {
   NotificationId id = is_promised(*request) ? NotificationId{origin_, request->id} : request->order.resent;
   wire::Header header{.type = wire::Type::Notify, .id = request->id, .subject = id.origin, .length = id.sequence};
   Outgoing frame{wire::frame(header, std::exchange(request->body, {}))};
+  if (is_promised(*request)) {
+    promised_.sent++;
+    ++*unanswered_;
+  }
   if (is_promised(*request) && !options_.pumped && !notifications_refused_ && request->cost <= kLargestUnawaited) {
     frame.on_sent = [link = self(), request] {
       std::lock_guard lock(link->mutex_);
@@ -45,6 +49,11 @@ Outgoing Link::notification_frame(const RequestPtr& request) {
 // A version 1 peer cannot detect a resent notification, so nothing is promised to it: the copy waits for its answer.
 bool Link::is_promised(const Request& request) const {
   return request.order.ends_copy && request.id != 0 && options_.version >= 2;
+}
+
+void Link::count_answered(uint64_t count) {
+  promised_.answered += count;
+  *unanswered_ -= count;
 }
 
 // Settles the copy as a success, and has the notification resent if it failed. `trouble` is set if the link has closed

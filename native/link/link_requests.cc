@@ -127,6 +127,7 @@ void Link::on_done(const wire::Header& header, Bytes body) {
   Status status{header.status, header.status == Code::Ok ? "" : std::string(body.begin(), body.end())};
   if (request->order.type == Type::Notify) {
     notifications_refused_ = !status.ok();
+    if (is_promised(*request) && closed_.ok()) count_answered(1);
     if (is_promised(*request) && request->settled) keep_promise(*request, status);
   }
   if (!request->settled && request->outcome.status.ok()) {

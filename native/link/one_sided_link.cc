@@ -145,7 +145,7 @@ void OneSidedLink::on_done(Ticket ticket, int outcome, const char* message) {
 
 void OneSidedLink::notify(Move& landed, Carrier* notifier) {
   Order& copy = landed.order;
-  if (!notifier || !notifier->accepts(copy)) {
+  if (!notifier || !notifier->accepts({})) {
     landed.status = {Code::NoPath, "the link for the notification has closed"};
     return settle(landed, true);
   }

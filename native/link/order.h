@@ -32,6 +32,11 @@ struct LinkCounters {
   uint64_t bytes_read = 0, bytes_written = 0, failures = 0, in_progress = 0;
 };
 
+// Counts the promised notifications that a link has sent, and those of them that the peer has answered.
+struct NotificationCounts {
+  uint64_t sent = 0, answered = 0;
+};
+
 struct LinkOptions {
   int version = 1;  // the version of the data protocol
   // Set if the link's bytes pass through this process's event loop, as with TLS. A frame that was written can then
@@ -40,6 +45,7 @@ struct LinkOptions {
   bool loopback = true;
   // Whether this node compresses the peer's reads when the peer asks for that.
   bool compresses = true;
+  uint64_t peer = 0;  // equal for the links of one session
 };
 
 }  // namespace farbuf

@@ -100,7 +100,7 @@ void define_memory(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
 
 LinkOptions link_options(const Napi::Value& value) {
   return {static_cast<int>(count(value, "version")), flag(value, "pumped"), flag(value, "loopback"),
-          flag(value, "compresses")};
+          flag(value, "compresses"), count(value, "peer")};
 }
 
 void define_links(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
@@ -158,6 +158,11 @@ void define_links(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
     result["failures"] = static_cast<double>(counters.failures);
     result["inProgress"] = static_cast<double>(counters.in_progress);
     return result;
+  });
+  define(object, "notificationCounts", [=](Info info) {
+    auto link = bound->engine().find_link(to_u64(info[0]));
+    auto [sent, answered] = link ? link->notification_counts() : NotificationCounts{};
+    return to_doubles(info.Env(), std::vector{static_cast<double>(sent), static_cast<double>(answered)});
   });
   define(object, "unusedMs", [=](Info info) {
     return std::chrono::duration<double, std::milli>(bound->engine().unused_for(to_u64(info[0]))).count();

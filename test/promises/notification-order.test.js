@@ -1,0 +1,40 @@
+import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { eventually, shareOn, useNodes } from '../support/peers.js';
+import { useProxies } from '../support/proxy.js';
+
+describe("a notification that follows a copy's on another link", () => {
+  const nodes = useNodes();
+  const startProxy = useProxies();
+
+  const senders = {
+    alone: ({ node, url }) => node.notify(url, 'second'),
+    'with a copy': ({ node, local, remote }) => node.copy(local, remote, { transport: 'shm', notify: 'second' }),
+  };
+  for (const [how, sendSecond] of Object.entries(senders)) {
+    it(`arrives after it, when sent ${how}`, async () => {
+      const [node, peer] = await Promise.all([nodes.node(), nodes.peer({ plugins: [] })]);
+      const { url, pairs } = await startProxy(peer.address);
+      await shareOn(peer, 'inbox', 8);
+      const [local, remote] = [await node.alloc(8), await node.lookup(`${url}/inbox`)];
+      for (const transport of ['shm', 'tcp', 'shm']) await node.copy(local, remote, { transport });
+
+      // The proxy keeps the first notification until more bytes follow it.
+      for (const pair of pairs) {
+        const kept = [];
+        pair.tamper = (chunk) => {
+          kept.push(chunk);
+          return Buffer.concat(chunk.includes('first') ? [] : kept.splice(0));
+        };
+      }
+      await node.copy(local, remote, { transport: 'tcp', notify: 'first' });
+      const second = sendSecond({ node, url, local, remote });
+      await sleep(100); // time to overtake; a slow machine can only hide a fault here
+      await node.copy(local, remote, { transport: 'tcp' });
+      await second;
+      const received = () => peer.run((scope) => scope.notifications.map(({ data }) => String(data)));
+      await eventually(async () => assert.equal((await received()).length, 2));
+      assert.deepEqual(await received(), ['first', 'second']);
+    });
+  }
+});
