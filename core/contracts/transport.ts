@@ -180,7 +180,7 @@ export interface Move {
   progress(): void;
   /**
    * On a link with a poster, call it after a move that succeeded, with the words of `key` and a key for each range.
-   * The engine then posts later moves between that memory by itself.
+   * The engine then posts later moves between the same regions and share by itself.
    */
   readonly keep?: (remote: BigUint64Array, local: readonly KeptLocalKey[]) => void;
 }

@@ -3,7 +3,7 @@ import { FarbufError } from '../errors.js';
 import { Engine } from '../native/engine.js';
 import { inject, perNode } from '../injection.js';
 import { SETTINGS } from '../tokens.js';
-import { Links, type OpenLink } from './links.js';
+import { engineNumberOf, Links, type OpenLink } from './links.js';
 import { Peers } from './peers.js';
 import type { Session } from './session.js';
 import { CALLS } from './calls.js';
@@ -47,7 +47,9 @@ export class IdleCloser {
   }
 
   /** A mapping link never counts as idle, since regions from `map()` depend on it. */
-  private isIdle({ transport, usage, posting, number = posting?.number }: OpenLink): boolean {
+  private isIdle(link: OpenLink): boolean {
+    const { transport, usage } = link;
+    const number = engineNumberOf(link);
     if (transport.capabilities.maps || usage.moves > 0 || performance.now() - usage.at < this.idleMs) return false;
     return number === undefined || this.engine.native.unusedMs(number) >= this.idleMs;
   }

@@ -43,6 +43,9 @@ export interface OpenLink {
   close(reason: string): void;
 }
 
+/** The number under which the engine runs the link's copies. Unset if they all run in TypeScript. */
+export const engineNumberOf = (link: OpenLink): number | undefined => link.number ?? link.posting?.number;
+
 interface Slot {
   opening?: Promise<OpenLink>;
   open?: OpenLink;

@@ -11,7 +11,7 @@ export class Posting {
   private handle!: NativeOneSidedLink;
   /** For each local key that the engine has, the function that stops watching for its end. */
   private readonly watches = new Map<string, () => void>();
-  private readonly usual = new Map<string, string>();
+  private readonly firstRegistrations = new Map<string, string>();
   private closed = false;
 
   constructor(
@@ -24,14 +24,14 @@ export class Posting {
 
   /** Returns whether the key was kept. */
   keepRemoteKey(share: bigint, memory: string, layout: Layout, { words, registration }: KeptKey): boolean {
-    if (this.closed || !this.isUsual(`remote ${memory}`, registration)) return false;
+    if (this.closed || !this.matchesFirst(`remote ${memory}`, registration)) return false;
     this.engine.native.keepRemoteKey(this.handle, share, layout, words);
     return true;
   }
 
   /** Returns whether the key was kept. */
   keepLocalKey({ native: region, memory }: Block, writes: boolean, key: KeptLocalKey): boolean {
-    if (this.closed || !this.isUsual(`local ${memory.kind.name} ${writes}`, key.registration)) return false;
+    if (this.closed || !this.matchesFirst(`local ${memory.kind.name} ${writes}`, key.registration)) return false;
     const name = `${region.id} ${writes}`;
     if (this.watches.has(name)) return true;
     const withdraw = async () => {
@@ -70,10 +70,13 @@ export class Posting {
     this.watches.clear();
   }
 
-  /** A route has one receipt for all its copies, so memory that was registered another way stays with the planner. */
-  private isUsual(side: string, registration?: Registration): boolean {
+  /**
+   * Whether this memory was registered in the same way as the first of its kind. All copies on a route report one
+   * registration, so a copy with another must be planned.
+   */
+  private matchesFirst(side: string, registration?: Registration): boolean {
     const described = JSON.stringify(registration ?? null);
-    if (!this.usual.has(side)) this.usual.set(side, described);
-    return this.usual.get(side) === described;
+    if (!this.firstRegistrations.has(side)) this.firstRegistrations.set(side, described);
+    return this.firstRegistrations.get(side) === described;
   }
 }

@@ -56,7 +56,10 @@ export class Notifications {
   /** Waits until the peer has the notifications that were sent on its other links, so that this one comes after them. */
   private async afterOtherLinks(session: Session, link: number, cancellation: Cancellation): Promise<void> {
     const countsOf = (number: number) => this.engine.native.notificationCounts(number);
-    const others = this.links.of(session).flatMap(({ number = link }) => (number === link ? [] : number));
+    const others = this.links
+      .of(session)
+      .flatMap(({ number }) => number ?? [])
+      .filter((number) => number !== link);
     const started = performance.now();
     for (const [number, [due = 0]] of others.map((it) => [it, countsOf(it)] as const)) {
       for (let [sent = 0, answered = 0] = countsOf(number); sent > 0 && answered < due;) {

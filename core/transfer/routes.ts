@@ -3,7 +3,7 @@ import { Events } from '../events.js';
 import { inject, perNode } from '../injection.js';
 import type { View } from '../memory/view.js';
 import { Engine } from '../native/engine.js';
-import { Links } from '../peers/links.js';
+import { engineNumberOf, Links } from '../peers/links.js';
 import type { Session } from '../peers/session.js';
 import type { RemoteShare } from '../shares/remote.js';
 import { bounces } from './costs.js';
@@ -42,7 +42,7 @@ export class Routes {
     const share = remote.place as RemoteShare;
     const isCurrent =
       !session.lost && share.session === session && this.links.current(session, path.transport) === link;
-    const number = link.number ?? link.posting?.number;
+    const number = engineNumberOf(link);
     if (!isCurrent || number === undefined) return;
     const id = ++this.lastId;
     const description = JSON.stringify({

@@ -157,7 +157,7 @@ void OneSidedLink::notify(Move& landed, Carrier* notifier) {
                     .completion = copy.completion});
 }
 
-// Called with the lock held, and with a reference to the move that outlives its entry.
+// Called with the lock held. It may erase the move from moves_, so the caller must hold its own MovePtr.
 void OneSidedLink::settle_if_ready(Move& move) {
   if (!move.done || (move.awaits_peer && !move.settled && !peer_stopped_)) return;
   settle(move, !move.awaits_peer || peer_stopped_.value_or(false));
