@@ -5,8 +5,8 @@ import { addon, type RailHandle } from './addon.js';
 import { explained, GID_FIX } from './failures.js';
 import { forPeer, localTable, remoteStretches, remoteTable } from './keys.js';
 import type { Options } from './options.js';
-import type { End } from './pairing.js';
-import { formatGid, type Nic } from './ports.js';
+import type { End, Offers } from './pairing.js';
+import { formatGid, type Nic, type Port } from './ports.js';
 import { deregister, register, scratch, STRICT_HOST, type Registered } from './registration.js';
 
 const QUEUE_DEPTH = 256;
@@ -34,25 +34,24 @@ export class Attempt {
   path?: RdmaPath;
   address?: z.infer<typeof address>;
   readonly label: string;
+  readonly #port: Port;
   readonly #inbox = scratch(PROBE_BYTES);
   readonly #outbox = scratch(2 * PROBE_BYTES);
   readonly #registered: Registered[] = [];
 
   constructor(
-    readonly nic: Nic,
-    readonly ours: End,
-    readonly theirs: End,
+    private readonly offers: Offers,
+    private readonly options: Options,
+    private readonly ours: End,
+    private readonly theirs: End,
   ) {
+    this.#port = offers.survey.ports[offers.ours.indexOf(ours.port)] as Port;
     const name = ({ port, gid }: End) => `${port.name} at ${formatGid(Buffer.from(gid.hex, 'hex'))}`;
     this.label = `${name(ours)} to ${name(theirs)}, MTU ${this.#mtu}`;
   }
 
   get #mtu(): number {
     return Math.min(this.ours.port.mtu, this.theirs.port.mtu);
-  }
-
-  get #port(): number {
-    return Number(this.ours.port.name.split(':').at(-1));
   }
 
   /** Runs a step unless an earlier one failed, and records its failure. */
@@ -68,28 +67,26 @@ export class Attempt {
     this.failure ??= { ...theirs, reason: `at ${peer}, ${theirs.reason}` };
   }
 
-  async create(queuePairs: number, pkeyIndex: number): Promise<void> {
-    const rail = await addon().createRail(this.nic.handle, {
-      port: this.#port,
-      pkeyIndex,
-      queuePairs,
+  async create(): Promise<void> {
+    const rail = await addon().createRail(this.#port.nic.handle, {
+      port: this.#port.number,
+      pkeyIndex: this.options.pkeyIndex,
+      queuePairs: this.offers.queuePairs,
       depth: QUEUE_DEPTH,
       inlineBytes: INLINE_BYTES,
     });
     this.rail = rail.handle;
-    const inbox = await register(this.nic, this.#inbox.span, 'write', STRICT_HOST);
+    const inbox = await register(this.#port.nic, this.#inbox.span, 'write', STRICT_HOST);
     this.#registered.push(inbox);
     this.address = { queuePairs: rail.queuePairs, sequence: randomInt(2 ** 24), inbox: forPeer(inbox.stretches) };
   }
 
-  connect(
-    peer: z.infer<typeof address>,
-    { pkeyIndex, serviceLevel, trafficClass, ackTimeout }: Options,
-  ): Promise<void> {
+  connect(peer: z.infer<typeof address>): Promise<void> {
     const { ours, theirs } = this;
+    const { pkeyIndex, serviceLevel, trafficClass, ackTimeout } = this.options;
     this.path = {
       label: this.label,
-      port: this.#port,
+      port: this.#port.number,
       ethernet: ours.gid.type !== 'IB',
       peerQueuePairs: peer.queuePairs,
       sequence: this.address?.sequence ?? 0,
@@ -110,7 +107,7 @@ export class Attempt {
   /** Writes random bytes to the peer and reads them back. The NIC gives up by itself if no answer comes. */
   async probe(peer: z.infer<typeof address>, signal: AbortSignal): Promise<void> {
     const { bytes, span } = this.#outbox;
-    const outbox = await register(this.nic, span, 'destination', STRICT_HOST);
+    const outbox = await register(this.#port.nic, span, 'destination', STRICT_HOST);
     this.#registered.push(outbox);
     const railKeys = [{ rail: 0, local: localTable([span], [outbox]), remote: remoteTable(peer.inbox) }];
     const sent = randomFillSync(bytes.subarray(0, PROBE_BYTES));
@@ -119,10 +116,8 @@ export class Attempt {
     signal.addEventListener('abort', sever);
     try {
       for (const writes of [true, false]) {
-        const [local, remote] = [
-          Float64Array.of(writes ? 0 : PROBE_BYTES, PROBE_BYTES),
-          Float64Array.of(0, PROBE_BYTES),
-        ];
+        const local = Float64Array.of(writes ? 0 : PROBE_BYTES, PROBE_BYTES);
+        const remote = Float64Array.of(0, PROBE_BYTES);
         await addon().submit(pump, { writes, localIsHost: true, local, remote, railKeys }).done;
       }
       if (!sent.equals(bytes.subarray(PROBE_BYTES))) throw new Error(`it came back changed (${this.label})`);
@@ -134,6 +129,12 @@ export class Attempt {
       signal.removeEventListener('abort', sever);
       await addon().stopPump(pump);
     }
+  }
+
+  opened(): OpenRail {
+    const { offers, ours, theirs } = this;
+    const ports = { ours: offers.ours.indexOf(ours.port), theirs: offers.theirs.indexOf(theirs.port) };
+    return { handle: this.rail as RailHandle, nic: this.#port.nic, path: this.path as RdmaPath, ...ports };
   }
 
   async cleanUp(keepRail: boolean): Promise<void> {

@@ -27,6 +27,9 @@ export interface HeldRegistration extends Registered, Partial<Pick<CachedRegistr
   release(): void | Promise<void>;
 }
 
+export const release = (held?: HeldRegistration) => held?.release();
+export const releaseAll = (all: readonly (HeldRegistration | undefined)[]) => Promise.all(all.map(release));
+
 const serves = (entry: Entry, nic: Nic, use: CachedUse) =>
   entry.nic === nic && (entry.use === use || (entry.use === 'destination' && use === 'source'));
 
@@ -43,12 +46,12 @@ export class RegistrationCache {
   async acquirePart(nic: Nic, part: MemoryRange, use: CachedUse): Promise<HeldRegistration> {
     const entry = this.#find(nic, part, use) ?? this.#add(nic, part, use);
     entry.users++;
-    const release = () => void (--entry.users === 0 && entry.onIdle?.());
+    const leave = () => void (--entry.users === 0 && entry.onIdle?.());
     try {
       entry.registered = await entry.registering;
-      return { ...entry.registered, release, withdrawals: entry.withdrawals };
+      return { ...entry.registered, release: leave, withdrawals: entry.withdrawals };
     } catch (error) {
-      release();
+      leave();
       await entry.drop();
       throw error;
     }

@@ -1,11 +1,11 @@
 // Both ends open rails between their ports, and keep those that carry a test message.
 import { FarbufError, z, type LinkSetup, type Logger, type RdmaPath } from '../../plugin.js';
-import { addon, type RailHandle } from './addon.js';
+import { addon, type Rail } from './addon.js';
 import { address, Attempt, failure, type OpenRail } from './attempt.js';
 import { parsed } from './keys.js';
 import type { Options } from './options.js';
-import { offerOf, pairPorts, portOffer, type PortOffer } from './pairing.js';
-import { PORT_FIX, type Nic, type Nics, type Survey } from './ports.js';
+import { offerOf, pairPorts, portOffer, type Offers } from './pairing.js';
+import { PORT_FIX, type Nics } from './ports.js';
 
 const VERSION = 1;
 
@@ -18,26 +18,24 @@ const greeting = z.object({
   problems: z.array(z.string()),
 });
 
-type RailSetup = Pick<LinkSetup, 'role' | 'peer' | 'signal' | 'exchange'>;
-
-/** What the two ends told each other. */
-export interface Offers {
-  /** Its ports are those of `ours`, in the same order. */
-  readonly survey: Survey;
-  readonly ours: readonly PortOffer[];
-  readonly theirs: readonly PortOffer[];
-  readonly queuePairs: number;
-  readonly peerAnswers: boolean;
-}
+export type RailSetup = Pick<LinkSetup, 'role' | 'peer' | 'signal' | 'exchange'>;
 
 export interface Connection extends Offers {
   /** The working rails, in the same order at both ends. */
   readonly rails: readonly OpenRail[];
 }
 
-export function provenRail({ rail, nic, path, ours, theirs }: Attempt, offers: Offers): OpenRail {
-  const ports = { ours: offers.ours.indexOf(ours.port), theirs: offers.theirs.indexOf(theirs.port) };
-  return { handle: rail as RailHandle, nic, path: path as RdmaPath, ...ports };
+/** Opens one more queue pair on a rail's path. Without `peer`, the queue pair is connected to itself. */
+export async function openBeside({ nic, path }: OpenRail, depth: number, peer?: Partial<RdmaPath>): Promise<Rail> {
+  const shape = { port: path.port, pkeyIndex: path.pkeyIndex ?? 0, queuePairs: 1, depth, inlineBytes: 0 };
+  const opened = await addon().createRail(nic.handle, shape);
+  try {
+    await addon().connectRail(opened.handle, { ...path, peerQueuePairs: opened.queuePairs, ...peer });
+    return opened;
+  } catch (error) {
+    await addon().closeRail(opened.handle);
+    throw error;
+  }
 }
 
 export async function closeRails(rails: readonly Pick<OpenRail, 'handle'>[]): Promise<void> {
@@ -79,29 +77,21 @@ async function plan(setup: RailSetup, nics: Nics, options: Options): Promise<{ a
       fix: 'Put both on one fabric, or leave out the option gidIndex',
     });
   }
-  const attempts = pairs.map(
-    ([here, there]) => new Attempt(ports[ours.ports.indexOf(here.port)]?.nic as Nic, here, there),
-  );
   const queuePairs = Math.min(ours.queuePairs, theirs.queuePairs);
-  return {
-    attempts,
-    offers: { survey, ours: ours.ports, theirs: theirs.ports, queuePairs, peerAnswers: Boolean(theirs.questions) },
-  };
+  const offers = { survey, ours: ours.ports, theirs: theirs.ports, queuePairs, peerAnswers: Boolean(theirs.questions) };
+  return { attempts: pairs.map(([here, there]) => new Attempt(offers, options, here, there)), offers };
 }
 
 export async function connectRails(setup: RailSetup, nics: Nics, options: Options, log: Logger): Promise<Connection> {
   const { attempts, offers } = await plan(setup, nics, options);
   let proven: Attempt[] = [];
   try {
-    await step(setup, attempts, (attempt) => attempt.create(offers.queuePairs, options.pkeyIndex));
-    const addresses = parsed(
-      z.array(z.unknown()),
-      await setup.exchange(attempts.map((attempt) => attempt.address ?? null)),
-    );
-    await step(setup, attempts, async (attempt, index) => attempt.connect(parsed(address, addresses[index]), options));
-    await step(setup, attempts, async (attempt, index) =>
-      attempt.probe(parsed(address, addresses[index]), setup.signal),
-    );
+    await step(setup, attempts, (attempt) => attempt.create());
+    const answer = await setup.exchange(attempts.map((attempt) => attempt.address ?? null));
+    const addresses = parsed(z.array(z.unknown()), answer);
+    const peerOf = (index: number) => parsed(address, addresses[index]);
+    await step(setup, attempts, async (attempt, index) => attempt.connect(peerOf(index)));
+    await step(setup, attempts, async (attempt, index) => attempt.probe(peerOf(index), setup.signal));
     proven = attempts.filter((attempt) => !attempt.failure);
   } finally {
     await Promise.all(attempts.map((attempt) => attempt.cleanUp(proven.includes(attempt))));
@@ -113,5 +103,5 @@ export async function connectRails(setup: RailSetup, nics: Nics, options: Option
   if (failures.length > 0)
     log.warn(`verbs to ${setup.peer.name} uses ${proven.length} of ${attempts.length} ports: ${reasons}`);
   for (const { label } of proven) log.debug(`verbs to ${setup.peer.name}: ${label}`);
-  return { ...offers, rails: proven.map((attempt) => provenRail(attempt, offers)) };
+  return { ...offers, rails: proven.map((attempt) => attempt.opened()) };
 }

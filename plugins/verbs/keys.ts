@@ -17,7 +17,7 @@ export function parsed<T>(schema: z.ZodType<T>, value: unknown): T {
   });
 }
 
-export function forPeer(stretches: readonly Stretch[]): RemoteStretches {
+export function forPeer(stretches: readonly Pick<Stretch, 'iova' | 'length' | 'remoteKey'>[]): RemoteStretches {
   return stretches.map(({ iova, length, remoteKey }) => [Number(iova), length, remoteKey]);
 }
 

@@ -11,7 +11,7 @@ import {
   type Registration,
 } from '../../plugin.js';
 import { addon, type Job } from './addon.js';
-import type { HeldRegistration } from './cache.js';
+import { release, releaseAll, type HeldRegistration } from './cache.js';
 import type { Connection } from './connect.js';
 import { explained } from './failures.js';
 import { Granting } from './granting.js';
@@ -44,7 +44,7 @@ interface Prepared {
 }
 
 const useOf = ({ op }: Move) => (op === 'write' ? 'source' : 'destination');
-const releaseAll = ({ held }: Prepared) => Promise.all([...held.values()].flat().map((it) => it?.release()));
+const releasePrepared = ({ held }: Prepared) => releaseAll([...held.values()].flat());
 
 export class VerbsLink implements OneSidedLink {
   readonly type = 'one-sided';
@@ -82,7 +82,7 @@ export class VerbsLink implements OneSidedLink {
     const writes = move.op === 'write';
     const keys = this.#keys.get(move.key as object) ?? new PeerKeys(move.key, this.#rails.paired);
     this.#keys.set(move.key as object, keys);
-    const prepared = await whilePinning(move, this.#prepare(move, keys), releaseAll);
+    const prepared = await whilePinning(move, this.#prepare(move, keys), releasePrepared);
     const { choice, rails, cuts, held } = prepared;
     try {
       const spans = cuts.map(({ range }) => range);
@@ -101,7 +101,7 @@ export class VerbsLink implements OneSidedLink {
         );
       return summarize(registrations);
     } finally {
-      await releaseAll(prepared);
+      await releasePrepared(prepared);
     }
   }
 
@@ -120,15 +120,8 @@ export class VerbsLink implements OneSidedLink {
       if (move.signal.aborted) throw cancelled();
       return needed.has(cut) ? this.resources.cache.acquire(nic, cut, useOf(move)) : undefined;
     };
-    const held = await obtainAny(
-      keyed.map(({ nic }) => nic),
-      (nic) =>
-        obtainEach(
-          cuts,
-          (cut) => pin(nic, cut),
-          (it) => it?.release(),
-        ),
-    );
+    const nics = keyed.map(({ nic }) => nic);
+    const held = await obtainAny(nics, (nic) => obtainEach(cuts, (cut) => pin(nic, cut), release));
     return { choice, rails: keyed.filter(({ nic }) => held.has(nic)), cuts, held };
   }
 

@@ -1,7 +1,7 @@
 // Pairs local ports with the peer's. Both ends compute this from the same two lists, so they agree.
 import { z } from '../../plugin.js';
 import { MTUS } from './options.js';
-import { isIpv4, isRoutable, type Port } from './ports.js';
+import { isIpv4, isRoutable, type Port, type Survey } from './ports.js';
 
 export const MOST_RAILS = 16;
 const MOST_GIDS = 16;
@@ -27,6 +27,16 @@ type GidOffer = z.infer<typeof gid>;
 export interface End {
   readonly port: PortOffer;
   readonly gid: GidOffer;
+}
+
+/** What the two ends told each other. */
+export interface Offers {
+  /** Its ports are those of `ours`, in the same order. */
+  readonly survey: Survey;
+  readonly ours: readonly PortOffer[];
+  readonly theirs: readonly PortOffer[];
+  readonly queuePairs: number;
+  readonly peerAnswers: boolean;
 }
 
 export function offerOf({ name, lid, mtu, nic, ethernet, needsGlobalHeader, usable }: Port): PortOffer {

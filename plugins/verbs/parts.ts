@@ -18,6 +18,12 @@ export const partBytes = (memory: MemoryKind) => (memory.cpu ? 256 * 2 ** 20 : 2
 
 export const totalOf = (spans: readonly Pick<Span, 'length'>[]) => spans.reduce((sum, { length }) => sum + length, 0);
 
+/** The bytes that two spans have in common. The length is 0 or less if there are none. */
+export function overlap(a: Span, b: Span): Span {
+  const offset = Math.max(a.offset, b.offset);
+  return { offset, length: Math.min(a.offset + a.length, b.offset + b.length) - offset };
+}
+
 /** Cuts the ranges wherever a part ends. */
 export function cutsOf(ranges: readonly MemoryRange[]): Cut[] {
   const cuts: Cut[] = [];
@@ -65,14 +71,9 @@ export function within(cuts: readonly Cut[], extents: Extents): Cut[] {
   }
   return merged.flatMap(({ start, end }) =>
     touched(cuts, Float64Array.of(start, end - start)).map((cut) => {
-      const offset = Math.max(start, cut.offset);
-      const length = Math.min(end, cut.offset + cut.length) - offset;
-      return {
-        ...cut,
-        offset,
-        length,
-        range: { ...cut.range, offset: cut.range.offset + offset - cut.offset, length },
-      };
+      const { offset, length } = overlap(cut, { offset: start, length: end - start });
+      const range = { ...cut.range, offset: cut.range.offset + offset - cut.offset, length };
+      return { ...cut, offset, length, range };
     }),
   );
 }

@@ -18,8 +18,8 @@ import {
 } from '../../plugin.js';
 import { addon, type RailHandle } from './addon.js';
 import type { OpenRail } from './attempt.js';
-import type { HeldRegistration } from './cache.js';
-import { closeRails, connectRails } from './connect.js';
+import { release, releaseAll } from './cache.js';
+import { closeRails, connectRails, openBeside } from './connect.js';
 import { explained } from './failures.js';
 import { forPeer, localTable, parsed, remoteStretches, remoteTable } from './keys.js';
 import { obtainEach, whilePinning } from './obtaining.js';
@@ -31,6 +31,7 @@ import { distance, nearest, placeOfGpu, placeOfNic } from './topology.js';
 
 const VERSION = 1;
 const SINK_BYTES = 64;
+const PASSIVE_DEPTH = 2;
 
 const end = z.object({ number: z.uint32(), sequence: z.uint32() });
 const offer = z.object({ version: z.literal(VERSION), queue: end.extend({ rail: z.int().min(0) }).optional() });
@@ -41,18 +42,18 @@ const nearestOf = ({ machine }: Resources, nics: readonly Nic[], busId?: string)
 /** Opens a queue with a registered scratch buffer for read-backs. Closing the queue deregisters the buffer. */
 async function openQueue(nic: Nic, maker: QueueMaker): Promise<PostedQueue> {
   const { span } = scratch(SINK_BYTES);
-  const sink = { span, registered: await register(nic, span, 'destination', STRICT_HOST) };
+  const sink = await register(nic, span, 'destination', STRICT_HOST);
   try {
-    const domain = { nic, address: nic.domain, sink: localTable([span], [sink.registered]) };
+    const domain = { nic, address: nic.domain, sink: localTable([span], [sink]) };
     const queue = await maker.open(domain);
     return {
       number: queue.number,
       connect: (path) => queue.connect(path),
       write: (...move) => queue.write(...move),
-      close: () => queue.close().then(() => deregister(sink.registered)),
+      close: () => queue.close().then(() => deregister(sink)),
     };
   } catch (error) {
-    await deregister(sink.registered);
+    await deregister(sink);
     throw error;
   }
 }
@@ -75,18 +76,11 @@ class PostedLink implements OneSidedLink {
 
     let answering: z.infer<typeof end> | null = null;
     if (theirs) {
-      const { nic, path } = rails[parsed(z.int().max(rails.length - 1), theirs.rail)] as OpenRail;
-      const rail = await addon().createRail(nic.handle, {
-        port: path.port,
-        pkeyIndex: path.pkeyIndex ?? 0,
-        queuePairs: 1,
-        depth: 2,
-        inlineBytes: 0,
-      });
-      this.#inbound = { nic, rail: rail.handle };
-      const peer = { peerQueuePairs: [theirs.number], peerSequence: theirs.sequence };
-      await addon().connectRail(rail.handle, { ...path, ...peer, sequence });
-      answering = { number: rail.queuePairs[0] as number, sequence };
+      const rail = rails[parsed(z.int().max(rails.length - 1), theirs.rail)] as OpenRail;
+      const peer = { peerQueuePairs: [theirs.number], peerSequence: theirs.sequence, sequence };
+      const { handle, queuePairs } = await openBeside(rail, PASSIVE_DEPTH, peer);
+      this.#inbound = { nic: rail.nic, rail: handle };
+      answering = { number: queuePairs[0] as number, sequence };
     }
     const answer = await setup.exchange(answering);
     if (!ours) return;
@@ -116,12 +110,7 @@ class PostedLink implements OneSidedLink {
     // A channel's kernel takes one key, so the allocation is not pinned in parts.
     const acquire = (range: MemoryRange) =>
       this.resources.cache.acquire(nic, { range, part: { ...range, offset: 0, length: range.size } }, 'source');
-    const releaseAll = (pinned: HeldRegistration[]) => Promise.all(pinned.map((it) => it.release()));
-    const held = await whilePinning(
-      move,
-      obtainEach(move.ranges, acquire, (it) => it.release()),
-      releaseAll,
-    );
+    const held = await whilePinning(move, obtainEach(move.ranges, acquire, release), releaseAll);
     try {
       await queue.write(move, localTable(move.ranges, held), remote);
       return summarize(held);

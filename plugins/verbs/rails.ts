@@ -1,13 +1,11 @@
 // A link's rails: those that paired off when it opened, and those that either end asks for later.
-import { setMaxListeners } from 'node:events';
-import { FarbufError, ignore, type Json, type LinkSetup, type NativeTable } from '../../plugin.js';
+import { deferred, FarbufError, ignore, type Json, type LinkSetup, type NativeTable } from '../../plugin.js';
 import { addon, type PumpHandle } from './addon.js';
 import { Attempt, type Failure, type OpenRail } from './attempt.js';
-import { closeRails, provenRail, type Connection } from './connect.js';
+import { closeRails, type Connection } from './connect.js';
 import { parsed } from './keys.js';
 import type { Options } from './options.js';
 import type { End, PortOffer } from './pairing.js';
-import type { Nic } from './ports.js';
 import { answers, type Question } from './questions.js';
 
 const PROOF_MS = 10_000;
@@ -34,6 +32,7 @@ export class Rails {
   /** Rails that the peer asked for. Null once its proof has ended. */
   readonly #answered = new Map<string, Promise<Attempt> | null>();
   readonly #closing = new AbortController();
+  readonly #closed = deferred<never>();
 
   constructor(
     readonly connection: Connection,
@@ -41,7 +40,6 @@ export class Rails {
     private readonly options: Options,
     progress: () => void,
   ) {
-    setMaxListeners(0, this.#closing.signal);
     this.#all = [...connection.rails];
     this.paired = connection.rails.map((rail, index) => ({ ...rail, index }));
     this.pump = addon().startPump(
@@ -69,13 +67,9 @@ export class Rails {
     const name = `${answerer.port} ${asker.port}`;
     if (this.#answered.has(name)) throw new FarbufError('PROTOCOL', 'the peer asked for one rail twice');
     const attempt = this.#attempt(endIn(this.connection.ours, answerer), endIn(this.connection.theirs, asker));
-    const opening = this.#create(attempt).then(() =>
-      attempt.unlessFailed(async () => attempt.connect(address, this.options)),
-    );
-    this.#answered.set(
-      name,
-      opening.then(() => attempt),
-    );
+    const connect = () => attempt.create().then(() => attempt.connect(address));
+    const opening = attempt.unlessFailed(connect).then(() => attempt);
+    this.#answered.set(name, opening);
     await opening;
     return attempt.failure ? { failure: attempt.failure } : { address: attempt.address! };
   }
@@ -86,7 +80,8 @@ export class Rails {
   }
 
   async close(): Promise<void> {
-    this.#closing.abort();
+    this.#closing.abort(new FarbufError('CLOSED', 'the link was closed'));
+    this.#closed.reject(this.#closing.signal.reason);
     await addon().stopPump(this.pump);
     await Promise.all([...this.#answered.keys()].map((name) => this.#settle(name, false)));
     await Promise.all([...this.#asked.values()].map((opening) => opening.catch(ignore)));
@@ -94,13 +89,8 @@ export class Rails {
   }
 
   #attempt(ours: End, theirs: End): Attempt {
-    if (this.#closing.signal.aborted) throw new FarbufError('CLOSED', 'the link was closed');
-    const { survey, ours: offered } = this.connection;
-    return new Attempt(survey.ports[offered.indexOf(ours.port)]?.nic as Nic, ours, theirs);
-  }
-
-  #create(attempt: Attempt): Promise<void> {
-    return attempt.unlessFailed(() => attempt.create(this.connection.queuePairs, this.options.pkeyIndex));
+    this.#closing.signal.throwIfAborted();
+    return new Attempt(this.connection, this.options, ours, theirs);
   }
 
   async #settle(name: string, passed: boolean): Promise<void> {
@@ -112,7 +102,7 @@ export class Rails {
 
   async #finish(attempt: Attempt, passed: boolean): Promise<OpenRail | undefined> {
     const keep = passed && !attempt.failure && !this.#closing.signal.aborted;
-    const rail = keep ? provenRail(attempt, this.connection) : undefined;
+    const rail = keep ? attempt.opened() : undefined;
     if (rail) this.#all.push(rail);
     await attempt.cleanUp(keep);
     return rail;
@@ -128,14 +118,14 @@ export class Rails {
     let rail: OpenRail | undefined;
     let answered = false;
     try {
-      await this.#create(attempt);
+      await attempt.unlessFailed(() => attempt.create());
       if (!attempt.failure) await this.#prove(attempt, ends);
       answered = true;
     } finally {
       rail = await this.#finish(attempt, answered);
     }
     if (rail) return { ...rail, index: await addon().addRail(this.pump, rail.handle) };
-    if (this.#closing.signal.aborted) throw new FarbufError('CLOSED', 'the link was closed');
+    this.#closing.signal.throwIfAborted();
     return attempt.failure as Failure;
   }
 
@@ -145,23 +135,15 @@ export class Rails {
       attempt.failAt(this.setup.peer.name, answer.failure);
     } else {
       const signal = AbortSignal.any([this.#closing.signal, AbortSignal.timeout(PROOF_MS)]);
-      await attempt.unlessFailed(() => attempt.connect(answer.address, this.options));
+      await attempt.unlessFailed(() => attempt.connect(answer.address));
       await attempt.unlessFailed(() => attempt.probe(answer.address, signal));
     }
     await this.#ask({ about: 'proof', ...ends, passed: !attempt.failure });
   }
 
   /** Stops waiting when the link closes, since a frozen peer must not hold that up. */
-  #ask(question: Question): Promise<Json> {
-    const { signal } = this.#closing;
-    return new Promise((resolve, reject) => {
-      const stop = () => reject(new FarbufError('CLOSED', 'the link was closed'));
-      if (signal.aborted) return stop();
-      signal.addEventListener('abort', stop);
-      this.setup
-        .ask(question)
-        .then(resolve, reject)
-        .finally(() => signal.removeEventListener('abort', stop));
-    });
+  async #ask(question: Question): Promise<Json> {
+    this.#closing.signal.throwIfAborted();
+    return Promise.race([this.setup.ask(question), this.#closed.promise]);
   }
 }

@@ -13,7 +13,7 @@ import { addon, REMOTE_READ, REMOTE_WRITE, type GrantHandle } from './addon.js';
 import type { OpenRail } from './attempt.js';
 import type { HeldRegistration } from './cache.js';
 import { forPeer, type RemoteStretches } from './keys.js';
-import { cutsOf, partBytes, refuseGaps, totalOf, touched, within, type Cut } from './parts.js';
+import { cutsOf, overlap, partBytes, refuseGaps, totalOf, touched, within, type Cut } from './parts.js';
 import type { Nic } from './ports.js';
 import { deregister, register, summarize } from './registration.js';
 import type { Resources } from './resources.js';
@@ -169,32 +169,19 @@ export class ShareKeys {
   /** Takes the registrations that it binds windows to out of `pinned`, and holds them until the revoke. */
   async #bind(rail: OpenRail, pinned: Map<Cut, HeldRegistration>, keyed: Map<Cut, Keyed>): Promise<void> {
     const access = this.access === 'write' ? REMOTE_READ | REMOTE_WRITE : REMOTE_READ;
+    const windowsOnto = ({ stretches }: HeldRegistration, range: MemoryRange) =>
+      touched(stretches, Float64Array.of(range.offset, range.length)).map((stretch) => {
+        const { offset, length } = overlap(stretch, range);
+        return { registration: stretch.handle, iova: stretch.iova + BigInt(offset - stretch.offset), length, access };
+      });
     const plans = [...pinned]
       .filter(([cut]) => !keyed.has(cut))
-      .map(([cut, held]) => {
-        const { offset: from, length: bytes } = cut.range;
-        const windows = touched(held.stretches, Float64Array.of(from, bytes)).map(
-          ({ handle, offset, length, iova }) => {
-            const start = Math.max(offset, from);
-            const size = Math.min(offset + length, from + bytes) - start;
-            return { registration: handle, iova: iova + BigInt(start - offset), length: size, access };
-          },
-        );
-        return { cut, held, windows };
-      });
-    const keys = await this.binders.bind(
-      rail,
-      this.#grant,
-      plans.flatMap(({ windows }) => windows),
-    );
+      .map(([cut, held]) => ({ cut, held, windows: windowsOnto(held, cut.range) }));
+    const allWindows = plans.flatMap(({ windows }) => windows);
+    const keys = await this.binders.bind(rail, this.#grant, allWindows);
     let next = 0;
     for (const { cut, held, windows } of plans) {
-      const stretches: RemoteStretches = windows.map(({ iova, length }) => [
-        Number(iova),
-        length,
-        keys[next++] as number,
-      ]);
-      keyed.set(cut, { how: held.how, stretches });
+      keyed.set(cut, { how: held.how, stretches: forPeer(windows.map((it) => ({ ...it, remoteKey: keys[next++]! }))) });
       pinned.delete(cut);
       this.#held.push(held);
     }

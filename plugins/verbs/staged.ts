@@ -48,10 +48,8 @@ export function stagedTransport(nics: Nics, resources: Resources, busIdOf: BusId
       let queue: StagedQueue;
       try {
         rail = await chooseRail(setup, connection, resources, busIdOf);
-        queue = await addon().createStagedQueue(
-          rail.handle,
-          placeOfNic(resources.machine, rail.nic.name)?.numaNode ?? -1,
-        );
+        const numaNode = placeOfNic(resources.machine, rail.nic.name)?.numaNode ?? -1;
+        queue = await addon().createStagedQueue(rail.handle, numaNode);
       } catch (error) {
         throw explained(error, 'NO_PATH');
       } finally {

@@ -21,7 +21,8 @@ const QUEUE_FIX = 'GPUNetIO needs a ConnectX NIC and a GPUDirect route. Set DOCA
 const DOORBELL_FIX =
   'Load the nvidia module with NVreg_RegistryDwords="PeerMappingOverride=1;", or set the option doorbell to cpu';
 
-type Verdict = Finding | string;
+/** What one layer showed. A `fix` makes it a warning. */
+type Verdict = Pick<Finding, 'evidence' | 'fix'>;
 
 function throwIfRefused(refusal: Refusal | undefined): void {
   if (refusal) throw new FarbufError('NO_PATH', refusal.reason, { fix: refusal.fix });
@@ -34,71 +35,54 @@ const listed = (versions: Record<string, string>) =>
 
 async function comparePeer(ours: Record<string, string>, peer: DoctorPeer): Promise<Verdict> {
   const theirs = await peer.versions();
-  if (!theirs[LIBRARY]) return `${peer.url} has no DOCA; with verbs it can be written to, but cannot post`;
+  if (!theirs[LIBRARY])
+    return { evidence: `${peer.url} has no DOCA; with verbs it can be written to, but cannot post` };
   const evidence = `${peer.url} has ${listed(theirs)}`;
   const differing = [LIBRARY, 'CUDA'].filter((name) => ours[name] !== theirs[name]);
-  if (differing.length === 0) return evidence;
+  if (differing.length === 0) return { evidence };
   const fix = `Writes do not depend on it, but compare figures only between nodes with the same ${differing.join(' and ')}`;
-  return { status: 'warning', evidence: `${evidence}, which differs`, fix };
-}
-
-/** Yields each layer's name before working on it, and then its verdict. */
-async function* layers(
-  cuda: Cuda,
-  options: Options,
-  rdma: Rdma | undefined,
-  peer?: DoctorPeer,
-): AsyncGenerator<{ layer: string } | Verdict> {
-  yield { layer: 'arguments' };
-  const device = gpuNamed(cuda, options.gpu ?? 'cuda:0');
-  throwIfRefused(refuseGpu(device));
-  yield `${device.kind} posts, doorbell ${options.doorbell}`;
-
-  yield { layer: 'libraries' };
-  const versions = versionsOf(cuda);
-  throwIfRefused(refuseDriver(cuda));
-  yield listed(versions);
-
-  yield { layer: 'pairing' };
-  throwIfRefused(rdma ? undefined : NO_VERBS);
-  const nic = await (rdma as Rdma).nearest(busIdOf(device));
-  const evidence = `${device.kind} and ${nic.name}, ${nic.distance ?? 'at an unknown distance'}`;
-  const far = nic.distance !== undefined && !['PIX', 'PXB'].includes(nic.distance);
-  yield far ? { status: 'warning', evidence, fix: 'Use a GPU and a NIC under one PCIe switch' } : evidence;
-
-  yield { layer: 'lifecycle' };
-  let queue: GpuQueue | undefined;
-  const gpu = { device, event: () => ({ async wait() {} }) };
-  await nic.tryQueue({ open: async (domain) => (queue = await GpuQueue.open(gpu, domain, options)) });
-  yield 'a queue pair was made in GPU memory and destroyed';
-
-  if (peer) {
-    yield { layer: "peer's versions" };
-    yield await comparePeer(versions, peer);
-  }
-
-  yield { layer: 'platform' };
-  const ringer = `${queue?.usesProxy ? 'a CPU thread' : 'the GPU'} rings the doorbell`;
-  const fellBack = queue?.usesProxy && options.doorbell === 'auto';
-  yield fellBack ? { status: 'warning', evidence: ringer, fix: DOORBELL_FIX } : ringer;
+  return { evidence: `${evidence}, which differs`, fix };
 }
 
 async function examine(cuda: Cuda, options: Options, rdma: Rdma | undefined, peer?: DoctorPeer): Promise<Finding> {
   const lines: string[] = [];
-  let layer = '';
-  let warning: Finding | undefined;
+  let layer = 'arguments';
+  let firstFix: string | undefined;
+  const report = ({ evidence, fix }: Verdict) => {
+    lines.push(`${layer}: ${evidence}`);
+    firstFix ??= fix;
+  };
   try {
-    for await (const step of layers(cuda, options, rdma, peer)) {
-      if (typeof step === 'string') {
-        lines.push(`${layer}: ${step}`);
-      } else if ('layer' in step) {
-        ({ layer } = step);
-      } else {
-        lines.push(`${layer}: ${step.evidence}`);
-        warning ??= step;
-      }
-    }
-    return { status: warning ? 'warning' : 'ok', evidence: lines.join('\n'), fix: warning?.fix };
+    const device = gpuNamed(cuda, options.gpu ?? 'cuda:0');
+    throwIfRefused(refuseGpu(device));
+    report({ evidence: `${device.kind} posts, doorbell ${options.doorbell}` });
+
+    layer = 'libraries';
+    const versions = versionsOf(cuda);
+    throwIfRefused(refuseDriver(cuda));
+    report({ evidence: listed(versions) });
+
+    layer = 'pairing';
+    throwIfRefused(rdma ? undefined : NO_VERBS);
+    const nic = await (rdma as Rdma).nearest(busIdOf(device));
+    const evidence = `${device.kind} and ${nic.name}, ${nic.distance ?? 'at an unknown distance'}`;
+    const far = nic.distance !== undefined && !['PIX', 'PXB'].includes(nic.distance);
+    report({ evidence, fix: far ? 'Use a GPU and a NIC under one PCIe switch' : undefined });
+
+    layer = 'lifecycle';
+    let queue: GpuQueue | undefined;
+    const gpu = { device, event: () => ({ async wait() {} }) };
+    await nic.tryQueue({ open: async (domain) => (queue = await GpuQueue.open(gpu, domain, options)) });
+    report({ evidence: 'a queue pair was made in GPU memory and destroyed' });
+
+    layer = "peer's versions";
+    if (peer) report(await comparePeer(versions, peer));
+
+    layer = 'platform';
+    const ringer = `${queue?.usesProxy ? 'a CPU thread' : 'the GPU'} rings the doorbell`;
+    const fellBack = queue?.usesProxy && options.doorbell === 'auto';
+    report({ evidence: ringer, fix: fellBack ? DOORBELL_FIX : undefined });
+    return { status: firstFix ? 'warning' : 'ok', evidence: lines.join('\n'), fix: firstFix };
   } catch (error) {
     if (!(error instanceof FarbufError)) throw error;
     // Missing hardware or libraries (NO_PATH) are only a warning. Any other error is a failure.

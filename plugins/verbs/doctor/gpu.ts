@@ -1,10 +1,10 @@
 import type { Finding } from '../../../plugin.js';
 import { GPU_MEMORY_FIX } from '../failures.js';
 import { formatBytes, type Machine } from '../machine.js';
-import { combine } from './findings.js';
+import { combine, ok, unknown, warning } from './findings.js';
 import type { PciDevices } from './pcie.js';
 
-const NO_GPU: Finding = { status: 'ok', evidence: 'there is no GPU' };
+const NO_GPU = ok('there is no GPU');
 const PEERMEM_FILES = [
   '/sys/module/nvidia_peermem/version',
   '/sys/kernel/mm/memory_peers/nv_mem/version',
@@ -40,9 +40,9 @@ export function judgeGpuRoutes(machine: Machine, { gpus }: PciDevices, takesDmab
     `dma-buf: ${(missing.length > 0 ? missing : seen).join(', ')}`,
     `nvidia_peermem: ${peermem ? `version ${peermem}` : 'not loaded'}`,
   ].join('\n');
-  if (peermem || needs.every(([met]) => met)) return { status: 'ok', evidence };
-  if (missing.length === 0) return { status: 'unknown', evidence };
-  return { status: 'warning', evidence: `${evidence}\nso GPU memory is staged through the host`, fix: GPU_MEMORY_FIX };
+  if (peermem || needs.every(([met]) => met)) return ok(evidence);
+  if (missing.length === 0) return unknown(evidence);
+  return warning(`${evidence}\nso GPU memory is staged through the host`, GPU_MEMORY_FIX);
 }
 
 /** Checks the size of BAR1, the window through which a NIC accesses GPU memory. */
@@ -54,13 +54,12 @@ export function judgeBar1(machine: Machine, { gpus }: PciDevices): Finding {
       0,
       ...bars.map((line) => line.split(' ').map(Number)).map(([start = 0, end = 0]) => end && end - start + 1),
     );
-    if (!size) return { status: 'unknown', evidence: `${name}: its size cannot be read` };
-    if (size >= memoryBytes) return { status: 'ok', evidence: `${name}: ${formatBytes(size)}` };
-    return {
-      status: 'warning',
-      evidence: `${name}: ${formatBytes(size)}, which is all that NICs can reach at one time`,
-      fix: 'Turn on Resizable BAR and "Above 4G decoding" in the firmware, or share smaller ranges',
-    };
+    if (!size) return unknown(`${name}: its size cannot be read`);
+    if (size >= memoryBytes) return ok(`${name}: ${formatBytes(size)}`);
+    return warning(
+      `${name}: ${formatBytes(size)}, which is all that NICs can reach at one time`,
+      'Turn on Resizable BAR and "Above 4G decoding" in the firmware, or share smaller ranges',
+    );
   });
   return combine(findings, NO_GPU);
 }

@@ -34,7 +34,7 @@ export function checksFor(options: Options, gpus: () => readonly GpuDevice[], ma
   }
   if (!hasNic && !machine.text('/proc/driver/nvidia/version') && gpus().length === 0) return checks;
 
-  const onBus = (name: string, judge: (machine: Machine, devices: PciDevices) => Finding): DoctorCheck => ({
+  const onBus = (name: string, judge: (machine: Machine, devices: PciDevices) => Finding | Promise<Finding>) => ({
     name,
     run: () => judge(machine, findDevices(machine, gpus())),
   });
@@ -45,10 +45,7 @@ export function checksFor(options: Options, gpus: () => readonly GpuDevice[], ma
     );
   return [
     ...checks,
-    {
-      name: 'GPUDirect routes',
-      run: async () => judgeGpuRoutes(machine, findDevices(machine, gpus()), await takesDmabuf()),
-    },
+    onBus('GPUDirect routes', async (...found) => judgeGpuRoutes(...found, await takesDmabuf())),
     onBus('PCIe tree', judgeTopology),
     onBus('PCIe links', judgeLinks),
     onBus('ACS', judgeAcs),

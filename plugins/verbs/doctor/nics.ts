@@ -1,10 +1,10 @@
-import { messageOf, type Finding, type Json, type LinkSetup } from '../../../plugin.js';
-import { closeRails, connectRails } from '../connect.js';
+import { messageOf, type Finding, type Json } from '../../../plugin.js';
+import { closeRails, connectRails, type RailSetup } from '../connect.js';
 import { explained, MEMLOCK_FIX } from '../failures.js';
 import { formatBytes, type Machine } from '../machine.js';
 import type { Options } from '../options.js';
 import { formatGid, isRoutable, PORT_FIX, type Nics, type Port, type Survey } from '../ports.js';
-import { combine } from './findings.js';
+import { combine, ok, unknown, warning } from './findings.js';
 
 const LOOPBACK_MS = 10_000;
 
@@ -23,16 +23,12 @@ function judgePort(machine: Machine, { name, nic, number, ethernet, lid, mtu, us
     .filter(Boolean)
     .join(', ');
   if (ethernet && !isRoutable(gid)) {
-    return {
-      status: 'warning',
-      evidence: `${evidence}; not routable`,
-      fix: `Give ${gid.interface || name} an IP address`,
-    };
+    return warning(`${evidence}; not routable`, `Give ${gid.interface || name} an IP address`);
   }
   const frame = Number(machine.text(`/sys/class/net/${gid.interface}/mtu`));
-  if (!(ethernet && mtu < 4096 && frame < 4200)) return { status: 'ok', evidence };
+  if (!(ethernet && mtu < 4096 && frame < 4200)) return ok(evidence);
   const fix = `For 4096-byte packets, set an MTU of 4200 or more on ${gid.interface}, on its peers and on every switch between`;
-  return { status: 'warning', evidence: `${evidence}; the interface's MTU is ${frame}`, fix };
+  return warning(`${evidence}; the interface's MTU is ${frame}`, fix);
 }
 
 export function judgePorts(machine: Machine, { ports, problems }: Survey): Finding {
@@ -42,25 +38,21 @@ export function judgePorts(machine: Machine, { ports, problems }: Survey): Findi
     if (!/Permission denied|Operation not permitted|No such file/.test(evidence)) {
       return { status, evidence, fix: ports.length > 0 ? undefined : PORT_FIX };
     }
-    return {
-      status: 'warning',
-      evidence,
-      fix: 'Give this user or container read and write access to /dev/infiniband/uverbs*',
-    };
+    return warning(evidence, 'Give this user or container read and write access to /dev/infiniband/uverbs*');
   });
   return combine([...ports.map((port) => judgePort(machine, port)), ...unusable], { status, evidence: 'no port' });
 }
 
 export function judgeLockLimit(machine: Machine): Finding {
   const limit = machine.lockLimit();
-  if (limit === undefined) return { status: 'unknown', evidence: '/proc/self/limits cannot be read' };
-  if (limit === Infinity) return { status: 'ok', evidence: 'this process may pin any amount' };
+  if (limit === undefined) return unknown('/proc/self/limits cannot be read');
+  if (limit === Infinity) return ok('this process may pin any amount');
   const evidence = `this process may pin ${formatBytes(limit)}, so copies that span more will not use RDMA`;
-  return { status: 'warning', evidence, fix: MEMLOCK_FIX };
+  return warning(evidence, MEMLOCK_FIX);
 }
 
 /** Connects the two ends of a link's set-up within this process. */
-function joinedSetups(): Pick<LinkSetup, 'role' | 'peer' | 'signal' | 'exchange'>[] {
+function joinedSetups(): RailSetup[] {
   const signal = AbortSignal.timeout(LOOPBACK_MS);
   let waiting: { value: Json; answer(value: Json): void } | undefined;
   const exchange = async <T extends Json>(value: T) => {
@@ -70,12 +62,8 @@ function joinedSetups(): Pick<LinkSetup, 'role' | 'peer' | 'signal' | 'exchange'
     other.answer(value);
     return other.value as T;
   };
-  return (['client', 'server'] as const).map((role) => ({
-    role,
-    signal,
-    exchange,
-    peer: { name: 'this node', sameHost: true },
-  }));
+  const peer = { name: 'this node', sameHost: true };
+  return (['client', 'server'] as const).map((role) => ({ role, signal, exchange, peer }));
 }
 
 /** Tests the ports with a real RDMA write and read to this node. */
@@ -92,9 +80,7 @@ export async function judgeLoopback(nics: Nics, options: Options): Promise<Findi
     await Promise.allSettled(proving);
     const ends = await Promise.all(proving);
     const evidence = `a write and a read went through on ${[...new Set(ends.flat().map(({ nic }) => nic.name))].join(', ')}`;
-    return warnings.size > 0
-      ? { status: 'warning', evidence: [evidence, ...warnings].join('\n') }
-      : { status: 'ok', evidence };
+    return warnings.size > 0 ? { status: 'warning', evidence: [evidence, ...warnings].join('\n') } : ok(evidence);
   } catch (error) {
     return { status: 'warning', evidence: messageOf(error), fix: explained(error, 'DEVICE').fix };
   }

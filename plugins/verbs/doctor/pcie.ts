@@ -10,7 +10,7 @@ import {
   type Distance,
   type PciPlace,
 } from '../topology.js';
-import { combine } from './findings.js';
+import { combine, ok, unknown, warning } from './findings.js';
 
 interface PciDevice {
   readonly name: string;
@@ -28,6 +28,8 @@ interface Pair {
   readonly nic: Required<Omit<PciDevice, 'memoryBytes'>>;
   readonly distance: Distance;
 }
+
+const NO_DEVICE = unknown('sysfs shows no GPU or NIC on the PCI bus');
 
 const MEANINGS: Record<Distance, string> = {
   PIX: 'one switch',
@@ -54,6 +56,7 @@ function placed(devices: readonly PciDevice[]): Pair['gpu'][] {
 
 /** For each GPU, lists its pairings with every NIC, the nearest NIC first. */
 function pairsOf({ gpus, nics }: PciDevices): Pair[][] {
+  if (placed(nics).length === 0) return [];
   return placed(gpus).map((gpu) =>
     placed(nics)
       .map((nic) => ({ gpu, nic, distance: distance(gpu.place, nic.place) }))
@@ -61,10 +64,11 @@ function pairsOf({ gpus, nics }: PciDevices): Pair[][] {
   );
 }
 
+const bypassesCpu = (pair: Pair) => pair.distance === 'PIX' || pair.distance === 'PXB';
+
 function withoutPair({ gpus, nics }: PciDevices): Finding {
-  if (gpus.length > 0 && nics.length > 0)
-    return { status: 'unknown', evidence: 'sysfs does not show the path from a GPU to a NIC' };
-  return { status: 'ok', evidence: `there is no ${gpus.length > 0 ? 'RDMA NIC' : 'GPU'}, so no pair to judge` };
+  if (gpus.length > 0 && nics.length > 0) return unknown('sysfs does not show the path from a GPU to a NIC');
+  return ok(`there is no ${gpus.length > 0 ? 'RDMA NIC' : 'GPU'}, so no pair to judge`);
 }
 
 function draw(devices: readonly Pair['gpu'][], depth = 0, indent = ''): string[] {
@@ -81,41 +85,29 @@ function draw(devices: readonly Pair['gpu'][], depth = 0, indent = ''): string[]
 
 export function judgeTopology(_: Machine, devices: PciDevices): Finding {
   const all = [...devices.gpus, ...devices.nics];
-  const tree = draw(placed(all)).map((evidence): Finding => ({ status: 'ok', evidence }));
-  const hidden = all
-    .filter(({ place }) => !place)
-    .map(({ name }): Finding => ({ status: 'unknown', evidence: `sysfs shows no PCI device for ${name}` }));
-  const verdicts = pairsOf(devices).flatMap((pairs): Finding[] => {
-    const [best] = pairs;
-    if (!best) return [];
+  const tree = draw(placed(all)).map(ok);
+  const hidden = all.filter(({ place }) => !place).map(({ name }) => unknown(`sysfs shows no PCI device for ${name}`));
+  const verdicts = pairsOf(devices).map((pairs) => {
+    const best = pairs[0] as Pair;
     const evidence = `${best.gpu.name} to ${pairs.map((it) => `${it.nic.name}: ${it.distance} (${MEANINGS[it.distance]})`).join(', ')}`;
-    if (best.distance === 'PIX' || best.distance === 'PXB') return [{ status: 'ok', evidence }];
-    return [
-      {
-        status: 'warning',
-        evidence,
-        fix: "Traffic through the CPU is often slower: put a NIC under the GPU's PCIe switch",
-      },
-    ];
+    if (bypassesCpu(best)) return ok(evidence);
+    return warning(evidence, "Traffic through the CPU is often slower: put a NIC under the GPU's PCIe switch");
   });
   return combine([...tree, ...verdicts, ...hidden], withoutPair(devices));
 }
 
 export function judgeLinks(machine: Machine, { gpus, nics }: PciDevices): Finding {
   const findings = placed([...gpus, ...nics]).map(({ name, place }): Finding => {
-    const [width, widest, speed, fastest] = [
-      'current_link_width',
-      'max_link_width',
-      'current_link_speed',
-      'max_link_speed',
-    ].map((file) => machine.text(`${place.path}/${file}`));
-    if (!width || !widest) return { status: 'unknown', evidence: `${name}: its link cannot be read` };
+    const read = (file: string) => machine.text(`${place.path}/${file}`);
+    const [width, widest] = [read('current_link_width'), read('max_link_width')];
+    const [speed, fastest] = [read('current_link_speed'), read('max_link_speed')];
+    if (!width || !widest) return unknown(`${name}: its link cannot be read`);
     // An idle device may slow its link, so only the width is judged.
     const evidence = `${name}: x${width} of x${widest}, ${speed ?? 'unknown speed'}${speed === fastest ? '' : ` of ${fastest}`}`;
-    if (Number(width) >= Number(widest)) return { status: 'ok', evidence };
-    return { status: 'warning', evidence, fix: 'Move the card to a slot with all its lanes, or reseat it' };
+    if (Number(width) >= Number(widest)) return ok(evidence);
+    return warning(evidence, 'Move the card to a slot with all its lanes, or reseat it');
   });
-  return combine(findings, { status: 'unknown', evidence: 'sysfs shows no GPU or NIC on the PCI bus' });
+  return combine(findings, NO_DEVICE);
 }
 
 /** Whether ACS makes a bridge redirect peer-to-peer traffic to the root complex. Only root can read this. */
@@ -134,51 +126,38 @@ function redirects(config: Buffer | undefined): boolean | undefined {
   return false;
 }
 
+function judgeAcsBetween(machine: Machine, pair: Pair): Finding {
+  const between = `${pair.gpu.name} to ${pair.nic.name}`;
+  if (!bypassesCpu(pair)) return ok(`${between}: traffic passes the root complex with or without ACS`);
+  const bridges = bridgesBetween(pair.gpu.place, pair.nic.place);
+  const states = bridges.map((bridge) => redirects(machine.bytes(`/sys/bus/pci/devices/${bridge}/config`)));
+  if (states.includes(true)) {
+    const where = bridges.filter((_, index) => states[index]).join(', ');
+    return warning(
+      `${between}: ACS on ${where} sends traffic through the root complex, which lets the IOMMU check it but slows or breaks GPUDirect`,
+      "On a machine with one tenant, turn off ACS redirection on those bridges; the devices below can then read and write each other's memory unchecked. Where they belong to different guests, keep it and turn on ATS in the NIC",
+    );
+  }
+  if (states.includes(undefined)) return { ...unknown(`${between}: ACS cannot be read`), fix: 'Run doctor as root' };
+  return ok(`${between}: ACS is off, so traffic is direct, and either device can reach the other's memory unchecked`);
+}
+
 export function judgeAcs(machine: Machine, devices: PciDevices): Finding {
-  const findings = pairsOf(devices).flatMap(([pair]): Finding[] => {
-    if (!pair) return [];
-    const between = `${pair.gpu.name} to ${pair.nic.name}`;
-    if (pair.distance !== 'PIX' && pair.distance !== 'PXB') {
-      return [{ status: 'ok', evidence: `${between}: traffic passes the root complex with or without ACS` }];
-    }
-    const bridges = bridgesBetween(pair.gpu.place, pair.nic.place);
-    const states = bridges.map((bridge) => redirects(machine.bytes(`/sys/bus/pci/devices/${bridge}/config`)));
-    if (states.includes(true)) {
-      const where = bridges.filter((_, index) => states[index]).join(', ');
-      return [
-        {
-          status: 'warning',
-          evidence: `${between}: ACS on ${where} sends traffic through the root complex, which lets the IOMMU check it but slows or breaks GPUDirect`,
-          fix: "On a machine with one tenant, turn off ACS redirection on those bridges; the devices below can then read and write each other's memory unchecked. Where they belong to different guests, keep it and turn on ATS in the NIC",
-        },
-      ];
-    }
-    if (states.includes(undefined))
-      return [{ status: 'unknown', evidence: `${between}: ACS cannot be read`, fix: 'Run doctor as root' }];
-    return [
-      {
-        status: 'ok',
-        evidence: `${between}: ACS is off, so traffic is direct, and either device can reach the other's memory unchecked`,
-      },
-    ];
-  });
+  const findings = pairsOf(devices).map(([nearest]) => judgeAcsBetween(machine, nearest as Pair));
   return combine(findings, withoutPair(devices));
 }
 
 export function judgeIommu(machine: Machine, { gpus, nics }: PciDevices): Finding {
   const findings = placed([...gpus, ...nics]).map(({ name, place }): Finding => {
     const exposed = 'so the device and its firmware can reach all host memory';
-    if (!machine.resolve(`${place.path}/iommu_group`))
-      return { status: 'ok', evidence: `${name}: no IOMMU is in use here, ${exposed}` };
+    if (!machine.resolve(`${place.path}/iommu_group`)) return ok(`${name}: no IOMMU is in use here, ${exposed}`);
     const type = machine.text(`${place.path}/iommu_group/type`);
-    if (type === 'identity') return { status: 'ok', evidence: `${name}: passed through, ${exposed}` };
-    if (!type?.startsWith('DMA'))
-      return { status: 'unknown', evidence: `${name}: the mode is ${type ?? 'unreadable'}` };
-    return {
-      status: 'warning',
-      evidence: `${name}: translated (${type}), so it reaches only memory that was mapped for it, but GPUDirect may be slow or fail`,
-      fix: 'If it does, boot with iommu=pt; a faulty or hostile device can then read and write all host memory',
-    };
+    if (type === 'identity') return ok(`${name}: passed through, ${exposed}`);
+    if (!type?.startsWith('DMA')) return unknown(`${name}: the mode is ${type ?? 'unreadable'}`);
+    return warning(
+      `${name}: translated (${type}), so it reaches only memory that was mapped for it, but GPUDirect may be slow or fail`,
+      'If it does, boot with iommu=pt; a faulty or hostile device can then read and write all host memory',
+    );
   });
-  return combine(findings, { status: 'unknown', evidence: 'sysfs shows no GPU or NIC on the PCI bus' });
+  return combine(findings, NO_DEVICE);
 }

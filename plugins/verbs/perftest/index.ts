@@ -2,6 +2,7 @@
 import { randomInt } from 'node:crypto';
 import { FarbufError, z } from '../../../plugin.js';
 import { addon, listDevices, type Rail, type RailKeys, type Workload } from '../addon.js';
+import { closeRails } from '../connect.js';
 import { explained } from '../failures.js';
 import { localTable } from '../keys.js';
 import { options as pluginOptions } from '../options.js';
@@ -111,10 +112,8 @@ class Run {
   /** Returns a description of the path. */
   async connect(): Promise<string> {
     const { plan, port, wire } = this;
-    const {
-      nic,
-      usable: [gid],
-    } = port;
+    const { nic, usable } = port;
+    const [gid] = usable;
     const { mtu, cycle } = await wire.greet(port.mtu);
     const room = Math.max(cycle, ...this.#sizes);
     const exposed = (await this.#buffer(room, plan.test === 'read_bw' ? 'read' : 'write')).stretches[0] as Stretch;
@@ -122,26 +121,15 @@ class Run {
     const global = port.ethernet || plan.verbs.gidIndex !== undefined;
     const reads = plan.test === 'read_bw' ? Math.min(plan.reads ?? Infinity, nic.reads) : 1;
     const inlineBytes = plan.inlineBytes ?? (plan.test === 'write_lat' ? 220 : 0);
+    const shape = { port: port.number, pkeyIndex: plan.verbs.pkeyIndex, queuePairs: 1, inlineBytes };
+    const place = { lid: port.lid, gid: global ? gid.bytes : undefined, key: exposed.remoteKey, address: exposed.iova };
 
     // A rail for each queue pair, since perftest gives each its own address and sequence number.
     const ours: KeyBlock[] = [];
     while (ours.length < plan.queuePairs) {
-      const rail = await addon().createRail(nic.handle, {
-        port: port.number,
-        pkeyIndex: plan.verbs.pkeyIndex,
-        queuePairs: 1,
-        depth: Math.max(plan.depth, 2),
-        inlineBytes,
-      });
+      const rail = await addon().createRail(nic.handle, { ...shape, depth: Math.max(plan.depth, 2) });
       this.#rails.push(rail);
-      const [queuePair = 0] = rail.queuePairs;
-      const place = {
-        lid: port.lid,
-        gid: global ? gid.bytes : undefined,
-        key: exposed.remoteKey,
-        address: exposed.iova,
-      };
-      ours.push({ ...place, reads, queuePair, sequence: randomInt(2 ** 24) });
+      ours.push({ ...place, reads, queuePair: rail.queuePairs[0] as number, sequence: randomInt(2 ** 24) });
     }
     this.#barrier = encodeKeys(ours[0] as KeyBlock);
     if (plan.test === 'write_lat') await wire.swap(this.#barrier);
@@ -173,14 +161,11 @@ class Run {
 
   async *bandwidth(): AsyncGenerator<Report> {
     const { plan, wire } = this;
+    const rails = this.#rails.map(({ handle }) => handle);
     let ours: Report = { size: 0, iterations: 0, peak: 0, average: 0, messageRate: 0 };
     if (plan.bothWays) await wire.swap(this.#barrier);
     for (const size of wire.isClient || plan.bothWays ? this.#sizes : []) {
-      const timings = await addon().measureBandwidth(
-        this.#rails.map(({ handle }) => handle),
-        this.#railKeys,
-        this.#workload(size),
-      );
+      const timings = await addon().measureBandwidth(rails, this.#railKeys, this.#workload(size));
       ours = bandwidthOf(timings, size, plan.gigabits ? 1e9 / 8 : 2 ** 20);
       if (!plan.bothWays) yield ours;
     }
@@ -193,21 +178,16 @@ class Run {
   }
 
   async *latency(): AsyncGenerator<Latencies> {
-    const [rail, keys, inbox] = [
-      this.#rails[0] as Rail,
-      this.#railKeys[0] as RailKeys,
-      this.#buffers[0]?.address as bigint,
-    ];
+    const [rail, keys] = [this.#rails[0] as Rail, this.#railKeys[0] as RailKeys];
+    const inbox = this.#buffers[0]?.address as bigint;
     for (const size of this.#sizes) {
-      yield latenciesOf(
-        await addon().measureLatency(rail.handle, keys, inbox, !this.wire.isClient, this.#workload(size)),
-        size,
-      );
+      const timings = await addon().measureLatency(rail.handle, keys, inbox, !this.wire.isClient, this.#workload(size));
+      yield latenciesOf(timings, size);
     }
   }
 
   async close(): Promise<void> {
-    await Promise.all(this.#rails.map(({ handle }) => addon().closeRail(handle)));
+    await closeRails(this.#rails);
     await Promise.all(this.#buffers.map(deregister));
   }
 
