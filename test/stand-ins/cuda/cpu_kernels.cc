@@ -1,7 +1,7 @@
 // Compiles the product's own kernels, and the examples', for the CPU.
-#include <array>
 #include <chrono>
 #include <thread>
+#include <tuple>
 
 #include "cpu_threads.h"
 
@@ -30,63 +30,49 @@ void surf2Dwrite(T value, cudaSurfaceObject_t surface, int x_in_bytes, int y) {
 namespace farbuf::cuda {
 namespace {
 
-using gpunetio::Channel;
-using Bytes = const uint8_t*;
-
-constexpr size_t kChannel = sizeof(Channel);
-
-// slow_fill.ptx, for one thread.
-void slow_fill(Bytes arguments) {
-  std::this_thread::sleep_for(std::chrono::milliseconds(argument<u32>(arguments, 24)));
-  for (u64 i = 0; i < argument<u64>(arguments, 16); i++) {
-    *at<uint8_t>(argument<u64>(arguments, 8) + i) = static_cast<uint8_t>(argument<u32>(arguments));
-  }
+// The kernel of plugins/linux-cuda-doca/test-kernel.ts.
+void slow_fill(u32 value, u64 address, u64 bytes, u32 milliseconds) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+  for (u64 i = 0; i < bytes; i++) *at<uint8_t>(address + i) = static_cast<uint8_t>(value);
 }
 
-template <typename Arguments>
-CpuKernel with_struct(const char* name, void (*kernel)(Arguments), bool together = false) {
-  return {name, {sizeof(Arguments)}, [kernel](Bytes bytes) { kernel(argument<Arguments>(bytes)); }, together};
+// A pointer arrives as a device address, and is translated so that the CPU can follow it.
+template <typename T>
+T argument(const std::vector<uint8_t>& bytes) {
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof value);
+  if constexpr (std::is_pointer_v<T>) value = at<std::remove_pointer_t<T>>(reinterpret_cast<Address>(value));
+  return value;
 }
 
-// For kernels that take a channel, a pointer, and perhaps numbers.
-template <typename T, typename... Numbers>
-CpuKernel with_channel(const char* name, void (*kernel)(Channel, T*, Numbers...)) {
-  auto run = [kernel](Bytes bytes) {
-    size_t end = kChannel + 8;
-    [[maybe_unused]] auto next = [&](size_t size) { return (end += size) - size; };
-    std::tuple values{argument<Channel>(bytes), at<T>(argument<u64>(bytes, kChannel)),
-                      argument<Numbers>(bytes, next(sizeof(Numbers)))...};
-    std::apply(kernel, values);
+template <typename... Parameters>
+CpuKernel on_cpu(const char* name, void (*kernel)(Parameters...), bool together = false) {
+  auto run = [kernel](const Arguments& arguments) {
+    auto next = arguments.begin();
+    std::apply(kernel, std::tuple<Parameters...>{argument<Parameters>(*next++)...});
   };
-  return {name, {kChannel, 8, sizeof(Numbers)...}, run, true};
-}
-
-// For kernels that take only addresses and 64-bit numbers.
-template <typename... Words>
-CpuKernel with_words(const char* name, void (*kernel)(Words...), bool together = false) {
-  auto run = [kernel](Bytes bytes) { std::apply(kernel, argument<std::array<u64, sizeof...(Words)>>(bytes)); };
-  return {name, {sizeof(Words)...}, run, together};
+  return {name, {sizeof(Parameters)...}, run, together};
 }
 
 }  // namespace
 
 std::span<const CpuKernel> cpu_kernels() {
   static const auto* kernels = new std::vector<CpuKernel>{
-      with_struct("farbuf_copy", farbuf_copy),
-      with_struct("farbuf_checksum", farbuf_checksum),
-      with_struct("farbuf_encode", farbuf_encode, true),
-      with_struct("farbuf_join", farbuf_join),
-      with_struct("farbuf_decode", farbuf_decode, true),
-      with_struct("farbuf_post", gpunetio::farbuf_post, true),
-      {"slow_fill", {4, 8, 8, 4}, slow_fill},
-      {"paint", {8, 4}, [](Bytes it) { paint(argument<u64>(it), argument<u32>(it, 8)); }},
-      with_words("delta_measure", deltas::delta_measure),
-      with_words("delta_place", deltas::delta_place),
-      with_words("delta_write", deltas::delta_write),
-      with_words("delta_apply", deltas::delta_apply, true),
-      with_channel("squares", squares),
-      with_channel("ping_pong", ping_pong),
-      with_channel("crowd", crowd),
+      on_cpu("farbuf_copy", farbuf_copy),
+      on_cpu("farbuf_checksum", farbuf_checksum),
+      on_cpu("farbuf_encode", farbuf_encode, true),
+      on_cpu("farbuf_join", farbuf_join),
+      on_cpu("farbuf_decode", farbuf_decode, true),
+      on_cpu("farbuf_post", gpunetio::farbuf_post, true),
+      on_cpu("slow_fill", slow_fill),
+      on_cpu("paint", paint),
+      on_cpu("delta_measure", deltas::delta_measure),
+      on_cpu("delta_place", deltas::delta_place),
+      on_cpu("delta_write", deltas::delta_write),
+      on_cpu("delta_apply", deltas::delta_apply, true),
+      on_cpu("squares", squares, true),
+      on_cpu("ping_pong", ping_pong, true),
+      on_cpu("crowd", crowd, true),
   };
   return *kernels;
 }

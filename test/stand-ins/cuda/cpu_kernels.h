@@ -7,11 +7,14 @@
 
 namespace farbuf::cuda {
 
+// The bytes of each argument of a launch.
+using Arguments = std::vector<std::vector<uint8_t>>;
+
 // A kernel compiled for the CPU. A module contains those that its PTX names.
 struct CpuKernel {
   const char* name;
   std::vector<size_t> parameter_sizes;
-  std::function<void(const uint8_t* arguments)> run_thread;
+  std::function<void(const Arguments& arguments)> run_thread;
   // Set if its threads use barriers or wait, so that they cannot run one after another.
   bool together = false;
 };
@@ -19,6 +22,6 @@ struct CpuKernel {
 std::span<const CpuKernel> cpu_kernels();
 
 // Runs a one-dimensional grid, last thread first. Fails at the first access that the device could not make.
-void run_grid(const CpuKernel& kernel, int device, unsigned blocks, unsigned threads, const uint8_t* arguments);
+void run_grid(const CpuKernel& kernel, int device, unsigned blocks, unsigned threads, const Arguments& arguments);
 
 }  // namespace farbuf::cuda

@@ -18,7 +18,7 @@ struct Coroutine {
 
 struct Grid {
   const CpuKernel& kernel;
-  const uint8_t* arguments;
+  const Arguments& arguments;
   int device;
   Place place;
   std::vector<std::shared_ptr<Range>> touched;
@@ -29,20 +29,16 @@ struct Grid {
 
 thread_local Grid* grid;
 
-const Range& first_touch(Address address, size_t bytes) {
+const Range& range_of(Address address, size_t bytes) {
+  for (const auto& range : grid->touched) {
+    if (range->holds(address, bytes)) return *range;
+  }
   auto range = find_range(address, bytes);
   require(range != nullptr, kIllegalAddress);
   bool mapped = range->device < 0 || range->device == grid->device ||
                 (range->sort == Range::Sort::Allocated && peer_access_enabled(grid->device, range->device));
   require(mapped, kIllegalAddress);
   return *grid->touched.emplace_back(range);
-}
-
-const Range& range_of(Address address, size_t bytes) {
-  for (const auto& range : grid->touched) {
-    if (range->holds(address, bytes)) return *range;
-  }
-  return first_touch(address, bytes);
 }
 
 Coroutine& current() { return grid->coroutines.at(grid->place.thread.x); }
@@ -87,8 +83,7 @@ const Place& place() { return grid->place; }
 
 void* reach(Address address, size_t bytes, size_t alignment) {
   require(address % alignment == 0, kMisalignedAddress);
-  const Range& range = range_of(address, bytes);
-  return range.contents + (address - range.address);
+  return range_of(address, bytes).contents_at(address);
 }
 
 void let_others_run() { ::swapcontext(&current().context, &grid->scheduler); }
@@ -98,7 +93,7 @@ void wait_at_barrier() {
   let_others_run();
 }
 
-void run_grid(const CpuKernel& kernel, int device, unsigned blocks, unsigned threads, const uint8_t* arguments) {
+void run_grid(const CpuKernel& kernel, int device, unsigned blocks, unsigned threads, const Arguments& arguments) {
   Grid running{kernel, arguments, device, {{}, {}, {threads}, {blocks}}};
   grid = &running;
   Place& place = running.place;

@@ -24,13 +24,6 @@ void* reach(Address address, size_t bytes, size_t alignment);
 void wait_at_barrier();
 void let_others_run();
 
-template <typename T>
-T argument(const uint8_t* arguments, size_t offset = 0) {
-  T value;
-  std::memcpy(&value, arguments + offset, sizeof value);
-  return value;
-}
-
 }  // namespace farbuf::cuda
 
 template <typename T>

@@ -16,7 +16,6 @@ auto& dmabuf_sizes = *new std::map<int, uint64_t>;
 
 Result cuMemGetHandleForAddressRange(void* handle, Address address, size_t size, int type, unsigned long long flags) {
   return entry([&] {
-    constexpr Result kNotSupported = 801;
     int device = current_device();
     require(setting("FAKE_CUDA_DMABUF", 1) == 1, kNotSupported);
     auto range = find_range(address, size);
@@ -48,7 +47,7 @@ extern "C" __attribute__((visibility("default"))) uint64_t stand_in_dmabuf_size(
 // Stands in for nvidia_peermem: the stand-in libibverbs calls it to resolve a device address.
 extern "C" __attribute__((visibility("default"))) uint8_t* stand_in_peer_memory(Address address, uint64_t bytes) {
   auto range = find_range(address, bytes);
-  return range && range->sort != Range::Sort::Pinned ? range->contents + (address - range->address) : nullptr;
+  return range && range->sort != Range::Sort::Pinned ? range->contents_at(address) : nullptr;
 }
 
 }  // namespace farbuf::cuda

@@ -43,7 +43,7 @@ Address map_device_memory(Sort sort, int device, int fd, uint64_t size) {
 uint8_t* contents_at(Address address, uint64_t bytes, Result otherwise) {
   auto range = find_range(address, bytes);
   require(range != nullptr, otherwise);
-  return range->contents + (address - range->address);
+  return range->contents_at(address);
 }
 
 void require_host(const void* host) {

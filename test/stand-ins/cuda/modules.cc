@@ -35,19 +35,20 @@ size_t offset_of(const CpuKernel& kernel, size_t index) {
   }
 }
 
-std::vector<uint8_t> copy_arguments(const CpuKernel& kernel, void** parameters, void** extra) {
+Arguments copy_arguments(const CpuKernel& kernel, void** parameters, void** extra) {
   const auto& sizes = kernel.parameter_sizes;
-  std::vector<uint8_t> packed(offset_of(kernel, sizes.size() - 1) + sizes.back());
   require(!parameters != !extra, kInvalidValue);
-  if (parameters) {
-    for (size_t i = 0; i < sizes.size(); i++) std::memcpy(&packed[offset_of(kernel, i)], parameters[i], sizes[i]);
-    return packed;
+  if (extra) {
+    auto key = [&](int i) { return reinterpret_cast<intptr_t>(extra[i]); };
+    require(key(0) == kLaunchBuffer && key(2) == kLaunchBufferSize && key(4) == 0, kInvalidValue);
+    require(*static_cast<size_t*>(extra[3]) == offset_of(kernel, sizes.size() - 1) + sizes.back(), kInvalidValue);
   }
-  auto key = [&](int i) { return reinterpret_cast<intptr_t>(extra[i]); };
-  require(key(0) == kLaunchBuffer && key(2) == kLaunchBufferSize && key(4) == 0, kInvalidValue);
-  require(*static_cast<size_t*>(extra[3]) == packed.size(), kInvalidValue);
-  std::memcpy(packed.data(), extra[1], packed.size());
-  return packed;
+  Arguments arguments;
+  for (size_t i = 0; i < sizes.size(); i++) {
+    auto* bytes = extra ? static_cast<uint8_t*>(extra[1]) + offset_of(kernel, i) : static_cast<uint8_t*>(parameters[i]);
+    arguments.emplace_back(bytes, bytes + sizes[i]);
+  }
+  return arguments;
 }
 
 void write_log(unsigned count, const int* options, void** values, const char* text) {
@@ -121,7 +122,7 @@ Result cuLaunchKernel(FunctionHandle function, unsigned grid_x, unsigned grid_y,
     trace(std::string("kernel ") + function->kernel.name);
     enqueue(stream, [=, arguments = copy_arguments(function->kernel, parameters, extra)] {
       require(function->module->loaded, kIllegalAddress);
-      run_grid(function->kernel, function->module->device, grid_x, block_x, arguments.data());
+      run_grid(function->kernel, function->module->device, grid_x, block_x, arguments);
     });
   });
 }

@@ -24,7 +24,7 @@ namespace farbuf::cuda {
 
 constexpr Result kNotInitialized = 3, kInvalidDevice = 101, kInvalidImage = 200, kInvalidContext = 201,
                  kPeerAccessUnsupported = 217, kInvalidPtx = 218, kInvalidHandle = 400, kNotReady = 600,
-                 kIllegalAddress = 700, kHostMemoryNotRegistered = 713, kMisalignedAddress = 716;
+                 kIllegalAddress = 700, kHostMemoryNotRegistered = 713, kMisalignedAddress = 716, kNotSupported = 801;
 
 constexpr int kMostDevices = 8;
 
@@ -61,6 +61,7 @@ struct Range {
 
   ~Range();
   bool holds(Address at, uint64_t bytes) const { return at - address < size && bytes <= size - (at - address); }
+  uint8_t* contents_at(Address at) const { return contents + (at - address); }
 
   Sort sort;
   int device;

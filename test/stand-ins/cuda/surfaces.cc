@@ -10,7 +10,7 @@ namespace farbuf::cuda {
 // Never deleted, so that use after destruction is an error and not a crash.
 struct OpaqueArray {
   int device;
-  size_t element_bytes, row_bytes, height;
+  size_t row_bytes, height;
   bool takes_surfaces;
   std::vector<uint8_t> bytes;
 
@@ -48,8 +48,8 @@ Result cuArray3DCreate_v2(ArrayHandle* array, const ArrayShape* shape) {
     require(shape->width - 1 < kLargestSide && shape->height - 1 < kLargestSide && !shape->depth, kInvalidValue);
     require(shape->format >= kFormatUnsigned8 && shape->format <= kFormatUnsigned32, kInvalidValue);
     require(shape->channels == 1 || shape->channels == 2 || shape->channels == 4, kInvalidValue);
-    size_t element = shape->channels << (shape->format - kFormatUnsigned8), row = element * shape->width;
-    *array = new OpaqueArray{current_device(), element, row, shape->height, shape->flags == kArrayForSurfaces};
+    size_t row = (shape->channels << (shape->format - kFormatUnsigned8)) * shape->width;
+    *array = new OpaqueArray{current_device(), row, shape->height, shape->flags == kArrayForSurfaces};
     (*array)->bytes.assign(row * shape->height, 0xa5);
   });
 }
@@ -58,7 +58,6 @@ Result cuArrayDestroy(ArrayHandle array) {
   return entry([&] {
     require_usable(array);
     array->bytes = {};
-    trace("array-destroy");
   });
 }
 
@@ -91,7 +90,7 @@ Result cuMemcpy2DAsync_v2(const RowCopy* copy, StreamHandle stream) {
       auto range = find_range(address, pitch * (array->height - 1) + array->row_bytes);
       require(range != nullptr, kIllegalAddress);
       for (size_t y = 0; y < array->height; y++) {
-        uint8_t* row = range->contents + (address - range->address) + y * pitch;
+        uint8_t* row = range->contents_at(address) + y * pitch;
         std::memcpy(to_array ? array->row(y) : row, to_array ? row : array->row(y), array->row_bytes);
       }
     });

@@ -12,7 +12,6 @@ namespace farbuf::cuda {
 namespace {
 
 constexpr uint64_t kGranularity = 2 << 20;
-constexpr Result kNotSupported = 801;
 
 struct Physical {
   int fd;
@@ -43,7 +42,7 @@ Physical& physical_of(uint64_t handle) { return *reinterpret_cast<Physical*>(han
 uint8_t* reserved_contents(Address address, uint64_t size) {
   auto range = find_range(address, size);
   require(range && range->sort == Range::Sort::Reserved, kInvalidValue);
-  return range->contents + (address - range->address);
+  return range->contents_at(address);
 }
 
 void* reserve(void* at, uint64_t size) {

@@ -4,8 +4,7 @@ import { fileURLToPath } from 'node:url';
 
 const folder = (name) => fileURLToPath(new URL(`../../../build/stand-ins/${name}`, import.meta.url));
 
-export const docaLibrary = join(folder('doca'), 'libdoca_gpunetio_host.so.3');
-export const docaStandInIsBuilt = existsSync(docaLibrary);
+export const docaStandInIsBuilt = existsSync(join(folder('doca'), 'libdoca_gpunetio_host.so.3'));
 
 function withLibraries(names, overrides, base) {
   const LD_LIBRARY_PATH = [...names.map(folder), base.LD_LIBRARY_PATH].filter(Boolean).join(delimiter);
