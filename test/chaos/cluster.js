@@ -14,13 +14,9 @@ export class Cluster {
   #addresses = [];
   #folder = mkdtempSync(join(tmpdir(), 'farbuf-chaos-'));
   #closed = false;
-  #removeModel;
 
   constructor(memberOptions) {
-    const model = memberOptions.rdma === 'model' && {
-      ...modelSettings((remove) => (this.#removeModel = remove)),
-      ...FABRICS.InfiniBand,
-    };
+    const model = memberOptions.rdma === 'model' && { ...modelSettings(this.#folder), ...FABRICS.InfiniBand };
     this.memberOptions = { ...memberOptions, model, folder: this.#folder };
   }
 
@@ -63,7 +59,6 @@ export class Cluster {
     this.#closed = true;
     await Promise.all(this.members.map((member) => member.kill()));
     for (const road of this.roads.flat()) road.close();
-    this.#removeModel?.();
     rmSync(this.#folder, { recursive: true, force: true });
   }
 }

@@ -150,13 +150,12 @@ describeCuda('CUDA copies', () => {
 
   it('use one kernel for thousands of pages, and none for contiguous bytes', async () => {
     const { copy } = await openRoute(ROUTES[2], 8 * MiB, trace.settings);
-    const moves = () => trace.take().filter((call) => /^(copy|kernel)/.test(call));
     const whole = [{ offset: 0, size: 8 * MiB }];
     const pages = [{ offset: 0, size: 4 * KiB, stride: 4 * KiB, indices: shuffled(2048) }];
     await copy(whole, whole, { verify: false });
-    assert.deepEqual(moves(), ['copy']);
+    assert.deepEqual(trace.take(/^(copy|kernel)/), ['copy']);
     await copy(pages, pages, { verify: false });
-    assert.deepEqual(moves(), ['kernel farbuf_copy']);
+    assert.deepEqual(trace.take(/^(copy|kernel)/), ['kernel farbuf_copy']);
   });
 
   describe('between two GPUs of the stand-in', () => {

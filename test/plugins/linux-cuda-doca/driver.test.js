@@ -78,26 +78,17 @@ describeCuda('CUDA kernels and events', () => {
       await Promise.all([region.free(), module.unload(), ...events.map((event) => event.wait())]);
     });
     await shareOn(peer, 'other', KiB, { memory: 'cuda:0' });
-    await assert.rejects(
-      peer.run(({ fill, other }) => void fill(other, 1, 0)),
-      { code: 'STALE', message: /unloaded/ },
-    );
+    const launching = peer.run(({ fill, other }) => void fill(other, 1, 0));
+    await assert.rejects(launching, { code: 'STALE', message: /unloaded/ });
   });
 
   it("gives the compiler's log for bad PTX, and names a kernel that is missing", async () => {
     const peer = await peerWithKernel();
     const bad = '.version 8.0\n.target sm_60\n.address_size 64\nnonsense';
-    await assert.rejects(
-      peer.run(({ gpu }, ptx) => gpu.load(ptx), bad),
-      {
-        code: 'INVALID',
-        message: /CUDA_ERROR_INVALID_PTX\)\nptxas/,
-      },
-    );
-    await assert.rejects(
-      peer.run(({ module }) => module.kernel('fast_fill')),
-      { code: 'INVALID', message: /"fast_fill"/ },
-    );
+    const loading = peer.run(({ gpu }, ptx) => gpu.load(ptx), bad);
+    await assert.rejects(loading, { code: 'INVALID', message: /CUDA_ERROR_INVALID_PTX\)\nptxas/ });
+    const finding = peer.run(({ module }) => module.kernel('fast_fill'));
+    await assert.rejects(finding, { code: 'INVALID', message: /"fast_fill"/ });
   });
 
   it('refuses a bad launch in words, and runs nothing', async () => {
@@ -126,12 +117,7 @@ describeCuda('CUDA kernels and events', () => {
   it('fails the event of a kernel that faults, with the CUDA name', async () => {
     const peer = await peerWithKernel(STAND_IN);
     const args = [{ u32: 1 }, { u64: 8 }, { u64: 1 }, { u32: 0 }];
-    await assert.rejects(
-      peer.run(({ fill, region }, wild) => fill(region, 1, 0, { args: wild }).wait(), args),
-      {
-        code: 'DEVICE',
-        message: /CUDA_ERROR_ILLEGAL_ADDRESS/,
-      },
-    );
+    const waiting = peer.run(({ fill, region }, wild) => fill(region, 1, 0, { args: wild }).wait(), args);
+    await assert.rejects(waiting, { code: 'DEVICE', message: /CUDA_ERROR_ILLEGAL_ADDRESS/ });
   });
 });

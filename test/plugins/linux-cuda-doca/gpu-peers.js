@@ -28,14 +28,14 @@ export function useGpuPeers(hook) {
     nodes.peer(options, { env: cudaEnv(standInSettings) });
 }
 
-/** `take()` returns the stand-in's calls since it was last called, from peers started with `settings`. */
+/** Traces peers started with `settings`. `take(filter)` returns their matching driver calls, and clears the trace. */
 export function useTrace() {
   const box = useFolder('farbuf-cuda-', { shared: true });
   const trace = {
-    take() {
-      const lines = readFileSync(box.path('trace'), 'utf8').split('\n').slice(0, -1);
+    take(filter = /./) {
+      const lines = readFileSync(box.path('trace'), 'utf8').split('\n');
       box.write('trace', '');
-      return lines;
+      return lines.filter((line) => filter.test(line));
     },
   };
   before(() => void (trace.settings = { FAKE_CUDA_TRACE: box.path('trace') }));

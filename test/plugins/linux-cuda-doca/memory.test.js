@@ -126,10 +126,7 @@ describeCuda('CUDA memory', () => {
     const url = await shareOn(owner, 'lent', KiB, { ...GPU, seed: 1 });
     for (let i = 0; i < 3; i++) await assertReadsOverIpc(reader, url, pattern(KiB));
     await owner.run((scope) => scope.lent.free());
-    assert.deepEqual(
-      trace.take().filter((call) => call.startsWith('ipc')),
-      ['ipc-open', 'ipc-close'],
-    );
+    assert.deepEqual(trace.take(/^ipc/), ['ipc-open', 'ipc-close']);
   });
 
   it('goes over cuda-ipc between two nodes of one process, each with staging of its own', async () => {

@@ -29,10 +29,7 @@ describeCuda('a machine with eight GPUs', () => {
     const { transport, memory, copies } = await user.run(readAndMap, await shareOnGpu(owner));
     assert.deepEqual([transport, memory], ['cuda-ipc', 'cuda:3']);
     for (const bytes of copies) assertSameBytes(bytes, pattern(5000));
-    assert.deepEqual(
-      trace.take().filter((line) => line.startsWith('context')),
-      ['context 3', 'context 3'],
-    );
+    assert.deepEqual(trace.take(/^context/), ['context 3', 'context 3']);
   });
 
   it('reads by another path where a GPU admits only one process, and says why', async () => {

@@ -2,14 +2,12 @@
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import { readFileSync } from 'node:fs';
-import { fileURLToPath } from 'node:url';
+import { MAIN } from '../../support/command-line.js';
 import { KEY } from '../../support/peers.js';
 import { startHosts } from './model-lab.js';
 
-const CLI = fileURLToPath(new URL('../../../dist/cli/main.js', import.meta.url));
-
 function cluster({ user, owner }, ...flags) {
-  const args = [CLI, 'cluster', `far://${user.address},${owner.address}`, '--pairs', '--transport', 'verbs', ...flags];
+  const args = [MAIN, 'cluster', `far://${user.address},${owner.address}`, '--pairs', '--transport', 'verbs', ...flags];
   const env = { PATH: process.env.PATH, FARBUF_KEY: KEY, FARBUF_CONFIG: 'false' };
   return new Promise((resolve) => {
     execFile(process.execPath, [...args, '--size', '32KiB', '--duration', '0.001'], { env }, (error, stdout, stderr) =>

@@ -1,18 +1,19 @@
 // GPU memory, against the stand-in libibverbs and libcuda.
 import assert from 'node:assert/strict';
 import { closeSync, readSync } from 'node:fs';
-import { definePlugin, TRANSPORT } from 'farbuf/plugin';
+import { dirname } from 'node:path';
+import { TRANSPORT } from 'farbuf/plugin';
 import { listDevices } from '../../../dist/plugins/verbs/addon.js';
 import { options } from '../../../dist/plugins/verbs/options.js';
 import { Nics } from '../../../dist/plugins/verbs/ports.js';
 import { resourcesFor } from '../../../dist/plugins/verbs/resources.js';
 import { verbsTransport } from '../../../dist/plugins/verbs/transport.js';
+import { providing } from '../../support/parts.js';
 import { assertSameBytes, load } from '../../support/pattern.js';
+import { CUDA, MIB, VERBS } from './lab.js';
 import { machineWith, underSwitch } from './machines.js';
 import { withoutGpuDirect } from './staged-cases.js';
 
-const MIB = 1 << 20;
-const CUDA = { plugins: ['linux-cuda-doca'] };
 const GPUS = { ours: 'cuda:0', theirs: 'cuda:1' };
 
 const both = (registration) => ({ source: registration, destination: registration });
@@ -36,7 +37,7 @@ export default {
     const [local, whole] = [await lab.region(user, 70_001), await lab.region(owner, MIB, 'cuda:0')];
     const expected = await load(owner, whole);
     const remote = await user.lookup((await owner.share(whole.slice(12_345, 70_001), { access: 'write' })).url);
-    const { path } = await user.copy(local, remote, { transport: 'verbs' });
+    const { path } = await user.copy(local, remote, VERBS);
     assert.deepEqual(path.registration, { source: { route: 'host' }, destination: { route: 'dma-buf' } });
     expected.set(local.bytes(), 12_345);
     assertSameBytes(await load(owner, whole), expected);
@@ -49,13 +50,13 @@ export default {
   async 'takes nvidia_peermem when the NIC or the GPU refuses dma-buf, and says why'(lab) {
     await lab.start(CUDA);
     lab.set({ FAKE_VERBS_PEERMEM: 1, FAKE_VERBS_DMABUF: 0 });
-    const { registration } = await lab.transfer(MIB, { ...GPUS, transport: 'verbs' });
+    const { registration } = await lab.transfer(MIB, { ...GPUS, ...VERBS });
     assert.deepEqual(
       registration,
       both({ route: 'peermem', reason: 'dma-buf: cannot register the dma-buf: Operation not supported' }),
     );
     lab.set({ FAKE_VERBS_DMABUF: 1, FAKE_CUDA_DMABUF: 2 });
-    const { source } = (await lab.transfer(MIB, { op: 'read', ...GPUS, transport: 'verbs' })).registration;
+    const { source } = (await lab.transfer(MIB, { op: 'read', ...GPUS, ...VERBS })).registration;
     assert.equal(source.route, 'peermem');
     assert.match(source.reason, /cannot export a dma-buf from cuda:1/);
   },
@@ -73,10 +74,7 @@ export default {
   async 'takes only the routes that the rc file allows'(lab) {
     lab.set({ FAKE_VERBS_PEERMEM: 1 });
     await lab.start({ ...CUDA, both: { gpuRoutes: ['peermem'] } });
-    assert.deepEqual(
-      (await lab.transfer(MIB, { ...GPUS, transport: 'verbs' })).registration,
-      both({ route: 'peermem' }),
-    );
+    assert.deepEqual((await lab.transfer(MIB, { ...GPUS, ...VERBS })).registration, both({ route: 'peermem' }));
   },
 
   async 'flushes the destination, and only where its GPU does not order incoming writes'(lab) {
@@ -86,7 +84,7 @@ export default {
     ]) {
       lab.set({ FAKE_CUDA_WRITE_ORDERING: ordering });
       await lab.start(CUDA);
-      for (const op of ['write', 'read']) await lab.transfer(MIB, { op, ...GPUS, transport: 'verbs' });
+      for (const op of ['write', 'read']) await lab.transfer(MIB, { op, ...GPUS, ...VERBS });
       assert.deepEqual(lab.traced('flush', process.env.FAKE_CUDA_TRACE), expected);
     }
   },
@@ -96,22 +94,16 @@ export default {
       gpus: [underSwitch(0, '0000:f0:00.0')],
       nics: { fake1: underSwitch(1), fake0: ['pci0000:80', '0000:80:01.0', '0000:81:00.0'] },
     };
-    const machine = machineWith(lab.afterwards.bind(lab), devices);
+    const machine = machineWith(dirname(process.env.FAKE_VERBS_TRACE), devices);
     for (const [nearest, expected] of [
       [true, ['fake1']],
       [false, ['fake0', 'fake1']],
     ]) {
       const wishes = options.parse({ devices: ['fake0', 'fake1'], nearest });
-      const onFixture = {
-        ...verbsTransport(new Nics(await listDevices(), wishes), resourcesFor(machine, wishes), { debug() {} }),
-        name: 'on-fixture',
-      };
-      const plugin = definePlugin({
-        name: 'on-fixture',
-        apiVersion: 1,
-        setup: (ctx) => ctx.provide(TRANSPORT, onFixture),
+      const verbs = verbsTransport(new Nics(await listDevices(), wishes), resourcesFor(machine, wishes), {
+        debug() {},
       });
-      await lab.start({ plugins: [...CUDA.plugins, plugin] });
+      await lab.start({ plugins: [...CUDA.plugins, providing(TRANSPORT, { ...verbs, name: 'on-fixture' })] });
       await lab.transfer(8, { transport: 'on-fixture' });
       lab.forgetTrace();
       await lab.transfer(4 * MIB, { theirs: 'cuda:0', transport: 'on-fixture' });

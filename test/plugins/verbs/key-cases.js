@@ -1,8 +1,7 @@
 // What a key allows. These run on the stand-in and on Soft-RoCE.
 import assert from 'node:assert/strict';
 import { assertSameBytes } from '../../support/pattern.js';
-
-const VERBS = { transport: 'verbs' };
+import { VERBS } from './lab.js';
 
 export default {
   async 'answers a stale key with STALE, lands no byte, and carries on'(lab) {
@@ -11,10 +10,9 @@ export default {
     await user.copy(local, remote, VERBS);
     await share.revoke();
     owned.bytes().fill(0);
-    let moves = 0;
-    lab.alter = () => void moves++;
+    lab.planned = 0;
     await assert.rejects(user.copy(local, remote), { code: 'STALE', fenced: true });
-    assert.equal(moves, 1, 'the old key must have been put to the NIC');
+    assert.equal(lab.planned, 1, 'the old key must have been put to the NIC');
     assertSameBytes(owned.bytes(), Buffer.alloc(owned.size));
     assert.equal((await lab.transfer(100_000)).transport, 'verbs');
     assert.deepEqual(lab.warnings, []);
@@ -25,15 +23,14 @@ export default {
     const [stale, ...others] = [await lab.ends(4096), await lab.ends(9 << 20), await lab.ends(1 << 20)];
     for (const { local, remote } of [stale, ...others]) await user.copy(local.slice(0, 1), remote.slice(0, 1), VERBS);
     await stale.share.revoke();
-    let moves = 0;
-    lab.alter = () => void moves++;
+    lab.planned = 0;
     const refused = assert.rejects(user.copy(stale.local, stale.remote), { code: 'STALE' });
     const receipts = await Promise.all([
       user.copy(others[0].local, others[0].remote),
       user.copy(others[1].remote, others[1].local),
     ]);
     await refused;
-    assert.ok(moves > 3, 'a copy must have been made again');
+    assert.ok(lab.planned > 3, 'a copy must have been made again');
     assert.deepEqual(
       receipts.map(({ path }) => path.transport),
       ['verbs', 'verbs'],

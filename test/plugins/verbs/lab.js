@@ -7,7 +7,14 @@ import { API_VERSION, definePlugin, TRANSPORT } from 'farbuf/plugin';
 import { assertSameBytes, load, pattern, store } from '../../support/pattern.js';
 import { KEY } from '../../support/peers.js';
 
-/** Shows each move to `lab.alter`, which may change it on its way to the link. */
+export const MIB = 1 << 20;
+export const PAGE = 4096;
+export const VERBS = { transport: 'verbs' };
+export const CUDA = { plugins: ['linux-cuda-doca'] };
+export const PATIENT = { timeouts: { fence: 20_000 } };
+export const TWO_NICS = { user: { devices: ['fake0', 'fake1'] }, owner: { devices: ['fake3', 'fake2'] } };
+
+/** Counts each call of a link's `move`, and lets `lab.alter` replace its argument. */
 function interceptor(lab) {
   return definePlugin({
     name: 'interceptor',
@@ -18,7 +25,10 @@ function interceptor(lab) {
       transport.connect = async (setup) => {
         const link = await connect(setup);
         const move = link.move.bind(link);
-        link.move = (wanted) => move(lab.alter?.(wanted) ?? wanted);
+        link.move = (wanted) => {
+          lab.planned++;
+          return move(lab.alter?.(wanted) ?? wanted);
+        };
         return link;
       };
     },
@@ -28,6 +38,8 @@ function interceptor(lab) {
 export class Lab {
   /** Both nodes' warnings. */
   warnings = [];
+  /** How many copies went through the plugin's `move`, instead of being posted by the engine. */
+  planned = 0;
   #endings = [];
   #seed = 0;
 
@@ -103,15 +115,8 @@ export class Lab {
 
   /** The lines of a stand-in's trace that begin with a word, as their other fields. */
   traced(word, file = process.env.FAKE_VERBS_TRACE) {
-    const lines = readFileSync(file, 'utf8').split('\n');
-    return lines
-      .filter((line) => line.startsWith(`${word} `))
-      .map((line) =>
-        line
-          .split(' ')
-          .slice(1)
-          .map((it) => (/^\d+$/.test(it) ? Number(it) : it)),
-      );
+    const rows = readFileSync(file, 'utf8').match(new RegExp(`(?<=^${word} ).*`, 'gm')) ?? [];
+    return rows.map((row) => row.split(' ').map((it) => (/^\d+$/.test(it) ? Number(it) : it)));
   }
 
   forgetTrace() {

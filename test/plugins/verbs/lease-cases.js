@@ -1,9 +1,8 @@
 // What leases cost and what they expose. These run on the stand-in and on Soft-RoCE.
 import assert from 'node:assert/strict';
 import { assertSameBytes, load } from '../../support/pattern.js';
+import { PAGE, rejection, VERBS } from './lab.js';
 
-const VERBS = { transport: 'verbs' };
-const PAGE = 4096;
 const LEASE = { access: 'write', ttl: 3_600_000 };
 
 /** Points a move at the page that follows its first, with the first one's key. */
@@ -56,7 +55,7 @@ export default {
       lab.alter = (move) => ({ ...move, remote: Float64Array.of(PAGE, PAGE) });
       const { path } = await user.copy(remote.slice(0, PAGE), local);
       assertSameBytes(local.bytes(), pool.bytes((exposeGaps ? 3 : 2) * PAGE, PAGE));
-      if (!exposeGaps) assert.match(path.rejected.find((it) => it.transport === 'verbs').reason, /expose the gaps/);
+      if (!exposeGaps) assert.match(rejection(path).reason, /expose the gaps/);
     }
   },
 };

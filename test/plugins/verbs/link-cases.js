@@ -2,21 +2,10 @@
 import assert from 'node:assert/strict';
 import { assertSameBytes, load } from '../../support/pattern.js';
 import { eventually } from '../../support/peers.js';
-import { rejection } from './lab.js';
-
-const MIB = 1 << 20;
-const VERBS = { transport: 'verbs' };
-const TWO_NICS = { user: { devices: ['fake0', 'fake1'] }, owner: { devices: ['fake3', 'fake2'] } };
+import { MIB, PATIENT, rejection, TWO_NICS, VERBS } from './lab.js';
 
 const posts = (lab) =>
-  lab.traced('post').map(([nic, queuePair, requests, signalled, inline, bytes]) => ({
-    nic,
-    queuePair,
-    requests,
-    signalled,
-    inline,
-    bytes,
-  }));
+  lab.traced('post').map(([nic, queuePair, , signalled, inline]) => ({ nic, queuePair, signalled, inline }));
 const distinct = (values) => [...new Set(values)].toSorted();
 
 /** Starts a lab whose link is open, with an empty trace. */
@@ -169,7 +158,7 @@ export default {
   },
 
   async 'drains a cancelled write, and keeps the link'(lab) {
-    const { user } = await connected(lab, { timeouts: { fence: 20_000 } });
+    const { user } = await connected(lab, PATIENT);
     const { local, owned, remote } = await lab.ends(40 * MIB);
     await user.copy(local.slice(0, 1), remote.slice(0, 1), VERBS);
     owned.bytes().fill(0);
@@ -190,14 +179,12 @@ export default {
   },
 
   async 'fences a write that never completes by dropping the link at both ends'(lab) {
-    const { user } = await connected(lab, { timeouts: { fence: 20_000 } });
+    const { user } = await connected(lab, PATIENT);
     const { local, remote } = await lab.ends(MIB);
     lab.set({ FAKE_VERBS_SILENT: 1 });
     const aborter = new AbortController();
-    const failing = assert.rejects(user.copy(local, remote, { signal: aborter.signal }), {
-      code: 'ABORTED',
-      fenced: true,
-    });
+    const copy = user.copy(local, remote, { signal: aborter.signal });
+    const failing = assert.rejects(copy, { code: 'ABORTED', fenced: true });
     await eventually(() => assert.ok(posts(lab).length > 0));
     aborter.abort();
     await failing;

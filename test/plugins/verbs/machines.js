@@ -1,6 +1,5 @@
 // Made-up sysfs and procfs trees.
-import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { mkdirSync, mkdtempSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { Machine } from '../../../dist/plugins/verbs/machine.js';
 
@@ -10,9 +9,8 @@ export function underSwitch(port, device = `0000:0${port + 3}:00.0`) {
 }
 
 /** Devices are chains from their host bridge; those under pci0000:80 are on NUMA node 1. `files` may begin with a PCI address. */
-export function machineWith(afterwards, { gpus = [], nics = {}, files = {} }) {
-  const root = mkdtempSync(join(tmpdir(), 'farbuf-machine-'));
-  afterwards(() => rmSync(root, { recursive: true }));
+export function machineWith(parent, { gpus = [], nics = {}, files = {} }) {
+  const root = mkdtempSync(join(parent, 'machine-'));
   const place = (path) => (mkdirSync(dirname(join(root, path)), { recursive: true }), join(root, path));
   const folderOf = (chain) => join('sys/devices', ...chain);
   const linked = new Set();

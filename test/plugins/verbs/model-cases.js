@@ -4,12 +4,11 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { PLACES } from '../../stand-ins/verbs/model.js';
 import { assertSameBytes, load, pattern, store } from '../../support/pattern.js';
 import { eventually } from '../../support/peers.js';
+import { MIB, PATIENT, VERBS } from './lab.js';
 import { crossings, startHosts } from './model-lab.js';
 
-const MIB = 1 << 20;
 // Larger than a rail's test message.
 const SIZE = 20_000;
-const VERBS = { transport: 'verbs' };
 
 const socketOf = (place) => place >> 2;
 const placeOf = (port) => Number(/\d+/.exec(port)[0]) % 8;
@@ -121,8 +120,7 @@ export default {
       [near.local, far.remote, '1 6'],
       [far.local, far.remote, '4 6'],
     ];
-    let planned = 0;
-    lab.alter = () => void planned++;
+    lab.planned = 0;
     const created = [];
     for (const [from, to, nics] of [...copies, ...copies]) {
       lab.forgetTrace();
@@ -133,7 +131,7 @@ export default {
       );
       created.push(lab.traced('create').length);
     }
-    assert.deepEqual([created, planned], [[32, 4, 4, 0, 0, 0], 3]);
+    assert.deepEqual([created, lab.planned], [[32, 4, 4, 0, 0, 0], 3]);
   },
 
   async 'takes a paired rail when no more queue pairs can be made, or crossNics is false'(lab) {
@@ -145,7 +143,7 @@ export default {
   },
 
   async 'moves a copy on an idle NIC while another waits for a busy one'(lab) {
-    const { user } = await startHosts(lab, 'InfiniBand', { timeouts: { fence: 20_000 } });
+    const { user } = await startHosts(lab, 'InfiniBand', PATIENT);
     const { local, remote } = await lab.ends(12 * MIB, gpus(0, 0));
     lab.set({ FAKE_VERBS_SILENT: 1 });
     const aborter = new AbortController();

@@ -1,10 +1,10 @@
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
-import { fileURLToPath } from 'node:url';
 import { perftest } from 'farbuf';
 import fc from 'fast-check';
 import { bandwidthOf, latenciesOf, peakRate } from '../../../dist/plugins/verbs/perftest/figures.js';
 import { decodeKeys, encodeKeys } from '../../../dist/plugins/verbs/perftest/wire.js';
+import { MAIN } from '../../support/command-line.js';
 
 // As sent by perftest 6.06.
 const CAPTURED =
@@ -61,11 +61,8 @@ describe('perftest compatibility', () => {
   });
 
   it('listens nowhere unless told where', () => {
-    const cli = fileURLToPath(new URL('../../../dist/cli/main.js', import.meta.url));
-    const { status, stderr } = spawnSync(process.execPath, [cli, 'bench', '--perftest', 'write_bw'], {
-      encoding: 'utf8',
-    });
+    const { status, stderr } = spawnSync(process.execPath, [MAIN, 'bench', '--perftest', 'write_bw']);
     assert.equal(status, 2);
-    assert.match(stderr, /--listen/);
+    assert.match(String(stderr), /--listen/);
   });
 });

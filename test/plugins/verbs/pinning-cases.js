@@ -1,17 +1,17 @@
 // What is pinned, and when, against the stand-in libibverbs and libcuda.
 import assert from 'node:assert/strict';
 import { closeSync, ftruncateSync, openSync, readSync, unlinkSync, writeSync } from 'node:fs';
-import { API_VERSION, definePlugin, loadAddon, MEMORY_PROVIDER } from 'farbuf/plugin';
+import { loadAddon, MEMORY_PROVIDER } from 'farbuf/plugin';
+import { providing } from '../../support/parts.js';
 import { assertSameBytes, load, pattern } from '../../support/pattern.js';
 import { eventually } from '../../support/peers.js';
+import { CUDA, MIB, PAGE, VERBS } from './lab.js';
 
-const [MIB, GIB] = [2 ** 20, 2 ** 30];
+const GIB = 2 ** 30;
 const PART = 256 * MIB;
-const PAGE = 4096;
-const VERBS = { transport: 'verbs' };
-const CUDA = { plugins: ['linux-cuda-doca'] };
 const WINDOWS_ONLY = 17;
 
+const upTo = (count) => Array.from({ length: count }, (_, at) => at);
 const sum = (numbers) => numbers.reduce((total, it) => total + it, 0);
 /** The owner's registrations, without those of a link's own small buffers. */
 const pinnedBy = (lab, nic) => lab.traced('register').filter(([, name, size]) => name === nic && size > 32768);
@@ -23,7 +23,7 @@ async function readLeases(lab, pool, { revoke = true } = {}) {
   const contents = await load(owner, pool);
   let path;
   for (let request = 0; request < 50; request++) {
-    const blocks = Array.from({ length: 40 }, (_, at) => (request + at * 25) % (pool.size / PAGE));
+    const blocks = upTo(40).map((at) => (request + at * 25) % (pool.size / PAGE));
     const lease = await owner.share(pool.pages(PAGE, blocks), { ttl: 3_600_000 });
     ({ path } = await user.copy(await user.lookup(lease.url), local, VERBS));
     assertSameBytes(local.bytes(), Buffer.concat(blocks.map((it) => contents.subarray(it * PAGE, (it + 1) * PAGE))));
@@ -47,8 +47,7 @@ async function withSparseMemory(lab) {
       return { address, free: () => engine.releasePages(handle) };
     },
   };
-  const setup = (ctx) => ctx.provide(MEMORY_PROVIDER, provider);
-  await lab.start({ plugins: [definePlugin({ name: 'sparse', apiVersion: API_VERSION, setup })] });
+  await lab.start({ plugins: [providing(MEMORY_PROVIDER, provider)] });
   return fd;
 }
 
@@ -108,10 +107,7 @@ export default {
     const [local, pool] = [await lab.region(user, 32 * 8), await lab.region(owner, PAGE)];
     const keys = [];
     lab.alter = (move) => void keys.push(...move.key[0].map(([, , key]) => key).filter(Boolean));
-    const pieces = pool.pages(
-      8,
-      Array.from({ length: 32 }, (_, at) => 2 * at),
-    );
+    const pieces = pool.pages(8, upTo(32), { stride: 16 });
     for (let request = 0; request < 20; request++) {
       const lease = await owner.share(pieces, { ttl: 3_600_000 });
       await user.copy(await user.lookup(lease.url), local, VERBS);
@@ -128,8 +124,7 @@ export default {
     const huge = (node) => node.alloc(200 * GIB, { memory: 'sparse' });
     const [ours, small] = [await huge(user), await lab.ends(PAGE)];
     const theirs = await user.lookup((await owner.share(await huge(owner), { access: 'write' })).url);
-    let planned = 0;
-    lab.alter = () => void planned++;
+    lab.planned = 0;
     // The third lies across two parts.
     const offsets = [100 * GIB, 5, 150 * GIB - 100];
     for (const [step, offset] of [...offsets, ...offsets].entries()) {
@@ -141,7 +136,7 @@ export default {
       for (const nic of ['fake0', 'fake2'])
         assert.equal(sum(pinnedBy(lab, nic).map(([, , size]) => size)), ([1, 2][step] ?? 4) * PART);
     }
-    assert.equal(planned, 6, 'the engine must keep the keys of every part');
+    assert.equal(lab.planned, 6, 'the engine must keep the keys of every part');
     await user.copy(small.local, theirs.slice(GIB, PAGE), VERBS);
     const landed = Buffer.alloc(PAGE);
     readSync(fd, landed, 0, PAGE, GIB);
@@ -154,11 +149,7 @@ export default {
     const [ours, owned] = await Promise.all([user, owner].map((node) => node.alloc(200 * GIB, { memory: 'sparse' })));
     const share = await owner.share(owned, { access: 'write' });
     const [theirs, small] = [await user.lookup(share.url), await lab.ends(PAGE)];
-    const scattered = ours.pages(
-      8,
-      Array.from({ length: PAGE / 8 }, (_, at) => at),
-      { stride: PART },
-    );
+    const scattered = ours.pages(8, upTo(PAGE / 8), { stride: PART });
     lab.set({ FAKE_VERBS_STALLED_PINNING: PART });
     for (const [stalled, [from, to]] of [
       [scattered, small.remote],

@@ -2,20 +2,15 @@
 import assert from 'node:assert/strict';
 import { assertSameBytes, load } from '../../support/pattern.js';
 import { eventually } from '../../support/peers.js';
-
-const MIB = 1 << 20;
-const VERBS = { transport: 'verbs' };
-const PATIENT = { timeouts: { fence: 20_000 } };
+import { MIB, PATIENT, TWO_NICS, VERBS } from './lab.js';
 
 /** Returns ends whose keys the engine has for both directions. From then on, `lab.planned` counts the other moves. */
 async function routed(lab, size, options) {
-  lab.alter = undefined;
   const ends = await lab.ends(size, options);
   const [here, there] = [ends.local.slice(0, 1), ends.remote.slice(0, 1)];
   await lab.user.copy(there, here, VERBS);
   await lab.user.copy(here, there, VERBS);
   lab.planned = 0;
-  lab.alter = () => void lab.planned++;
   lab.forgetTrace();
   return ends;
 }
@@ -28,18 +23,14 @@ function blockUntil(happened) {
 
 export default {
   async 'posts later copies of any pieces without the plugin, with the same receipt'(lab) {
-    const { user, owner } = await lab.start({
-      user: { devices: ['fake0', 'fake1'] },
-      owner: { devices: ['fake3', 'fake2'] },
-    });
+    const { user, owner } = await lab.start(TWO_NICS);
     const layers = async (node) => [await lab.region(node, 503 * 512), await lab.region(node, 503 * 512)];
     const [local, owned] = [await layers(user), await layers(owner)];
     const order = (step) => Array.from({ length: 200 }, (_, index) => (index * step) % 503);
     const shared = owned.map((layer) => layer.pages(512, order(3)));
     const remote = await user.lookup((await owner.share(shared, { access: 'write' })).url);
     const paths = [];
-    let planned = 0;
-    lab.alter = () => void planned++;
+    lab.planned = 0;
     for (const step of [5, 7, 11, 13, 17, 19]) {
       const pages = local.map((layer) => layer.pages(512, order(step)));
       const { path } = await (step % 3 === 1 ? user.copy(pages, remote, VERBS) : user.copy(remote, pages, VERBS));
@@ -47,7 +38,7 @@ export default {
       for (const layer of owned) layer.bytes().reverse();
       paths.push(path);
     }
-    assert.equal(planned, 2, 'one for each direction');
+    assert.equal(lab.planned, 2, 'one for each direction');
     for (const [at, path] of paths.entries()) assert.deepEqual(path, paths[at % 2]);
   },
 
@@ -76,11 +67,9 @@ export default {
     owner.on('notify', ({ data }) => seen.push(String(data)));
     await stale.share.revoke();
     stale.owned.bytes().fill(0);
+    const refused = user.copy(stale.local, stale.remote, { notify: 'stale', ...VERBS });
     await Promise.all([
-      assert.rejects(user.copy(stale.local, stale.remote, { notify: 'stale', ...VERBS }), {
-        code: 'STALE',
-        fenced: true,
-      }),
+      assert.rejects(refused, { code: 'STALE', fenced: true }),
       user.copy(written.local, written.remote, { notify: 'written', ...VERBS }),
       user.copy(read.remote, read.local, VERBS),
     ]);

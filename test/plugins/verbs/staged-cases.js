@@ -2,13 +2,11 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { assertSameBytes } from '../../support/pattern.js';
-import { rejection } from './lab.js';
-
-const MIB = 1 << 20;
+import { CUDA, MIB, rejection } from './lab.js';
 
 export function withoutGpuDirect(lab) {
   lab.set({ FAKE_VERBS_DMABUF: 0 });
-  return lab.start({ plugins: ['linux-cuda-doca'] });
+  return lab.start(CUDA);
 }
 
 export default {

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { verbsSurveyor } from '../../../dist/plugins/verbs/survey.js';
+import { useFolder } from '../../support/folder.js';
 import { machineWith, underSwitch } from './machines.js';
 
 const GPU = { kind: 'cuda:0', busId: '0000:03:00.0' };
@@ -9,11 +10,10 @@ const link = (device, speed, width) => ({
 });
 
 describe('the survey of RDMA ports', () => {
-  const endings = [];
-  afterEach(() => endings.splice(0).forEach((end) => end()));
+  const box = useFolder();
 
   function surveyor(names) {
-    const machine = machineWith((end) => endings.push(end), {
+    const machine = machineWith(box.folder, {
       gpus: [underSwitch(0)],
       nics: { near: underSwitch(1), far: ['pci0000:80', '0000:80:01.0', '0000:81:00.0'] },
       files: {

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { connect } from 'node:net';
 import { perftest } from 'farbuf';
+import { deferred } from 'farbuf/plugin';
 import { listDevices } from '../../../dist/plugins/verbs/addon.js';
 import { judgeLoopback } from '../../../dist/plugins/verbs/doctor/nics.js';
 import { options } from '../../../dist/plugins/verbs/options.js';
@@ -15,18 +16,11 @@ async function finding(lab, name) {
     .run();
 }
 
+const perftestAs = (role, device, test) => perftest({ role, host: '127.0.0.1', verbs: { devices: [device] }, ...test });
+
 function serve(test) {
-  let onListening;
-  const listening = new Promise((resolve) => (onListening = resolve));
-  const rows = perftest({
-    ...test,
-    role: 'server',
-    host: '127.0.0.1',
-    port: 0,
-    verbs: { devices: ['fake2'] },
-    onListening,
-  });
-  return { rows, listening };
+  const { promise: listening, resolve: onListening } = deferred();
+  return { rows: perftestAs('server', 'fake2', { ...test, port: 0, onListening }), listening };
 }
 
 export default {
@@ -58,13 +52,7 @@ export default {
   async "sends the messages that a bandwidth test asks for, and hands the server the client's row"(lab) {
     const test = { test: 'read_bw', size: 5000, iterations: 30, queuePairs: 2, depth: 4 };
     const server = serve(test);
-    const rows = await perftest({
-      ...test,
-      role: 'client',
-      host: '127.0.0.1',
-      port: await server.listening,
-      verbs: { devices: ['fake0'] },
-    });
+    const rows = await perftestAs('client', 'fake0', { ...test, port: await server.listening });
     assert.deepEqual(await server.rows, rows);
     assert.equal(rows[0].iterations, 60);
     assert.deepEqual(
@@ -82,8 +70,6 @@ export default {
       .resume();
     await assert.rejects(server.rows, { code: 'PROTOCOL' });
     assert.deepEqual(lab.traced('register'), []);
-    await assert.rejects(perftest({ test: 'write_bw', role: 'client', host: '127.0.0.1', port }), {
-      message: /ECONNREFUSED/,
-    });
+    await assert.rejects(perftestAs('client', 'fake0', { test: 'write_bw', port }), { message: /ECONNREFUSED/ });
   },
 };

@@ -15,21 +15,16 @@ export const FABRICS = {
 export const nicsOf = (host) => PLACES.map((place) => `fake${8 * host + place}`);
 
 /** Makes the model's sysfs, and returns the settings of the stand-ins. `cpus` has a cpulist for each socket. */
-export function modelSettings(afterwards, { hosts = 1, cpus = ['0', '1'] } = {}) {
+export function modelSettings(folder, { hosts = 1, cpus = ['0', '1'] } = {}) {
   const under = (place, port, device) => {
     const socket = place < 4 ? '00' : '80';
-    return [
-      `pci0000:${socket}`,
-      `0000:${socket}:0${place}.0`,
-      `0000:1${place}:00.0`,
-      `0000:2${place}:0${port}.0`,
-      device,
-    ];
+    const bridges = [`0000:${socket}:0${place}.0`, `0000:1${place}:00.0`, `0000:2${place}:0${port}.0`];
+    return [`pci0000:${socket}`, ...bridges, device];
   };
   const nics = Array.from({ length: hosts }, (_, host) =>
     nicsOf(host).map((name, place) => [name, under(place, 1 + host, `0000:${3 + host}${place}:00.0`)]),
   );
-  const { root } = machineWith(afterwards, {
+  const { root } = machineWith(folder, {
     gpus: PLACES.map((place) => under(place, 0, `0000:f${place}:00.0`)),
     nics: Object.fromEntries(nics.flat()),
     files: Object.fromEntries(cpus.map((list, node) => [`/sys/devices/system/node/node${node}/cpulist`, list])),

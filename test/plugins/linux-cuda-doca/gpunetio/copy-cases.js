@@ -42,12 +42,12 @@ async function stageUnmappable(lab) {
   const url = await lab.owner.run(
     async ({ node }) => (await node.share(node.wrap(Buffer.alloc(1 << 20)), { access: 'write' })).url,
   );
-  await lab.writer.run(async (scope, it) => void (scope.to = await scope.node.lookup(it)), url);
+  await lab.writeTo(url);
 }
 
 /** Has the owner post zeros over the writer's `from`, from new memory of its GPU. */
 async function postsBack(lab) {
-  const url = await lab.writer.run(async ({ node, from }) => (await node.share(from, { access: 'write' })).url);
+  const url = await lab.writer.run(({ fromShare }) => fromShare.url);
   await lab.owner.run(async ({ node }, it) => {
     const zeros = await node.alloc(1024, { memory: 'cuda:0' });
     await node.copy(zeros, await node.lookup(it), { transport: 'gpunetio' });
@@ -107,7 +107,7 @@ export default {
       scope.target = scope.farbuf.concat(parts);
       return (await scope.node.share(parts, { access: 'write' })).url;
     });
-    await lab.writer.run(async (scope, it) => void (scope.to = await scope.node.lookup(it)), url);
+    await lab.writeTo(url);
     const [from, to] = [
       [100, scrambled(90, 7)],
       [300, scrambled(30, 7)],

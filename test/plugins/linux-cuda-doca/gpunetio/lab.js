@@ -49,15 +49,13 @@ export class Lab {
 
   /** Gives the writer `from`, a patterned region on its GPU, and `to`, the owner's zeroed `target`. */
   async stage(size, memory = 'cuda:0', targetSize = size) {
-    const url = await shareOn(this.owner, 'target', targetSize, { memory });
-    await this.writer.run(
-      async (scope, it) => {
-        scope.from = await scope.node.alloc(it.size, { memory: 'cuda:0' });
-        await scope.store(scope.node, scope.from, scope.pattern(it.size));
-        scope.to = await scope.node.lookup(it.url);
-      },
-      { size, url },
-    );
+    await this.writeTo(await shareOn(this.owner, 'target', targetSize, { memory }));
+    await shareOn(this.writer, 'from', size, { memory: 'cuda:0', seed: 1 });
+  }
+
+  /** Makes the share at `url` the writer's `to`. */
+  writeTo(url) {
+    return this.writer.run(async (scope, it) => void (scope.to = await scope.node.lookup(it)), url);
   }
 
   /** Copies `from` to `to`, each whole or as pages(size, indices, options). Returns the path, or the error. */

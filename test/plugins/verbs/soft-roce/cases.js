@@ -3,12 +3,10 @@ import assert from 'node:assert/strict';
 import { execFileSync, spawn } from 'node:child_process';
 import { addon } from '../../../../dist/plugins/verbs/addon.js';
 import keyCases from '../key-cases.js';
-import { rejection } from '../lab.js';
+import { MIB, rejection, VERBS } from '../lab.js';
 import leaseCases, { refusesRevokedLease, REVOKED } from '../lease-cases.js';
 import stagedCases from '../staged-cases.js';
 import { runPerftest } from './perftest.js';
-
-const MIB = 1 << 20;
 
 const shell = (command) => execFileSync('sh', ['-c', command], { encoding: 'utf8' });
 
@@ -48,14 +46,12 @@ export const CASES = {
   },
 
   async 'delivers every byte through 2% packet loss'(lab) {
-    await (await lab.start()).transfer(1, { transport: 'verbs' });
+    await (await lab.start()).transfer(1, VERBS);
     shell('for end in veth0 veth1; do tc qdisc add dev $end root netem loss 2%; done');
     lab.afterwards(() => shell('for end in veth0 veth1; do tc qdisc del dev $end root; done'));
-    for (const op of ['write', 'read']) await lab.transfer(MIB, { op, transport: 'verbs' });
-    const dropped = [...shell('tc -s qdisc').matchAll(/dropped (\d+)/g)].reduce(
-      (sum, [, count]) => sum + Number(count),
-      0,
-    );
+    for (const op of ['write', 'read']) await lab.transfer(MIB, { op, ...VERBS });
+    const counts = shell('tc -s qdisc').match(/(?<=dropped )\d+/g);
+    const dropped = counts.reduce((sum, count) => sum + Number(count), 0);
     assert.ok(dropped > 0, 'no packet was lost');
     return `${dropped} packets dropped`;
   },
@@ -64,7 +60,7 @@ export const CASES = {
 
   async 'finishes over tcp, loudly, when the link goes down during a transfer'(lab) {
     const { user } = await lab.start();
-    await lab.transfer(1, { transport: 'verbs' });
+    await lab.transfer(1, VERBS);
     const ends = await lab.ends(16 * MIB);
     // Started beforehand, so that it acts as soon as the first bytes have arrived.
     const ip = spawn('ip', ['-batch', '-'], { stdio: ['pipe', 'ignore', 'inherit'] });
