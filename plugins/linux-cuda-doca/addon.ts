@@ -12,7 +12,7 @@ export interface CudaDevice {
   /** A CUcomputemode: 0 if any number of processes may use the GPU. */
   readonly computeMode: number;
   readonly integrated: boolean;
-  /** Kernels reach pinned host memory at the address that the CPU uses. */
+  /** Whether kernels can access pinned host memory at the same address as the CPU. */
   readonly usesHostPointers: boolean;
   /** The GPU's GPUDirect support. native/cuda/gpudirect.h defines the fields. */
   readonly gpuDirect: Readonly<Record<'rdma' | 'rdmaWithVmm' | 'dmabuf' | 'ordersWrites' | 'canFlush', boolean>>;
@@ -29,7 +29,7 @@ export interface NativeKernel {
 
 export interface NativeSurface {
   readonly handle: Handle<'surface'>;
-  /** What a kernel takes as `cudaSurfaceObject_t`. */
+  /** The value to pass for a kernel's `cudaSurfaceObject_t` parameter. */
   readonly object: bigint;
 }
 
@@ -52,7 +52,7 @@ export interface CudaAddon {
     dedicated: boolean,
   ): Promise<{ handle: Handle<'external'>; address: bigint }>;
   unmapExternal(buffer: Handle<'external'>): Promise<void>;
-  /** The segments' descriptors stay open for as long as they are mapped. */
+  /** Describes memory for another process to map. Any segment descriptors stay open until `unmapIpc`. */
   exportMemory(device: number, address: bigint): Pick<ForeignMemory, 'handle' | 'segments' | 'offset'>;
   /** Undoes `mapIpc` or `mapSegments`. */
   unmapIpc(device: number, address: bigint): Promise<void>;
@@ -65,12 +65,12 @@ export interface CudaAddon {
   /** `shape` is the grid's x, y and z, then the block's, then the bytes of shared memory. */
   launch(device: number, kernel: Handle<'kernel'>, shape: Uint32Array, args: Uint8Array): void;
   createSurface(device: number, rows: bigint, width: number, height: number, bytes: number): Promise<NativeSurface>;
-  /** These copy the rows into the surface and back, in order with launches. */
+  /** `loadSurface` copies `rows` into the surface, and `storeSurface` copies back, in stream order with launches. */
   loadSurface(surface: Handle<'surface'>): void;
   storeSurface(surface: Handle<'surface'>): void;
   destroySurface(surface: Handle<'surface'>): Promise<void>;
   recordEvent(device: number): Handle<'event'>;
-  /** Blocks one thread while it waits. Call it once per event. */
+  /** Occupies a background thread until the event completes. Call it only once per event. */
   waitForEvent(event: Handle<'event'>): Promise<void>;
 }
 
@@ -84,7 +84,7 @@ export interface Cuda {
 export const DRIVER_FIX = 'Install NVIDIA driver 525 or later; in a container, start it with "--gpus all"';
 const OLDEST_VERSION = 12000;
 
-/** Throws UNAVAILABLE unless there is a driver that farbuf can use. It may list no devices. */
+/** Starts CUDA, or throws UNAVAILABLE if there is no usable driver. The result's `devices` may be empty. */
 export async function startCuda(): Promise<Cuda> {
   if (process.platform !== 'linux') {
     throw new FarbufError('UNAVAILABLE', 'CUDA needs Linux', { fix: 'Use another kind of memory on this machine' });

@@ -15,7 +15,7 @@ export function peerAccess(addon: CudaAddon, device: CudaDevice, address: bigint
   if (!flushes.has(device)) flushes.set(device, () => addon.flushIncomingWrites(ordinal));
   return {
     peerMemory: rdma,
-    // If the GPU cannot flush, kernels launched later still see the bytes; only one already running may not.
+    // Without a flush, incoming RDMA writes are still visible to later kernels, but maybe not to a running one.
     flush: !ordersWrites && canFlush ? flushes.get(device) : undefined,
     dmabuf(offset, length) {
       if (!exports) throw new FarbufError('NO_PATH', `the driver exports no dma-buf from ${kind}`, { fix: DMABUF_FIX });

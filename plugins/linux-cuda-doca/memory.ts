@@ -105,7 +105,7 @@ export class CudaMemory implements MemoryProvider {
     return { type: exported.segments ? SEGMENTS : IPC_HANDLE, size, ...exported };
   }
 
-  /** Pins host pages through the context of a GPU that is in use, if any. Every device can then use them. */
+  /** Pins host pages for all GPUs. It uses the context of a GPU that is already in use, to avoid creating another. */
   async #pin(pages: Awaited<ReturnType<HostPages['allocate']>>, size: number): Promise<Allocation> {
     const { addon } = this.cuda;
     const { address, fd } = pages;

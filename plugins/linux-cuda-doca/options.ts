@@ -1,16 +1,16 @@
 import { z } from '../../plugin.js';
 
-/** All of these are for the gpunetio transport. */
+/** The plugin's options. All of them apply only to the gpunetio transport. */
 export const options = z.strictObject({
   /** The GPU that posts, as `cuda:N` or a PCI address. By default, the first one whose memory the node uses. */
   gpu: z.string().optional(),
-  /** Who rings the NIC's doorbell. `auto` is the GPU where the driver allows it. */
+  /** Whether the GPU or a CPU thread rings the NIC's doorbell. `auto` picks the GPU if the driver allows it. */
   doorbell: z.enum(['auto', 'gpu', 'cpu']).default('auto'),
   /** Threads in the block that posts a copy. */
   threads: z.int().min(1).max(512).default(256),
   /** Milliseconds that a kernel waits with no completion before it gives up. */
   patience: z.int().min(1).max(600_000).default(10_000),
-  /** If set, gpunetio is chosen unasked for this many pieces or more, that average at most `maxPieceBytes`. */
+  /** If set, gpunetio is auto-selected for copies of at least this many pieces, averaging up to `maxPieceBytes`. */
   minPieces: z.int().min(1).optional(),
   maxPieceBytes: z.int().min(1).default(8192),
 });

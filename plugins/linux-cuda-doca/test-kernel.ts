@@ -1,4 +1,4 @@
-/** The kernel that GpuDriver.testKernel describes, as PTX. */
+/** PTX for `GpuDriver.testKernel`: `slow_fill` waits for `milliseconds`, then sets every byte to `value`. */
 export const SLOW_FILL = `
 .version 8.0
 .target sm_60

@@ -8,7 +8,7 @@ export type GrantHandle = Handle<'grant'>;
 
 export interface Listing {
   readonly name: string;
-  /** Its folder in sysfs. */
+  /** The device's folder in sysfs. */
   readonly path: string;
   /** True for InfiniBand and RoCE devices. Others, such as iWARP, connect in ways that farbuf does not support. */
   readonly supported: boolean;
@@ -16,7 +16,7 @@ export interface Listing {
 
 export interface OpenDevice {
   readonly handle: DeviceHandle;
-  /** The address of its `ibv_pd`. */
+  /** The address of the device's protection domain, an `ibv_pd`. */
   readonly domain: bigint;
   /** RDMA reads that one queue pair may have in flight. */
   readonly reads: number;
@@ -48,7 +48,7 @@ export const LOCAL_WRITE = 1;
 export const REMOTE_WRITE = 2;
 export const REMOTE_READ = 4;
 export const WINDOW_BIND = 16;
-/** Optional: a kernel or NIC without it ignores it. */
+/** A kernel or NIC that does not support this flag ignores it. */
 export const RELAXED_ORDERING = 1 << 20;
 
 export interface MemoryRequest {
@@ -56,7 +56,7 @@ export interface MemoryRequest {
   readonly dmabuf: number;
   readonly start: bigint;
   readonly length: number;
-  /** The address by which RDMA requests refer to its first byte. */
+  /** The address by which RDMA requests refer to the first registered byte. */
   readonly iova: bigint;
   readonly access: number;
 }
@@ -67,7 +67,7 @@ export interface MemoryKeys {
   readonly remoteKey: number;
 }
 
-/** A part of a registration that gets a key of its own. */
+/** An RDMA memory window: a sub-range of a registration, with a remote key of its own. */
 export interface Window {
   readonly registration: MemoryKeys['handle'];
   readonly iova: bigint;
@@ -89,7 +89,7 @@ export interface Rail {
 }
 
 export interface RailKeys {
-  /** An index into the pump's rails. */
+  /** The rail's index in the pump, which is the native thread that posts a link's requests. */
   readonly rail: number;
   readonly local: KeyTable;
   readonly remote: KeyTable;
@@ -136,7 +136,7 @@ export interface VerbsAddon {
   register(device: DeviceHandle, request: MemoryRequest): Promise<MemoryKeys>;
   deregister(registration: MemoryKeys['handle']): Promise<void>;
   createGrant(): { handle: GrantHandle; table: NativeTable };
-  /** These two fail with STALE once the grant is revoked. */
+  /** `grantRegistration` and `grantWindows` fail with STALE once the grant is revoked. */
   grantRegistration(grant: GrantHandle, registration: MemoryKeys['handle']): void;
   grantWindows(grant: GrantHandle, binder: RailHandle, windows: readonly Window[]): Promise<number[]>;
   revokeGrant(grant: GrantHandle): Promise<void>;
@@ -150,12 +150,12 @@ export interface VerbsAddon {
   closeStagedQueue(queue: StagedQueue['handle']): Promise<void>;
   startPump(rails: readonly RailHandle[], progress: () => void): PumpHandle;
   posterTable(pump: PumpHandle): NativeTable;
-  /** Returns the rail's index. */
+  /** Gives a running pump another rail, and returns the index to use in `RailKeys.rail`. */
   addRail(pump: PumpHandle, rail: RailHandle): Promise<number>;
   runPumpOn(pump: PumpHandle, cpus: Uint32Array): void;
   submit(pump: PumpHandle, job: Job): { id: bigint; done: Promise<void> };
   cancel(pump: PumpHandle, job: bigint): void;
-  /** Destroys the queue pairs and fails every job. */
+  /** Destroys the pump's queue pairs, and fails all of its unfinished work with `why`. */
   sever(pump: PumpHandle, why: string): void;
   stopPump(pump: PumpHandle): Promise<void>;
   measureBandwidth(rails: readonly RailHandle[], railKeys: readonly RailKeys[], work: Workload): Promise<Timings>;

@@ -1,4 +1,4 @@
-// Opens one rail, and proves it with a test message.
+// Opens one rail, which is a connection between a local port and one of the peer's, and sends it a test message.
 import { randomFillSync, randomInt } from 'node:crypto';
 import { FarbufError, messageOf, z, type RdmaPath } from '../../plugin.js';
 import { addon, type RailHandle } from './addon.js';
@@ -22,7 +22,7 @@ export interface OpenRail {
   readonly handle: RailHandle;
   readonly nic: Nic;
   readonly path: RdmaPath;
-  /** Its ports, by their places in each end's offer. */
+  /** The rail's local and remote ports, as indices into `Offers.ours` and `Offers.theirs`. */
   readonly ours: number;
   readonly theirs: number;
 }
@@ -104,7 +104,7 @@ export class Attempt {
     return addon().connectRail(this.rail as RailHandle, this.path);
   }
 
-  /** Writes random bytes to the peer and reads them back. The NIC gives up by itself if no answer comes. */
+  /** Writes random bytes to the peer and reads them back. If the peer is silent, the NIC's retries time out. */
   async probe(peer: z.infer<typeof address>, signal: AbortSignal): Promise<void> {
     const { bytes, span } = this.#outbox;
     const outbox = await register(this.#port.nic, span, 'destination', STRICT_HOST);

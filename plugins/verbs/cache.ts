@@ -19,7 +19,7 @@ interface Entry {
 }
 
 export interface CachedRegistration extends Registered {
-  /** These are awaited before it is deregistered. */
+  /** Callbacks that make the engine forget this registration's keys. They are awaited before deregistering. */
   readonly withdrawals: Set<() => Promise<void>>;
 }
 
@@ -34,8 +34,8 @@ const serves = (entry: Entry, nic: Nic, use: CachedUse) =>
   entry.nic === nic && (entry.use === use || (entry.use === 'destination' && use === 'source'));
 
 /**
- * Caches registrations of parts of allocations. None has a key that a peer can use. Entries are keyed by allocation,
- * not address, and dropped before it is freed, so a reused address never gets a stale key.
+ * Caches registrations of parts of allocations. None of them allows remote access by its own key. Entries are looked up
+ * by allocation, not address, and are dropped before it is freed, so a reused address never gets a stale key.
  */
 export class RegistrationCache {
   readonly #entries = new Map<Allocation, Entry[]>();
@@ -57,7 +57,7 @@ export class RegistrationCache {
     }
   }
 
-  /** Uses a cached registration of the part if possible, or else a temporary one of the range in it. */
+  /** Returns a cached registration of all of `part`. If that cannot be pinned, registers only `range`, uncached. */
   async acquire(
     nic: Nic,
     { range, part }: { range: MemoryRange; part: MemoryRange },
@@ -76,14 +76,14 @@ export class RegistrationCache {
     return this.#find(nic, part, use) !== undefined;
   }
 
-  /** The parts of an allocation that are registered now. Some may overlap. */
+  /** Returns the allocation's cached registrations that are complete and suit `use`. Some may overlap. */
   resident(nic: Nic, allocation: Allocation, use: CachedUse): CachedRegistration[] {
     return (this.#entries.get(allocation) ?? []).flatMap((entry) =>
       entry.registered && serves(entry, nic, use) ? { ...entry.registered, withdrawals: entry.withdrawals } : [],
     );
   }
 
-  /** Runs `attempt`. If it fails, drops idle registrations, which count against the same limits, and retries once. */
+  /** Runs `attempt`. If it fails, frees pinning quota by dropping idle registrations, and retries once. */
   async withRoom<T>(attempt: () => Promise<T>): Promise<T> {
     try {
       return await attempt();

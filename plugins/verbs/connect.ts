@@ -1,4 +1,4 @@
-// Both ends open rails between their ports, and keep those that carry a test message.
+// Sets up a link: both ends open rails between their ports, and keep the rails that pass a test message.
 import { FarbufError, z, type LinkSetup, type Logger, type RdmaPath } from '../../plugin.js';
 import { addon, type Rail } from './addon.js';
 import { address, Attempt, failure, type OpenRail } from './attempt.js';
@@ -11,7 +11,7 @@ const VERSION = 1;
 
 const greeting = z.object({
   version: z.literal(VERSION),
-  /** The newest version of questions.ts that it answers. An older peer answers none. */
+  /** The newest version of the protocol in questions.ts that the sender supports. Older releases omit it. */
   questions: z.int().optional(),
   queuePairs: z.int().min(1),
   ports: z.array(portOffer).max(64),

@@ -5,7 +5,7 @@ import { FarbufError, type Allocation, type MemoryRange } from '../../plugin.js'
 interface Shared {
   readonly fd: number;
   readonly offset: number;
-  /** Counts the allocation itself, and each call that is using the descriptor. */
+  /** The reference count of `fd`: one until the allocation is freed, and one for each call that is using it. */
   holders: number;
 }
 
@@ -30,8 +30,8 @@ function exportWhole({ allocation, size, beforeFree }: MemoryRange): Shared | un
 }
 
 /**
- * Calls `use` with a descriptor and the offset of the range in it. Where the whole allocation cannot be exported, or
- * does not fit in BAR1, it exports only the range.
+ * Calls `use` with a dma-buf descriptor and the range's offset in it. The dma-buf covers the whole allocation, or only
+ * the range if the whole cannot be exported or does not fit in BAR1.
  */
 export async function withDmabuf<T>(range: MemoryRange, use: (fd: number, offset: number) => Promise<T>): Promise<T> {
   const { allocation, offset, length, size } = range;

@@ -54,7 +54,7 @@ export const knownFailures: readonly KnownFailure[] = [
   },
 ];
 
-/** The error with the fix for it, if one is known. */
+/** Wraps `error` in a FarbufError with `code`. The fix is the error's own, or else one from `knownFailures`. */
 export function explained(error: unknown, code: ErrorCode): FarbufError {
   const reason = messageOf(error);
   const fix =

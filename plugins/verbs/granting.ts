@@ -1,4 +1,4 @@
-// The owner's end of a link: it grants keys, and answers for them.
+// The share owner's side of a link: issues and revokes RDMA keys, and answers the peer's requests for more.
 import { FarbufError, type Grant, type GrantedShare, type Json, type MemoryRange } from '../../plugin.js';
 import { obtainAny } from './obtaining.js';
 import type { Nearness, Question } from './questions.js';
@@ -18,8 +18,8 @@ export class Granting {
   ) {}
 
   /**
-   * The key has a table for each paired rail that is nearest to the memory, and null for the others. Unless it is cheap
-   * to fill them now, the tables are all holes, and the peer asks for what each copy needs.
+   * Returns a key table for each of the link's initial rails that is nearest to the memory, and null for the others.
+   * Unless registering is cheap, the tables hold no keys yet, and the peer asks for those that a copy needs.
    */
   async grant(ranges: readonly MemoryRange[], access: 'read' | 'write', share: GrantedShare): Promise<Grant> {
     const { paired, connection } = this.rails;

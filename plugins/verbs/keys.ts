@@ -1,11 +1,11 @@
-// Converts RDMA memory keys to the form that is sent to peers, and to the form that the native pump takes.
+// Converts RDMA keys to the form that is sent to peers, and to the form that the native posting thread takes.
 import { FarbufError, z, type KeyTable } from '../../plugin.js';
 import type { Span } from './parts.js';
 import type { Registered, Stretch } from './registration.js';
 
 const count = z.int().nonnegative();
 
-/** Address, length and key of each stretch, end to end. One whose address and key are 0 is a hole. */
+/** Consecutive byte ranges, as [address, length, key]. An address and key of 0 mark a hole: bytes with no key. */
 export const remoteStretches = z.array(z.tuple([count, count, z.uint32()]));
 export type RemoteStretches = z.infer<typeof remoteStretches>;
 
@@ -25,7 +25,7 @@ export function remoteTable(stretches: RemoteStretches): KeyTable {
   return BigUint64Array.from(stretches.flat(), BigInt);
 }
 
-/** Says where each stretch lies, and whether it is a hole. */
+/** Returns each entry's offset from the start of the table, its length, and whether it is a hole (has no key). */
 export function spansOf(stretches: RemoteStretches): (Span & { hole: boolean })[] {
   let end = 0;
   return stretches.map(([address, length, key]) => ({
@@ -35,7 +35,7 @@ export function spansOf(stretches: RemoteStretches): (Span & { hole: boolean })[
   }));
 }
 
-/** Builds a key table from the part of each range's registrations that lies within it, with holes for the rest. */
+/** Builds the local key table of `ranges`. Bytes of a range that its registration does not cover become holes. */
 export function localTable(
   ranges: readonly Span[],
   registrations: readonly (Pick<Registered, 'stretches'> | undefined)[],
@@ -57,14 +57,14 @@ export function localTable(
   return BigUint64Array.from(table);
 }
 
-/** One rail's table, for copies between the two kinds of memory that `choice` numbers. */
+/** One rail's key table. `choice` identifies the pair of local and remote memory kinds that uses the rail. */
 export interface TaggedTable {
   readonly choice: number;
   readonly rail: number;
   readonly table: KeyTable;
 }
 
-/** Joins the tables of one region or share into the words that native/verbs/tables.cc reads. */
+/** Serializes a region's or share's key tables for the engine to cache, in the format of native/verbs/tables.cc. */
 export function keptKey(tables: readonly TaggedTable[], size = 0, isHost = false): BigUint64Array {
   const words = [BigInt(size), BigInt(isHost), 0n];
   for (const { choice, rail, table } of tables) {

@@ -27,19 +27,19 @@ import { summarize } from './registration.js';
 import type { Resources } from './resources.js';
 import { DISTANCES, placeOfNic } from './topology.js';
 
-/** The rails between one kind of memory here and one at the peer. */
+/** The rails chosen for copies between the local kind of memory `ours` and the peer's kind `theirs`. */
 interface KindsChoice extends Choice {
   readonly number: number;
   readonly ours: string;
   readonly theirs: string;
 }
 
-/** All that a move needs before it can be posted. */
+/** The rails and local registrations that a copy needs before it can be posted. */
 interface Prepared {
   readonly choice: KindsChoice;
   readonly rails: readonly PumpedRail[];
   readonly cuts: readonly Cut[];
-  /** A registration for each cut that the move touches. */
+  /** For each NIC, the registration of each entry of `cuts`, or undefined if the copy does not touch that entry. */
   readonly held: Map<Nic, (HeldRegistration | undefined)[]>;
 }
 
@@ -125,7 +125,7 @@ export class VerbsLink implements OneSidedLink {
     return { choice, rails: keyed.filter(({ nic }) => held.has(nic)), cuts, held };
   }
 
-  /** The owner's grant also ends when its link closes. With PEER_LOST, the core finds out which it was. */
+  /** STALE may mean that the link closed, not that the share was revoked. PEER_LOST makes the core check which. */
   #ask(it: Question): Promise<Json> {
     return this.setup.ask(it).catch((error: FarbufError) => {
       throw error.code === 'STALE' ? new FarbufError('PEER_LOST', error.reason) : error;
@@ -156,7 +156,7 @@ export class VerbsLink implements OneSidedLink {
 
   async #peerNearness(share: string, keys: PeerKeys): Promise<Nearness> {
     const { theirs, peerAnswers } = this.connection;
-    // An older peer gives keys only on its nearest ports, so no other can be used at any price.
+    // An older peer grants keys only on its nearest ports, so its other ports get a rank that is never chosen.
     if (!peerAnswers) return { ranks: theirs.map((_, port) => (keys.tableOn(port) ? 0 : 2 * DISTANCES.length)) };
     const complete = answers.nearness.refine(({ ranks }) => ranks.length === theirs.length);
     const { ranks, reason } = parsed(complete, await this.#ask({ about: 'nearness', share }));
@@ -190,7 +190,7 @@ export class VerbsLink implements OneSidedLink {
     }
   }
 
-  /** The rails of every choice for one end's kind of memory. */
+  /** Returns every rail chosen so far for copies that have memory of `kind` at the given end. */
   #railsFor(end: 'ours' | 'theirs', kind: string) {
     return this.#choices
       .filter((choice) => choice[end] === kind)

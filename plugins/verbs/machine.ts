@@ -1,16 +1,15 @@
 import { readdirSync, readFileSync, realpathSync } from 'node:fs';
 import { join } from 'node:path';
 
-/** Reads /sys and /proc. What is absent or unreadable is undefined. */
+/** Reads /sys and /proc below `root`. Its methods return undefined for a file that is absent or unreadable. */
 export class Machine {
   constructor(private readonly root = '/') {}
 
-  /** The machine whose sysfs holds the folder that libibverbs gives for a device. */
+  /** Derives the root from a device's sysfs folder as libibverbs reports it, so tests can supply a fake sysfs. */
   static holding(deviceFolder = ''): Machine {
     return new Machine(/^(.*)\/sys\/class\/infiniband\/[^/]+$/.exec(deviceFolder)?.[1] || '/');
   }
 
-  /** The CPUs of a NUMA node. */
   cpusOf(node: number): number[] {
     const runs = this.text(`/sys/devices/system/node/node${node}/cpulist`)?.match(/\d+(-\d+)?/g) ?? [];
     return runs.flatMap((run) => {

@@ -1,11 +1,11 @@
-// Waits for registrations, and undoes them if the copy no longer needs them.
+// Helpers that acquire several registrations or keys, and handle partial failure and cancellation.
 import { FarbufError, type Move } from '../../plugin.js';
 
 const PINNING_REPORT_MS = 100;
 
 export const cancelled = () => new FarbufError('ABORTED', 'the copy was cancelled', { fenced: true });
 
-/** Calls `obtain` for each item in turn. If one call fails, undoes the others. */
+/** Calls `obtain` for each item in turn. If a call fails, calls `undo` on the earlier results and rethrows. */
 export async function obtainEach<Item, T>(
   items: readonly Item[],
   obtain: (item: Item) => Promise<T>,
@@ -21,7 +21,7 @@ export async function obtainEach<Item, T>(
   }
 }
 
-/** Calls `obtain` for all items at once. Those that fail are left out; throws if all do. */
+/** Calls `obtain` for all items concurrently, and returns the successes. Throws only if every call fails. */
 export async function obtainAny<Item, T>(
   items: Iterable<Item>,
   obtain: (item: Item) => Promise<T>,
@@ -35,8 +35,8 @@ export async function obtainAny<Item, T>(
 }
 
 /**
- * Waits for a move's registrations. Pinning can take many seconds, which is no stall. Nothing is posted yet, so a
- * cancel returns at once, and what is pinned afterwards is released.
+ * Waits for a copy's registrations. Pinning can take many seconds, so this reports progress to avoid a stall timeout.
+ * Nothing is posted yet, so a cancel rejects at once, and `release` is called when the pinning finishes.
  */
 export function whilePinning<T>(move: Move, pinning: Promise<T>, release: (pinned: T) => unknown): Promise<T> {
   const { signal } = move;

@@ -12,7 +12,7 @@ export const options = z.strictObject({
   mtu: z.literal(MTUS).optional(),
   /** Whether GPU memory uses only the NICs that are nearest to it on the PCIe tree. */
   nearest: z.boolean().default(true),
-  /** Whether to try joining the two nearest NICs when they did not pair off. A rail-only fabric cannot. */
+  /** Whether to open an extra rail if the two nearest NICs are not paired. That fails on a rail-only fabric. */
   crossNics: z.boolean().default(true),
   /** A share of up to this many pieces gets a key for each, so that a peer cannot reach the gaps between them. */
   exactPieces: z.int().min(1).max(65_536).default(32),
@@ -21,7 +21,7 @@ export const options = z.strictObject({
   queuePairs: z.int().min(1).max(16).default(2),
   /** The position of the InfiniBand partition in the port's table of partition keys. */
   pkeyIndex: z.int().min(0).max(0xffff).default(0),
-  /** Whether PCIe may reorder a copy's writes. The read that ends each chain waits for them all. */
+  /** Whether PCIe may reorder a copy's writes. This is safe, since a final RDMA read waits for all of them. */
   relaxedOrdering: z.boolean().default(true),
   serviceLevel: z.int().min(0).max(15).default(0),
   trafficClass: z.int().min(0).max(255).default(0),

@@ -29,9 +29,9 @@ export interface End {
   readonly gid: GidOffer;
 }
 
-/** What the two ends told each other. */
+/** The ports and settings that the two ends exchanged when the link opened. */
 export interface Offers {
-  /** Its ports are those of `ours`, in the same order. */
+  /** This machine's ports in full detail, in the same order as `ours`. */
   readonly survey: Survey;
   readonly ours: readonly PortOffer[];
   readonly theirs: readonly PortOffer[];
@@ -60,7 +60,7 @@ function affinity(a: GidOffer, b: GidOffer): number {
   return 512 * Number(routable) + 256 * Number(a.type === 'RoCE v2') + network;
 }
 
-/** Uses each port at most once, likeliest pairs first. Among equals, ports pair off in their order. */
+/** Pairs the ports that are likeliest to reach each other, each at most once. Ties go by the order of the lists. */
 export function pairPorts(clients: readonly PortOffer[], servers: readonly PortOffer[]): [client: End, server: End][] {
   const ends = (ports: readonly PortOffer[]) =>
     ports.flatMap((port) => port.gids.map((it): End => ({ port, gid: it })));

@@ -1,4 +1,4 @@
-// Allocations are pinned in parts, so that a copy waits only for the parts that it touches.
+// Allocations are pinned in fixed-size parts, so that a copy waits only for the parts that it touches.
 import { FarbufError, type Extents, type GrantedShare, type MemoryKind, type MemoryRange } from '../../plugin.js';
 
 export interface Span {
@@ -6,14 +6,14 @@ export interface Span {
   readonly length: number;
 }
 
-/** A stretch of one part. `offset` counts in the ranges joined end to end. */
+/** The bytes of a range that lie within one part. `offset` counts from the start of all the ranges, concatenated. */
 export interface Cut extends Span {
-  /** The same bytes, in their allocation. */
+  /** The cut's bytes, with `offset` counted from the start of their allocation. */
   readonly range: MemoryRange;
   readonly part: MemoryRange;
 }
 
-/** A device's parts are as long as an mlx5 memory window can be. */
+/** The size of the parts in which memory is pinned. On a GPU it is the largest mlx5 memory window. */
 export const partBytes = (memory: MemoryKind) => (memory.cpu ? 256 * 2 ** 20 : 2 ** 31);
 
 export const totalOf = (spans: readonly Pick<Span, 'length'>[]) => spans.reduce((sum, { length }) => sum + length, 0);
@@ -24,7 +24,7 @@ export function overlap(a: Span, b: Span): Span {
   return { offset, length: Math.min(a.offset + a.length, b.offset + b.length) - offset };
 }
 
-/** Cuts the ranges wherever a part ends. */
+/** Splits the ranges at the boundaries of their allocations' parts, which are `partBytes` long. */
 export function cutsOf(ranges: readonly MemoryRange[]): Cut[] {
   const cuts: Cut[] = [];
   let offset = 0;
@@ -60,7 +60,7 @@ export function touched<T extends Span>(spans: readonly T[], extents: Extents): 
   return spans.filter((_, index) => hit[index]);
 }
 
-/** Narrows the cuts to the bytes of the extents. */
+/** Returns the intersection of `cuts` and `extents`, as smaller cuts. */
 export function within(cuts: readonly Cut[], extents: Extents): Cut[] {
   const pieces = Array.from({ length: extents.length / 2 }, (_, at) => extents.subarray(2 * at, 2 * at + 2));
   const merged: { start: number; end: number }[] = [];

@@ -1,11 +1,11 @@
-// The initiator's side of a share: the keys that its owner has given so far.
+// The RDMA keys that this node has received so far for one of a peer's shares.
 import { FarbufError, z, type Json, type KeyTable, type Move, type Registration } from '../../plugin.js';
 import { parsed, remoteStretches, remoteTable, spansOf, type RemoteStretches } from './keys.js';
 import { touched, type Span } from './parts.js';
 import { answers, type Question } from './questions.js';
 import type { PumpedRail } from './rails.js';
 
-/** For each paired rail, its stretches, or null if the owner gave none. */
+/** A grant's key: a key table for each of the link's initial rails, or null where the owner granted none. */
 const wireKey = z.array(remoteStretches.nullable()).refine((rails) => rails.some(Boolean));
 
 interface Known {
@@ -14,11 +14,11 @@ interface Known {
 }
 
 export class PeerKeys {
-  /** How the owner registered the memory, once it has answered a question about keys. */
+  /** How the owner registered the memory. It is set once the owner has answered a request for more keys. */
   registration?: Registration;
-  /** By the owner's port. */
+  /** The key tables, by the index of the owner's port. */
   readonly #known = new Map<number, Known>();
-  /** The stretches by which the owner makes keys. */
+  /** The byte ranges of the share for which the owner makes separate keys. Requests name whole ranges. */
   readonly #spans: readonly Span[];
 
   constructor(key: Json, paired: readonly PumpedRail[]) {
@@ -31,7 +31,7 @@ export class PeerKeys {
     return this.#known.get(port)?.table;
   }
 
-  /** Returns the rails on which the move has all its keys, after asking for the missing ones if it can. */
+  /** Returns the rails that have keys to all of the copy's remote bytes. Uses `ask`, if given, to get missing keys. */
   async cover(
     rails: readonly PumpedRail[],
     move: Move,

@@ -15,13 +15,14 @@ export interface Choice extends Partial<Failure> {
   readonly rails: readonly PumpedRail[];
 }
 
-/** Ranks this machine's ports for the memory of the device at `busId`. Without one, all are equal. */
+/** Ranks this machine's ports by their PCIe distance from the device at `busId`. With no `busId`, all rank equal. */
 export function nearnessOf(machine: Machine, { ports, problems, lost }: Survey, busId?: string): Nearness {
   const rank = (nics: string[]) => (busId ? ranksOf(machine, busId, nics) : nics.map(() => 0));
   const ranks = rank(ports.map(({ nic }) => nic.name));
   const best = Math.min(...ranks);
   const ranksOfUnusable = rank(problems.map((line) => line.replace(/:.*/s, '')));
-  // Many machines have spare ports with no cable, so one that is only as near counts if it used to work.
+  // Report unusable ports that are nearer than the best. Report an equally near one only if it used to work, since many
+  // machines have spare ports with no cable.
   const missed = problems.filter((line, at) => {
     const its = ranksOfUnusable[at] as number;
     return its < best || (its === best && lost.includes(line));
@@ -29,7 +30,7 @@ export function nearnessOf(machine: Machine, { ports, problems, lost }: Survey, 
   return missed.length > 0 ? { ranks, reason: missed.join('; ') } : { ranks };
 }
 
-/** Joins the nearest ports of both ends. Where that fails, it takes the paired rail that is nearest to both. */
+/** Picks rails between both ends' nearest ports, opening them if `mayJoin`. Failing that, the nearest initial rail. */
 export async function choose(rails: Rails, ours: Nearness, theirs: Nearness, mayJoin: boolean): Promise<Choice> {
   const { connection, paired } = rails;
   const here = lowest(connection.ours, (_, port) => ours.ranks[port] as number);
@@ -37,7 +38,7 @@ export async function choose(rails: Rails, ours: Nearness, theirs: Nearness, may
   const reasons: Failure[] = [ours, theirs].flatMap(({ reason }) => (reason ? { reason, fix: PORT_FIX } : []));
   const isNearest = (rail: PumpedRail) =>
     here.includes(connection.ours[rail.ours]!) && there.includes(connection.theirs[rail.theirs]!);
-  // Among equally near ports, one whose paired rail failed may be the broken one.
+  // Prefer ports that already have a working rail, since a port whose initial rail failed may be broken.
   const provenOf = (near: PortOffer[], all: readonly PortOffer[], end: 'ours' | 'theirs') =>
     lowest(near, (port) => (paired.some((rail) => all[rail[end]] === port) ? 0 : 1));
 
@@ -49,7 +50,7 @@ export async function choose(rails: Rails, ours: Nearness, theirs: Nearness, may
     if (chosen.length === 0) {
       const why = (joined[0] as Failure | undefined)?.reason ?? whyUntried(mayJoin, connection.peerAnswers);
       reasons.push({ reason: `the nearest NICs are not joined: ${why}`, fix: RAIL_FIX });
-      // Among equals the owner's NIC wins, since it has registered the share there already.
+      // The factor 1.01 breaks ties toward the owner's nearest NIC, on which the share is already registered.
       const cost = (rail: PumpedRail) =>
         (ours.ranks[rail.ours] as number) + 1.01 * (theirs.ranks[rail.theirs] as number);
       chosen = lowest(paired, cost).slice(0, 1);
@@ -64,7 +65,7 @@ function whyUntried(mayJoin: boolean, peerAnswers: boolean): string {
   return peerAnswers ? 'the option crossNics is false' : 'the peer runs an older farbuf';
 }
 
-/** Describes a choice for a receipt, unless there was nothing to choose from. */
+/** Returns the receipt's `placement`, or undefined if each end has only one port and there is nothing to explain. */
 export function placementOf(
   { connection }: Rails,
   { rails, reason, fix }: Choice,

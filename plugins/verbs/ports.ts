@@ -1,4 +1,4 @@
-// Which ports of this machine to use, and with which address.
+// Finds this machine's usable RDMA ports, and the GIDs (addresses) to use on each.
 import { SocketAddress } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import { FarbufError, messageOf } from '../../plugin.js';
@@ -19,7 +19,7 @@ export interface Survey {
   readonly ports: readonly Port[];
   /** One line for each device or port that cannot be used. */
   readonly problems: readonly string[];
-  /** Those of the lines whose port was usable earlier. */
+  /** The entries of `problems` whose port was usable in an earlier survey. */
   readonly lost: readonly string[];
 }
 
@@ -52,15 +52,15 @@ const isAmong = (addresses: readonly string[]) => (gid: Gid) =>
   isRoutable(gid) && addresses.includes(formatGid(gid.bytes));
 
 /**
- * Leaves out the routable GIDs of other network namespaces. A NIC that pods share lists them all, and refuses their use.
- * If none is among `addresses`, the RDMA device's interface is not visible here, and all are kept.
+ * Drops routable GIDs that are not among this network namespace's `addresses`: a NIC shared by pods lists every pod's
+ * GIDs, but refuses foreign ones. If no GID matches, the NIC's interface is not visible here, so all are kept.
  */
 export function ownGids(gids: readonly Gid[], addresses: readonly string[]): readonly Gid[] {
   const isOwn = isAmong(addresses);
   return gids.some(isOwn) ? gids.filter((gid) => isOwn(gid) || !isRoutable(gid)) : gids;
 }
 
-/** A pod may see every NIC, and have an interface on only some. The others would take their partners and then fail. */
+/** Finds ports on which this pod has no interface. If offered, they would use up the peer's ports and then fail. */
 function foreignPorts(ports: readonly Port[], addresses: readonly string[]): Port[] {
   const own = ports.filter(({ usable }) => usable.some(isAmong(addresses)));
   return own.length > 0 ? ports.filter((port) => !own.includes(port) && isRoutable(port.usable[0])) : [];

@@ -1,4 +1,4 @@
-// Links on which another device, such as a GPU, posts the writes. The end that is written to needs only this plugin.
+// Links on which a device, such as a GPU, posts the RDMA writes. The receiving node needs only this plugin.
 import { randomInt } from 'node:crypto';
 import {
   FarbufError,
@@ -39,7 +39,7 @@ const offer = z.object({ version: z.literal(VERSION), queue: end.extend({ rail: 
 const nearestOf = ({ machine }: Resources, nics: readonly Nic[], busId?: string) =>
   (busId ? nearest(machine, busId, nics, ({ name }) => name) : nics)[0];
 
-/** Opens a queue with a registered scratch buffer for read-backs. Closing the queue deregisters the buffer. */
+/** Opens a queue, with a scratch buffer for the reads that confirm its writes. Closing it deregisters the buffer. */
 async function openQueue(nic: Nic, maker: QueueMaker): Promise<PostedQueue> {
   const { span } = scratch(SINK_BYTES);
   const sink = await register(nic, span, 'destination', STRICT_HOST);
@@ -63,7 +63,7 @@ class PostedLink implements OneSidedLink {
   readonly type = 'one-sided';
   #outbound?: { readonly nic: Nic; readonly queue: PostedQueue };
   #inbound?: { readonly nic: Nic; readonly rail: RailHandle };
-  /** Why this end cannot write. The other direction works without it. */
+  /** The error that `move` throws if this end has no outbound queue. The peer can still write to this end. */
   #unable = new FarbufError('PEER_LOST', 'the link was opened before this node had a device to post from');
 
   constructor(private readonly resources: Resources) {}
@@ -92,10 +92,10 @@ class PostedLink implements OneSidedLink {
   async grant(ranges: readonly MemoryRange[], access: 'read' | 'write', share?: GrantedShare): Promise<Grant> {
     const { cache, options } = this.resources;
     const nic = this.#inbound?.nic;
-    // With no inbound rail, the peer has no outbound queue, and its own move reports why.
+    // With no inbound rail the peer cannot post, and its copy fails with its own reason, so an empty key will do.
     if (!nic) return { key: [], revoke() {} };
     if (share && !options.exposeGaps) refuseGaps(ranges, share, 'Use verbs, or set the option exposeGaps');
-    // A kernel may watch for a signal that follows its data, so these writes keep their order.
+    // A receiving kernel may poll a flag that is written after the data, so PCIe must not reorder these writes.
     const means = { ...options, relaxedOrdering: false };
     const open = (range: MemoryRange) => cache.withRoom(() => register(nic, range, access, means));
     const all = await obtainEach(ranges, open, deregister);
@@ -107,7 +107,7 @@ class PostedLink implements OneSidedLink {
     if (!this.#outbound) throw this.#unable;
     const { nic, queue } = this.#outbound;
     const remote = remoteTable(parsed(remoteStretches, move.key));
-    // A channel's kernel takes one key, so the allocation is not pinned in parts.
+    // A channel holds a single key, so register the whole allocation at once instead of in parts.
     const acquire = (range: MemoryRange) =>
       this.resources.cache.acquire(nic, { range, part: { ...range, offset: 0, length: range.size } }, 'source');
     const held = await whilePinning(move, obtainEach(move.ranges, acquire, release), releaseAll);

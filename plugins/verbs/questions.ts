@@ -1,4 +1,4 @@
-// Version 1 of what one end of an open link can ask the other. Ports go by their places in an end's offer.
+// Requests that the ends of an open link send each other, version 1. A port is its index in its end's `Offers` list.
 import { z } from '../../plugin.js';
 import { address, failure } from './attempt.js';
 import { remoteStretches } from './keys.js';
@@ -8,12 +8,12 @@ const end = z.object({ port: count, gid: count });
 const registration = z.object({ route: z.string(), reason: z.string().optional(), noWindow: z.string().optional() });
 
 export const question = z.discriminatedUnion('about', [
-  /** How near is each of your ports to this share's memory? */
+  /** Asks the owner to rank its ports by their PCIe distance from the share's memory. */
   z.object({ about: z.literal('nearness'), share: z.string() }),
-  /** Open your end of a rail, on which only the asker will post. */
+  /** Asks the peer to open its end of a new rail, on which only the asker will post. */
   z.object({ about: z.literal('rail'), asker: end, answerer: end, address }),
   z.object({ about: z.literal('proof'), asker: end, answerer: end, passed: z.boolean() }),
-  /** Give keys on these ports to these extents of the share. */
+  /** Asks the owner for keys to `extents` of the share, on each of its `ports`. */
   z.object({
     about: z.literal('keys'),
     share: z.string(),
@@ -25,10 +25,10 @@ export const question = z.discriminatedUnion('about', [
 export type Question<About = string> = Extract<z.infer<typeof question>, { about: About }>;
 
 export const answers = {
-  /** A lower rank is nearer. `reason` says why a port that would have served is unusable. */
+  /** A rank for each port, lower if nearer. `reason` names unusable ports that would have been chosen. */
   nearness: z.object({ ranks: z.array(count), reason: z.string().optional() }),
   rail: z.union([z.object({ address }), z.object({ failure })]),
-  /** The share's whole table on each port, or null where the port's NIC cannot reach the memory. */
+  /** The share's whole key table for each port asked about, or null if that port's NIC cannot register the memory. */
   keys: z.object({ tables: z.array(remoteStretches.nullable()), registration: registration.optional() }),
 };
 

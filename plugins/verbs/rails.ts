@@ -1,4 +1,4 @@
-// A link's rails: those that paired off when it opened, and those that either end asks for later.
+// A link's rails: the initial (`paired`) ones from when it opened, and those that either end adds later.
 import { deferred, FarbufError, ignore, type Json, type LinkSetup, type NativeTable } from '../../plugin.js';
 import { addon, type PumpHandle } from './addon.js';
 import { Attempt, type Failure, type OpenRail } from './attempt.js';
@@ -12,7 +12,7 @@ const PROOF_MS = 10_000;
 
 /** A rail that this end can post on. */
 export interface PumpedRail extends OpenRail {
-  /** Its index in the pump. */
+  /** The rail's index in the pump, which is the native thread that posts the link's requests. */
   readonly index: number;
 }
 
@@ -29,7 +29,7 @@ export class Rails {
   readonly paired: readonly PumpedRail[];
   readonly #all: OpenRail[];
   readonly #asked = new Map<string, Promise<PumpedRail | Failure>>();
-  /** Rails that the peer asked for. Null once its proof has ended. */
+  /** Rails being opened at the peer's request. An entry becomes null once the peer reports its test's result. */
   readonly #answered = new Map<string, Promise<Attempt> | null>();
   readonly #closing = new AbortController();
   readonly #closed = deferred<never>();
@@ -56,7 +56,7 @@ export class Rails {
     throw new FarbufError('PROTOCOL', 'the peer named a port that has no rail');
   }
 
-  /** Opens and proves a rail between two ports, once. A failure stands for as long as the link does. */
+  /** Opens and tests a rail between two ports. The result, even a failure, is cached until the link closes. */
   join(ours: End, theirs: End): Promise<PumpedRail | Failure> {
     const name = `${ours.port.name} ${theirs.port.name}`;
     if (!this.#asked.has(name)) this.#asked.set(name, this.#open(ours, theirs));
@@ -141,7 +141,7 @@ export class Rails {
     await this.#ask({ about: 'proof', ...ends, passed: !attempt.failure });
   }
 
-  /** Stops waiting when the link closes, since a frozen peer must not hold that up. */
+  /** Sends the peer a request. Rejects as soon as the link closes, so that a frozen peer cannot delay `close`. */
   async #ask(question: Question): Promise<Json> {
     this.#closing.signal.throwIfAborted();
     return Promise.race([this.setup.ask(question), this.#closed.promise]);

@@ -24,18 +24,18 @@ export const ACCESS = {
   destination: LOCAL_WRITE,
   read: REMOTE_READ,
   write: LOCAL_WRITE | REMOTE_READ | REMOTE_WRITE,
-  /** Peers reach it only through memory windows. */
+  /** For a registration that peers reach only through memory windows bound to it. */
   windows: LOCAL_WRITE | WINDOW_BIND,
 } as const;
 
 export type Use = keyof typeof ACCESS;
 
 export interface Means extends Pick<Options, 'gpuRoutes' | 'relaxedOrdering'> {
-  /** Gives peers a random address. A NIC reuses key numbers, and a late peer's key then still misses. */
+  /** Registers at a random remote address, so that a revoked key still fails after the NIC reuses its number. */
   readonly randomAddress?: boolean;
 }
 
-/** For host buffers whose contents are watched as they land. */
+/** For host buffers that are polled while RDMA writes arrive, so the writes must land in order. */
 export const STRICT_HOST: Means = { gpuRoutes: [], relaxedOrdering: false };
 
 export interface Stretch extends MemoryKeys {
@@ -47,7 +47,7 @@ export interface Stretch extends MemoryKeys {
 
 export interface Registered {
   readonly how: Registration;
-  /** More than one where the range is larger than the NIC can register at once. */
+  /** One registration, or several if the range is larger than the NIC can register at once. */
   readonly stretches: readonly Stretch[];
 }
 
@@ -120,7 +120,7 @@ export function summarize(all: readonly Pick<Registered, 'how'>[]): Registration
   return (all.find(({ how }) => how.noWindow) ?? all.find(({ how }) => how.reason) ?? all[0])?.how;
 }
 
-/** Page-aligned host memory of our own, for tests of a link. Keep it referenced until it is deregistered. */
+/** Allocates a page-aligned host buffer for internal use. Keep it referenced until it is deregistered. */
 export function scratch(size: number): { bytes: Buffer; address: bigint; span: MemoryRange } {
   const ALIGNMENT = 65536;
   const room = Buffer.alloc(size + ALIGNMENT);

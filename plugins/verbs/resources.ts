@@ -5,12 +5,12 @@ import { nearnessOf } from './placement.js';
 import type { Survey } from './ports.js';
 import type { Nearness } from './questions.js';
 
-/** What all of a node's links share. */
+/** The settings and caches that all of a node's RDMA links use. */
 export interface Resources {
   readonly options: Options;
   readonly machine: Machine;
   readonly cache: RegistrationCache;
-  /** Ranks a survey's ports for the memory of the device at `busId`. */
+  /** Ranks a survey's ports by their PCIe distance from the device at `busId`. The result is cached. */
   nearness(survey: Survey, busId?: string): Nearness;
 }
 

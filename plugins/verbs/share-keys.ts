@@ -1,4 +1,4 @@
-// The owner's side of a share: the keys that one peer has to it, made as that peer needs them.
+// The RDMA keys that this node has issued to one peer for one share. They are created on demand.
 import {
   FarbufError,
   ignore,
@@ -26,20 +26,20 @@ interface Keyed {
   readonly stretches: RemoteStretches;
 }
 
-/** Why an allocation's windows last failed on each NIC. A trial can be costly, so it is not made for every share. */
+/** The last failure to make memory windows, by allocation and NIC. Retrying is costly, so it is done only rarely. */
 const failures = new WeakMap<MemoryRange['allocation'], Map<Nic, { reason: string; at: number }>>();
 
 function whyNoWindows(nic: Nic, { part }: Cut): string | undefined {
   if (!nic.hasWindows) return `${nic.name} has no memory windows`;
-  // It checks an access against the window's registration, so a lease's key would open the whole part.
+  // Soft-RoCE checks an access against the window's parent registration, so the key would expose all of that.
   if (nic.isSoftRoce) return 'Soft-RoCE does not enforce the bounds of a memory window';
   const failure = failures.get(part.allocation)?.get(nic);
   return failure && performance.now() - failure.at < RETRY_WINDOWS_MS ? failure.reason : undefined;
 }
 
 /**
- * A lease, or a share with gaps, gets memory windows onto registrations that all shares use, and so pins nothing new.
- * Any other share, and any whose windows fail, gets registrations of its own.
+ * For a lease or a share with gaps, the keys are memory windows onto cached registrations, so nothing new is pinned.
+ * For any other share, or where windows fail, the share's bytes are registered separately.
  */
 export class ShareKeys {
   readonly table: NativeTable;
@@ -48,7 +48,7 @@ export class ShareKeys {
   readonly #wantsWindows: boolean;
   readonly #keyed = new Map<Nic, Map<Cut, Keyed>>();
   readonly #held: HeldRegistration[] = [];
-  /** Keys are made one step at a time on each NIC, so that no cut gets two. */
+  /** The tail of each NIC's queue of work. Keys are made serially, so that no bytes get two keys on one NIC. */
   readonly #lastStep = new Map<Nic, Promise<void>>();
   #revoked = false;
 
@@ -68,7 +68,7 @@ export class ShareKeys {
     ({ handle: this.#grant, table: this.table } = addon().createGrant());
   }
 
-  /** Whether keys to all of it would need no more than one part's worth of pinning. */
+  /** Whether making keys to the whole share on `nic` would pin no more than `partBytes`. */
   isCheapOn(nic: Nic): boolean {
     const costs = this.#cuts.map((cut) => {
       if (!this.#wantsWindows || whyNoWindows(nic, cut)) return cut.range;
@@ -77,7 +77,7 @@ export class ShareKeys {
     return totalOf([...new Set(costs)]) <= partBytes((this.ranges[0] as MemoryRange).memory);
   }
 
-  /** Makes keys on a rail's NIC to the given extents, or to the whole share. */
+  /** Makes the missing keys on the rail's NIC for `extents` of the share, or for all of it. */
   async open(rail: OpenRail, extents?: Extents): Promise<void> {
     const { nic } = rail;
     const keyed = this.#keyed.get(nic) ?? new Map<Cut, Keyed>();
@@ -89,7 +89,7 @@ export class ShareKeys {
     }
   }
 
-  /** Has a hole for each gap, and for each cut that has no key yet. */
+  /** Returns the share's key table on `nic`. Gaps between pieces, and bytes with no key yet, are zero entries. */
   tableOn(nic: Nic): RemoteStretches {
     const table: RemoteStretches = [];
     let end = 0;
@@ -138,7 +138,7 @@ export class ShareKeys {
     keyed.set(cut, { how: noWindow ? { ...how, noWindow } : how, stretches: forPeer(stretches) });
   }
 
-  /** Leaves a cut without a key if it can have no window. */
+  /** Binds a memory window for each of `cuts`. Skips those for which that fails, so the caller can register them. */
   async #openWindows(rail: OpenRail, cuts: readonly Cut[], keyed: Map<Cut, Keyed>): Promise<void> {
     const { nic } = rail;
     const noteFailure = (failed: readonly Cut[], error: unknown) => {
@@ -166,7 +166,7 @@ export class ShareKeys {
     }
   }
 
-  /** Takes the registrations that it binds windows to out of `pinned`, and holds them until the revoke. */
+  /** Binds the windows. Moves their registrations from `pinned` to `#held`, which keeps them until `revoke`. */
   async #bind(rail: OpenRail, pinned: Map<Cut, HeldRegistration>, keyed: Map<Cut, Keyed>): Promise<void> {
     const access = this.access === 'write' ? REMOTE_READ | REMOTE_WRITE : REMOTE_READ;
     const windowsOnto = ({ stretches }: HeldRegistration, range: MemoryRange) =>

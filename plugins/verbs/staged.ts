@@ -1,4 +1,4 @@
-// For device memory that no NIC can register: the engine stages it through host buffers, and RDMA carries those.
+// `verbs-staged`, for device memory that no NIC can register. The engine stages it in host buffers, which RDMA sends.
 import { z, type LinkSetup, type Logger, type Transport } from '../../plugin.js';
 import { addon, type StagedQueue } from './addon.js';
 import type { OpenRail } from './attempt.js';
@@ -12,7 +12,7 @@ import { lowest, placeOfNic } from './topology.js';
 /** Finds the PCI address of the device that holds a kind of memory. */
 export type BusIdOf = (kind: string) => string | undefined;
 
-/** The rail that each open link chose. */
+/** The rails of all open staged links in this process, for spreading new links over the NICs. */
 const inUse = new Set<OpenRail>();
 
 /**

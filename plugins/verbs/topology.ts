@@ -2,14 +2,14 @@
 import type { Machine } from './machine.js';
 
 export interface PciPlace {
-  /** Its folder in sysfs. */
+  /** The device's folder in sysfs. */
   readonly path: string;
   /** The host bridge, such as `pci0000:00`, then each bridge below it, then the device itself. */
   readonly chain: readonly string[];
   readonly numaNode?: number;
 }
 
-/** Nearest first, with the names that `nvidia-smi topo` uses. */
+/** The PCIe distances between two devices, nearest first, named as in `nvidia-smi topo`. */
 export const DISTANCES = ['PIX', 'PXB', 'PHB', 'NODE', 'SYS'] as const;
 export type Distance = (typeof DISTANCES)[number];
 
@@ -48,7 +48,7 @@ export function bridgesBetween(a: PciPlace, b: PciPlace): string[] {
   return [a, b].flatMap(({ chain }) => chain.slice(shared, -1));
 }
 
-/** Ranks NICs by their distance from a GPU, lowest first. A NIC whose place cannot be read comes last. */
+/** Returns each NIC's PCIe distance from a GPU, as an index into DISTANCES. An unknown distance ranks last. */
 export function ranksOf(machine: Machine, busId: string, nics: readonly string[]): number[] {
   const gpu = placeOfGpu(machine, busId);
   return nics.map((name) => {
@@ -57,7 +57,7 @@ export function ranksOf(machine: Machine, busId: string, nics: readonly string[]
   });
 }
 
-/** The items whose rank is the lowest. */
+/** Returns all the items that tie for the lowest rank. */
 export function lowest<T>(items: readonly T[], rankOf: (item: T, index: number) => number): T[] {
   const ranks = items.map(rankOf);
   const best = Math.min(...ranks);

@@ -7,15 +7,15 @@ import type { Nic } from './ports.js';
 
 const BINDS_IN_FLIGHT = 128;
 
-/** A bind is posted to a queue pair, and one that fails breaks it. So each NIC has one that carries no copies. */
+/** A failed bind breaks the queue pair that it was posted to, so each NIC gets one just for binds: its "binder". */
 export class Binders {
-  /** Resolves when the NIC's binder is next free, to its handle if it is open. */
+  /** For each NIC, resolves when its last bind has ended: to its binder, or to nothing if that bind failed. */
   readonly #free = new Map<Nic, Promise<RailHandle | void>>();
 
-  /** Returns the windows' keys. `rail` is any working rail of their NIC. */
+  /** Binds the windows and returns their keys. `rail` is any working rail on the NIC that registered their memory. */
   bind(rail: OpenRail, grant: GrantHandle, windows: readonly Window[]): Promise<number[]> {
     const turn = Promise.resolve(this.#free.get(rail.nic)).then(async (open) => {
-      // It sends no packet, so any path that the NIC accepts will do.
+      // A binder sends no packets, so it can be connected to itself over any path that the NIC accepts.
       const binder = open || (await openBeside(rail, BINDS_IN_FLIGHT)).handle;
       try {
         return { binder, keys: await addon().grantWindows(grant, binder, windows) };
@@ -31,7 +31,7 @@ export class Binders {
     return turn.then(({ keys }) => keys);
   }
 
-  /** Call it once every grant is revoked. */
+  /** Closes the binders. Call it only after every grant has been revoked. */
   async close(): Promise<void> {
     for (const binder of await Promise.all(this.#free.values())) if (binder) await addon().closeRail(binder);
   }

@@ -29,9 +29,9 @@ export interface GpunetioAddon {
   /** Returns the channel as the bytes of a kernel argument. */
   openChannel(queue: QueueHandle, local: KeyTable, remote: KeyTable): Uint8Array;
   closeChannel(queue: QueueHandle): void;
-  /** Ends the present `post` early. */
+  /** Makes the `post` that is in progress return early. */
   cancel(queue: QueueHandle): void;
-  /** Makes all current and future waits in kernels fail. */
+  /** Makes every kernel that waits on this queue, now or later, give up with an error. */
   stop(queue: QueueHandle): void;
   completed(queue: QueueHandle): number;
   close(queue: QueueHandle): Promise<void>;
@@ -51,7 +51,7 @@ function driverVersion(): string {
   }
 }
 
-/** Throws as `libraryVersion` does. */
+/** Returns the versions of DOCA, CUDA and the driver. Throws if DOCA's library is missing or incompatible. */
 export function versionsOf(cuda: Cuda): Record<string, string> {
   return {
     [LIBRARY]: addon().libraryVersion(),

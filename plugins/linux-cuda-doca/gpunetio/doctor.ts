@@ -21,7 +21,7 @@ const QUEUE_FIX = 'GPUNetIO needs a ConnectX NIC and a GPUDirect route. Set DOCA
 const DOORBELL_FIX =
   'Load the nvidia module with NVreg_RegistryDwords="PeerMappingOverride=1;", or set the option doorbell to cpu';
 
-/** What one layer showed. A `fix` makes it a warning. */
+/** The result of checking one layer. If it has a `fix`, the whole check is a warning. */
 type Verdict = Pick<Finding, 'evidence' | 'fix'>;
 
 function throwIfRefused(refusal: Refusal | undefined): void {

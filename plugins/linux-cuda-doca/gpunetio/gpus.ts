@@ -2,7 +2,7 @@
 import { FarbufError, type Refusal } from '../../../plugin.js';
 import { busIdOf, type Cuda, type CudaDevice } from '../addon.js';
 
-/** The minimum versions for native/gpunetio/kernels.ptx. */
+/** The oldest compute capability and CUDA version that can run native/gpunetio/kernels.ptx. */
 const OLDEST_CAPABILITY = 8;
 const OLDEST_CUDA = 12.2;
 

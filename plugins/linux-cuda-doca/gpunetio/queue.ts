@@ -48,6 +48,7 @@ export class GpuQueue implements PostedQueue {
   private constructor(
     native: NativeQueue,
     private readonly gpu: PostingGpu,
+    /** Never read. Holding it keeps the NIC's protection domain alive. */
     readonly domain: RdmaDomain,
   ) {
     ({ handle: this.#handle, number: this.number, usesProxy: this.usesProxy } = native);
@@ -91,7 +92,7 @@ export class GpuQueue implements PostedQueue {
     })());
   }
 
-  /** Reports progress. A user's kernel always counts as progressing, since its waits have their own timeout. */
+  /** Starts a timer that reports progress. A user's kernel always counts as progressing: its waits time out. */
   #watch(move: Move): NodeJS.Timeout {
     const measure = () => addon().completed(this.#handle) + this.#turnsTaken;
     let seen = measure();
@@ -152,7 +153,7 @@ export class GpuQueue implements PostedQueue {
   }
 }
 
-/** Narrows a one-entry key table to the single extent of a contiguous view. */
+/** Narrows a key table of one [address, length, key] entry to the [offset, length] of a contiguous view. */
 function windowOf([address = 0n, , key = 0n]: KeyTable, [offset = 0, length = 0]: Float64Array): KeyTable {
   return BigUint64Array.of(address + BigInt(offset), BigInt(length), key);
 }

@@ -17,7 +17,7 @@ export interface Parts {
   readonly driver: GpuDriver;
   readonly options: Options;
   readonly log: Logger;
-  /** Both may return undefined at first. Once they return a value, it never changes. */
+  /** `postingGpu` and `rdma` may return undefined at first. Once either returns a value, that value never changes. */
   postingGpu(): CudaDevice | undefined;
   rdma(): Rdma | undefined;
 }

@@ -48,7 +48,7 @@ export function judgeGpuRoutes(machine: Machine, { gpus }: PciDevices, takesDmab
 /** Checks the size of BAR1, the window through which a NIC accesses GPU memory. */
 export function judgeBar1(machine: Machine, { gpus }: PciDevices): Finding {
   const findings = gpus.map(({ name, place, memoryBytes = SMALL_BAR }): Finding => {
-    // Take the largest of the six BARs, since the window's index differs between models.
+    // Take the largest of the six BARs, since the index of the one that maps GPU memory differs between models.
     const bars = (place && machine.text(`${place.path}/resource`)?.split('\n').slice(0, 6)) ?? [];
     const size = Math.max(
       0,

@@ -51,7 +51,7 @@ export function judgeLockLimit(machine: Machine): Finding {
   return warning(evidence, MEMLOCK_FIX);
 }
 
-/** Connects the two ends of a link's set-up within this process. */
+/** Returns a client's and a server's set-up that exchange messages with each other in memory, for a loopback test. */
 function joinedSetups(): RailSetup[] {
   const signal = AbortSignal.timeout(LOOPBACK_MS);
   let waiting: { value: Json; answer(value: Json): void } | undefined;
@@ -76,7 +76,7 @@ export async function judgeLoopback(nics: Nics, options: Options): Promise<Findi
       await closeRails(rails);
       return rails;
     });
-    // Both ends clean up before a failure of either is reported.
+    // Wait until both ends have cleaned up, before `Promise.all` throws the first failure.
     await Promise.allSettled(proving);
     const ends = await Promise.all(proving);
     const evidence = `a write and a read went through on ${[...new Set(ends.flat().map(({ nic }) => nic.name))].join(', ')}`;

@@ -110,7 +110,7 @@ export function judgeLinks(machine: Machine, { gpus, nics }: PciDevices): Findin
   return combine(findings, NO_DEVICE);
 }
 
-/** Whether ACS makes a bridge redirect peer-to-peer traffic to the root complex. Only root can read this. */
+/** Whether a bridge's ACS redirects peer-to-peer traffic to the root complex. Only root can read that setting. */
 function redirects(config: Buffer | undefined): boolean | undefined {
   const [EXTENDED, ACS, REDIRECT_BITS] = [0x100, 0x000d, 0b1100];
   if (!config || config.length <= EXTENDED) return undefined;

@@ -17,7 +17,7 @@ export interface Latencies {
 
 /** The peak rate in messages per second: the best over any consecutive messages, from first post to last completion. */
 export function peakRate(posted: Float64Array, completed: Float64Array): number {
-  // Each pass finds the sequence that is furthest ahead of the best rate so far, and adopts its rate.
+  // Each pass finds the run of messages that is furthest ahead of the best rate so far, and makes its rate the best.
   for (let best = 0; ;) {
     let [first, lead, rate] = [0, 0, best];
     for (const [last, end] of completed.entries()) {
@@ -31,7 +31,7 @@ export function peakRate(posted: Float64Array, completed: Float64Array): number 
   }
 }
 
-/** `unit` is the bytes in one unit of bandwidth. */
+/** `unit` is the number of bytes in the reported unit of bandwidth, such as 2^20 for perftest's MB/s. */
 export function bandwidthOf({ messages, seconds, posted, completed }: Timings, size: number, unit: number): Report {
   const rate = messages / seconds;
   const peak = (peakRate(posted, completed) * size) / unit;

@@ -19,7 +19,7 @@ const schema = z.strictObject({
   role: z.enum(['client', 'server']),
   host: z.string().min(1),
   port: z.int().min(0).max(65535).default(18515),
-  /** The verbs plugin's options. The first usable port is used. */
+  /** The verbs plugin's options. The test runs on the first usable port that they allow. */
   verbs: pluginOptions.prefault({}),
   size: z
     .int()
@@ -34,7 +34,7 @@ const schema = z.strictObject({
   inlineBytes: z.int().min(0).max(1024).optional(),
   reads: z.int().min(1).optional(),
   bothWays: z.boolean().default(false),
-  /** Gb/s (10^9 bits) in place of MB/s (2^20 bytes). */
+  /** Reports bandwidth in Gb/s (10^9 bits) instead of MB/s (2^20 bytes). */
   gigabits: z.boolean().default(false),
 });
 
@@ -109,7 +109,7 @@ class Run {
     this.#sizes = plan.size === 'all' ? ALL_SIZES : [plan.size ?? (plan.test === 'write_lat' ? 2 : 65536)];
   }
 
-  /** Returns a description of the path. */
+  /** Connects the queue pairs to the other end's, and returns a line that names the two ports and the MTU. */
   async connect(): Promise<string> {
     const { plan, port, wire } = this;
     const { nic, usable } = port;
@@ -124,7 +124,7 @@ class Run {
     const shape = { port: port.number, pkeyIndex: plan.verbs.pkeyIndex, queuePairs: 1, inlineBytes };
     const place = { lid: port.lid, gid: global ? gid.bytes : undefined, key: exposed.remoteKey, address: exposed.iova };
 
-    // A rail for each queue pair, since perftest gives each its own address and sequence number.
+    // Create the queue pairs separately, since perftest exchanges an address and a sequence number for each.
     const ours: KeyBlock[] = [];
     while (ours.length < plan.queuePairs) {
       const rail = await addon().createRail(nic.handle, { ...shape, depth: Math.max(plan.depth, 2) });

@@ -13,7 +13,7 @@ const TIMEOUT_MS = 60_000;
 
 export const SAME_FLAGS = 'Run the same test with the same flags at both ends, without -R or -z';
 
-/** What one queue pair's peer needs to know. */
+/** The parameters that the other end needs in order to connect to one queue pair and reach its buffer. */
 export interface KeyBlock {
   readonly lid: number;
   readonly reads: number;

@@ -19,7 +19,7 @@ describeCuda('compression of GPU memory', () => {
     remote = await node.lookup(await shareOn(peer, 'gpu', 4 * MiB, { memory: 'cuda:0' }));
   });
 
-  /** The CPU encodes and the GPU decodes, and then the reverse. Returns the smaller gain. */
+  /** Writes `sent` to the GPU compressed, and reads it back compressed. Returns the lower compression ratio. */
   async function thereAndBack(sent, view = remote.slice(0, sent.length)) {
     const [raw, back] = [Buffer.alloc(sent.length), Buffer.alloc(sent.length)];
     const receipts = [await node.copy(node.wrap(sent), view, COMPRESSED)];
@@ -68,7 +68,7 @@ describeCuda('compression of GPU memory', () => {
   it('refuses spoiled blocks, and writes nothing outside the view', async () => {
     const [sent, guard] = [floats(70_000), pattern(4 * MiB, 2)];
     await node.copy(node.wrap(guard), remote, { compress: false });
-    // Bytes of the first block: its kind, width, size, escapes and outliers, and then its first codes.
+    // Offsets to corrupt in the first block: its header's kind, width, size, escapes and outliers, and its first codes.
     for (const spoiled of [0, 1, 7, 8, 10, 44]) {
       const [caller, proxy] = [await nodes.node({ streams: 1, log: 'silent' }), await proxyTo(peer.address)];
       const view = (await caller.lookup(`${proxy.url}/gpu`)).slice(MiB, sent.length);

@@ -4,7 +4,7 @@ import { assertSameBytes, pattern } from '../../support/pattern.js';
 import { bytesOn, shareOn } from '../../support/peers.js';
 import { describeCuda, KiB, MiB, shuffled, STAND_IN, useGpuPeers, useTrace } from './gpu-peers.js';
 
-// A view is a list of parts: { offset, size } for a slice, with { stride, indices } too for pages.
+// These tests describe a view as a list of parts: { offset, size } for a slice, plus { stride, indices } for pages.
 
 function addresses(parts) {
   const all = [];
@@ -20,7 +20,7 @@ function gatherAndScatter(source, from, destination, to) {
   return destination;
 }
 
-/** Runs in a peer. Each side is a region's name or a URL; the longer view is cut to the shorter. */
+/** Runs in a peer. `source` and `destination` are names in `scope`, or URLs. Copies as much as the shorter holds. */
 async function copyParts(scope, source, from, destination, to, options) {
   const view = async (place, parts) => {
     const base = scope[place] ?? (await scope.node.lookup(place));
@@ -82,7 +82,7 @@ describeCuda('CUDA copies', () => {
   const trace = useTrace();
   const lasting = {};
 
-  /** A new node. Starting a process costs more than most of these tests, so those without settings share two. */
+  /** Returns a peer with a fresh node. Starting a process is slow, so tests without settings reuse one per `end`. */
   async function peerAt(end, standInSettings) {
     if (standInSettings) return gpuPeer(standInSettings);
     if (lasting[end]) await lasting[end].run((scope) => scope.reopen());

@@ -65,7 +65,7 @@ describeCuda('CUDA kernels and events', () => {
         await Promise.all(events);
         return winner;
       }, kernelMs);
-    // A blocked pool loses to a kernel of any length, and a busy machine only to a short one.
+    // If the waits blocked libuv's pool, 'event' would always win. Under load it can by chance, so try longer kernels.
     let first;
     for (let kernelMs = 300; kernelMs < 20_000 && first !== 'libuv'; kernelMs *= 4) first = await race(kernelMs);
     assert.equal(first, 'libuv');

@@ -1,4 +1,4 @@
-// Plays a framework that owns GPU memory: prints the IPC handle of 2 MiB of zeros, and keeps them until stdin ends.
+// Acts as a framework that owns GPU memory: prints the IPC handle of 2 MiB of zeros, and exits when stdin ends.
 #include <cstdio>
 
 #include "cuda/device.h"

@@ -14,7 +14,7 @@ export function describeCuda(title, body) {
   return describe(`${title}, on ${realGpu ? 'the real driver' : 'the stand-in libcuda'}`, body);
 }
 
-/** For a test that configures or traces the driver. It uses the stand-in even where there is a GPU. */
+/** Settings that make a peer use the stand-in libcuda even when the other tests run on a real GPU. */
 export const STAND_IN = { FAKE_CUDA_DEVICES: '2' };
 
 export function cudaEnv(standInSettings) {

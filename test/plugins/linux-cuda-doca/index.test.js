@@ -2,10 +2,10 @@ import assert from 'node:assert/strict';
 import { shareOn, useNodes } from '../../support/peers.js';
 import { describeCuda, useGpuPeers, useTrace } from './gpu-peers.js';
 
-/** Runs in a peer. */
+/** Runs in a peer. Returns the plugin's status, its CUDA findings, and whether a known failure matches its reason. */
 async function examine({ node }) {
   const { checks, knownFailures, ...status } = node.plugins.find(({ name }) => name === 'linux-cuda-doca');
-  // The other checks try things out on a GPU.
+  // Run only the CUDA checks, since the others would create a context on a GPU.
   const findings = await Promise.all(checks.filter(({ name }) => name.startsWith('CUDA')).map((check) => check.run()));
   const explained = knownFailures.some(({ pattern }) => pattern.test(status.reason ?? ''));
   return { ...status, findings, explained };

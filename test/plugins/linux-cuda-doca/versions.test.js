@@ -4,10 +4,10 @@ import { assertSameBytes, pattern } from '../../support/pattern.js';
 import { bytesOn, shareOn } from '../../support/peers.js';
 import { describeCuda, KiB, MiB, useGpuPeers, useTrace } from './gpu-peers.js';
 
-// Two chunks of a delta, of which the second ends inside a tile.
+// The tensor's size: two of a delta's 4 MiB chunks, with the second ending partway through a GPU kernel's tile.
 const SIZE = 4 * MiB + 70 * KiB + 22;
 
-/** Changes with gaps and steps of every length, at the edges of tiles and chunks, and in one dense stretch. */
+/** Imitates a training step: scattered changes of all sizes, a dense run across the 4 MiB mark, and the last value. */
 function train(bytes) {
   const change = (at) => bytes.writeUInt16LE((bytes.readUInt16LE(at) + (1 << randomInt(16))) & 0xffff, at);
   for (let at = 0; at < 3 * MiB; at += 2 * randomInt(1, 1 << randomInt(1, 17))) change(at);

@@ -17,7 +17,7 @@ const NIC = '0000:04:00.0';
 const TAKES_DMABUF = true;
 const ONE_SWITCH = { gpus: [underSwitch(0)], nics: { mlx5_0: underSwitch(1) } };
 
-/** A bridge's configuration space, with an unrelated capability ahead of ACS. */
+/** Builds a PCI bridge's configuration space, in which the ACS capability follows an unrelated one. */
 function bridge(acsControl) {
   const config = Buffer.alloc(4096);
   config.writeUInt32LE(0x1480_0001, 0x100);

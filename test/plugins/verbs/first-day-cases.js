@@ -1,4 +1,4 @@
-// `farbuf cluster --pairs`, run as a command against two hosts of the model.
+// Runs the command `farbuf cluster --pairs` against two simulated eight-GPU hosts.
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import { readFileSync } from 'node:fs';

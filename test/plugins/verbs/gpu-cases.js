@@ -1,4 +1,4 @@
-// GPU memory, against the stand-in libibverbs and libcuda.
+// Tests RDMA to and from GPU memory, on the stand-in libibverbs and libcuda.
 import assert from 'node:assert/strict';
 import { closeSync, readSync } from 'node:fs';
 import { dirname } from 'node:path';

@@ -1,4 +1,4 @@
-// What a key allows. These run on the stand-in and on Soft-RoCE.
+// Tests which accesses an RDMA key allows. These cases run on the stand-in libibverbs and on Soft-RoCE.
 import assert from 'node:assert/strict';
 import { assertSameBytes } from '../../support/pattern.js';
 import { VERBS } from './lab.js';

@@ -1,4 +1,4 @@
-// Two nodes in one process, for cases that run where libibverbs is the stand-in or Soft-RoCE.
+// A fixture of two nodes in one process: `owner` shares and `user` copies. It runs on the stand-in and Soft-RoCE.
 import { readFileSync, writeFileSync } from 'node:fs';
 import { syncBuiltinESMExports } from 'node:module';
 import os from 'node:os';
@@ -36,14 +36,14 @@ function interceptor(lab) {
 }
 
 export class Lab {
-  /** Both nodes' warnings. */
+  /** Everything that the two nodes have written to stderr. */
   warnings = [];
   /** How many copies went through the plugin's `move`, instead of being posted by the engine. */
   planned = 0;
   #endings = [];
   #seed = 0;
 
-  /** `defaults` are the verbs options of the `owner` and of the `user`, and other `settings` of both. */
+  /** `defaults.owner` and `defaults.user` are each node's verbs options. `defaults.settings` apply to both nodes. */
   constructor(defaults) {
     this.defaults = defaults;
     const { write } = process.stderr;
@@ -55,13 +55,13 @@ export class Lab {
     this.#endings.push(ending);
   }
 
-  /** Sets variables of the stand-ins until the case ends. */
+  /** Sets environment variables, which configure the stand-ins, until the case ends. */
   set(variables) {
     Object.assign(process.env, variables);
     this.afterwards(() => Object.keys(variables).forEach((name) => delete process.env[name]));
   }
 
-  /** Until the case ends, this process has an interface on each of these stand-in NICs, and none of the machine's. */
+  /** Until the case ends, `os.networkInterfaces()` lists only the addresses of these stand-in NICs, as in a pod. */
   enterPod(nics) {
     const { networkInterfaces } = os;
     const replace = (replacement) => {
@@ -83,7 +83,7 @@ export class Lab {
     return this;
   }
 
-  /** Filled with a pattern of its own. Host memory is wrapped, which keeps shm from taking the copy. */
+  /** Makes a region with unique contents. Host regions wrap a Buffer, so that shm cannot be chosen for the copy. */
   async region(node, size, memory = 'host') {
     const bytes = pattern(size, ++this.#seed);
     if (memory === 'host') return node.wrap(bytes);
@@ -92,7 +92,7 @@ export class Lab {
     return region;
   }
 
-  /** A region at each end, the owner's shared for writing. */
+  /** Makes the user's `local` region and the owner's `owned` one, and shares `owned`. `remote` is the user's view. */
   async ends(size, { ours, theirs, access = 'write' } = {}) {
     const [local, owned] = [await this.region(this.user, size, ours), await this.region(this.owner, size, theirs)];
     const share = await this.owner.share(owned, { access });
@@ -113,7 +113,7 @@ export class Lab {
     return path;
   }
 
-  /** The lines of a stand-in's trace that begin with a word, as their other fields. */
+  /** Returns the stand-in's trace lines that begin with `word`, each as an array of its remaining fields. */
   traced(word, file = process.env.FAKE_VERBS_TRACE) {
     const rows = readFileSync(file, 'utf8').match(new RegExp(`(?<=^${word} ).*`, 'gm')) ?? [];
     return rows.map((row) => row.split(' ').map((it) => (/^\d+$/.test(it) ? Number(it) : it)));

@@ -1,11 +1,11 @@
-// What leases cost and what they expose. These run on the stand-in and on Soft-RoCE.
+// Tests which bytes a lease's RDMA keys expose. These cases run on the stand-in libibverbs and on Soft-RoCE.
 import assert from 'node:assert/strict';
 import { assertSameBytes, load } from '../../support/pattern.js';
 import { PAGE, rejection, VERBS } from './lab.js';
 
 const LEASE = { access: 'write', ttl: 3_600_000 };
 
-/** Points a move at the page that follows its first, with the first one's key. */
+/** Redirects a copy to the unshared page after the share's first page, keeping the first page's key. */
 const pastFirstPiece = (move) => ({
   ...move,
   key: move.key.map(([[address, , key]]) => [[address + PAGE, 1 << 20, key]]),
@@ -13,7 +13,7 @@ const pastFirstPiece = (move) => ({
 
 export const REVOKED = "refuses a revoked lease's key, while another lease of the same pages works";
 
-/** `expected` is how the receipts must say that the leases were registered. */
+/** `expected` is the `registration.destination` that each copy's receipt must report. */
 export async function refusesRevokedLease(lab, expected) {
   const { user, owner } = await lab.start();
   const [local, pool] = [await lab.region(user, 2 * PAGE), await lab.region(owner, 16 * PAGE)];

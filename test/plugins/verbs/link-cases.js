@@ -1,4 +1,4 @@
-// Links, against the stand-in libibverbs.
+// Tests how verbs links connect, post and fail, on the stand-in libibverbs.
 import assert from 'node:assert/strict';
 import { assertSameBytes, load } from '../../support/pattern.js';
 import { eventually } from '../../support/peers.js';
@@ -8,7 +8,7 @@ const posts = (lab) =>
   lab.traced('post').map(([nic, queuePair, , signalled, inline]) => ({ nic, queuePair, signalled, inline }));
 const distinct = (values) => [...new Set(values)].toSorted();
 
-/** Starts a lab whose link is open, with an empty trace. */
+/** Starts the nodes, opens their link with a small copy, and clears the trace. */
 async function connected(lab, options) {
   await (await lab.start(options)).transfer(1, VERBS);
   lab.forgetTrace();
@@ -117,7 +117,7 @@ export default {
     await lab.start();
     const [path] = [await lab.transfer(8), await lab.transfer(8)];
     assert.equal(path.transport, 'tcp');
-    // Both ends fail, and either one's report may come first.
+    // Both ends' test messages fail, and either may be reported first, so the ports can come in either order.
     const { reason } = rejection(path);
     assert.match(reason, /test message.*retry counter exceeded.* to .*, MTU 4096/);
     for (const end of ['fake0:1 at 10.0.0.1', 'fake2:1 at 10.0.0.3']) assert.ok(reason.includes(end), reason);
@@ -162,7 +162,7 @@ export default {
     const { local, owned, remote } = await lab.ends(40 * MIB);
     await user.copy(local.slice(0, 1), remote.slice(0, 1), VERBS);
     owned.bytes().fill(0);
-    // The NIC crawls until the abort, so the write cannot finish first.
+    // Slow the NIC down until the abort, so that the write cannot finish first.
     lab.set({ FAKE_VERBS_DELAY_MS: 500 });
     const aborter = new AbortController();
     lab.alter = () =>

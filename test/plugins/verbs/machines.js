@@ -1,14 +1,17 @@
-// Made-up sysfs and procfs trees.
+// Builds fake /sys and /proc trees.
 import { mkdirSync, mkdtempSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { Machine } from '../../../dist/plugins/verbs/machine.js';
 
-/** A device behind one downstream port of a switch. */
+/** Returns the PCI addresses from the host bridge down to a device on the given downstream port of a switch. */
 export function underSwitch(port, device = `0000:0${port + 3}:00.0`) {
   return ['pci0000:00', '0000:00:01.0', '0000:01:00.0', `0000:02:0${port}.0`, device];
 }
 
-/** Devices are chains from their host bridge; those under pci0000:80 are on NUMA node 1. `files` may begin with a PCI address. */
+/**
+ * Builds a tree in a new folder under `parent`. Each device is a list of PCI addresses, as from `underSwitch`, and is
+ * on NUMA node 1 if it is under pci0000:80. Relative paths in `files` start at /sys/bus/pci/devices.
+ */
 export function machineWith(parent, { gpus = [], nics = {}, files = {} }) {
   const root = mkdtempSync(join(parent, 'machine-'));
   const place = (path) => (mkdirSync(dirname(join(root, path)), { recursive: true }), join(root, path));

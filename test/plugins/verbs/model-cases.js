@@ -1,4 +1,4 @@
-// Placement, on two hosts with eight GPUs and eight NICs each.
+// Tests which NICs a copy uses, on two simulated hosts with eight GPUs and eight NICs each.
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
 import { PLACES } from '../../stand-ins/verbs/model.js';
@@ -7,14 +7,14 @@ import { eventually } from '../../support/peers.js';
 import { MIB, PATIENT, VERBS } from './lab.js';
 import { crossings, startHosts } from './model-lab.js';
 
-// Larger than a rail's test message.
+// Larger than the 16 KiB test message of a new rail, so that the trace can tell the two apart.
 const SIZE = 20_000;
 
 const socketOf = (place) => place >> 2;
 const placeOf = (port) => Number(/\d+/.exec(port)[0]) % 8;
 const gpus = (ours, theirs) => ({ ours: `cuda:${ours}`, theirs: `cuda:${theirs}`, ...VERBS });
 
-/** Copies between every pair of GPUs, and gives `check` the NICs that carried each. The receipts must name them. */
+/** Copies between every pair of GPUs, passes `check` the NICs used, and asserts that the receipts name them. */
 async function everyPair(lab, check) {
   const { user, owner } = lab;
   const ends = [];
@@ -55,7 +55,7 @@ const cpusOfThreads = () =>
   );
 
 export default {
-  // The first case, since a context lasts as long as the process.
+  // This case must come first, since a CUDA context that an earlier case made would last until the process ends.
   async 'makes no context on a GPU that holds none of the memory'(lab) {
     await startHosts(lab, 'InfiniBand');
     for (const transport of ['verbs', 'verbs-staged', 'tcp']) await lab.transfer(SIZE, { ...gpus(3, 6), transport });
@@ -172,7 +172,7 @@ export default {
     const confined = () => cpusOfThreads().filter((cpus) => cpus === process.env.SECOND_SOCKET_CPU).length;
     const before = confined();
     await lab.transfer(SIZE, gpus(6, 0));
-    // With one CPU, every thread is confined to it already.
+    // On a machine with one CPU every thread already has that affinity, so there is nothing to check.
     if (before === 0) assert.equal(confined(), 1);
     await lab.transfer(SIZE, gpus(0, 0));
     if (before === 0) assert.equal(confined(), 0);

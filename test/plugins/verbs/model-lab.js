@@ -1,4 +1,4 @@
-// A lab whose two nodes are two hosts of the model.
+// Runs a Lab's two nodes as the two simulated eight-GPU hosts of stand-ins/verbs/model.js.
 import { FABRICS, nicsOf, PLACES } from '../../stand-ins/verbs/model.js';
 
 export function startHosts(lab, fabric, options = {}) {
@@ -8,7 +8,7 @@ export function startHosts(lab, fabric, options = {}) {
   return lab.start({ plugins: ['linux-cuda-doca'], ...hosts, ...options });
 }
 
-/** The places of the NICs that carried chains of at least `bytes`, as the NICs saw them: "user's owner's". */
+/** Returns the NIC pairs that carried a post of at least `bytes`, as "SENDER RECEIVER" indices within each host. */
 export function crossings(lab, bytes) {
   const place = (nic) => Number(nic.slice(4)) % PLACES.length;
   const large = lab.traced('cross').filter((fields) => fields[2] >= bytes);

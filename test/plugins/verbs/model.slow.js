@@ -8,7 +8,7 @@ import { MODEL_GROUPS } from './stand-in-process.js';
 import { describeOnStandIn } from './stand-in-suite.js';
 
 describeOnStandIn('verbs on the model of two hosts', MODEL_GROUPS, (folder) => {
-  // The second socket has the last CPU that this process may use, and the first has them all.
+  // The fake NUMA node 0 gets every CPU that this process may use, and node 1 gets only the last.
   const [, all, last] = /Cpus_allowed_list:\s*(\S*?(\d+))$/m.exec(readFileSync('/proc/self/status', 'utf8'));
   return { ...modelSettings(folder, { hosts: 2, cpus: [all, last] }), SECOND_SOCKET_CPU: last };
 });

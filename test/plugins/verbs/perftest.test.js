@@ -6,7 +6,7 @@ import { bandwidthOf, latenciesOf, peakRate } from '../../../dist/plugins/verbs/
 import { decodeKeys, encodeKeys } from '../../../dist/plugins/verbs/perftest/wire.js';
 import { MAIN } from '../../support/command-line.js';
 
-// As sent by perftest 6.06.
+// A queue pair's connection parameters, captured from perftest 6.06.
 const CAPTURED =
   '0000:0001:000011:2073c8:00000246:0000558a11c7b000:00:00:00:00:00:00:00:00:00:00:ff:ff:0a:4d:00:02:00000000:\0';
 

@@ -1,4 +1,4 @@
-// What is pinned, and when, against the stand-in libibverbs and libcuda.
+// Tests which memory gets pinned and when, on the stand-in libibverbs and libcuda.
 import assert from 'node:assert/strict';
 import { closeSync, ftruncateSync, openSync, readSync, unlinkSync, writeSync } from 'node:fs';
 import { loadAddon, MEMORY_PROVIDER } from 'farbuf/plugin';
@@ -13,7 +13,7 @@ const WINDOWS_ONLY = 17;
 
 const upTo = (count) => Array.from({ length: count }, (_, at) => at);
 const sum = (numbers) => numbers.reduce((total, it) => total + it, 0);
-/** The owner's registrations, without those of a link's own small buffers. */
+/** Returns the registrations traced on `nic`, leaving out a link's own small buffers. */
 const pinnedBy = (lab, nic) => lab.traced('register').filter(([, name, size]) => name === nic && size > 32768);
 
 /** Reads 50 leases of 40 scattered pages each, and returns the last receipt's registration at the owner. */
@@ -32,7 +32,7 @@ async function readLeases(lab, pool, { revoke = true } = {}) {
   return path.registration.source;
 }
 
-/** Starts a lab whose nodes have the memory `sparse`: a file with no blocks, which takes no room until it is written. */
+/** Starts nodes with the memory kind `sparse`, which maps a sparse 200 GiB file. Returns the file's descriptor. */
 async function withSparseMemory(lab) {
   const fd = openSync(`${process.env.FAKE_VERBS_TRACE}.sparse`, 'w+');
   unlinkSync(`${process.env.FAKE_VERBS_TRACE}.sparse`);
@@ -118,14 +118,14 @@ export default {
 
   async 'pins one part of 200 GiB for 4 KiB, at either end, and the others as copies reach them'(lab) {
     const fd = await withSparseMemory(lab);
-    // At this rate the whole region would take 20 s.
+    // At this rate, pinning all 200 GiB would take 20 s.
     lab.set({ FAKE_VERBS_PINNING_US_PER_MIB: 100 });
     const { user, owner } = lab;
     const huge = (node) => node.alloc(200 * GIB, { memory: 'sparse' });
     const [ours, small] = [await huge(user), await lab.ends(PAGE)];
     const theirs = await user.lookup((await owner.share(await huge(owner), { access: 'write' })).url);
     lab.planned = 0;
-    // The third lies across two parts.
+    // The page at the third offset straddles a 256 MiB boundary, so it pins two parts.
     const offsets = [100 * GIB, 5, 150 * GIB - 100];
     for (const [step, offset] of [...offsets, ...offsets].entries()) {
       const bytes = pattern(PAGE, step + 50);

@@ -1,10 +1,10 @@
-// Copies that the engine posts by itself, against the stand-in libibverbs.
+// Tests repeat copies, which the engine posts with cached keys and without the plugin, on the stand-in libibverbs.
 import assert from 'node:assert/strict';
 import { assertSameBytes, load } from '../../support/pattern.js';
 import { eventually } from '../../support/peers.js';
 import { MIB, PATIENT, TWO_NICS, VERBS } from './lab.js';
 
-/** Returns ends whose keys the engine has for both directions. From then on, `lab.planned` counts the other moves. */
+/** Like `lab.ends`, but first copies both ways so that the engine caches the keys, and resets `lab.planned`. */
 async function routed(lab, size, options) {
   const ends = await lab.ends(size, options);
   const [here, there] = [ends.local.slice(0, 1), ends.remote.slice(0, 1)];
@@ -15,7 +15,7 @@ async function routed(lab, size, options) {
   return ends;
 }
 
-/** Waits without running the event loop. */
+/** Polls until `happened()` is true, blocking the event loop meanwhile. */
 function blockUntil(happened) {
   for (const until = Date.now() + 30_000; !happened(); Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2))
     assert.ok(Date.now() < until, 'it did not happen while JavaScript was blocked');
@@ -141,7 +141,7 @@ export default {
   async "withdraws an expired lease's key while JavaScript is blocked"(lab) {
     const { user, owner } = await lab.start();
     const [local, owned] = [await lab.region(user, 5000), await lab.region(owner, 6000)];
-    // On a slow machine a short lease may end before it is used.
+    // On a slow machine a short lease may expire before it is used, so retry with a longer one.
     for (let ttl = 200, used = false; !used; ttl *= 4) {
       const lease = await owner.share(owned, { access: 'write', ttl });
       const use = async () => user.copy(local, (await user.lookup(lease.url)).slice(0, 5000), VERBS);

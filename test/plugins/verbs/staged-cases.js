@@ -1,4 +1,4 @@
-// GPU memory that the NIC cannot register. These run on the stand-in and on Soft-RoCE, with the stand-in libcuda.
+// Tests GPU memory that the NIC cannot register, with the stand-in libcuda, on the stand-in libibverbs and Soft-RoCE.
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { assertSameBytes } from '../../support/pattern.js';
@@ -12,7 +12,7 @@ export function withoutGpuDirect(lab) {
 export default {
   async 'stages GPU memory over RDMA when neither route works, and gives both reasons'(lab) {
     await withoutGpuDirect(lab);
-    // The longer one goes round the staging ring.
+    // The 5 MiB copy is large enough to wrap around the ring of staging buffers.
     for (const [op, size, gpuEnd] of [
       ['read', 70_001, 'ours'],
       ['write', 5 * MIB + 1, 'theirs'],
@@ -32,7 +32,7 @@ export default {
     const share = await owner.share(owned, { access: 'write' });
     const repeated = local.pages(4096, new Uint32Array(owned.size / 4096));
     const remote = await user.lookup(share.url);
-    // The NIC crawls until the revoke, so the copy cannot finish first.
+    // Slow the NIC down until the revoke, so that the copy cannot finish first.
     lab.set({ FAKE_VERBS_DELAY_MS: 250 });
     const copying = assert.rejects(user.copy(repeated, remote, staged), { code: 'STALE' });
     while (!owned.bytes(0, 64).some(Boolean)) await Promise.race([sleep(1), copying]);

@@ -23,13 +23,13 @@ export const GROUPS = {
   tools: toolCases,
 };
 
-/** These need the model's settings in the environment. */
+/** These groups need the environment variables that `modelSettings` returns. */
 export const MODEL_GROUPS = { placement: modelCases, 'the first-day check': firstDayCases };
 
 export async function runCase(group, title) {
   const lab = new Lab({ user: { devices: ['fake0'] }, owner: { devices: ['fake2'] } });
   lab.forgetTrace();
-  // One of the machine's addresses could be that of a stand-in NIC.
+  // Hide the machine's real IP addresses, since one could equal a stand-in NIC's and change which ports are used.
   lab.enterPod([]);
   try {
     await { ...GROUPS, ...MODEL_GROUPS }[group][title](lab);

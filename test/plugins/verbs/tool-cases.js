@@ -1,4 +1,4 @@
-// doctor and perftest, against the stand-in libraries.
+// Tests the doctor's RDMA checks and `perftest`, on the stand-in libibverbs and libcuda.
 import assert from 'node:assert/strict';
 import { connect } from 'node:net';
 import { perftest } from 'farbuf';

@@ -10,12 +10,12 @@ namespace farbuf::cuda {
 // The bytes of each argument of a launch.
 using Arguments = std::vector<std::vector<uint8_t>>;
 
-// A kernel compiled for the CPU. A module contains those that its PTX names.
+// A kernel compiled for the CPU. Loading PTX does not compile it, but looks these up by the names of its entries.
 struct CpuKernel {
   const char* name;
   std::vector<size_t> parameter_sizes;
   std::function<void(const Arguments& arguments)> run_thread;
-  // Set if its threads use barriers or wait, so that they cannot run one after another.
+  // Set if the kernel's threads wait for each other, so that they must be interleaved instead of run in sequence.
   bool together = false;
 };
 

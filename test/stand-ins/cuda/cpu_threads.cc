@@ -1,4 +1,4 @@
-// Runs grids. Threads that meet at barriers or wait for each other are coroutines of the calling thread.
+// Runs a kernel's grid on one CPU thread. GPU threads that wait for each other run as coroutines.
 #include "cpu_threads.h"
 
 #include <ucontext.h>

@@ -1,4 +1,4 @@
-// What a kernel needs in order to be compiled for the CPU. Include it before the kernel's source.
+// Defines CUDA's keywords and intrinsics so that a kernel compiles for the CPU. Include it before the kernel's source.
 #pragma once
 
 #include <algorithm>
@@ -17,10 +17,10 @@ struct Place {
 };
 
 const Place& place();
-// Fails at an access that the device could not make.
+// Translates a device address to a host pointer. Throws if a real GPU would fault on the access.
 void* reach(Address address, size_t bytes, size_t alignment);
 
-// For kernels whose threads run together.
+// These switch to the block's other threads. Only kernels with `CpuKernel::together` may call them.
 void wait_at_barrier();
 void let_others_run();
 
@@ -31,14 +31,14 @@ T* at(uint64_t address) {
   return static_cast<T*>(farbuf::cuda::reach(address, sizeof(T), alignof(T)));
 }
 
-// For shared memory only, where a block's threads take turns.
+// Not atomic. It is used only on shared memory, and a block's threads all run on one CPU thread.
 inline void atomicMax(unsigned* to, unsigned value) { *to = std::max(*to, value); }
 
 #define __device__
 #define __global__
 #define __forceinline__ inline
 #define __launch_bounds__(threads)
-// One block runs at a time on each of the CPU's threads.
+// Each CPU thread runs one block at a time, so a thread-local variable acts as the block's shared memory.
 #define __shared__ static thread_local
 #define __syncthreads farbuf::cuda::wait_at_barrier
 #define __threadfence_system __sync_synchronize

@@ -1,4 +1,4 @@
-// A dma-buf is the allocation's memfd, reopened and positioned at the start of the range.
+// GPUDirect. A fake dma-buf is the allocation's memfd, reopened, with its file position at the start of the range.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -38,7 +38,7 @@ Result cuFlushGPUDirectRDMAWrites(int target, int scope) {
   });
 }
 
-// The stand-in libibverbs charges this to BAR1.
+// Returns a dma-buf's size, which the stand-in libibverbs counts against its BAR1 limit.
 extern "C" __attribute__((visibility("default"))) uint64_t stand_in_dmabuf_size(int fd) {
   std::lock_guard lock(dmabufs_mutex);
   return dmabuf_sizes[fd];

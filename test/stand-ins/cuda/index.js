@@ -5,13 +5,13 @@ import { fileURLToPath } from 'node:url';
 const folder = fileURLToPath(new URL('../../../build/stand-ins/cuda', import.meta.url));
 
 /**
- * The environment of a child process that is to find the stand-in libcuda. Settings, with their defaults:
+ * Returns an environment in which a child process loads the stand-in libcuda. Settings, with their defaults:
  *
  *   FAKE_CUDA_DEVICES=2          how many GPUs there are
  *   FAKE_CUDA_MEMORY=2147483648  bytes that a process can allocate on each
  *   FAKE_CUDA_PEER_ACCESS=1      whether they can address each other
  *   FAKE_CUDA_COMPUTE_MODE=0     the CUcomputemode that they report
- *   FAKE_CUDA_LOCKS              a folder; in mode 3, one of the processes that name it gets each GPU
+ *   FAKE_CUDA_LOCKS              a folder of lock files, by which compute mode 3 limits each GPU to one process
  *   FAKE_CUDA_VERSION=12040      what cuDriverGetVersion reports
  *   FAKE_CUDA_INIT_ERROR=0       what cuInit returns
  *   FAKE_CUDA_STALLED=0          while 1, cuEventQuery lets no queued work run

@@ -1,4 +1,4 @@
-// Device memory is a memfd. Its device address is a reservation that faults when the CPU touches it.
+// Device memory is a memfd. Its device address is a PROT_NONE mapping, so that a CPU access to it crashes.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -39,7 +39,7 @@ Address map_device_memory(Sort sort, int device, int fd, uint64_t size) {
   return address;
 }
 
-// Looked up again when the work runs, so that freeing memory under queued work is a fault.
+// Queued work calls this again when it runs, so that memory freed in the meantime causes a fault.
 uint8_t* contents_at(Address address, uint64_t bytes, Result otherwise) {
   auto range = find_range(address, bytes);
   require(range != nullptr, otherwise);
@@ -106,7 +106,7 @@ Result cuMemAlloc_v2(Address* address, size_t size) {
   });
 }
 
-// A process that still maps the memory sees it turn to garbage.
+// Overwrites the memory, so that a process that still maps it reads garbage.
 Result cuMemFree_v2(Address address) {
   return entry([&] {
     if (auto found = find_range(address, 1); found && found->sort == Sort::External) {
@@ -120,7 +120,7 @@ Result cuMemFree_v2(Address address) {
   });
 }
 
-// An opaque descriptor is a regular file of the allocation's size.
+// Imported external memory. The stand-in accepts a regular file of the allocation's size as the opaque descriptor.
 struct OpaqueExternal {
   int fd;
   uint64_t size;

@@ -1,4 +1,3 @@
-// Modules and launches.
 #include <atomic>
 #include <cstdio>
 #include <cstring>

@@ -82,10 +82,10 @@ std::shared_ptr<Range> take_range(Address address, Range::Sort sort, Result othe
 // Returns the start and size of the physical allocation mapped at an address in a reserved range.
 std::pair<Address, uint64_t> mapping_at(Address address);
 
-// Fails outside the surface.
+// Returns the address of a surface's element. Throws if the coordinates are outside the surface.
 uint8_t* surface_element(uint64_t surface, size_t bytes, size_t x_in_bytes, size_t y);
 
-// Work runs only when someone waits for it.
+// Queues work on a stream. The work does not run until a call waits for the stream or for one of its events.
 void enqueue(StreamHandle stream, std::function<void()> work);
 
 }  // namespace farbuf::cuda

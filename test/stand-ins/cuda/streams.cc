@@ -23,7 +23,7 @@ struct OpaqueEvent {
 
 namespace {
 
-// The default stream is refused too: using it would serialise with the host program's own work.
+// Rejects another device's stream, and also the default stream, which would serialize with the host program's work.
 void require_own(StreamHandle stream) { require(stream && stream->device == current_device(), kInvalidHandle); }
 
 uint64_t end_of(StreamHandle stream) {
@@ -85,7 +85,7 @@ Result cuEventSynchronize(EventHandle event) {
   });
 }
 
-// Called from Python only. The first query of pending work reports "not ready" and runs it, so the second succeeds.
+// Only the Python client calls these three. On a pending event, cuEventQuery runs the work but reports "not ready".
 #pragma GCC visibility push(default)
 extern "C" {
 

@@ -78,7 +78,7 @@ Result cuSurfObjectDestroy(uint64_t surface) {
   });
 }
 
-// Only between a whole array and device memory.
+// Supports only copies between a whole array and device memory.
 Result cuMemcpy2DAsync_v2(const RowCopy* copy, StreamHandle stream) {
   return entry([&] {
     bool to_array = copy->to.type == kMemoryArray;

@@ -117,7 +117,7 @@ Result cuMemSetAccess(Address address, size_t size, const Access* access, size_t
   });
 }
 
-// Called from Python only.
+// Only the Python client and its tests call the following, so native/cuda/api.h does not declare them.
 #pragma GCC visibility push(default)
 extern "C" {
 

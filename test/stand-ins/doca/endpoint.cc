@@ -27,7 +27,7 @@ struct Packet {
   bool reads;
 };
 
-// The bytes of a read follow. A read is the last packet of its burst.
+// The reply to a burst. If the burst ended in a read, the bytes that were read follow the reply.
 struct Answer {
   uint32_t packets;
   Syndrome syndrome;
@@ -221,7 +221,7 @@ bool Endpoint::answer_burst(int socket) {
   pollfd more{socket, POLLIN, 0};
   ::poll(&more, 1, kLandingDelayMs);
   lock.lock();
-  // Keys may have been withdrawn meanwhile.
+  // Check the keys again, since they may have been revoked while the lock was released.
   answer = judge();
   scatter(pieces, bytes.data());
   return acknowledged && !answer.syndrome;

@@ -20,16 +20,16 @@ enum Syndrome : uint8_t {
   kRetriesExceeded = 0x15,
 };
 
-// Registered bytes, at their address in this process.
+// A range of registered memory, by its host or device address in this process.
 struct Piece {
   uint64_t address, length;
   bool on_gpu;
 };
 
-// False unless the key covers the range, in that domain, with that access. Needs stand_in::mutex.
+// Resolves a key to `found`. False unless it allows `access` to the whole range in `domain`. Hold stand_in::mutex.
 bool find_piece(const ibv_pd* domain, uint32_t key, uint64_t address, uint64_t length, unsigned access, Piece& found);
 
-// Both take at most kLargestBurst bytes. `prepare_gpu` must have been called before any kernel waits for them.
+// `gather` and `scatter` copy at most kLargestBurst bytes. Call `prepare_gpu` before any kernel waits on the NIC.
 constexpr size_t kLargestBurst = 1 << 20;
 void prepare_gpu();
 void gather(std::span<const Piece> pieces, uint8_t* bytes);
@@ -48,7 +48,7 @@ struct Outcome {
   Syndrome syndrome;
 };
 
-// Both ends must agree on these, or packets are dropped.
+// A connection's parameters. Packets are dropped unless the two ends' values match.
 struct Path {
   uint32_t peer, sequence, peer_sequence, mtu;
   bool reaches_peer;
@@ -81,7 +81,7 @@ class Endpoint {
   std::thread responder_;
 };
 
-// Whether an address names a port that this NIC's packets reach.
+// Whether packets from this NIC can reach the port at `address`.
 bool is_reachable(const ibv_context* context, const ibv_ah_attr& address);
 
 }  // namespace fabric

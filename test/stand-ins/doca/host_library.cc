@@ -1,4 +1,4 @@
-// libdoca_gpunetio_host's calls.
+// A stand-in for libdoca_gpunetio_host. index.js lists its settings.
 #include <bit>
 #include <cstring>
 #include <memory>

@@ -12,7 +12,7 @@ function withLibraries(names, overrides, base) {
 }
 
 /**
- * The environment of a child process that is to find a libibverbs whose NICs reach other processes of this machine.
+ * Returns an environment in which a child process loads a libibverbs whose NICs reach other local processes.
  * The NIC is a thread that copies through the CUDA driver, real or stand-in. The ports, their settings and
  * FAKE_VERBS_TRACE are those of ../verbs.
  *
@@ -25,10 +25,10 @@ export function fabricEnv(overrides = {}, base = process.env) {
 }
 
 /**
- * The same with a libdoca_gpunetio_host. Settings are read at each use:
+ * Like `fabricEnv`, and adds the stand-in libdoca_gpunetio_host. Settings are read at each use:
  *
  *   FAKE_DOCA_VERSION=196608      major << 16 | minor << 8 | patch
- *   FAKE_DOCA_OLDEST_DEVICE_CODE  the same for the oldest device code that it accepts
+ *   FAKE_DOCA_OLDEST_DEVICE_CODE  the oldest version of device code that the library accepts, encoded likewise
  *   FAKE_DOCA_GPU_DOORBELL=1      0 if the driver cannot map the doorbell into the GPU
  *   FAKE_DOCA_NO_QUEUES=0         1 if no queue pair can be made, as on a NIC of another make
  *   FAKE_DOCA_STOPS_AFTER         how many requests a queue pair completes before its NIC falls silent

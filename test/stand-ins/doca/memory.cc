@@ -15,7 +15,7 @@ namespace cuda = farbuf::cuda;
 
 constexpr uint32_t kBadKeyBit = 1u << 31;
 
-// The CPU cannot read a GPU's addresses.
+// Detects a device address by whether write(2) fails to read a byte from it.
 bool is_on_gpu(void* address) {
   int ends[2];
   if (::pipe2(ends, O_CLOEXEC) != 0) stand_in::violation("no descriptors are left");

@@ -9,14 +9,14 @@ namespace fabric {
 // documented offsets instead of using DOCA's structs.
 class Rings {
  public:
-  // Needs the GPU's context current, as does the destructor.
+  // The GPU's CUDA context must be current, both here and in the destructor.
   Rings(ibv_pd* domain, uint32_t depth, bool by_proxy);
   ~Rings();
 
   Endpoint& endpoint() { return endpoint_; }
   uint64_t device_address() const { return memory_; }
   void start();
-  // Does the CPU proxy's work. Returns whether there were new requests.
+  // Acts as DOCA's CPU proxy: copies the kernel's post count to the doorbell. Returns whether the count changed.
   bool relay_doorbell();
 
  private:
@@ -28,7 +28,7 @@ class Rings {
   Endpoint endpoint_;
   const uint32_t depth_;
   farbuf::cuda::Address memory_ = 0, requests_ = 0, completions_ = 0;
-  // The NIC's doorbell and then the proxy's word, in host memory that the GPU can reach.
+  // Two words of host memory that the GPU can write: the NIC's doorbell, and the post count for the CPU proxy.
   uint64_t* words_ = nullptr;
   uint64_t done_ = 0, relayed_ = 0;
   std::atomic<bool> ending_ = false;

@@ -57,7 +57,7 @@ int poll_cq(ibv_cq* handle, int room, ibv_wc* entries) {
 
 }  // namespace
 
-// A write looks its key up as it lands, under the mutex, so none is left to land once a key is withdrawn.
+// Nothing to do: this NIC checks a write's key when the write lands, so none can land after the key is revoked.
 void stand_in::land_writes() {}
 
 void stand_in::install_data_path(ibv_context_ops& ops) {

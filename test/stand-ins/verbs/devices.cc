@@ -14,7 +14,8 @@ namespace {
 constexpr uint64_t kMostDevices = 16;
 ibv_device devices[kMostDevices];
 
-// As on a ConnectX: link-local for RoCE v1 and v2, then each IPv4 address for both. Other pods' addresses come first.
+// Returns the index of this host's RoCE v2 IPv4 GID. As on a ConnectX, the table has a v1 and a v2 entry for each
+// address: link-local first, then other pods' addresses, then this host's.
 int own_gid() { return 3 + 2 * static_cast<int>(setting("FAKE_VERBS_OTHER_PODS", 0)); }
 
 uint64_t network_of(uint64_t nic) {

@@ -11,7 +11,7 @@
 namespace stand_in {
 namespace {
 
-// The driver maps each dma-buf into BAR1 whole, and shares a mapping only between identical ranges.
+// Identifies a dma-buf. NVIDIA's driver maps each into BAR1 whole, and shares a mapping only between equal ranges.
 struct Exported {
   ino_t allocation;
   off_t start;

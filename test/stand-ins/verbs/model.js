@@ -3,7 +3,7 @@ import { machineWith } from '../../plugins/verbs/machines.js';
 
 export const PLACES = [0, 1, 2, 3, 4, 5, 6, 7];
 
-/** The settings of each kind of network. */
+/** The stand-in's environment variables for each kind of network. */
 export const FABRICS = {
   InfiniBand: { FAKE_VERBS_INFINIBAND: 1 },
   'flat RoCE': { FAKE_VERBS_NETWORKS: 1 },
@@ -11,10 +11,10 @@ export const FABRICS = {
   'a pod': { FAKE_VERBS_NETWORKS: 1, FAKE_VERBS_OTHER_PODS: 20 },
 };
 
-/** Two hosts in one process have the same GPUs, and these NICs. */
+/** The NICs of host 0 or 1. Both hosts run in one process, so they have the same GPUs and differ only in their NICs. */
 export const nicsOf = (host) => PLACES.map((place) => `fake${8 * host + place}`);
 
-/** Makes the model's sysfs, and returns the settings of the stand-ins. `cpus` has a cpulist for each socket. */
+/** Builds the server's sysfs under `folder`, and returns the stand-ins' variables. `cpus` has each socket's cpulist. */
 export function modelSettings(folder, { hosts = 1, cpus = ['0', '1'] } = {}) {
   const under = (place, port, device) => {
     const socket = place < 4 ? '00' : '80';

@@ -14,7 +14,7 @@
 
 namespace stand_in {
 
-// Guards everything.
+// Guards all of the stand-in's state.
 extern std::recursive_mutex& mutex;
 
 uint64_t setting(const char* name, uint64_t otherwise);
@@ -37,7 +37,7 @@ bool is_foreign_gid(int index);
 constexpr uint64_t kNone = UINT64_MAX;
 uint64_t destination_of(uint64_t nic, const ibv_ah_attr& address);
 
-// What each key reaches. keys.cc holds registrations and windows for both stand-in libraries.
+// A memory registration. keys.cc, which ../doca's libibverbs also uses, maps keys to these.
 struct Region : ibv_mr {
   uint8_t* contents;
   uint64_t iova;
@@ -58,10 +58,10 @@ struct Reached {
   const Region* region = nullptr;
 };
 
-// Resolves a key and address to memory. That is null unless the key covers the range, in that domain, with that access.
+// Resolves a key and address to memory. Returns nulls unless the key allows `access` to the whole range in `domain`.
 Reached translate(const ibv_pd* domain, uint32_t key, uint64_t address, uint64_t length, unsigned access);
 
-// Lets every acknowledged write land.
+// Copies to their destinations all writes that were acknowledged but are still held back.
 void land_writes();
 void install_data_path(ibv_context_ops& ops);
 

@@ -1,4 +1,4 @@
-// What runs both on the stand-in libcuda and on a real GPU.
+// The groups of cases that run both on the stand-in libcuda and on a real GPU.
 import channels from './channel-cases.js';
 import copies from './copy-cases.js';
 import examples from './example-cases.js';

@@ -3,7 +3,7 @@ import { assertSameBytes, pattern } from '../../../support/pattern.js';
 import { bytesOn } from '../../../support/peers.js';
 import { FORCED, KiB, MiB, rejection } from './lab.js';
 
-/** Every index once, and no two neighbours in a row. */
+/** A permutation of 0..count-1 in which consecutive pages are not adjacent, so that they cannot be merged. */
 const scrambled = (count, step = 7919) => Uint32Array.from({ length: count }, (_, index) => (index * step) % count);
 
 function expected(size, [fromSize, fromIndices, fromOptions], [toSize, toIndices, toOptions]) {
@@ -32,11 +32,11 @@ const wraps = (doorbell) => async (lab) => {
   const count = 70_001;
   await lab.start({ options: { doorbell } });
   await carries(lab, count * 16, [16, scrambled(count)], [16, scrambled(count, 104_729)]);
-  // One write for each page, and the read behind them.
+  // The NIC serves one write for each page, and a final read that confirms them.
   assert.deepEqual(await lab.queuePairs(), [{ served: count + 1, relayed: doorbell === 'cpu' ? count + 1 : 0 }]);
 };
 
-/** Makes `to` a wrapped array of the owner's. No other process can map it, so shm does not come first. */
+/** Points the writer's `to` at a Buffer that the owner wrapped. It cannot be mapped, so shm is not chosen. */
 async function stageUnmappable(lab) {
   await lab.stage(MiB, 'host');
   const url = await lab.owner.run(
@@ -45,7 +45,7 @@ async function stageUnmappable(lab) {
   await lab.writeTo(url);
 }
 
-/** Has the owner post zeros over the writer's `from`, from new memory of its GPU. */
+/** Checks the reverse direction: the owner's GPU writes zeros over the writer's `from`, by gpunetio. */
 async function postsBack(lab) {
   const url = await lab.writer.run(({ fromShare }) => fromShare.url);
   await lab.owner.run(async ({ node }, it) => {
@@ -180,7 +180,7 @@ export default {
     await lab.stage(MiB);
     await lab.copy(FORCED);
     await lab.set(lab.writer, 'FAKE_DOCA_STOPS_AFTER', '0');
-    // A kernel that sat out its patience would outlast the fence, and give FENCE_FAILED.
+    // If the kernel waited out its 30 s `patience`, the fence would time out, and the code would be FENCE_FAILED.
     const failure = await lab.copy({ timeout: 100, ...FORCED });
     assert.deepEqual([failure.code, failure.fenced], ['TIMEOUT', true]);
     await gpuStillWorks(lab);

@@ -2,7 +2,7 @@
 
 using namespace farbuf::gpunetio;
 
-// Every thread puts its own word `rounds` times over, changing it after each flush, to `shift` words further on.
+// In each round, every thread updates its word, writes it to the peer and flushes. `shift` offsets the destination.
 extern "C" __global__ void crowd(Channel channel, uint32_t* words, uint32_t rounds, uint32_t shift) {
   const uint32_t index = blockIdx.x * blockDim.x + threadIdx.x, all = gridDim.x * blockDim.x;
   for (uint32_t round = 0; round < rounds; round++) {

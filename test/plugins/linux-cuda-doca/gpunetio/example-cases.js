@@ -1,4 +1,4 @@
-// The examples, as their comments say to run them.
+// Runs the programs in examples/ with the commands that their header comments give.
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import { isSea } from 'node:sea';

@@ -1,4 +1,4 @@
-// Two nodes in processes of their own, joined by the software NIC. It runs under mocha, and under `farbuf run`.
+// A fixture of two nodes in child processes, joined by the stand-in NIC. It works under mocha and `farbuf run`.
 import assert from 'node:assert/strict';
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -17,7 +17,7 @@ export class Lab {
   #stopPeers;
   #nodes = useNodes((stop) => (this.#stopPeers = stop));
 
-  /** `base` is the environment that finds libcuda; `kernels` is the folder that kernels.js filled. */
+  /** `base` is the environment, which selects the real or stand-in libcuda. `kernels` is the folder of compiled PTX. */
   constructor(base, kernels) {
     this.base = base;
     this.kernels = kernels;
@@ -32,7 +32,7 @@ export class Lab {
     return readFileSync(this.ptxFile(name), 'utf8');
   }
 
-  /** Starts `writer`, which has DOCA, and `owner`, which has a GPU and plain verbs unless it is told otherwise or is null. */
+  /** Starts `writer`, with DOCA, and `owner`, by default with a GPU and verbs but no DOCA. `owner: null` omits it. */
   async start({ options, env, node, owner = {} } = {}) {
     const plugins = ['verbs', { use: 'linux-cuda-doca', options }];
     const peer = (settings, environment) =>
@@ -47,7 +47,7 @@ export class Lab {
     ]);
   }
 
-  /** Gives the writer `from`, a patterned region on its GPU, and `to`, the owner's zeroed `target`. */
+  /** Gives the writer `from`, a patterned GPU region, and `to`, a view of the owner's zeroed region `target`. */
   async stage(size, memory = 'cuda:0', targetSize = size) {
     await this.writeTo(await shareOn(this.owner, 'target', targetSize, { memory }));
     await shareOn(this.writer, 'from', size, { memory: 'cuda:0', seed: 1 });
@@ -58,7 +58,7 @@ export class Lab {
     return this.writer.run(async (scope, it) => void (scope.to = await scope.node.lookup(it)), url);
   }
 
-  /** Copies `from` to `to`, each whole or as pages(size, indices, options). Returns the path, or the error. */
+  /** Runs the writer's copy. `from` and `to`, if given, are arguments for `pages()`. Returns the path, or the error. */
   copy({ from, to, ...options } = {}) {
     return this.writer.run(
       (scope, it) => {
@@ -81,7 +81,7 @@ export class Lab {
     return peer.run((_, it) => void Object.assign(process.env, it), { [name]: value });
   }
 
-  /** Closes the writer's node. Returns, for each queue pair that it had, the requests served and those relayed. */
+  /** Closes the writer. Returns how many requests each queue pair served, and how many the CPU proxy relayed. */
   async queuePairs() {
     await this.writer.run((scope) => scope.node.close());
     const destroyed = this.traced('destroy').map(([served, relayed]) => ({ served: +served, relayed: +relayed }));

@@ -1,4 +1,4 @@
-// What needs two GPUs, or settings of the stand-in libcuda.
+// Cases that run only on the stand-in libcuda, since they need two GPUs or change its settings.
 import assert from 'node:assert/strict';
 import { farbuf } from './example-cases.js';
 import { FORCED, KiB } from './lab.js';
@@ -10,7 +10,7 @@ async function doctor(lab, settings, ...args) {
   return { ...check, report, lines: check.evidence.split('\n') };
 }
 
-/** The same check without the rest of doctor, which takes seconds. */
+/** Runs only the GPUNetIO check, since all of `farbuf doctor` takes seconds. */
 async function check(lab, env) {
   await lab.start({ env, owner: null });
   const { evidence, ...finding } = await lab.writer.run(({ node }) =>

@@ -1,4 +1,4 @@
-// What guest.js runs on the real libibverbs and the kernel's Soft-RoCE: rxe0 on veth0, and rxe1 on veth1.
+// The cases that guest.js runs in a VM, on the real libibverbs and Soft-RoCE: rxe0 on veth0, and rxe1 on veth1.
 import assert from 'node:assert/strict';
 import { execFileSync, spawn } from 'node:child_process';
 import { addon } from '../../../../dist/plugins/verbs/addon.js';
@@ -24,7 +24,7 @@ const perftestCases = [
         assert.deepEqual(row.slice(0, 2), counts);
         assert.ok(row[4] > 0, `no message rate or typical time in ${row}`);
       }
-      // Both ends print the client's bandwidth; each times the latency for itself.
+      // Both ends print the client's bandwidth, so their rows match. Each end measures its own latency.
       if (test !== 'write_lat') assert.deepEqual(client.row, server.row);
     },
   ]),
@@ -62,7 +62,7 @@ export const CASES = {
     const { user } = await lab.start();
     await lab.transfer(1, VERBS);
     const ends = await lab.ends(16 * MIB);
-    // Started beforehand, so that it acts as soon as the first bytes have arrived.
+    // Start `ip` before the copy, so that it can take the link down as soon as the first bytes have arrived.
     const ip = spawn('ip', ['-batch', '-'], { stdio: ['pipe', 'ignore', 'inherit'] });
     lab.afterwards(() => shell('ip link set veth1 up'));
     lab.alter = (move) => ({ ...move, progress: () => ip.stdin.writable && ip.stdin.end('link set veth1 down\n') });

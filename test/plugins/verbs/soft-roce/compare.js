@@ -1,4 +1,4 @@
-// The guest's part of scripts/bench-soft-roce.mjs.
+// Compares farbuf's write bandwidth with ib_write_bw's. scripts/bench-soft-roce.mjs runs this in a Soft-RoCE VM.
 import { timeouts } from '../../../support/soft-roce/patience.js';
 import { Lab } from '../lab.js';
 import { runPerftest } from './perftest.js';

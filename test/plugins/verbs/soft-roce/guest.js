@@ -1,4 +1,4 @@
-// Runs in the guest. Prints a line of JSON for each case; an argument narrows them by a pattern.
+// Runs the cases inside the VM, and prints a line of JSON for each. The optional argument is a regex for their titles.
 import { timeouts } from '../../../support/soft-roce/patience.js';
 import { Lab } from '../lab.js';
 import { CASES } from './cases.js';

@@ -1,4 +1,4 @@
-// Runs perftest's programs and farbuf's in the guest, against each other. A client is on rxe0, and a server on rxe1.
+// Runs perftest and `farbuf bench --perftest` against each other in the VM: the client on rxe0, the server on rxe1.
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import { readFileSync } from 'node:fs';
@@ -9,11 +9,11 @@ import { main } from '../../../../dist/cli/program.js';
 const HOST = '127.0.0.1';
 let lastPort = 18600;
 
-/** Each resolves with what it printed. */
+/** The real perftest (`stock`) and farbuf's version. Each runs one test and resolves with its stdout. */
 const PROGRAMS = {
   stock: async (test, args) => (await promisify(execFile)(`ib_${test}`, args, { timeout: 300_000 })).stdout,
 
-  // In this process, since a new one takes a guest ten seconds to start.
+  // Runs the command line in this process, since starting Node takes ten seconds in the VM.
   async farbuf(test, args) {
     const { write } = process.stdout;
     let printed = '';
@@ -26,7 +26,7 @@ const PROGRAMS = {
   },
 };
 
-/** The headings that a program printed, and the numbers of its last row. */
+/** Runs a program, and returns the headings of its result table and the numbers in the last row. */
 async function tableOf(program, test, args) {
   const stdout = await PROGRAMS[program](test, args);
   const last = (line) => stdout.match(line).at(-1).trim().split(/\s+/);
@@ -38,7 +38,7 @@ function isListening(port) {
   return new RegExp(`:${port.toString(16).toUpperCase()} \\S+ 0A `).test(sockets);
 }
 
-/** `client` and `server` are `stock`, or for one of them `farbuf`. Resolves with the table of each. */
+/** `client` and `server` are each `stock` or `farbuf`, but not both `farbuf`. Resolves with both result tables. */
 export async function runPerftest(test, flags, { client, server }) {
   const port = ++lastPort;
   const common = ['-F', '-p', String(port), ...flags.split(' ')];

@@ -24,9 +24,9 @@ describeOnSoftRoce('verbs on Soft-RoCE', () => {
 
   before(async () => {
     guests = await prepareGuests([CLI, WORKER, GUEST]);
-    // A guest has one CPU, so the longest job runs beside all the others.
+    // A VM has one CPU, so the slow conformance run gets its own VM, in parallel with the other tests.
     conforming = guests.run(...guests.node(CLI), 'plugin', 'test', 'verbs', '--light', '--json');
-    // Without that capability, a limit on locked memory binds root too.
+    // Drop CAP_IPC_LOCK, so that the limit on locked memory applies to root too.
     const unprivileged = ['setpriv', '--bounding-set=-ipc_lock'];
     cases = await guests.run(
       ...unprivileged,
@@ -54,7 +54,7 @@ describeOnSoftRoce('verbs on Soft-RoCE', () => {
     writeFileSync(join(guests.folder, '.farbufrc.json'), JSON.stringify({ timeouts }));
     const guest = (role, script) =>
       guests.run(role, 'cable', 'env', `FARBUF_KEY=${KEY}`, 'bash', '-ec', script, 'guest', ...guests.node(CLI));
-    // The guests share the folder, through which each tells the other when to go on.
+    // The two VMs share a folder, and synchronize through the files `ready`, `finished` and `ended` in it.
     const [server, client] = await Promise.all([
       guest(
         '--listen',

@@ -1,5 +1,5 @@
-// The DOCA device functions that farbuf calls, for kernels that the stand-in libcuda runs on the CPU.
-// They write the same bytes to the same rings, and never wait: a call that would have to is a violation.
+// The DOCA device functions that farbuf calls, for kernels that the stand-in libcuda runs on the CPU. They write the
+// same bytes to the rings as DOCA's. A call that would block in DOCA faults here instead.
 #pragma once
 
 #include <endian.h>
@@ -46,7 +46,7 @@ static_assert(sizeof(doca_gpu_dev_verbs_qp) == 296 && offsetof(doca_gpu_dev_verb
 
 inline void doca_require(bool kept) { farbuf::cuda::require(kept, farbuf::cuda::kIllegalAddress); }
 
-// Every wait reads the clock, so this is where a waiting thread lets the others run.
+// Every spin-wait in farbuf's kernels reads this clock, so it yields to the block's other threads.
 inline uint64_t doca_gpu_dev_verbs_query_globaltimer() {
   farbuf::cuda::let_others_run();
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();

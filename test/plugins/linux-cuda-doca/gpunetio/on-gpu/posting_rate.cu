@@ -1,6 +1,6 @@
 // Usage: posting_rate kernels.ptx
-// How fast farbuf's kernel posts, beside two plain uses of DOCA's device API, on one software NIC. The NIC is a block
-// of the GPU or a host thread. These are posting rates: no NIC or wire is involved, so they are no RDMA bandwidth.
+// Measures how fast farbuf's kernel posts writes, compared with two simple uses of DOCA's device API. The NIC is
+// simulated by a GPU block or a host thread, so the results are posting rates and say nothing of RDMA bandwidth.
 #include <cuda_runtime.h>
 #include <endian.h>
 #include <unistd.h>
@@ -38,7 +38,7 @@ struct Rig {
   uint32_t messages;
 };
 
-// The NIC reads bytes, not DOCA's structs.
+// A decoded work request. The simulated NIC parses the ring's raw bytes, without relying on DOCA's structs.
 struct Move {
   uint8_t *from, *to;
   uint32_t bytes;
@@ -61,7 +61,7 @@ ANYWHERE Move decode(const uint8_t* slot, uint64_t index, const Rig& rig) {
   return {reads ? there : here, reads ? here : there, bytes, 0};
 }
 
-// The last word of a completion: its counter, its opcode and the parity of the lap.
+// Builds a completion's last word: its counter, its opcode, and the owner bit, which flips on each lap of the ring.
 ANYWHERE uint32_t last_word(uint64_t index, uint8_t syndrome) {
   return (index >> 8 & 0xff) | (index & 0xff) << 8 | uint32_t((syndrome ? 0xd0 : 0) | (index / kDepth & 1)) << 24;
 }
@@ -127,8 +127,8 @@ void nic_on_host(const Rig& rig, cudaStream_t poster, cudaStream_t dma, uint8_t*
   cudaGetLastError();
 }
 
-// DOCA's `put` for whole warps, or its primitives with one doorbell for a block. Neither reads a table or has a
-// deadline.
+// The baselines: DOCA's warp-wide `put`, or its low-level calls with one doorbell per block. Unlike farbuf's kernel,
+// they read no index table and check no deadline.
 __global__ void __launch_bounds__(kThreads) post_plainly(Rig rig, bool in_batches) {
   constexpr auto kShared = DOCA_GPUNETIO_VERBS_RESOURCE_SHARING_MODE_GPU;
   __shared__ uint64_t first;
@@ -193,7 +193,7 @@ void reset(const Rig& rig) {
   MUST(cudaDeviceSynchronize());
 }
 
-// Pages in a scrambled order, through an index table on each side.
+// Builds the arguments for farbuf's kernel: pages in a scrambled order, through an index table on each side.
 PostArguments farbuf_job(const Rig& rig) {
   static auto* segment = on_gpu<Segment>();
   static auto* mailbox = pinned<Mailbox>();

@@ -27,7 +27,7 @@ other_routes() {
   step routes 40 "${with_nic[@]}" farbuf plugin test linux-cuda-doca --light --grep '^gpunetio cuda:0 to (host|cuda-host)'
 }
 
-# The driver tells how many parameters a kernel has only by failing for one more, which is no error of a kernel.
+# API errors are not reported, since farbuf counts a kernel's parameters by querying until the driver returns an error.
 sanitize() {
   step "$1" 50 "${with_nic[@]}" compute-sanitizer --tool "$1" --error-exitcode 9 --report-api-errors no \
     farbuf run $here/every-kernel.js kernels
