@@ -1,9 +1,8 @@
 import type { Logger } from './contracts/plugin.js';
 import type { PeerConnection } from './contracts/service.js';
 import { messageOf, type FarbufError } from './errors.js';
-import { inject, perNode } from './injection.js';
+import { inject, LOGGER, perNode } from './injection.js';
 import type { Share, ShareEnded } from './shares/shares.js';
-import { LOGGER } from './tokens.js';
 import type { Notification } from './peers/notification.js';
 import type { Path } from './transfer/receipt.js';
 

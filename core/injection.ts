@@ -1,7 +1,13 @@
-import './tokens.js';
+// Dependency injection. A class is injected by its constructor, and the node's other values by the tokens below.
+import 'reflect-metadata'; // must load before tsyringe
 import { Lifecycle, scoped } from 'tsyringe';
+import { NODE_SETTINGS } from './contracts/plugin.js';
 
-export { inject } from 'tsyringe';
+export { container as rootContainer, inject, injectAll, type DependencyContainer } from 'tsyringe';
+
+export const SETTINGS = NODE_SETTINGS.name;
+export const LOGGER = 'farbuf.logger';
+export const IDENTITY = 'farbuf.identity';
 
 /** Decorates a class so that each node gets one instance of it. */
 export const perNode = () => scoped(Lifecycle.ContainerScoped);

@@ -1,8 +1,8 @@
 // The order in which a node's parts start, drain and stop.
-import type { DependencyContainer } from 'tsyringe';
 import { GPU_DRIVER, MEMORY_PROVIDER, TRANSPORT, type Logger } from './contracts/plugin.js';
 import { DirectoryCache } from './directory/cache.js';
 import { FarbufError } from './errors.js';
+import { LOGGER, type DependencyContainer } from './injection.js';
 import { Regions } from './memory/regions.js';
 import { Engine } from './native/engine.js';
 import { IdleCloser } from './peers/idle.js';
@@ -14,7 +14,6 @@ import { Services } from './services.js';
 import { Leases } from './shares/leases.js';
 import { Names } from './shares/names.js';
 import { PeerAllocations } from './shares/peer-allocations.js';
-import { LOGGER } from './tokens.js';
 import { Copies } from './transfer/copies.js';
 
 export function closed(): FarbufError {

@@ -1,6 +1,4 @@
-import { IDENTITY, LOGGER, SETTINGS } from './tokens.js';
 import { hostname } from 'node:os';
-import { container as root } from 'tsyringe';
 import { formatAddress } from './config/address.js';
 import { startingKey } from './config/key.js';
 import { loadSettings, type ConfigOptions } from './config/load.js';
@@ -10,6 +8,7 @@ import type { Service } from './contracts/service.js';
 import { advertised } from './directory/advertised.js';
 import { DirectoryCache } from './directory/cache.js';
 import { FarbufError } from './errors.js';
+import { IDENTITY, LOGGER, rootContainer, SETTINGS } from './injection.js';
 import { answerPeers, shutDown } from './lifecycle.js';
 import { createLogger } from './log.js';
 import { hostPages } from './memory/host-pages.js';
@@ -68,7 +67,7 @@ export async function openCore<Node extends CoreNode>(
   const identity = createIdentity(key, name);
   const log = createLogger(settings, identity.name);
 
-  const container = root.createChildContainer();
+  const container = rootContainer.createChildContainer();
   container.register(SETTINGS, { useValue: settings });
   container.register(LOGGER, { useValue: log });
   container.register(IDENTITY, { useValue: identity });

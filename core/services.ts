@@ -1,19 +1,17 @@
 import * as z from 'zod';
-import type { DependencyContainer } from 'tsyringe';
 import { Cancellation, type StopOptions } from './cancellation.js';
 import type { Settings } from './config/settings.js';
 import type { Json, Logger } from './contracts/plugin.js';
 import type { Call, OperationHandler, Service, ServiceContext, ServiceHooks } from './contracts/service.js';
 import { asFarbufError, FarbufError, messageOf } from './errors.js';
 import { Events } from './events.js';
-import { inject, perNode } from './injection.js';
+import { inject, LOGGER, perNode, SETTINGS, type DependencyContainer } from './injection.js';
 import type { CoreNode } from './node.js';
 import { PeerFinder } from './peers/finder.js';
 import { Peers } from './peers/peers.js';
 import { resolveEach } from './plugins/loader.js';
 import { NameAccess } from './shares/name-access.js';
 import { NodeState } from './state.js';
-import { LOGGER, SETTINGS } from './tokens.js';
 import { ViewAccess } from './transfer/view-access.js';
 import { answered } from './waiting.js';
 

@@ -1,9 +1,9 @@
-import type { DependencyContainer } from 'tsyringe';
 import { Cancellation } from './cancellation.js';
 import { fingerprintOf } from './config/key.js';
 import type { MemoryKind } from './contracts/memory-provider.js';
 import type { Json } from './contracts/plugin.js';
 import { DirectoryCache } from './directory/cache.js';
+import { IDENTITY, type DependencyContainer } from './injection.js';
 import { Memories } from './memory/memories.js';
 import type { LinkCounters } from './native/bindings.js';
 import { Engine } from './native/engine.js';
@@ -13,7 +13,6 @@ import { Keyring } from './peers/keyring.js';
 import { Links } from './peers/links.js';
 import { Peers } from './peers/peers.js';
 import { PeerAllocations } from './shares/peer-allocations.js';
-import { IDENTITY } from './tokens.js';
 
 /** What services may read of the core. Every value is current when it is read. */
 export class NodeState {

@@ -1,14 +1,12 @@
 import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { injectAll } from 'tsyringe';
 import { formatAddress, parseAddress } from '../config/address.js';
 import { NODE_NAME, type Address } from '../config/settings.js';
 import type { Directory, DirectoryConnection, DirectoryEntry } from '../contracts/directory.js';
 import { DIRECTORY, type Logger } from '../contracts/plugin.js';
 import { asFarbufError, FarbufError, hasCode, orUndefined } from '../errors.js';
-import { inject, perNode } from '../injection.js';
+import { inject, injectAll, LOGGER, perNode } from '../injection.js';
 import { LIMITS } from '../limits.js';
-import { LOGGER } from '../tokens.js';
 import { deferred, ignore, within } from '../waiting.js';
 
 const FIRST_RETRY_MS = 250;

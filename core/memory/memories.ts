@@ -1,11 +1,10 @@
-import { injectAll } from 'tsyringe';
 import type { MemoryKind, MemoryProvider, MissingMemory } from '../contracts/memory-provider.js';
 import { MEMORY_PROVIDER, MISSING_MEMORY } from '../contracts/plugin.js';
 import { FarbufError, messageOf } from '../errors.js';
+import { inject, injectAll, perNode } from '../injection.js';
 import type { MemoryHandle } from '../native/bindings.js';
 import { Engine } from '../native/engine.js';
 import type { MemoryFacts } from '../peers/calls.js';
-import { inject, perNode } from '../injection.js';
 
 /** A kind of memory, its provider, and how the engine accesses it. */
 export interface LocalMemory {

@@ -4,9 +4,8 @@ import { DEFAULT_PORT, NODE_NAME, type Address, type Settings } from '../config/
 import type { ArgsOf, Call, PeerAccess, ResultOf } from '../contracts/service.js';
 import { DirectoryCache } from '../directory/cache.js';
 import { asFarbufError, FarbufError } from '../errors.js';
+import { inject, perNode, SETTINGS } from '../injection.js';
 import { LIMITS } from '../limits.js';
-import { inject, perNode } from '../injection.js';
-import { SETTINGS } from '../tokens.js';
 import type { Hello } from './calls.js';
 import { Peers } from './peers.js';
 import type { Session } from './session.js';

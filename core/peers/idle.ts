@@ -1,8 +1,7 @@
 import type { Settings } from '../config/settings.js';
 import { FarbufError } from '../errors.js';
+import { inject, perNode, SETTINGS } from '../injection.js';
 import { Engine } from '../native/engine.js';
-import { inject, perNode } from '../injection.js';
-import { SETTINGS } from '../tokens.js';
 import { engineNumberOf, Links, type OpenLink } from './links.js';
 import { Peers } from './peers.js';
 import type { Session } from './session.js';

@@ -5,8 +5,7 @@ import type { Settings } from '../config/settings.js';
 import type { Logger } from '../contracts/plugin.js';
 import { asFarbufError, FarbufError, hasCode, messageOf } from '../errors.js';
 import { Events } from '../events.js';
-import { inject, perNode } from '../injection.js';
-import { IDENTITY, LOGGER, SETTINGS } from '../tokens.js';
+import { IDENTITY, inject, LOGGER, perNode, SETTINGS } from '../injection.js';
 import type { Identity } from './identity.js';
 
 const WATCH_INTERVAL_MS = 2000;

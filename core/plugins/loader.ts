@@ -1,4 +1,3 @@
-import type { DependencyContainer } from 'tsyringe';
 import { workingFolder } from '../config/folders.js';
 import type { PluginRequest, Settings } from '../config/settings.js';
 import type { DoctorCheck, KnownFailure, TestedPath } from '../contracts/doctor.js';
@@ -17,6 +16,7 @@ import {
   type Token,
 } from '../contracts/plugin.js';
 import { asFarbufError, FarbufError } from '../errors.js';
+import type { DependencyContainer } from '../injection.js';
 import { reachAll } from '../memory/memories.js';
 import { Engine } from '../native/engine.js';
 import { importPlugin } from './import.js';

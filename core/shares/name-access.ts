@@ -1,12 +1,11 @@
 import type { Settings } from '../config/settings.js';
 import type { Json, Logger } from '../contracts/plugin.js';
 import type { Attributes, FileChanges, PlainFiles, StorageEntry } from '../contracts/storage.js';
-import { inject, perNode } from '../injection.js';
+import { inject, LOGGER, perNode, SETTINGS } from '../injection.js';
 import { Memories } from '../memory/memories.js';
 import type { Region } from '../memory/region.js';
 import { Regions } from '../memory/regions.js';
 import { checkName } from '../peers/url.js';
-import { LOGGER, SETTINGS } from '../tokens.js';
 import { Names, type ManagedShare, type Named } from './names.js';
 import { PeerAllocations } from './peer-allocations.js';
 import type { Allotment } from './quota.js';

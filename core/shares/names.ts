@@ -4,14 +4,13 @@ import type { Json, Logger } from '../contracts/plugin.js';
 import type { ResultOf } from '../contracts/service.js';
 import type { Attributes, Storage, StorageEntry } from '../contracts/storage.js';
 import { FarbufError, messageOf } from '../errors.js';
-import { inject, perNode } from '../injection.js';
+import { inject, LOGGER, perNode, SETTINGS } from '../injection.js';
 import type { Region } from '../memory/region.js';
 import { Regions } from '../memory/regions.js';
 import type { LocalPlace, View } from '../memory/view.js';
 import { CALLS, type ShareFacts } from '../peers/calls.js';
 import { Peers } from '../peers/peers.js';
 import type { Session } from '../peers/session.js';
-import { LOGGER, SETTINGS } from '../tokens.js';
 import { Shares, type LocalShare, type ShareOptions } from './shares.js';
 import { StoredNames } from './stored-names.js';
 

@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import type { Json, Logger } from '../contracts/plugin.js';
 import { FarbufError, messageOf } from '../errors.js';
 import { Events } from '../events.js';
+import { inject, LOGGER, perNode } from '../injection.js';
 import { LIMITS } from '../limits.js';
 import { commonHandles } from '../memory/block.js';
 import { ActiveUses } from '../memory/active-uses.js';
@@ -11,8 +12,6 @@ import { Engine, fenceFailure } from '../native/engine.js';
 import type { ShareFacts } from '../peers/calls.js';
 import { Peers } from '../peers/peers.js';
 import { checkName } from '../peers/url.js';
-import { inject, perNode } from '../injection.js';
-import { LOGGER } from '../tokens.js';
 import { allSettledOrThrow, ignore } from '../waiting.js';
 import { copyMeta } from './meta.js';
 

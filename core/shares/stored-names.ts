@@ -1,7 +1,6 @@
-import { injectAll } from 'tsyringe';
 import { STORAGE } from '../contracts/plugin.js';
 import type { Storage, StorageEntry, StoredObject } from '../contracts/storage.js';
-import { perNode } from '../injection.js';
+import { injectAll, perNode } from '../injection.js';
 import { deferred, ignore } from '../waiting.js';
 
 export type Found = { storage: Storage; object: StoredObject; unreadable?: undefined } | { unreadable: string };

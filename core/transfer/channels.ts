@@ -1,10 +1,10 @@
 import type { Channel } from '../contracts/gpu-driver.js';
 import { Cancellation, type StopOptions } from '../cancellation.js';
 import { FarbufError } from '../errors.js';
+import { inject, perNode } from '../injection.js';
 import { Memories } from '../memory/memories.js';
 import { View, type LocalPlace } from '../memory/view.js';
 import { native } from '../native/bindings.js';
-import { inject, perNode } from '../injection.js';
 import { checkDestinations } from './checks.js';
 import { Mover } from './mover.js';
 import type { Path } from './receipt.js';

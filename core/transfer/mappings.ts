@@ -1,11 +1,11 @@
 import type { Transport } from '../contracts/transport.js';
 import type { Cancellation } from '../cancellation.js';
+import { inject, perNode } from '../injection.js';
 import { Memories } from '../memory/memories.js';
 import type { Region } from '../memory/region.js';
 import { Regions } from '../memory/regions.js';
 import type { NativeRegion } from '../native/bindings.js';
 import { Engine } from '../native/engine.js';
-import { inject, perNode } from '../injection.js';
 import type { Remote, RemoteShare } from '../shares/remote.js';
 import { blame } from './checks.js';
 import { Planner, type PathRequest } from './planner.js';

@@ -3,12 +3,11 @@ import { Cancellation } from '../cancellation.js';
 import type { Settings } from '../config/settings.js';
 import type { Logger } from '../contracts/plugin.js';
 import { hasCode, messageOf } from '../errors.js';
-import { inject, perNode } from '../injection.js';
+import { inject, LOGGER, perNode, SETTINGS } from '../injection.js';
 import type { NotificationId } from '../native/bindings.js';
 import { Engine } from '../native/engine.js';
 import { Links, type OpenLink } from '../peers/links.js';
 import type { Session } from '../peers/session.js';
-import { LOGGER, SETTINGS } from '../tokens.js';
 import { blame } from './checks.js';
 import { Mover } from './mover.js';
 

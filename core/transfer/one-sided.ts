@@ -4,6 +4,7 @@ import type { ResultOf } from '../contracts/service.js';
 import type { KeptLocalKey, MemoryRange, Move, OneSidedLink, Placement, Registration } from '../contracts/transport.js';
 import { Cancellation } from '../cancellation.js';
 import { asFarbufError, FarbufError, hasCode } from '../errors.js';
+import { inject, LOGGER, perNode, SETTINGS } from '../injection.js';
 import type { Block } from '../memory/block.js';
 import { ActiveUses } from '../memory/active-uses.js';
 import { Regions } from '../memory/regions.js';
@@ -13,10 +14,8 @@ import { Engine, fenceFailure } from '../native/engine.js';
 import { Links, type OpenLink } from '../peers/links.js';
 import { CALLS } from '../peers/calls.js';
 import { Peers } from '../peers/peers.js';
-import { inject, perNode } from '../injection.js';
 import type { RemoteShare } from '../shares/remote.js';
 import { Shares, type LocalShare } from '../shares/shares.js';
-import { LOGGER, SETTINGS } from '../tokens.js';
 import { allocationMs, answered, deadline, deferred, ignore } from '../waiting.js';
 import type { Path } from './receipt.js';
 

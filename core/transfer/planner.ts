@@ -1,17 +1,15 @@
-import { injectAll } from 'tsyringe';
 import type { Settings } from '../config/settings.js';
 import { FD_HANDLE, MISSING_TRANSPORT, TRANSPORT, type Logger } from '../contracts/plugin.js';
 import type { MissingTransport, Refusal, Route, Transport } from '../contracts/transport.js';
 import type { Cancellation } from '../cancellation.js';
 import { FarbufError, messageOf } from '../errors.js';
 import { Events } from '../events.js';
+import { IDENTITY, inject, injectAll, LOGGER, perNode, SETTINGS } from '../injection.js';
 import { SIZES } from '../native/bindings.js';
 import { BOOT_ID_FILE, type Identity } from '../peers/identity.js';
 import { Links, type OpenLink } from '../peers/links.js';
 import type { MemoryFacts } from '../peers/calls.js';
 import type { Session } from '../peers/session.js';
-import { inject, perNode } from '../injection.js';
-import { IDENTITY, LOGGER, SETTINGS } from '../tokens.js';
 import { linkCosts } from './costs.js';
 import { judge, type Validity } from './judging.js';
 import { FAILED, type Path, type PathOptions, type Rejection } from './receipt.js';
