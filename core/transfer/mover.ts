@@ -10,9 +10,10 @@ import type { LocalPlace, View } from '../memory/view.js';
 import { native, type Outcome } from '../native/bindings.js';
 import { Engine, LOCAL } from '../native/engine.js';
 import { PeerFinder } from '../peers/finder.js';
+import { Links } from '../peers/links.js';
 import { decodeNotification, encodeNotification } from '../peers/notification.js';
 import type { Session } from '../peers/session.js';
-import { type RemoteShare } from '../shares/remote.js';
+import type { RemoteShare } from '../shares/remote.js';
 import { blame, checkLive, fencedByDefault } from './checks.js';
 import { bounces, localCosts } from './costs.js';
 import { OneSided } from './one-sided.js';
@@ -43,6 +44,7 @@ export class Mover {
   constructor(
     @inject(Engine) private readonly engine: Engine,
     @inject(Planner) private readonly planner: Planner,
+    @inject(Links) private readonly links: Links,
     @inject(Routes) private readonly routes: Routes,
     @inject(OneSided) private readonly oneSided: OneSided,
     @inject(PeerFinder) private readonly finder: PeerFinder,
@@ -128,7 +130,7 @@ export class Mover {
    */
   async requestLink(session: Session, cancellation: Cancellation, transport?: string): Promise<number> {
     const host = factsOf(this.memories.get('host'));
-    const open = transport === undefined ? undefined : this.planner.openLink(session, transport)?.number;
+    const open = transport === undefined ? undefined : this.links.current(session, transport)?.number;
     if (open !== undefined) return open;
     const request: PathRequest = {
       session,
@@ -179,11 +181,8 @@ export class Mover {
     cancellation: Cancellation,
   ): Promise<Path> {
     const [source, destination] = [(from.place as LocalPlace).local, (to.place as LocalPlace).local];
-    const costs = localCosts(
-      factsOf(source),
-      factsOf(destination),
-      native().isStaged(source.handle, destination.handle),
-    );
+    const staged = native().isStaged(source.handle, destination.handle);
+    const costs = localCosts(factsOf(source), factsOf(destination), staged);
     if (transport !== undefined && transport !== 'local') {
       throw new FarbufError('NO_PATH', `both views are in one process, so ${transport} cannot be used`, {
         fix: 'Leave out the transport option',
@@ -252,10 +251,9 @@ export class Mover {
     while (true) {
       const plan = await this.planner.plan(request, cancellation);
       const { link, path } = plan;
-      const { number } = link;
       if (local.size === 0) return path;
       try {
-        if (number === undefined) {
+        if (link.oneSided) {
           const { fault, kept, ...more } = await this.oneSided.move(link, op, local, remote, cancellation, launchOnce);
           if (kept) this.routes.add({ ...plan, path: { ...path, ...more } }, request, local, remote);
           if (!fault) return { ...path, ...more };
@@ -273,7 +271,7 @@ export class Mover {
           this.engine.describeCompression({ compress, zeroCopy });
           this.engine.native.transfer(share.id, remote.layout, local.layout, writing, Boolean(zeroCopy));
         };
-        const outcome = await this.engine.run({ link: number, bytes: local.size, start }, cancellation);
+        const outcome = await this.engine.run({ link: link.number as number, bytes: local.size, start }, cancellation);
         const moved = outcome?.saved ? { ...path, codec: CODEC, saved: outcome.saved } : path;
         // Only a message link reports its host copies, since what it stages depends on the pieces at both ends.
         const staged = outcome?.data[0];

@@ -5,6 +5,7 @@ import type { Cancellation } from '../cancellation.js';
 import { FarbufError, messageOf } from '../errors.js';
 import { Events } from '../events.js';
 import { IDENTITY, inject, injectAll, LOGGER, perNode, SETTINGS } from '../injection.js';
+import { getOrAdd } from '../maps.js';
 import { SIZES } from '../native/bindings.js';
 import { BOOT_ID_FILE, type Identity } from '../peers/identity.js';
 import { Links, type OpenLink } from '../peers/links.js';
@@ -39,12 +40,19 @@ export interface Plan extends Readonly<Validity> {
 /** A transport that either end has, with the reason why the pair can never use it, if there is one. */
 type Candidate = { name: string; transport: Transport; refusal?: undefined } | { name: string; refusal: Refusal };
 
+/** The reason is shown in receipts. `at` is the failure's time, by `performance.now()`. */
+type Failure = Refusal & { at: number };
+
 interface PeerPlans {
   readonly candidates: readonly Candidate[];
-  readonly failures: Map<string, Refusal & { at: number }>;
+  /** Keyed by the transport's name if its link failed to open, or by `copyFailureKey` if a copy failed on it. */
+  readonly failures: Map<string, Failure>;
 }
 
-/** Picks the fastest link for a copy from capabilities alone, and records why each faster transport was rejected. */
+/**
+ * Picks the fastest usable link for a copy, and records why each faster transport was rejected. It weighs transports'
+ * capabilities and `refuse` and `unsuited` hooks, the copy's options, recent failures and measured link rates.
+ */
 @perNode()
 export class Planner {
   private readonly plans = new WeakMap<Session, PeerPlans>();
@@ -59,57 +67,52 @@ export class Planner {
     @inject(LOGGER) private readonly log: Logger,
   ) {}
 
-  /** Skips links that failed recently or measured slow, unless nothing else works. */
-  async plan(request: PathRequest, cancellation: Cancellation, reopen = false): Promise<Plan> {
+  /**
+   * Skips links that recently failed to open or that measured slow. If no other link fits, it plans again with
+   * `lastResort`, which allows them.
+   */
+  async plan(request: PathRequest, cancellation: Cancellation, lastResort = false): Promise<Plan> {
     const { session, source, destination } = request;
-    const { failures } = this.plansFor(session);
+    const { candidates, failures } = this.plansFor(session);
     let passedOver = false;
     const rejected: Rejection[] = [];
     const validity: Validity = { sizes: SIZES.any, lifeMs: Infinity };
-    for (const candidate of this.plansFor(session).candidates) {
+    for (const candidate of candidates) {
       const { name } = candidate;
       const forced = request.transport === name;
       let refusal = candidate.refusal ?? this.refuseCopy(candidate.transport, request, validity);
       // A transport that the copy names is tried again even if it failed recently.
       if (!refusal && !forced) {
-        refusal = this.failure(request, name, reopen);
-        passedOver ||= refusal !== undefined && refusal === failures.get(name);
+        const openFailure = lastResort ? undefined : recent(failures.get(name));
+        passedOver ||= openFailure !== undefined;
+        refusal = openFailure ?? recent(failures.get(copyFailureKey(request, name)));
       }
       if (!refusal && request.transport !== undefined && !forced) {
         refusal = { reason: `the copy asked for ${request.transport}`, fix: 'Leave out the transport option' };
       }
       if (!refusal && !candidate.refusal) {
-        const outranked = () => (forced || reopen ? undefined : this.outranked(session, name));
+        const outranked = () => (forced || lastResort ? undefined : this.outranked(session, name));
         const link = outranked()
           ? undefined
           : (this.links.current(session, name) ?? (await this.open(request, candidate.transport, cancellation)));
-        const limit = outranked(); // opening a link is what measures it
-        passedOver ||= limit !== undefined;
-        const costs = link && linkCosts(link, source, destination);
-        if (
-          link &&
-          costs &&
-          !limit &&
-          !(request.zeroCopy && (costs.hostCopies > 0 || request.wouldStage?.includes(name)))
-        )
-          return {
-            link,
-            path: { transport: name, ...costs, codec: null, encrypted: this.encrypts(name), rejected },
-            ...validity,
-          };
-        refusal =
-          limit ??
-          (link
-            ? { reason: 'it would put the bytes down in a host buffer', fix: 'Leave out zeroCopy' }
-            : this.failure(request, name));
+        refusal = outranked(); // ask again, since a link's rate is measured when it opens
+        passedOver ||= refusal !== undefined;
+        if (link && !refusal) {
+          const costs = linkCosts(link, source, destination);
+          const path = { transport: name, ...costs, codec: null, encrypted: this.encrypts(name), rejected };
+          const stages = costs.hostCopies > 0 || request.wouldStage?.includes(name);
+          if (!(request.zeroCopy && stages)) return { link, path, ...validity };
+          refusal = { reason: 'it would put the bytes down in a host buffer', fix: 'Leave out zeroCopy' };
+        }
+        refusal ??= failures.get(name); // the link has just failed to open
       }
-      const { reason, fix, at } = refusal as Refusal & { at?: number };
+      const { reason, fix, at } = refusal as Refusal & Partial<Failure>;
       if (at !== undefined) validity.lifeMs = Math.min(validity.lifeMs, at + RETRY_FAILED_PATH_MS - performance.now());
       if (forced)
         throw new FarbufError('NO_PATH', `${name} cannot be used: ${reason}`, { peer: session.peer.name, fix });
       rejected.push({ transport: name, reason, fix });
     }
-    if (passedOver && !reopen) return this.plan(request, cancellation, true);
+    if (passedOver && !lastResort) return this.plan(request, cancellation, true);
     throw this.noPath(request, rejected);
   }
 
@@ -120,14 +123,9 @@ export class Planner {
     return !known || known.capabilities.encrypted === true;
   }
 
-  openLink(session: Session, transport: string): OpenLink | undefined {
-    return this.links.current(session, transport);
-  }
-
-  /** Skips a failed path for a while, and logs that once. */
-  reportFailure(request: PathRequest, transport: string, error: unknown, forAllRoutes = false): void {
+  /** Makes later plans skip the transport for a while, under `key` of `PeerPlans.failures`. Logs the first failure. */
+  reportFailure(request: PathRequest, transport: string, error: unknown, key = copyFailureKey(request, transport)) {
     const { failures } = this.plansFor(request.session);
-    const key = forAllRoutes ? transport : routeKey(request, transport);
     const fix =
       (error instanceof FarbufError && error.fix) || `Run "farbuf doctor far://${request.session.peer.authority}"`;
     if (!failures.has(key))
@@ -152,7 +150,7 @@ export class Planner {
     } catch (error) {
       cancellation.check();
       if (request.session.lost) throw request.session.lost;
-      this.reportFailure(request, transport.name, error, true);
+      this.reportFailure(request, transport.name, error, transport.name);
       return undefined;
     }
   }
@@ -167,33 +165,19 @@ export class Planner {
     return later.some(isFaster) ? limit : undefined;
   }
 
-  private failure(
-    request: PathRequest,
-    transport: string,
-    ofRouteOnly = false,
-  ): (Refusal & { at: number }) | undefined {
-    const { failures } = this.plansFor(request.session);
-    if (failures.size === 0) return undefined;
-    const recent = [...(ofRouteOnly ? [] : [transport]), routeKey(request, transport)].map((key) => failures.get(key));
-    return recent.find((failure) => failure && performance.now() - failure.at < RETRY_FAILED_PATH_MS);
+  private plansFor(session: Session): PeerPlans {
+    return getOrAdd(this.plans, session, () => ({ candidates: this.candidatesFor(session), failures: new Map() }));
   }
 
-  private plansFor(session: Session): PeerPlans {
-    let plans = this.plans.get(session);
-    if (plans) return plans;
-    const ours = this.transports.map(({ name, capabilities }) => ({
-      name,
-      bytesPerSecond: capabilities.bytesPerSecond,
-    }));
+  private candidatesFor(session: Session): Candidate[] {
+    const ours = this.transports.map(({ name, capabilities: { bytesPerSecond } }) => ({ name, bytesPerSecond }));
     const ranked = [...ours, ...session.peer.transports].sort((a, b) => b.bytesPerSecond - a.bytesPerSecond);
-    const candidates = [...new Set(ranked.map(({ name }) => name))].map((name): Candidate => {
+    return [...new Set(ranked.map(({ name }) => name))].map((name) => {
       const transport = this.transports.find((it) => it.name === name);
       if (!transport) return { name, refusal: lacking('this node', name, this.missing) };
       const refusal = this.refusePair(transport, session);
       return refusal ? { name, refusal } : { name, transport };
     });
-    this.plans.set(session, (plans = { candidates, failures: new Map() }));
-    return plans;
   }
 
   private refusePair({ name, capabilities }: Transport, { peer, sameHost }: Session): Refusal | undefined {
@@ -256,7 +240,12 @@ export class Planner {
   }
 }
 
-function routeKey({ op, source, destination }: PathRequest, transport: string): string {
+function recent(failure: Failure | undefined): Failure | undefined {
+  return failure && performance.now() - failure.at < RETRY_FAILED_PATH_MS ? failure : undefined;
+}
+
+/** A failed copy rules out its transport only for the same direction and the same two kinds of memory. */
+function copyFailureKey({ op, source, destination }: PathRequest, transport: string): string {
   return `${transport} ${op} ${source.name} ${destination.name}`;
 }
 
