@@ -9,6 +9,8 @@ export interface StopOptions {
   cancellation?: Cancellation;
 }
 
+export const isValidTimeout = (ms: unknown) => ms === undefined || (typeof ms === 'number' && ms >= 0);
+
 const waitingBySignal = new WeakMap<AbortSignal, Set<() => void>>();
 
 /** Returns the callbacks that wait on a signal. They share one listener, since Node warns of a leak past ten. */
@@ -35,7 +37,7 @@ export class Cancellation {
     work: (cancellation: Cancellation) => Promise<T>,
     subject = 'the copy',
   ): Promise<T> {
-    if (timeout !== undefined && !(typeof timeout === 'number' && timeout >= 0)) {
+    if (!isValidTimeout(timeout)) {
       throw new FarbufError('INVALID', `timeout must be a number of milliseconds, not ${String(timeout)}`);
     }
     if (signal !== undefined && typeof signal?.addEventListener !== 'function') {

@@ -74,6 +74,10 @@ export function orUndefined<T>(attempt: () => T): T | undefined {
   }
 }
 
+export function errnoOf(error: unknown): string | undefined {
+  return (error as NodeJS.ErrnoException | undefined)?.code;
+}
+
 export function hasCode(error: unknown, ...codes: ErrorCode[]): error is FarbufError {
   return error instanceof FarbufError && codes.includes(error.code);
 }

@@ -2,8 +2,8 @@
 import * as fs from 'node:fs';
 import { open } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { errnoOf } from './config/files.js';
 import type { Attributes, FileChanges } from './contracts/storage.js';
+import { errnoOf } from './errors.js';
 import { ignore, paced } from './waiting.js';
 
 /** This file is in a folder while its files are a mix of two versions. */

@@ -73,9 +73,9 @@ export { VERSION } from './version.js';
 
 // Errors, waiting, files and the process
 export { Cancellation, type StopOptions } from './cancellation.js';
-export { decodeText, errnoOf } from './config/files.js';
+export { decodeText } from './config/files.js';
 export { writeDeclarations } from './declarations.js';
-export { asFarbufError, FarbufError, hasCode, messageOf, orUndefined, type ErrorCode } from './errors.js';
+export { asFarbufError, errnoOf, FarbufError, hasCode, messageOf, orUndefined, type ErrorCode } from './errors.js';
 export { applyChanges, flushAll, setAttributes, UPDATE_MARKER } from './file-changes.js';
 export { isExecutable, packageText } from './native/addon.js';
 export { applyDelta, makeDelta } from './native/value-delta.js';

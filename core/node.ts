@@ -194,10 +194,8 @@ export class CoreNode extends EventEmitter<NodeEvents> {
     const args = { name, size: parseSize(size), memory, meta: copyMeta(meta), inPlace };
     return this.#use(PeerFinder).withPeer(node, options, async (session, cancellation) => {
       const discard = ({ id }: ShareFacts) => void session.call(CALLS.discard, { id }).catch(ignore);
-      return new Draft(
-        remoteShare(session, await session.ask(CALLS.create, args, cancellation, discard)),
-        this.#container.resolve(Leases),
-      );
+      const facts = await session.ask(CALLS.create, args, cancellation, discard);
+      return new Draft(remoteShare(session, facts), this.#container.resolve(Leases));
     });
   }
 
@@ -231,25 +229,19 @@ export class CoreNode extends EventEmitter<NodeEvents> {
 
   /** The cluster's nodes: the rc file's targets, and those in the directory. None is contacted. */
   async members(options: StopOptions = {}): Promise<Member[]> {
-    return Cancellation.during(
-      options,
-      (cancellation) => cancellation.race(this.#use(PeerFinder).members()),
-      'the call',
-    );
+    const members = (cancellation: Cancellation) => cancellation.race(this.#use(PeerFinder).members());
+    return Cancellation.during(options, members, 'the call');
   }
 
   /** Connects to a peer and says what it has. */
   async describe(peer: string, options: StopOptions = {}): Promise<PeerDescription> {
-    const {
-      peer: { name, memories, transports },
-      sameHost,
-    } = await this.#use(PeerFinder).withPeer(peer, options, async (session) => session);
-    const exclusive = memories.filter((it) => it.exclusive).map((it) => it.name);
+    const session = await this.#use(PeerFinder).withPeer(peer, options, async (found) => found);
+    const { name, memories, transports } = session.peer;
     return {
       name,
-      sameHost,
+      sameHost: session.sameHost,
       memories: memories.map((it) => it.name),
-      exclusive,
+      exclusive: memories.filter((it) => it.exclusive).map((it) => it.name),
       transports: transports.map((it) => it.name),
       versions: Object.fromEntries(transports.flatMap((it) => Object.entries(it.versions ?? {}))),
     };

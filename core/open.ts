@@ -48,13 +48,10 @@ function servingName({ target, targets, file, name, directory }: Settings): stri
     throw new FarbufError('CONFIG', `the host name "${host}" cannot be a node's name`, { fix: 'Give one with --name' });
   }
   if (targets.length === 0) return undefined;
-  throw new FarbufError(
-    'CONFIG',
-    `this machine is none of the targets in ${file}: ${targets.map(({ name: known }) => known).join(', ')}`,
-    {
-      fix: 'Choose one with --target NAME',
-    },
-  );
+  const names = targets.map(({ name: known }) => known).join(', ');
+  throw new FarbufError('CONFIG', `this machine is none of the targets in ${file}: ${names}`, {
+    fix: 'Choose one with --target NAME',
+  });
 }
 
 export async function openCore<Node extends CoreNode>(

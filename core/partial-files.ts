@@ -4,7 +4,7 @@ import { readFileSync, readlinkSync, renameSync } from 'node:fs';
 import { link, lstat, open, readdir, rename, rm, type FileHandle } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { basename, dirname, join } from 'node:path';
-import { errnoOf } from './config/files.js';
+import { errnoOf } from './errors.js';
 import { BOOT_ID_FILE } from './peers/identity.js';
 import { ignore } from './waiting.js';
 

@@ -1,8 +1,7 @@
 // Safely turns untrusted names, such as those from peers, into paths.
 import { accessSync, constants, existsSync, lstatSync, realpathSync, statSync } from 'node:fs';
 import { dirname, join, sep } from 'node:path';
-import { errnoOf } from './config/files.js';
-import { FarbufError } from './errors.js';
+import { errnoOf, FarbufError } from './errors.js';
 
 const PART_BYTES = 255;
 

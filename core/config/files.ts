@@ -11,7 +11,3 @@ export function decodeText(bytes: Buffer): string {
     throw new FarbufError('CONFIG', 'it is not UTF-8 or UTF-16 text', { fix: 'Save it as UTF-8' });
   return text.replace(/^\uFEFF+/, '');
 }
-
-export function errnoOf(error: unknown): string | undefined {
-  return (error as NodeJS.ErrnoException | undefined)?.code;
-}

@@ -2,9 +2,9 @@
 import type { Stats } from 'node:fs';
 import { chown, link, mkdir, readFile, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { FarbufError, hasCode, messageOf, orUndefined } from '../errors.js';
+import { errnoOf, FarbufError, hasCode, messageOf, orUndefined } from '../errors.js';
 import * as partialFiles from '../partial-files.js';
-import { decodeText, errnoOf } from './files.js';
+import { decodeText } from './files.js';
 
 export const MOST_KEYS = 4;
 const MAX_FILE_BYTES = 1024;

@@ -48,15 +48,10 @@ export async function readLayers(options: unknown): Promise<Layers> {
 
   const layers = [...given];
   if (rc) {
-    const base = dirname(rc.path);
-    if (target)
-      layers.push({
-        values: content.targets![target.name]!,
-        base,
-        inFile: true,
-        source: () => `${rc.path}: targets.${target.name}`,
-      });
-    layers.push({ values: content, base, inFile: true, source: () => rc.path });
+    const inFile = { base: dirname(rc.path), inFile: true };
+    const own = target && content.targets![target.name]!;
+    if (own) layers.push({ ...inFile, values: own, source: () => `${rc.path}: targets.${target.name}` });
+    layers.push({ ...inFile, values: content, source: () => rc.path });
   }
   return { layers: [...layers, defaultsLayer()], file: rc?.path, target, targets };
 }
@@ -105,12 +100,8 @@ function checkFile({ path, content }: RcFile): FileValues {
 /** Drops keys with a blank value, such as a section whose lines are all commented out. Blank targets are kept. */
 function withoutBlanks(content: unknown, path: readonly string[] = []): unknown {
   const isTargets = path.length === 1 && path[0] === 'targets';
-  if (
-    !isMap(content) ||
-    path.length > 3 ||
-    (path.at(-1) === 'plugins' && !(path.length === 2 && path[0] === 'targets'))
-  )
-    return content;
+  const isPlugins = path.at(-1) === 'plugins' && !(path.length === 2 && path[0] === 'targets');
+  if (!isMap(content) || path.length > 3 || isPlugins) return content;
   const entries = Object.entries(content)
     .map(([key, value]) => [key, isTargets ? (value ?? {}) : value] as const)
     .filter(([, value]) => value !== null && value !== undefined);

@@ -145,11 +145,8 @@ function directoryOf(layers: readonly Layer[]): DirectorySettings | undefined {
     throw new FarbufError('CONFIG', 'etcd has certificates, but the directory does not use TLS', {
       fix: 'Begin its URL with etcds://',
     });
-  const leaseMs = Math.max(
-    1000,
-    first(({ etcd }) => etcd?.lease)!,
-  );
-  return { url, ...parsed, caFile, certFile, keyFile, user, passwordFile, leaseMs };
+  const lease = first(({ etcd }) => etcd?.lease)!;
+  return { url, ...parsed, caFile, certFile, keyFile, user, passwordFile, leaseMs: Math.max(1000, lease) };
 }
 
 function merge({ layers, file, target, targets }: Layers): Settings {

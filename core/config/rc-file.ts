@@ -2,9 +2,9 @@ import { existsSync, readFileSync } from 'node:fs';
 import { readFile, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import type { Loader, PublicExplorer } from 'cosmiconfig';
-import { FarbufError, messageOf, orUndefined } from '../errors.js';
+import { errnoOf, FarbufError, messageOf, orUndefined } from '../errors.js';
 import { importFile } from '../modules.js';
-import { decodeText, errnoOf } from './files.js';
+import { decodeText } from './files.js';
 import { userFolder, workingFolder } from './folders.js';
 import { requireTrusted } from './trust.js';
 

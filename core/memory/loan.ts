@@ -5,7 +5,7 @@ import type { Block } from './block.js';
 import type { Region } from './region.js';
 import type { LocalPlace } from './view.js';
 import { native } from '../native/bindings.js';
-import { deferred, type Deferred } from '../waiting.js';
+import { deferred, ignore, type Deferred } from '../waiting.js';
 
 /** A region that a client process may map. It stays allocated for as long as the client maps it. */
 export class RegionLoan {
@@ -54,7 +54,7 @@ export class RegionLoan {
   async free(): Promise<void> {
     if (!this.borrowed || !this.loan) return this.region.free();
     // Delay the free until the client unmaps, since freeing tells the peer that nobody maps its memory any more.
-    this.loan.promise.then(() => this.region.free()).catch(() => {});
+    this.loan.promise.then(() => this.region.free()).catch(ignore);
     await this.block.uses.releaseAll('the region was freed');
   }
 

@@ -85,16 +85,11 @@ export class Memories {
     const found = this.byName.get(name) ?? this.byName.get(`${name}:0`);
     if (found) return found;
     const meant = this.misspelt(name);
-    const otherFix = meant
-      ? `Did you mean "${meant}"?`
-      : '"farbuf plugin list" on that node says why a plugin is unavailable';
-    throw new FarbufError(
-      'NOT_FOUND',
-      `there is no memory of kind "${name}" here, only ${[...this.byName.keys()].join(', ')}`,
-      {
-        fix: this.missing.find((kind) => kind.name === name)?.fix ?? otherFix,
-      },
-    );
+    const fix =
+      this.missing.find((kind) => kind.name === name)?.fix ??
+      (meant ? `Did you mean "${meant}"?` : '"farbuf plugin list" on that node says why a plugin is unavailable');
+    const known = [...this.byName.keys()].join(', ');
+    throw new FarbufError('NOT_FOUND', `there is no memory of kind "${name}" here, only ${known}`, { fix });
   }
 
   /** Whether a kind that this node lacks is a typo or not configured, as opposed to unavailable today. */
@@ -104,10 +99,8 @@ export class Memories {
 
   /** The kind that differs from `name` by one typo. */
   private misspelt(name: string): string | undefined {
-    const kinds = [...this.byName.keys(), ...this.missing.map((kind) => kind.name)].flatMap((kind) => [
-      kind,
-      kind.replace(/:0$/, ''),
-    ]);
+    const names = [...this.byName.keys(), ...this.missing.map((kind) => kind.name)];
+    const kinds = names.flatMap((kind) => [kind, kind.replace(/:0$/, '')]);
     return kinds.find((kind) => kind !== name && isOneTypoApart(kind.toLowerCase(), String(name).toLowerCase()));
   }
 }

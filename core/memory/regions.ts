@@ -91,12 +91,8 @@ export class Regions {
       throw new FarbufError('INVALID', 'a resizable buffer cannot be wrapped, since its memory may go away');
     markAsUntransferable(array.buffer);
     const wrapped = new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
-    return this.register(
-      this.memories.get('host'),
-      { address: native().addressOf(wrapped), free() {} },
-      wrapped.length,
-      { wrapped },
-    );
+    const allocation = { address: native().addressOf(wrapped), free() {} };
+    return this.register(this.memories.get('host'), allocation, wrapped.length, { wrapped });
   }
 
   /** Makes a region that owns an allocation from a GPU driver or a storage. */
@@ -152,17 +148,10 @@ export class Regions {
     const address = memory.scripted ? (this.nextScriptAddress += BigInt(size)) - BigInt(size) : allocation.address;
     if (typeof address !== 'bigint')
       throw new FarbufError('DEVICE', `provider "${memory.provider.name}" gave no address`);
-    const fd = memory.kind.cpu ? (allocation.arena?.fd ?? allocation.fd) : undefined;
+    const { arena, keepsFd } = allocation;
+    const fd = memory.kind.cpu ? (arena?.fd ?? allocation.fd) : undefined;
     const [ticket, unmappedByPeers] = this.engine.expect();
-    const region = this.engine.native.addRegion(
-      memory.handle,
-      address,
-      size,
-      fd,
-      ticket,
-      allocation.arena?.offset,
-      allocation.keepsFd,
-    );
+    const region = this.engine.native.addRegion(memory.handle, address, size, fd, ticket, arena?.offset, keepsFd);
     const handles = [
       ...(fd === undefined ? [] : [FD_HANDLE]),
       ...(memory.kind.handle && !unmappable ? [memory.kind.handle] : []),

@@ -1,5 +1,6 @@
 import { Socket } from 'node:net';
 import { pipeline, type Duplex } from 'node:stream';
+import type { LinkSetup } from '../contracts/transport.js';
 import { native } from '../native/bindings.js';
 import { ignore } from '../waiting.js';
 
@@ -38,13 +39,13 @@ export function descriptorOf(stream: Duplex): number {
  */
 export async function handOver<T>(
   streams: readonly Duplex[],
-  ready: () => Promise<unknown>,
+  setup: LinkSetup,
   use: (fds: number[]) => T | Promise<T>,
 ): Promise<T> {
   const fds: number[] = [];
   try {
     for (const stream of streams) fds.push(descriptorOf(stream));
-    await ready();
+    await setup.exchange(null);
     return await use(fds);
   } finally {
     for (const fd of fds) native().close(fd);

@@ -6,6 +6,7 @@ import { DirectoryCache } from '../directory/cache.js';
 import { asFarbufError, FarbufError } from '../errors.js';
 import { inject, perNode, SETTINGS } from '../injection.js';
 import { LIMITS } from '../limits.js';
+import { getOrAdd } from '../maps.js';
 import type { Hello } from './calls.js';
 import { Peers } from './peers.js';
 import type { Session } from './session.js';
@@ -135,9 +136,7 @@ export class PeerFinder implements PeerAccess {
   }
 
   private dialOnce(key: string, connect: () => Promise<Session>): Promise<Session> {
-    const connecting = this.dialling.get(key) ?? connect().finally(() => this.dialling.delete(key));
-    this.dialling.set(key, connecting);
-    return connecting;
+    return getOrAdd(this.dialling, key, () => connect().finally(() => this.dialling.delete(key)));
   }
 
   private async locate(where: string): Promise<Place> {

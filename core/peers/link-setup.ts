@@ -18,13 +18,13 @@ import { CALLS } from './calls.js';
 /** One attempt, by both ends at once, to open one link. */
 export class Setup implements LinkSetup {
   readonly role: 'client' | 'server';
-  readonly signal: AbortSignal;
   /** Set if the engine must encrypt the link's streams, with one key for each. */
   engineKeys?: Uint8Array[];
   /** The name of the link's transport. */
   transport = '';
   wantedFor?: LinkSetup['wantedFor'];
   private readonly aborter = new AbortController();
+  readonly signal: AbortSignal = this.aborter.signal;
   private readonly mail: Deferred<Json>[] = [];
   private sent = 0;
   private received = 0;
@@ -34,11 +34,9 @@ export class Setup implements LinkSetup {
     readonly id: string,
     private readonly session: Session,
     private readonly listener: Listener,
-    private readonly countStreams: () => number,
     readonly timeoutMs: number,
   ) {
     this.role = session.role;
-    this.signal = this.aborter.signal;
     setMaxListeners(0, this.signal);
   }
 
@@ -47,7 +45,7 @@ export class Setup implements LinkSetup {
   }
 
   get streams(): number {
-    return this.countStreams();
+    return this.session.streams;
   }
 
   /** Runs one end's part under the deadline. On failure, every socket that it was given is destroyed. */

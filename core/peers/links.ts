@@ -63,23 +63,6 @@ function streamsOf(link: Link): readonly Duplex[] {
   return link.type === 'stream' ? link.streams : link.type === 'mapping' ? link.sockets : [];
 }
 
-function counted(link: OneSidedLink, usage: OpenLink['usage']): OneSidedLink {
-  return {
-    type: link.type,
-    grant: (...request) => link.grant(...request),
-    answer: link.answer?.bind(link),
-    async move(move) {
-      usage.moves++;
-      try {
-        return await link.move(move);
-      } finally {
-        usage.moves--;
-        usage.movedAt = performance.now();
-      }
-    },
-  };
-}
-
 /** Each session's links: one for each transport, opened on first use and again after it broke. */
 @perNode()
 export class Links {
@@ -250,12 +233,13 @@ export class Links {
 
   private async activate(link: Link, setup: Setup, session: Session, transport: Transport): Promise<OpenLink> {
     const { native } = this.engine;
+    const { id } = setup;
     const listener = {
       notified: (message: Buffer) => {
         const notification = decodeNotification(session.peer.name, message);
         if (notification) this.events.emit('notify', notification);
       },
-      undelivered: (message: Buffer, id: NotificationId) => this.onUndelivered?.(open, message, id),
+      undelivered: (message: Buffer, sent: NotificationId) => this.onUndelivered?.(open, message, sent),
       closed: (why: FarbufError) => {
         if (posting && this.all.has(open))
           this.log.info(`the ${transport.name} link to ${session.peer.name} broke: ${why.reason}`);
@@ -272,41 +256,34 @@ export class Links {
       loopback: session.loopback,
       compresses: this.settings.compress !== false,
     };
-    const number = await handOver(
-      streams,
-      () => setup.exchange(null),
-      (fds) => {
-        if (setup.engineKeys) {
-          const { pipes, connected } = native.encrypt(fds, setup.engineKeys, setup.role === 'client', setup.timeoutMs);
-          return connected.then(() => {
-            setup.signal.throwIfAborted();
-            return this.engine.openLink(listener, (it) => native.openEncryptedLink(it, pipes, options));
-          });
-        }
-        if (link.type === 'stream')
-          return this.engine.openLink(listener, (it) => native.openStreamLink(it, fds, options));
-        if (link.type === 'message')
-          return this.engine.openLink(listener, (it) => native.openMessageLink(it, fds, link.queues, options));
-        if (link.type !== 'mapping') return undefined;
-        const opener = this.memories.get(memory ?? 'host');
-        const siblings = this.memories.all().flatMap((it) => (it.provider === opener.provider ? [it.handle] : []));
-        return this.engine.openLink(listener, (it) =>
-          native.openMappingLink(it, fds, opener.handle, options, siblings),
-        );
-      },
-    );
+    const register = (start: (number: number) => void) => this.engine.openLink(listener, start);
+    const openInEngine = async (fds: number[]) => {
+      if (setup.engineKeys) {
+        const { pipes, connected } = native.encrypt(fds, setup.engineKeys, setup.role === 'client', setup.timeoutMs);
+        await connected;
+        setup.signal.throwIfAborted();
+        return register((it) => native.openEncryptedLink(it, pipes, options));
+      }
+      if (link.type === 'stream') return register((it) => native.openStreamLink(it, fds, options));
+      if (link.type === 'message') return register((it) => native.openMessageLink(it, fds, link.queues, options));
+      if (link.type !== 'mapping') return undefined;
+      const opener = this.memories.get(memory ?? 'host');
+      const siblings = this.memories.all().flatMap((it) => (it.provider === opener.provider ? [it.handle] : []));
+      return register((it) => native.openMappingLink(it, fds, opener.handle, options, siblings));
+    };
+    const number = await handOver(streams, setup, openInEngine);
 
-    const posting =
-      link.type === 'one-sided' && link.poster ? new Posting(this.engine, link.poster, listener) : undefined;
+    const oneSided = link.type === 'one-sided' ? link : undefined;
+    const posting = oneSided?.poster && new Posting(this.engine, oneSided.poster, listener);
     const uses = new ActiveUses();
     const close = (reason: string) => {
       if (!this.all.delete(open)) return;
       const slot = this.slot(session, transport.name);
-      if (slot.open === open) Object.assign(slot, { open: undefined, broken: setup.id });
+      if (slot.open === open) Object.assign(slot, { open: undefined, broken: id });
       this.events.emit('pathsChanged', session);
       this.count(open, this.servedByClosed, true);
       if (number !== undefined) this.engine.closeLink(number, reason);
-      posting?.close(reason, () => session.call(CALLS.dropLink, { transport: transport.name, id: setup.id }));
+      posting?.close(reason, () => session.call(CALLS.dropLink, { transport: transport.name, id }));
       for (const stream of streams) stream.destroy();
       const closing = uses
         .releaseAll(reason)
@@ -319,20 +296,7 @@ export class Links {
       forget();
     };
     const usage = { at: performance.now(), moves: 0 };
-    const oneSided = link.type === 'one-sided' ? counted(link, usage) : undefined;
-    const open: OpenLink = {
-      id: setup.id,
-      transport,
-      session,
-      number,
-      oneSided,
-      posting,
-      memory,
-      pumped,
-      usage,
-      uses,
-      close,
-    };
+    const open: OpenLink = { id, transport, session, number, oneSided, posting, memory, pumped, usage, uses, close };
     this.all.add(open);
     this.events.emit('pathsChanged', session);
     const forget = session.onLost((why) => setTimeout(close, CLOSING_GRACE_MS, why.reason).unref());

@@ -2,7 +2,7 @@ import type { AddressInfo } from 'node:net';
 import { hostname } from 'node:os';
 import { formatAddress } from '../config/address.js';
 import { DEFAULT_PORT, type Address, type Settings } from '../config/settings.js';
-import { FarbufError, messageOf } from '../errors.js';
+import { errnoOf, FarbufError, messageOf } from '../errors.js';
 import type { Peers } from './peers.js';
 
 const FIXES: Record<string, string> = {
@@ -36,7 +36,7 @@ export async function listen(
     await peers.listener.listen(where);
   } catch (error) {
     const shown = formatAddress({ host: where.host ?? '::', port: where.port });
-    const fix = FIXES[(error as NodeJS.ErrnoException).code ?? ''];
+    const fix = FIXES[errnoOf(error) ?? ''];
     throw new FarbufError('IO', `cannot listen on ${shown} (${messageOf(error)})`, { fix, cause: error });
   }
   const { address: host, port } = peers.listener.server.address() as AddressInfo;

@@ -130,7 +130,7 @@ export class Peers {
 
   private setupOf(session: Session, id: string): Setup {
     const { connect } = this.settings.timeouts;
-    return getOrAdd(session.setups, id, () => new Setup(id, session, this.listener, () => session.streams, connect));
+    return getOrAdd(session.setups, id, () => new Setup(id, session, this.listener, connect));
   }
 
   private hello(): Hello {
@@ -182,12 +182,9 @@ export class Peers {
     const from = socket.remoteAddress;
     try {
       const session = this.begin(await this.secure(socket, 'server'), 'server');
-      session.onLost(
-        deadline(
-          this.settings.timeouts.connect,
-          () => session.peer || session.close(new FarbufError('TIMEOUT', 'it sent no greeting')),
-        ),
-      );
+      const closeIfSilent = () => session.peer || session.close(new FarbufError('TIMEOUT', 'it sent no greeting'));
+      const cancelDeadline = deadline(this.settings.timeouts.connect, closeIfSilent);
+      session.onLost(cancelDeadline);
     } catch (error) {
       if (hasCode(error, 'DENIED'))
         this.log.info(`refused ${from}, which does not have the cluster key`, { event: 'refused', address: from });
@@ -242,7 +239,7 @@ export class Peers {
     const [peer, address] = [session.peer.name, session.remote.host];
     this.log.info(`${peer} is connected`, { event: 'peer-connected', peer, address });
     try {
-      const connect = async (setup: Setup) => handOver(await setup.sockets(1), () => setup.exchange(null), start);
+      const connect = async (setup: Setup) => handOver(await setup.sockets(1), setup, start);
       const link = await this.setUp(session, connect, HEARTBEAT);
       session.onLost((why) => this.engine.closeLink(link, why.reason));
     } catch (error) {

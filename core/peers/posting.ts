@@ -1,5 +1,6 @@
 import type { NativeTable } from '../contracts/memory-provider.js';
 import type { KeptKey, KeptLocalKey, Registration } from '../contracts/transport.js';
+import { getOrAdd } from '../maps.js';
 import type { Block } from '../memory/block.js';
 import type { Layout, NativeOneSidedLink } from '../native/bindings.js';
 import type { Engine, LinkListener } from '../native/engine.js';
@@ -89,7 +90,6 @@ export class Posting {
    */
   private matchesFirst(side: string, registration?: Registration): boolean {
     const described = JSON.stringify(registration ?? null);
-    if (!this.firstRegistrations.has(side)) this.firstRegistrations.set(side, described);
-    return this.firstRegistrations.get(side) === described;
+    return getOrAdd(this.firstRegistrations, side, () => described) === described;
   }
 }

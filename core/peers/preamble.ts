@@ -72,9 +72,7 @@ export async function dial(
     throw new FarbufError(
       'PROTOCOL',
       `it speaks protocol version ${answer.version} and this node speaks ${PROTOCOL_VERSION}`,
-      {
-        fix: 'Upgrade the older farbuf',
-      },
+      { fix: 'Upgrade the older farbuf' },
     );
   } catch (error) {
     socket.destroy();

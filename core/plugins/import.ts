@@ -21,9 +21,7 @@ export async function importPlugin({ use, base }: PluginRequest, builtIn: readon
     throw new FarbufError(
       'CONFIG',
       `it is written for plugin API version ${String(plugin.apiVersion)}, and this farbuf has version ${API_VERSION}`,
-      {
-        fix: 'Upgrade the older of the two',
-      },
+      { fix: 'Upgrade the older of the two' },
     );
   }
   return plugin as unknown as Plugin;

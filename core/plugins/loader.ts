@@ -78,9 +78,7 @@ export async function loadPlugins(
       for (const { kind } of own(provided, STORAGE))
         if (!status.memories.includes(kind))
           throw new FarbufError('CONFIG', `its storage keeps "${kind}" memory, which it does not provide`);
-      for (const provider of own(provided, MEMORY_PROVIDER)) {
-        reachAll(provider, container.resolve(Engine));
-      }
+      for (const provider of own(provided, MEMORY_PROVIDER)) reachAll(provider, container.resolve(Engine));
       register(provided, container);
       statuses.push(status);
     } catch (error) {
@@ -123,11 +121,8 @@ function register(provided: Provided, container: DependencyContainer): void {
 }
 
 function refuseClashes(status: PluginStatus, earlier: readonly PluginStatus[]): void {
-  for (const [sort, noun] of [
-    ['transports', 'transport'],
-    ['memories', 'memory'],
-    ['gpus', 'GPU'],
-  ] as const) {
+  for (const sort of ['transports', 'memories', 'gpus'] as const) {
+    const noun = { transports: 'transport', memories: 'memory', gpus: 'GPU' }[sort];
     for (const [index, name] of status[sort].entries()) {
       if (status[sort].indexOf(name) !== index)
         throw new FarbufError('CONFIG', `it provides the ${noun} "${name}" twice`);

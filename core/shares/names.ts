@@ -174,10 +174,8 @@ export class Names {
       if (now - since <= INCOMPLETE_MS) break;
       this.incomplete.delete(oldest);
     }
-    this.incomplete.set(name, {
-      listing: { name, size: 0, memory, access: 'write', removable: true, incomplete: true },
-      since: now,
-    });
+    const listing: Listing = { name, size: 0, memory, access: 'write', removable: true, incomplete: true };
+    this.incomplete.set(name, { listing, since: now });
   }
 
   /** The kind of memory in which the name is being replaced, if it is. */

@@ -80,10 +80,7 @@ export class Draft extends Remote {
 
   async #finish(method: 'commit' | 'discard', options: StopOptions): Promise<void> {
     const { session, facts } = this.place as RemoteShare;
-    await Cancellation.during(
-      options,
-      (cancellation) => session.ask(CALLS[method], { id: facts.id }, cancellation),
-      `the ${method}`,
-    );
+    const ask = (cancellation: Cancellation) => session.ask(CALLS[method], { id: facts.id }, cancellation);
+    await Cancellation.during(options, ask, `the ${method}`);
   }
 }

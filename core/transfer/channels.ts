@@ -3,13 +3,12 @@ import { Cancellation, type StopOptions } from '../cancellation.js';
 import { FarbufError } from '../errors.js';
 import { inject, perNode } from '../injection.js';
 import { Memories } from '../memory/memories.js';
-import { View, type LocalPlace } from '../memory/view.js';
-import { native } from '../native/bindings.js';
+import { View } from '../memory/view.js';
 import { checkDestinations } from './checks.js';
 import { Mover } from './mover.js';
 import type { Path } from './receipt.js';
 
-const isWhole = (view: View) => view instanceof View && native().pieces(view.layout) === 1;
+const isWhole = (view: View) => view instanceof View && view.pieces === 1;
 
 /** Runs writes that a user's own kernels post. */
 @perNode()
@@ -27,7 +26,7 @@ export class Channels {
       );
     }
     if (typeof launch !== 'function') throw new FarbufError('INVALID', 'launch must be a function');
-    this.memories.checkOwn((from.place as LocalPlace).local);
+    this.memories.checkOwn(from.place.local);
     checkDestinations([to]);
 
     // An error from the caller's function is not a link failure, and the kernels that it launched must still be waited

@@ -1,6 +1,6 @@
 import type { Settings } from '../config/settings.js';
 import type { GpuEvent } from '../contracts/gpu-driver.js';
-import { Cancellation, type StopOptions } from '../cancellation.js';
+import { Cancellation, isValidTimeout, type StopOptions } from '../cancellation.js';
 import { asFarbufError, FarbufError } from '../errors.js';
 import { inject, perNode, SETTINGS } from '../injection.js';
 import { Memories } from '../memory/memories.js';
@@ -63,13 +63,8 @@ export class Copies {
     checkCopy(sources, destinations);
     const pairs = pairUp(sources, destinations);
     const { notify } = options;
-    const notices =
-      notify === undefined
-        ? []
-        : audienceOf(sources, destinations).map((share) => ({
-            share,
-            message: encodeNotification(share.facts.name, notify),
-          }));
+    const noticeFor = (share: RemoteShare) => ({ share, message: encodeNotification(share.facts.name, notify!) });
+    const notices = notify === undefined ? [] : audienceOf(sources, destinations).map(noticeFor);
 
     return Cancellation.during(options, async (cancellation) => {
       try {
@@ -162,9 +157,7 @@ export class Copies {
     throw new FarbufError(
       'CHECKSUM',
       `the destination differs from the source in the block at byte ${block * CHECKSUM_BLOCK}`,
-      {
-        fix: 'Check that nothing else writes to either during the copy',
-      },
+      { fix: 'Check that nothing else writes to either during the copy' },
     );
   }
 }
@@ -175,13 +168,8 @@ function emptyRemotes(a: readonly View[], b: readonly View[]): View[] {
 
 /** Whether a copy with these options may use a stored route. Invalid options may not, so that planning reports them. */
 function suitsRoute({ after, verify, timeout, transport }: CopyOptions): boolean {
-  const timeoutIsValid = timeout === undefined || (typeof timeout === 'number' && timeout >= 0);
-  return (
-    !after &&
-    !verify &&
-    timeoutIsValid &&
-    (transport === undefined || (typeof transport === 'string' && transport !== ''))
-  );
+  const transportIsValid = transport === undefined || (typeof transport === 'string' && transport !== '');
+  return !after && !verify && isValidTimeout(timeout) && transportIsValid;
 }
 
 /** Chooses whom to notify: one share per peer in the destination or, if the destination is all local, in the source. */

@@ -32,25 +32,17 @@ export function linkCosts(
   source: MemoryFacts,
   destination: MemoryFacts,
 ): Costs {
-  const { maps } = transport.capabilities;
+  const { sort, maps, encrypted } = transport.capabilities;
   if (oneSided) return { hostCopies: 0, pcieCrossings: NIC_LEGS };
-  if (transport.capabilities.sort === 'message') {
-    // These costs are a lower bound. After the copy, the engine reports which ends really staged.
-    return {
-      hostCopies: Number(!source.cpu) + Number(!destination.cpu) + bounces(source, destination),
-      pcieCrossings: legs(source, destination, NIC_LEGS),
-    };
-  }
+  const staged = Number(!source.cpu) + Number(!destination.cpu) + bounces(source, destination);
+  // A message link's costs are a lower bound. After the copy, the engine reports which ends really staged.
+  if (sort === 'message') return { hostCopies: staged, pcieCrossings: legs(source, destination, NIC_LEGS) };
   if (maps) {
     const direct = maps === FD_HANDLE ? destination.cpu : source.provider === destination.provider;
     return localCosts(source, destination, !direct);
   }
   return {
-    hostCopies:
-      Number(!source.cpu) +
-      Number(!destination.cpu) +
-      bounces(source, destination) +
-      (pumped || transport.capabilities.encrypted ? 2 : 0),
+    hostCopies: staged + (pumped || encrypted ? 2 : 0),
     pcieCrossings: legs(source, destination, session.loopback ? 0 : NIC_LEGS),
   };
 }

@@ -36,10 +36,8 @@ export class Notifications {
     links.onUndelivered = (link, message, id) => {
       const earlier = this.resending.get(link) ?? Promise.resolve();
       const until = performance.now() + settings.timeouts.stall;
-      this.resending.set(
-        link,
-        earlier.then(() => this.resend(link, message, id, until)),
-      );
+      const resent = earlier.then(() => this.resend(link, message, id, until));
+      this.resending.set(link, resent);
     };
   }
 

@@ -5,6 +5,7 @@ import type { KeptLocalKey, MemoryRange, Move, OneSidedLink, Placement, Registra
 import { Cancellation } from '../cancellation.js';
 import { asFarbufError, FarbufError, hasCode } from '../errors.js';
 import { inject, LOGGER, perNode, SETTINGS } from '../injection.js';
+import { getOrAdd } from '../maps.js';
 import type { Block } from '../memory/block.js';
 import { ActiveUses } from '../memory/active-uses.js';
 import { Regions } from '../memory/regions.js';
@@ -18,6 +19,8 @@ import type { RemoteShare } from '../shares/remote.js';
 import { Shares, type LocalShare } from '../shares/shares.js';
 import { allocationMs, answered, deadline, deferred, ignore } from '../waiting.js';
 import type { Path } from './receipt.js';
+
+type GrantResult = ResultOf<typeof CALLS.grant>;
 
 interface Access {
   readonly key: Json;
@@ -61,7 +64,7 @@ function piecesOf(ours: Layout, theirs: Layout): Pick<Move, 'local' | 'remote' |
 @perNode()
 export class OneSided {
   private readonly received = new WeakMap<RemoteShare, { link: OpenLink; access: Promise<Access> }>();
-  private readonly granted = new WeakMap<LocalShare, WeakMap<OpenLink, Promise<ResultOf<typeof CALLS.grant>>>>();
+  private readonly granted = new WeakMap<LocalShare, WeakMap<OpenLink, Promise<GrantResult>>>();
 
   constructor(
     @inject(Peers) peers: Peers,
@@ -78,15 +81,12 @@ export class OneSided {
       const link = await links.ready(session, transport);
       call.keepAlive(allocationMs(spannedBytes(offered.view)));
       if (!link?.oneSided || !link.uses.live) throw new FarbufError('CLOSED', `no ${transport} link is open`);
-      const byLink = this.granted.get(offered) ?? new WeakMap<OpenLink, Promise<ResultOf<typeof CALLS.grant>>>();
-      const grant = byLink.get(link) ?? this.grant(offered, link, link.oneSided);
-      this.granted.set(offered, byLink.set(link, grant));
+      const byLink = getOrAdd(this.granted, offered, () => new WeakMap());
+      const grant = getOrAdd(byLink, link, () => this.grant(offered, link));
       grant.catch(() => byLink.get(link) === grant && byLink.delete(link));
       return grant;
     });
-    peers.handle(CALLS.flush, async ({ id }) => {
-      await this.flush((shares.withId(id).view.place as LocalPlace).blocks);
-    });
+    peers.handle(CALLS.flush, ({ id }) => this.flush((shares.withId(id).view.place as LocalPlace).blocks));
   }
 
   async move(
@@ -129,10 +129,16 @@ export class OneSided {
         owners.every((block, index) => posting.keepLocalKey(block, op === 'write', localKeys[index] as KeptLocalKey));
     };
     const given = { op, ranges, share: { id: share.facts.id, memory: share.kind.name }, key, launch, report, keep };
-    const move = (signal: AbortSignal, progress: () => void) =>
-      (link.oneSided as OneSidedLink).move(
-        Object.assign(piecesOf(selection, theirSelection), given, { signal, progress }),
-      );
+    const move = async (signal: AbortSignal, progress: () => void) => {
+      const request = Object.assign(piecesOf(selection, theirSelection), given, { signal, progress });
+      link.usage.moves++;
+      try {
+        return await (link.oneSided as OneSidedLink).move(request);
+      } finally {
+        link.usage.moves--;
+        link.usage.movedAt = performance.now();
+      }
+    };
     const stall = Math.min(this.settings.timeouts.stall, cancellation.stallMs ?? Infinity);
     const stalled = (reason: FarbufError) => cancellation.stop(reason);
     let ours: Registration | void;
@@ -153,11 +159,8 @@ export class OneSided {
     else if (access.flush) await link.session.call(CALLS.flush, { id: share.facts.id }, cancellation);
 
     if (!ours || !theirs) return { kept, ...placed };
-    return {
-      kept,
-      ...placed,
-      registration: op === 'read' ? { source: theirs, destination: ours } : { source: ours, destination: theirs },
-    };
+    const registration = op === 'read' ? { source: theirs, destination: ours } : { source: ours, destination: theirs };
+    return { kept, ...placed, registration };
   }
 
   /** Allocations of one device may share a flush function, which is then called once. */
@@ -244,11 +247,7 @@ export class OneSided {
     return access;
   }
 
-  private async grant(
-    offered: LocalShare,
-    link: OpenLink,
-    oneSided: OneSidedLink,
-  ): Promise<ResultOf<typeof CALLS.grant>> {
+  private async grant(offered: LocalShare, link: OpenLink): Promise<GrantResult> {
     offered.uses.check();
     const { ranges, selection } = this.spanned(offered.view);
     const { id, access, ttl } = offered.facts;
@@ -258,7 +257,7 @@ export class OneSided {
       pieces: offered.view.pieces,
       extents: () => native().extents(selection),
     };
-    const granting = (async () => oneSided.grant(ranges, access, share))();
+    const granting = (async () => (link.oneSided as OneSidedLink).grant(ranges, access, share))();
     let revoking: Promise<void> | undefined;
     const revoke = (): Promise<void> =>
       (revoking ??= granting.then((grant) => grant.revoke(), ignore).then(() => drops.forEach((drop) => drop())));
@@ -284,14 +283,8 @@ export class OneSided {
     );
     const ranges = owners.map(({ memory, allocation, size, uses }, index) => {
       const [, offset = 0, length = 0] = triples.subarray(index * 3);
-      return {
-        memory: memory.kind,
-        allocation,
-        offset,
-        length,
-        size,
-        beforeFree: (release: () => Promise<void>) => uses.add(release),
-      };
+      const beforeFree: MemoryRange['beforeFree'] = (release) => uses.add(release);
+      return { memory: memory.kind, allocation, offset, length, size, beforeFree };
     });
     return { ranges, selection, owners };
   }

@@ -1,9 +1,10 @@
 import type { Cancellation } from '../cancellation.js';
 import { Events } from '../events.js';
 import { inject, perNode } from '../injection.js';
+import { getOrAdd } from '../maps.js';
 import type { View } from '../memory/view.js';
 import { SIZES } from '../native/bindings.js';
-import { Engine } from '../native/engine.js';
+import { Engine, LOCAL } from '../native/engine.js';
 import { engineNumberOf, Links } from '../peers/links.js';
 import type { Session } from '../peers/session.js';
 import type { RemoteShare } from '../shares/remote.js';
@@ -62,18 +63,10 @@ export class Routes {
     if (known) this.end(known.id);
     const id = ++this.lastId;
     const kept = { id, link: number, sizes, lifeMs, description };
-    this.engine.native.addRoute(
-      share.id,
-      remote.layout,
-      local.layout,
-      op === 'write',
-      zeroCopy,
-      this.farSideOf(share),
-      transport,
-      kept,
-    );
-    // Store a clone of the path, since the program may modify the path in its receipt.
+    const [writes, farSide] = [op === 'write', this.farSideOf(share)];
+    this.engine.native.addRoute(share.id, remote.layout, local.layout, writes, zeroCopy, farSide, transport, kept);
     const expires = performance.now() + lifeMs;
+    // Store a clone of the path, since the program may modify the path in its receipt.
     const route = { ...plan, path: structuredClone(path), id, request, number, key, description, expires };
     this.byId.set(id, route);
     routes.set(key, route);
@@ -92,7 +85,7 @@ export class Routes {
     const share = remote.place as RemoteShare;
     const { transport, zeroCopy, timeout } = options;
     this.engine.describeCompression(options);
-    const ticket = this.engine.describeWork(0, cancellation, timeout);
+    const ticket = this.engine.describeWork(LOCAL, cancellation, timeout);
     const id = this.engine.native.transferOnRoute(
       share.id,
       remote.layout,
@@ -106,18 +99,11 @@ export class Routes {
     return id === 0 ? undefined : [this.byId.get(id) as Route, ticket];
   }
 
-  get(id: number): Route | undefined {
-    return this.byId.get(id);
-  }
-
   /** Returns one id for all that planning uses of a share: its peer, its kind of memory, and how it can be mapped. */
   farSideOf(share: RemoteShare): number {
     const { session, facts } = share;
     if (share.farSide?.session === session) return share.farSide.id;
-    const { farSides } = this.of(session);
-    const key = JSON.stringify([facts.memory, facts.handles]);
-    const id = farSides.get(key) ?? ++this.lastId;
-    farSides.set(key, id);
+    const id = getOrAdd(this.of(session).farSides, JSON.stringify([facts.memory, facts.handles]), () => ++this.lastId);
     share.farSide = { session, id };
     return id;
   }

@@ -68,12 +68,10 @@ export class ThirdParty {
       failures.push(`${session.peer.name}: ${result.unreachable}`);
     }
     const lost = (from.place as RemoteShare).session.lost ?? (to.place as RemoteShare).session.lost;
-    throw (
-      lost ??
-      new FarbufError('NO_PATH', `neither node can reach the other (${failures.join('; ')})`, {
-        fix: 'Name one of them by an address that the other can reach',
-      })
-    );
+    if (lost) throw lost;
+    throw new FarbufError('NO_PATH', `neither node can reach the other (${failures.join('; ')})`, {
+      fix: 'Name one of them by an address that the other can reach',
+    });
   }
 
   /** Asks the source's node to write repeatedly and report the times. */

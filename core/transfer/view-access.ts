@@ -7,7 +7,7 @@ import type { View, ViewLike } from '../memory/view.js';
 import { Engine, LOCAL } from '../native/engine.js';
 import { CALLS, type ShareFacts } from '../peers/calls.js';
 import { Shares } from '../shares/shares.js';
-import { checkDestinations, checkLive } from './checks.js';
+import { checkDestinations, checkUsable } from './checks.js';
 import { DirectCopies } from './direct.js';
 import { Mover } from './mover.js';
 import { stretchesOf } from './pairing.js';
@@ -50,10 +50,7 @@ export class ViewAccess {
   /** Validates views as a copy would, except for comparing sizes. Returns the source, with adjacent views joined. */
   check(from: ViewLike, to: ViewLike = []): View[] {
     const sources = stretchesOf(from);
-    for (const { place } of sources) {
-      if ('local' in place) this.memories.checkOwn(place.local);
-      checkLive(place);
-    }
+    checkUsable(sources, this.memories);
     checkDestinations(stretchesOf(to), sources);
     return sources;
   }
