@@ -33,15 +33,11 @@ describe('a node', () => {
     it('are mapped by another process, and outlive the name there', async () => {
       const [node, peer] = await Promise.all([nodes.node(), nodes.peer()]);
       await shareOn(peer, 'kv', 10_000, { seed: 1 });
-      const [writable, readOnly, paged] = await peer.run(async ({ node: owner, kv }) =>
-        (
-          await Promise.all([
-            owner.share(kv.slice(5000), { access: 'write' }),
-            owner.share(kv),
-            owner.share(kv.pages(8, [3, 1])),
-          ])
-        ).map(({ url }) => url),
-      );
+      const [writable, readOnly, paged] = await peer.run(async ({ node: owner, kv }) => [
+        (await owner.share(kv.slice(5000), { access: 'write' })).url,
+        (await owner.share(kv)).url,
+        (await owner.share(kv.pages(8, [3, 1]))).url,
+      ]);
       const [mapped, viewed] = [await node.map(writable), await node.map(readOnly)];
       mapped.bytes()[0] = 77;
       viewed.bytes()[0] = 0;
@@ -58,9 +54,8 @@ describe('a node', () => {
     it('carry parts and meta', async () => {
       const [node, owner] = await Promise.all([nodes.node(), nodes.node()]);
       const layers = await Promise.all([100, 200].map((size) => owner.alloc(size)));
-      const remote = await node.lookup(
-        (await owner.share(layers, { name: 'a/b c', access: 'write', meta: { shape: [2] } })).url,
-      );
+      const { url } = await owner.share(layers, { name: 'a/b c', access: 'write', meta: { shape: [2] } });
+      const remote = await node.lookup(url);
       assert.deepEqual(
         [remote.name, remote.meta, remote.parts.map(({ size }) => size)],
         ['a/b c', { shape: [2] }, [100, 200]],
@@ -87,11 +82,8 @@ describe('a node', () => {
   describe('copies', () => {
     for (const transport of ['shm', 'tcp']) {
       it(`between two peers go directly over ${transport}`, async () => {
-        const [node, a, b] = await Promise.all([nodes.node(), nodes.peer(), nodes.peer()]);
-        const [from, to] = [
-          await node.lookup(await shareOn(a, 'kv', 8192, { seed: 1 })),
-          await node.lookup(await shareOn(b, 'kv', 8192)),
-        ];
+        const [{ node, peer: a, remote: from }, b] = await Promise.all([nodes.pair(8192, { seed: 1 }), nodes.peer()]);
+        const to = await node.lookup(await shareOn(b, 'kv', 8192));
         const { path } = await node.copy(from, to.pages(4096, [1, 0]), { transport, verify: true, notify: 'moved' });
         assert.deepEqual([path.transport, path.hostCopies], [transport, 0]);
         assertSameBytes(await bytesOn(b, 'kv'), Buffer.concat([pattern(8192).subarray(4096), pattern(4096)]));
@@ -121,16 +113,10 @@ describe('a node', () => {
     });
 
     it('take arrays that mix local views and several peers', async () => {
-      const [node, a, b] = await Promise.all([nodes.node(), nodes.peer(), nodes.peer()]);
-      const [first, second] = [
-        await node.lookup(await shareOn(a, 'kv', 300, { seed: 1 })),
-        await node.lookup(await shareOn(b, 'kv', 250)),
-      ];
-      const local = await node.alloc(150);
-      assert.equal(
-        (await node.copy([first, node.wrap(pattern(100, 2))], [local.slice(0, 70), second, local.slice(70)])).bytes,
-        400,
-      );
+      const [{ node, remote: first }, b] = await Promise.all([nodes.pair(300, { seed: 1 }), nodes.peer()]);
+      const [second, local] = [await node.lookup(await shareOn(b, 'kv', 250)), await node.alloc(150)];
+      const to = [local.slice(0, 70), second, local.slice(70)];
+      assert.equal((await node.copy([first, node.wrap(pattern(100, 2))], to)).bytes, 400);
       const landed = Buffer.concat([local.bytes(0, 70), await bytesOn(b, 'kv'), local.bytes(70)]);
       assertSameBytes(landed, Buffer.concat([pattern(300), pattern(100, 2)]));
     });

@@ -10,6 +10,7 @@ import { assertSameBytes, load, pattern } from '../support/pattern.js';
 import { assertAtRest, bytesOn, KEY, shareOn, useNodes } from '../support/peers.js';
 import { useProxies } from '../support/proxy.js';
 import { slowMemory } from '../support/slow-memory.js';
+import { LONG_TIMEOUTS } from '../support/timing.js';
 
 const KiB = 1 << 10;
 const MiB = 1 << 20;
@@ -122,10 +123,8 @@ describe('known faults of transfer engines', () => {
     const cli = useCommandLine();
 
     it('waiting copies use no CPU', async () => {
-      const [waiter, peer] = await Promise.all([
-        nodes.peer({ timeouts: { peer: 600_000, stall: 600_000 } }),
-        nodes.peer(),
-      ]);
+      const patient = { timeouts: LONG_TIMEOUTS };
+      const [waiter, peer] = await Promise.all([nodes.peer(patient), nodes.peer()]);
       const url = await shareOn(peer, 'kv', 8 * MiB);
       await waiter.run(
         async (scope, at, transports) => {

@@ -15,6 +15,7 @@ import { eventually, shareOn, useNodes } from '../support/peers.js';
 import { GREETING, loopback, PATIENT, rawPeer } from '../support/raw-peer.js';
 
 const MiB = 1 << 20;
+const PREAMBLE = 'FARB\x01\x01'.padEnd(40, '\0');
 const limit = (message) => ({ name: 'FarbufError', code: 'LIMIT', message });
 
 describe('limits', () => {
@@ -117,19 +118,17 @@ describe('limits', () => {
     const [node, peer] = await Promise.all([nodes.node(), nodes.peer()]);
     await node.notify(peer.url, 'first');
     const blocked = peer.run(() => {
-      const { fs, os } = { fs: process.getBuiltinModule('fs'), os: process.getBuiltinModule('os') };
+      const [fs, os] = ['fs', 'os'].map(process.getBuiltinModule);
       const flag = `${os.tmpdir()}/farbuf-wake-${process.pid}`;
       while (!fs.existsSync(flag)) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20);
       fs.rmSync(flag);
     });
     const message = Buffer.alloc(4 * MiB);
     let accepted = 1;
-    await assert.rejects(
-      async () => {
-        for (; accepted < 200; accepted++) await node.notify(peer.url, message);
-      },
-      limit(/too many notifications/),
-    );
+    const flood = async () => {
+      for (; accepted < 200; accepted++) await node.notify(peer.url, message);
+    };
+    await assert.rejects(flood, limit(/too many notifications/));
     writeFileSync(join(tmpdir(), `farbuf-wake-${peer.child.pid}`), '');
     await blocked;
     await node.notify(peer.url, 'last');
@@ -172,12 +171,7 @@ describe('limits', () => {
 
   it('keep 512 connections that stay silent or stop half-way, and let real peers in among them', async () => {
     const { owner, expectService } = await pair(PATIENT);
-    const openings = [
-      '',
-      'FARB',
-      'FARB\x01\x01'.padEnd(40, '\0'),
-      `${'FARB\x01\x01'.padEnd(40, '\0')}\x16\x03\x01\x02\0`,
-    ];
+    const openings = ['', 'FARB', PREAMBLE, `${PREAMBLE}\x16\x03\x01\x02\0`];
     const strangers = [];
     for (let i = 0; i < 600; i++) {
       const socket = connect(loopback(owner)).on('error', () => {});
@@ -194,7 +188,7 @@ describe('limits', () => {
   it('drop a connection that trickles, once timeouts.connect has passed', async () => {
     const owner = await nodes.node({ timeouts: { connect: 200 } });
     const socket = connect(loopback(owner)).on('error', () => {});
-    socket.resume().write(`${'FARB\x01\x01'.padEnd(40, '\0')}\x16\x03\x01\x3f\xff`, 'latin1');
+    socket.resume().write(`${PREAMBLE}\x16\x03\x01\x3f\xff`, 'latin1');
     const trickle = setInterval(() => socket.write('\0'), 20);
     await new Promise((resolve) => socket.on('close', resolve));
     clearInterval(trickle);
@@ -207,12 +201,10 @@ describe('limits', () => {
       const remote = await node.lookup(await shareOn(peer, 'kv', 100, { seed: 1 }));
       await load(node, remote);
       const drafts = [];
-      await assert.rejects(
-        async () => {
-          while (drafts.length < 200) drafts.push(await node.create(`${peer.url}/${drafts.length}`, 0));
-        },
-        limit(/open files/),
-      );
+      const flood = async () => {
+        while (drafts.length < 200) drafts.push(await node.create(`${peer.url}/${drafts.length}`, 0));
+      };
+      await assert.rejects(flood, limit(/open files/));
       assertSameBytes(await load(node, remote), pattern(100));
       await Promise.all(drafts.map((draft) => draft.discard()));
       assert.equal((await (await nodes.node()).list(peer.url)).length, 1);

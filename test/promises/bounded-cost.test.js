@@ -49,11 +49,10 @@ describeOnLinux('bounded cost', () => {
     const before = holdings();
     for (let i = 0; i < 10; i++) await visit();
     // Node keeps a spare descriptor or two once it has accepted a connection.
-    await eventually(() =>
-      assert.ok(
-        holdings().descriptors <= before.descriptors + 2 && holdings().mappings === before.mappings,
-        JSON.stringify([before, holdings()]),
-      ),
-    );
+    await eventually(() => {
+      const after = holdings();
+      assert.ok(after.descriptors <= before.descriptors + 2, JSON.stringify([before, after]));
+      assert.equal(after.mappings, before.mappings);
+    });
   });
 });

@@ -33,8 +33,7 @@ describe('a share that has ended', () => {
   });
 
   it('says that a lease expired, to a copy and to a look-up', async () => {
-    const [owner, node] = await Promise.all([nodes.node(), nodes.node()]);
-    const [region, local] = [await owner.alloc(10), await node.alloc(10)];
+    const { node, owner, region, local } = await nodes.pairHere(10);
     const { url, remote } = await eventually(async () => {
       const lease = await owner.share(region, { ttl: 500 });
       return { url: lease.url, remote: await node.lookup(lease.url) };
@@ -72,8 +71,7 @@ describe('meta', () => {
   const nodes = useNodes();
 
   it('arrives exactly, or is refused', async () => {
-    const [owner, node] = await Promise.all([nodes.node(), nodes.node()]);
-    const region = await owner.alloc(1);
+    const { node, owner, region } = await nodes.pairHere(1);
     const exact = { numbers: [2 ** 53, 0.1, 1e300], text: '\ud800', none: null, nested: { yes: true } };
     assert.deepEqual((await node.lookup((await owner.share(region, { meta: exact })).url)).meta, exact);
     for (const value of [NaN, -Infinity, 1n, new Date(0), new Map([[1, 2]]), Uint8Array.of(1), [undefined], () => {}]) {

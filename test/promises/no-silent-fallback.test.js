@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { FarbufError } from 'farbuf/plugin';
 import sinon from 'sinon';
 import { fastTransport } from '../support/parts.js';
-import { shareOn, useNodes } from '../support/peers.js';
+import { useNodes } from '../support/peers.js';
 import { slowMemory } from '../support/slow-memory.js';
 
 const brokenLink = fastTransport('warp', () =>
@@ -61,8 +61,8 @@ describe('no silent fallback', () => {
   });
 
   it('names a faster transport that only one end has', async () => {
-    const [node, peer] = await Promise.all([nodes.node({ plugins: [brokenLink] }), nodes.peer({ plugins: [] })]);
-    const { path } = await node.copy(await node.alloc(1), await node.lookup(await shareOn(peer, 'kv', 1)));
-    assert.equal(path.rejected[0].reason, `${peer.name} does not have it`);
+    const { node, owner, local, remote } = await nodes.pairHere(1, { here: { plugins: [brokenLink] } });
+    const { path } = await node.copy(local, remote);
+    assert.equal(path.rejected[0].reason, `${owner.name} does not have it`);
   });
 });

@@ -57,14 +57,10 @@ describe('only key holders, only what is shared', () => {
     it(`checks access and range at the owner over ${transport}, whatever the initiator believes`, async () => {
       const [node, peer] = await Promise.all([nodes.node(), nodes.peer()]);
       await shareOn(peer, 'kv', 1 << 20, { seed: 1 });
-      const urls = await peer.run((scope) =>
-        Promise.all(
-          ['read', 'write'].map(
-            async (access) => (await scope.node.share(scope.kv.slice(4096, 200_000), { access })).url,
-          ),
-        ),
-      );
-      const [readOnly, writable] = await Promise.all(urls.map((url) => node.lookup(url)));
+      const shareSlice = async (scope, access) =>
+        (await scope.node.share(scope.kv.slice(4096, 200_000), { access })).url;
+      const readOnly = await node.lookup(await peer.run(shareSlice, 'read'));
+      const writable = await node.lookup(await peer.run(shareSlice, 'write'));
       const local = await node.alloc(200_000);
 
       await assert.rejects(node.copy(local, readOnly, { transport }), { code: 'DENIED' });

@@ -172,15 +172,9 @@ describe('an owner can take its memory back', () => {
   it('waits in revoke() for a write that the device has begun', async () => {
     let finish;
     const beforeWrite = sinon.stub().returns(new Promise((resolve) => (finish = resolve)));
-    const [node, peer] = await Promise.all([
-      nodes.node({ plugins: [slowMemory({ beforeWrite })], ...patient }),
-      nodes.peer(),
-    ]);
-    const share = await node.share(await node.alloc(1000, { memory: 'slow' }), { access: 'write' });
-    const writing = peer.run(
-      async ({ node: writer }, url) => void (await writer.copy(await writer.alloc(1000), await writer.lookup(url))),
-      share.url,
-    );
+    const there = { plugins: [slowMemory({ beforeWrite })], ...patient };
+    const { node, share, local, remote } = await nodes.pairHere(1000, { there, remoteMemory: 'slow' });
+    const writing = node.copy(local, remote);
     await eventually(() => sinon.assert.called(beforeWrite));
     const revoked = sinon.spy();
     const revoking = share.revoke().then(revoked);

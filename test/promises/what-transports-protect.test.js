@@ -139,19 +139,14 @@ describe('what transports protect', () => {
   describeOnLinux('memory that a peer creates', () => {
     it("holds zeros, and nothing of another peer's", async () => {
       const options = { plugins: ['linux-cuda-doca'], store: cli.folder };
-      const [first, second, peer] = await Promise.all([
-        nodes.node(),
-        nodes.node(),
-        nodes.peer(options, { env: cudaEnv() }),
-      ]);
+      const peer = await nodes.peer(options, { env: cudaEnv() });
+      const [first, second] = [await nodes.node(), await nodes.node()];
       for (const memory of ['host', 'cuda:0', 'cuda-host', 'disk']) {
         const used = await first.create(`${peer.url}/used`, 70_001, { memory });
         await store(first, used, pattern(70_001));
         await used.discard();
-        assertSameBytes(
-          await load(second, await second.create(`${peer.url}/new`, 70_001, { memory })),
-          Buffer.alloc(70_001),
-        );
+        const fresh = await second.create(`${peer.url}/new`, 70_001, { memory });
+        assertSameBytes(await load(second, fresh), Buffer.alloc(70_001));
       }
     });
   });

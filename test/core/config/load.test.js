@@ -8,6 +8,7 @@ import { refuses, useSandbox } from './sandbox.js';
 
 const KEY = 'c3'.repeat(32);
 const read = (path) => readFileSync(new URL(`../../../${path}`, import.meta.url), 'utf8');
+const usesOf = (plugins) => plugins.map(({ use }) => use);
 
 describe('settings', () => {
   const box = useSandbox();
@@ -57,10 +58,8 @@ targets: { a: { timeouts: { connect: 2, stall: 2, peer: 2 } } }`,
   });
 
   it('takes the target with the host name, or none, and lists the targets for an unknown one', async () => {
-    const mine = `${hostname()
-      .replace(/\.local$/, '')
-      .slice(0, 56)
-      .toUpperCase()}.local`;
+    const bare = hostname().replace(/\.local$/, '');
+    const mine = `${bare.slice(0, 56).toUpperCase()}.local`;
     box.write('.farbufrc', `targets: { "${mine}": { memory: metal }, other-node: null }`);
     assert.equal((await loadSettings({})).memory, 'metal');
     box.write('.farbufrc', 'targets: { node-one: {}, node-two: {} }');
@@ -96,17 +95,11 @@ targets: { a: { timeouts: { connect: 2, stall: 2, peer: 2 } } }`,
     const object = { name: 'mine', apiVersion: 1, setup() {} };
     const plugins = ['verbs', './a.js', '~/b', object, { use: object, options: { lanes: null }, optional: true }];
     const loaded = (await loadSettings({ plugins })).plugins;
-    assert.deepEqual(
-      loaded.map(({ use }) => use),
-      ['verbs', join(box.folder, 'a.js'), join(box.home, 'b'), object, object],
-    );
+    assert.deepEqual(usesOf(loaded), ['verbs', join(box.folder, 'a.js'), join(box.home, 'b'), object, object]);
     assert.equal(loaded[3].use, object);
     assert.deepEqual(loaded[4], { use: object, options: { lanes: null }, optional: true, base: box.folder });
     process.env.FARBUF_PLUGINS = 'verbs, @scope/name';
-    assert.deepEqual(
-      (await loadSettings({})).plugins.map(({ use }) => use),
-      ['verbs', '@scope/name'],
-    );
+    assert.deepEqual(usesOf((await loadSettings({})).plugins), ['verbs', '@scope/name']);
   });
 
   it('never shows the key', async () => {

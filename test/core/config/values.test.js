@@ -15,26 +15,10 @@ describe('sizes', () => {
   });
 
   it('refuses what is ambiguous, negative, fractional or too large', () => {
-    for (const bad of [
-      '',
-      '.',
-      'G',
-      '.G',
-      '-1',
-      '1,5GB',
-      '1,000',
-      '1.5',
-      '4 X',
-      '4GiBs',
-      '8192P',
-      -1,
-      0.5,
-      NaN,
-      2 ** 53,
-      null,
-    ]) {
+    const malformed = ['', '.', 'G', '.G', '1,5GB', '1,000', '4 X', '4GiBs', NaN, null];
+    const impossible = ['-1', -1, '1.5', 0.5, '8192P', 2 ** 53];
+    for (const bad of [...malformed, ...impossible])
       assert.throws(() => parseSize(bad), { code: 'INVALID' }, String(bad));
-    }
   });
 
   it('prints sizes that read back to within a percent', () => {
@@ -59,22 +43,9 @@ describe('addresses', () => {
   });
 
   it('refuses the rest', () => {
-    for (const bad of [
-      '',
-      '7400',
-      ':7400',
-      'a:',
-      'a:65536',
-      'a:1:2',
-      'a b',
-      '[a]:1',
-      '10.0.2',
-      'far://a',
-      'a/b',
-      '-a',
-    ]) {
-      assert.throws(() => parseAddress(bad), { code: 'INVALID' }, bad);
-    }
+    const badHosts = ['', '7400', ':7400', 'a b', '[a]:1', '10.0.2', 'far://a', 'a/b', '-a'];
+    const badPorts = ['a:', 'a:65536', 'a:1:2'];
+    for (const bad of [...badHosts, ...badPorts]) assert.throws(() => parseAddress(bad), { code: 'INVALID' }, bad);
   });
 
   it('knows loopback in each spelling', () => {

@@ -17,16 +17,14 @@ describe('a node with several addresses', () => {
   const nodes = useNodes();
   const cli = useCommandLine();
   const serve = useServers();
+  afterEach(() => sinon.restore());
   const knowing = (address, options) =>
     nodes.node({ config: cli.write('rc.json', JSON.stringify({ targets: { far: { address } } })), ...options });
 
   it('is reached past addresses that are silent, refuse, or have another key, without waiting for them', async () => {
     const silent = await serve((socket) => socket.resume());
-    const [closed, foreign, far] = [
-      await nodes.node({ listen: await reservedAddress() }),
-      await nodes.node({ key: 'cd'.repeat(32) }),
-      await nodes.node(),
-    ];
+    const closed = await nodes.node({ listen: await reservedAddress() });
+    const [foreign, far] = [await nodes.node({ key: 'cd'.repeat(32) }), await nodes.node()];
     await closed.close();
     const addresses = [silent.address, closed.address, foreign.address, far.address];
     // Longer than the test may take.
@@ -40,21 +38,17 @@ describe('a node with several addresses', () => {
   it('prefers an earlier address that answers a little later', async () => {
     const clock = sinon.useFakeTimers({ toFake: ['performance', 'setTimeout', 'clearTimeout'] });
     const order = [];
-    try {
-      const better = new Promise((resolve) => setTimeout(resolve, 50, 'better'));
-      const attempts = [Promise.reject(new Error('refused')), better, Promise.resolve('worse')];
-      const collect = async () => {
-        for await (const answer of bestFirst(attempts)) order.push(answer);
-      };
-      const collecting = collect();
-      await clock.tickAsync(49);
-      await nextTurn();
-      assert.deepEqual(order, []);
-      await clock.tickAsync(1);
-      await collecting;
-    } finally {
-      clock.restore();
-    }
+    const better = new Promise((resolve) => setTimeout(resolve, 50, 'better'));
+    const attempts = [Promise.reject(new Error('refused')), better, Promise.resolve('worse')];
+    const collect = async () => {
+      for await (const answer of bestFirst(attempts)) order.push(answer);
+    };
+    const collecting = collect();
+    await clock.tickAsync(49);
+    await nextTurn();
+    assert.deepEqual(order, []);
+    await clock.tickAsync(1);
+    await collecting;
     assert.deepEqual(order, ['better', 'worse']);
   });
 });
@@ -113,15 +107,18 @@ describe('idle links', () => {
     }
   }
 
-  /** A transport whose links are counted. */
-  function counted(makeLink) {
+  /** Opens two nodes with a transport that counts its links, and with one spy on both nodes' `peerLost` events. */
+  async function countedPair(makeLink) {
     const counts = { opened: 0, closed: 0 };
     const connect = async (setup) => {
       const link = await makeLink(setup);
       counts.opened++;
       return { ...link, close: () => void counts.closed++ };
     };
-    return { counts, options: { plugins: [fastTransport('nic', connect)], timeouts } };
+    const options = { plugins: [fastTransport('nic', connect)], timeouts };
+    const [a, b, lost] = [await nodes.node(options), await nodes.node(options), sinon.spy()];
+    for (const node of [a, b]) node.on('peerLost', lost);
+    return { a, b, counts, lost };
   }
 
   async function shared(node, size) {
@@ -130,10 +127,7 @@ describe('idle links', () => {
   }
 
   it('are closed at both ends and opened again, and no copy notices', async () => {
-    const { counts, options } = counted(streamLink);
-    const [a, b] = [await nodes.node(options), await nodes.node(options)];
-    const lost = sinon.spy();
-    for (const node of [a, b]) node.on('peerLost', lost);
+    const { a, b, counts, lost } = await countedPair(streamLink);
     const [ours, theirs] = [await shared(a, 200_000), await shared(b, 200_000)];
     await a.describe(b.url);
     assert.equal(counts.opened, 0);
@@ -160,8 +154,7 @@ describe('idle links', () => {
   });
 
   it('stay while the other end has a copy in flight', async () => {
-    const { counts, options } = counted(streamLink);
-    const [a, b] = [await nodes.node(options), await nodes.node(options)];
+    const { a, b, counts } = await countedPair(streamLink);
     const { pairs, url } = await proxy(b.address);
     await a.describe(url);
     const remote = await b.lookup(`far://${a.name}/${(await a.share(await a.alloc(10), { access: 'write' })).name}`);
@@ -179,8 +172,7 @@ describe('idle links', () => {
   it('stay during a long one-sided move', async () => {
     let finish;
     const move = () => new Promise((resolve) => (finish = resolve));
-    const { counts, options } = counted(() => oneSidedLink({ move }));
-    const [a, b] = [await nodes.node(options), await nodes.node(options)];
+    const { a, b, counts } = await countedPair(() => oneSidedLink({ move }));
     const copying = a.copy(await a.alloc(10), await a.lookup((await shared(b, 10)).url));
     await eventually(() => assert.ok(finish));
     await longPause(a, b.url);
@@ -194,10 +186,8 @@ describe('idle links', () => {
   });
 
   it("take with them a connection that served only another node's copy", async () => {
-    const { options } = counted(streamLink);
-    const [a, b, node] = [await nodes.node(options), await nodes.node(options), await nodes.node()];
-    const lost = sinon.spy();
-    for (const end of [a, b]) end.on('peerLost', lost);
+    const { a, b, lost } = await countedPair(streamLink);
+    const node = await nodes.node();
     const { pairs, url } = await proxy(a.address);
     const from = await node.lookup(`${url}/${(await a.share(await a.alloc(10))).name}`);
     const to = await node.lookup((await shared(b, 10)).url);

@@ -5,6 +5,7 @@ import { syncBuiltinESMExports } from 'node:module';
 import sinon from 'sinon';
 import { useCommandLine } from '../../support/command-line.js';
 import { describeOnLinux } from '../../support/linux.js';
+import { load } from '../../support/pattern.js';
 import { useNodes } from '../../support/peers.js';
 import { useProxies } from '../../support/proxy.js';
 import { GREETING, PATIENT, rawPeer } from '../../support/raw-peer.js';
@@ -15,16 +16,8 @@ describe('a URL or a reply', () => {
   const cli = useCommandLine();
   const named = (name, options) => nodes.node({ serve: true, name, ...options });
   const knowing = (targets) => nodes.node({ config: cli.write('rc.json', JSON.stringify({ targets })) });
-
-  async function offer(node, text) {
-    return node.share(node.wrap(Buffer.from(text)), { name: 'kv' });
-  }
-
-  async function read(node, url) {
-    const bytes = Buffer.alloc(1);
-    await node.copy(await node.lookup(url), node.wrap(bytes));
-    return String(bytes);
-  }
+  const offer = (node, text) => node.share(node.wrap(Buffer.from(text)), { name: 'kv' });
+  const read = async (node, url) => String(await load(node, await node.lookup(url)));
 
   it('tells apart two processes with one host name and one PID', async () => {
     const asPid1 = { execArgv: ['--import', 'data:text/javascript,Object.defineProperty(process,"pid",{value:1})'] };

@@ -63,9 +63,8 @@ describe('copy on random views, against a byte-by-byte model', () => {
     await fc.assert(
       fc.asyncProperty(recipe, recipe, async (fromSteps, toSteps) => {
         other.bytes().set(pattern(SIZE, 2));
-        await check(follow(fromSteps, whole(local), concat), follow(toSteps, whole(other), concat), [1, 2], {}, () =>
-          other.bytes(),
-        );
+        const [from, to] = [follow(fromSteps, whole(local), concat), follow(toSteps, whole(other), concat)];
+        await check(from, to, [1, 2], {}, () => other.bytes());
       }),
       SETTINGS,
     );
