@@ -1,4 +1,4 @@
-// `farbuf`: the core, the services and the built-in plugins.
+// The entry point of the `farbuf` package, which assembles the core, the services and the built-in plugins.
 import { offerModules } from './core/index.js';
 import { builtInPlugins, unlistedPlugins } from './plugins/index.js';
 import { runBench, type BenchOptions, type BenchReport } from './services/measuring/bench/run.js';

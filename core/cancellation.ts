@@ -13,7 +13,7 @@ export const isValidTimeout = (ms: unknown) => ms === undefined || (typeof ms ==
 
 const waitingBySignal = new WeakMap<AbortSignal, Set<() => void>>();
 
-/** Returns the callbacks that wait on a signal. They share one listener, since Node warns of a leak past ten. */
+/** Returns a signal's abort callbacks. They share one listener, since Node warns of a leak past ten listeners. */
 function waitingOn(signal: AbortSignal): Set<() => void> {
   const known = waitingBySignal.get(signal);
   if (known) return known;
@@ -23,7 +23,7 @@ function waitingOn(signal: AbortSignal): Set<() => void> {
   return waiting;
 }
 
-/** Stops one operation, with a reason. It is far cheaper than an AbortController, which most copies do not need. */
+/** A cancellation token for one operation. It is far cheaper than an AbortController. */
 export class Cancellation {
   reason?: FarbufError;
   /** A shorter stall timeout than this node's own, for a copy that a peer asked for. */

@@ -1,4 +1,4 @@
-// The API's type declarations as a package that editors find by themselves.
+// Writes farbuf's type declarations as an `@types/farbuf` package, which editors find without configuration.
 import { mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
@@ -11,7 +11,7 @@ type Files = Record<string, string>;
 
 export const DECLARATIONS_ASSET = 'declarations.json';
 
-/** The packages that the declarations import, each with the one that depends on it. */
+/** The packages that the declarations import. A second name is the package to resolve an indirect dependency from. */
 const IMPORTED = [['zod'], ['tsyringe'], ['@types/node'], ['undici-types', '@types/node']] as const;
 
 async function read(folder: string, wanted: RegExp, prefix = ''): Promise<[string, string][]> {

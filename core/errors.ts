@@ -28,7 +28,7 @@ export interface ErrorDetails {
   cause?: unknown;
 }
 
-/** Every failure that farbuf reports. Programs test `code`; the wording may change. */
+/** The class of every error that farbuf reports. Programs should test `code`, since the wording may change. */
 export class FarbufError extends Error {
   override readonly name = 'FarbufError';
   /** What went wrong, without the peer's name or the fix. */
@@ -82,7 +82,7 @@ export function hasCode(error: unknown, ...codes: ErrorCode[]): error is FarbufE
   return error instanceof FarbufError && codes.includes(error.code);
 }
 
-/** On macOS, the fix for a connection that Local Network privacy may have stopped. It fails like one with no route. */
+/** Returns advice for EHOSTUNREACH on macOS, which also reports a block by Local Network privacy with that code. */
 export function localNetworkFix(error: unknown): string | undefined {
   if (process.platform !== 'darwin' || !messageOf(error).includes('EHOSTUNREACH')) return undefined;
   return (

@@ -13,7 +13,7 @@ export interface CoreEvents {
   shareFenced: Share;
   /** A lease was released by its reader or has expired, and is fenced. */
   shareEnded: ShareEnded;
-  /** A link to this peer opened, closed or failed, so earlier plans may be wrong. */
+  /** A link to this peer opened, closed or failed, so the routes to the peer may be out of date. */
   pathsChanged: PeerConnection;
   /** A copy that this node started, to or from a peer, has succeeded. */
   copied: { readonly op: 'read' | 'write'; readonly bytes: number; readonly path: Path; readonly milliseconds: number };

@@ -1,4 +1,4 @@
-// Makes many changes to a folder on disk at once. It is the last step of a sync, in a store or in a local folder.
+// Applies a batch of changes to a folder on disk. This is the last step of a folder sync.
 import * as fs from 'node:fs';
 import { open } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
@@ -6,12 +6,12 @@ import type { Attributes, FileChanges } from './contracts/storage.js';
 import { errnoOf } from './errors.js';
 import { ignore, paced } from './waiting.js';
 
-/** This file is in a folder while its files are a mix of two versions. */
+/** The name of a marker file that exists while a folder contains a mix of old and new files. */
 export const UPDATE_MARKER = '.farbuf-updating';
 
 const FLUSHES_AT_ONCE = 8;
 
-/** Resolves once the changes are on the disk. If it fails or is killed, the markers stay. */
+/** Resolves once the changes are on disk. After a failure or a kill, the marker files remain. */
 export async function applyChanges(root: string, changes: FileChanges): Promise<void> {
   const changed = new Set<string>();
   const changing = (name: string) => {
@@ -34,7 +34,7 @@ export async function applyChanges(root: string, changes: FileChanges): Promise<
   }
   await flushAll(changed);
   await paced(changes.remove, (name) => fs.rmSync(changing(name), { force: true }));
-  // In reverse order a folder comes after its contents.
+  // Reverse sorted order removes each subfolder before its parent.
   await paced(changes.removeFolders.toSorted().reverse(), (name) => removeIfEmpty(changing(name)));
   await paced(changes.folders, ({ name }) => makeFolder(join(root, name)));
   await paced(changes.put, ({ name, partial }) => {
@@ -49,7 +49,7 @@ export async function applyChanges(root: string, changes: FileChanges): Promise<
   await flushAll(changes.markers.map((name) => dirname(join(root, name))));
 }
 
-/** Sets the permission bits and the time. A file system that cannot hold them, such as FAT, keeps its own. */
+/** Sets the permission bits and modification time. It is no error if the file system, such as FAT, lacks them. */
 export function setAttributes(path: string, { mode, mtimeMs }: Attributes): void {
   try {
     if (mtimeMs !== undefined) fs.utimesSync(path, new Date(), String(mtimeMs / 1000));
@@ -59,7 +59,7 @@ export function setAttributes(path: string, { mode, mtimeMs }: Attributes): void
   }
 }
 
-/** Flushes files or folders. Only disk failures are reported, since some file systems cannot flush a folder. */
+/** Calls fsync on files or folders. Only disk failures are thrown, since some file systems cannot sync a folder. */
 export async function flushAll(paths: Iterable<string>): Promise<void> {
   const queue = [...paths].values();
   const work = async () => {

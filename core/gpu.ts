@@ -30,7 +30,7 @@ function isSurface(argument: unknown): argument is Surface {
   return (argument as Partial<Surface> | undefined)?.region instanceof View;
 }
 
-/** One device of a GPU driver. */
+/** Runs kernels on one GPU, through its driver. */
 export class Gpu {
   readonly #driver: GpuDriver;
   readonly #regions: Regions;
@@ -49,7 +49,7 @@ export class Gpu {
     return this.#driver.load(this.device.kind, code);
   }
 
-  /** The driver's kernel for timing signals between two GPUs. `GpuDriver.pingPongKernel` describes it. */
+  /** Loads the driver's kernel for timing signals between two GPUs. `GpuDriver.pingPongKernel` describes it. */
   async loadPingPong(): Promise<Kernel> {
     if (!this.#driver.pingPongKernel)
       throw new FarbufError('NO_PATH', `kernels on ${this.device.kind} cannot signal a peer`, {
@@ -58,7 +58,7 @@ export class Gpu {
     return (await this.load(this.#driver.pingPongKernel())).kernel('ping_pong');
   }
 
-  /** @internal Undefined if the driver has no `deltaKernels`. */
+  /** @internal Loads the driver's `deltaKernels`. Returns undefined if the driver has none. */
   async loadDeltaKernels(): Promise<GpuModule | undefined> {
     return this.#driver.deltaKernels ? this.load(this.#driver.deltaKernels()) : undefined;
   }
@@ -74,7 +74,7 @@ export class Gpu {
     return this.#holdUntilDone(blocks);
   }
 
-  /** Queues a copy by the device between two contiguous local views, in order with kernels. */
+  /** Queues a device-side copy between two contiguous local views, which runs in order with kernels. */
   blit(from: View, to: View): GpuEvent {
     if (!this.#driver.blit) throw new FarbufError('NO_PATH', `${this.device.kind} has no blits`, { fix: 'Use copy()' });
     const blocks: Block[] = [];
@@ -84,7 +84,7 @@ export class Gpu {
     return this.#holdUntilDone(blocks);
   }
 
-  /** A region that graphics APIs can also use as an image. */
+  /** Allocates a region that graphics APIs can also use as an image. */
   async surface(shape: SurfaceShape): Promise<Surface> {
     if (!this.#driver.surface)
       throw new FarbufError('NO_PATH', `${this.device.kind} has no surfaces`, { fix: 'Use alloc()' });
@@ -99,7 +99,7 @@ export class Gpu {
 
   #holdUntilDone(blocks: Block[]): GpuEvent {
     const event = this.event();
-    // Record the kernels as a use of each block, so that free() waits for them.
+    // Register the queued work as a use of each region, so that free() waits for the work to finish.
     const finished = event.wait().catch(ignore);
     const drops = blocks.map((block) => block.uses.add(() => finished));
     void finished.then(() => drops.forEach((drop) => drop()));

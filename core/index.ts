@@ -1,4 +1,4 @@
-// The core's public face: all that services, and the package's entry point, may import.
+// The core's exports. Services and the package's entry point may import nothing else from core/.
 export type { DoctorCheck, DoctorPeer, Finding, KnownFailure, TestedPath } from './contracts/doctor.js';
 export type {
   Channel,

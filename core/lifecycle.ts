@@ -20,7 +20,7 @@ export function closed(): FarbufError {
   return new FarbufError('CLOSED', 'the node was closed');
 }
 
-/** Creates the parts that answer peers. Each registers its call handlers in its constructor. */
+/** Instantiates the classes that handle peers' calls. Each registers its handlers in its constructor. */
 export function answerPeers(container: DependencyContainer): void {
   for (const part of [Copies, Leases, PeerAllocations, IdleCloser, Recheck]) container.resolve<unknown>(part);
 }

@@ -1,4 +1,4 @@
-// The limits of the control path; native/engine/limits.h has those of the data path.
+// Limits that TypeScript enforces. The engine's limits are in native/engine/limits.h.
 export const LIMITS = {
   nameBytes: 1024,
   metaBytes: 4 << 20,

@@ -18,7 +18,7 @@ function write(line: string): void {
   const { stderr } = process;
   if (stderr.writableLength > MOST_UNREAD_BYTES) return;
   stderr.write(`${line}\n`, (error) => {
-    // stderr emits this error next. Ignore just that one, so that the program still sees its own write errors.
+    // stderr is about to emit this error as an event. Swallow only that event, not the program's own errors.
     if (error && stderr.listenerCount('error') === 0) stderr.once('error', ignore);
   });
 }

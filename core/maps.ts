@@ -1,6 +1,6 @@
 type MapLike<K, V> = { get(key: K): V | undefined; set(key: K, value: V): unknown };
 
-/** Returns a key's value in a Map or a WeakMap. If there is none, it first stores what `make` returns. */
+/** Returns a key's value in a Map or a WeakMap. If the key is absent, first stores the result of `make` under it. */
 export function getOrAdd<K, V>(map: MapLike<K, V>, key: K, make: () => NoInfer<V>): V {
   let value = map.get(key);
   if (value === undefined) map.set(key, (value = make()));

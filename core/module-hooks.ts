@@ -1,4 +1,4 @@
-// Module hooks for a Node without registerHooks. They resolve a few bare names to given URLs.
+// Module hooks that resolve `farbuf` and `farbuf/plugin` to given URLs, on Node versions without `registerHooks`.
 import type { InitializeHook, ResolveHook } from 'node:module';
 
 let urls: ReadonlyMap<string, string>;

@@ -18,7 +18,7 @@ const loader = Module as unknown as {
 let readsTypeScript = Boolean((process.features as { typescript?: unknown }).typescript);
 let unserved: ReadonlyMap<string, string> | undefined;
 
-/** Makes users' files that import `farbuf` get the running copy, whether or not one is installed beside them. */
+/** Makes `farbuf` imports in users' files resolve to the running farbuf, even if another is installed or none is. */
 export function offerModules(urls: Readonly<Record<string, string>>): void {
   // Inside the executable, its own loader already resolves these modules.
   if (!isExecutable()) unserved = new Map(Object.entries(urls));
@@ -45,7 +45,7 @@ function serve(urls: ReadonlyMap<string, string>): void {
     return;
   }
   register('./module-hooks.js', import.meta.url, { data: urls });
-  // Those hooks do not reach require(), and before Node 22.15 only this private method does.
+  // Hooks from register() do not apply to require(). Before Node 22.15, only this private method can redirect it.
   const resolveFilename = loader['_resolveFilename'];
   loader['_resolveFilename'] = function (specifier, ...rest) {
     const url = urls.get(specifier);
@@ -54,8 +54,8 @@ function serve(urls: ReadonlyMap<string, string>): void {
 }
 
 /**
- * Imports a JavaScript (ESM or CommonJS) or TypeScript file and returns its namespace. From then on, `farbuf` and
- * `farbuf/plugin` mean the running copy. Types are stripped, not checked. The module's own errors pass through.
+ * Imports a JavaScript (ESM or CommonJS) or TypeScript file and returns its namespace. Its imports of `farbuf` and
+ * `farbuf/plugin` resolve to the running farbuf. Types are stripped, not checked. The module's errors are not wrapped.
  */
 export async function importFile(path: string): Promise<Record<string, unknown>> {
   const file = await realpath(path);

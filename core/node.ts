@@ -39,7 +39,7 @@ import type { Timing, TimingOptions } from './transfer/timing.js';
 import { ignore } from './waiting.js';
 
 export interface AllocOptions {
-  /** A kind of memory; by default the `memory` setting of the node that allocates. */
+  /** The kind of memory to allocate. The default is the `memory` setting of the node that will own the memory. */
   memory?: string;
 }
 
@@ -48,7 +48,7 @@ export interface Listing {
   readonly size: number;
   readonly memory: string;
   readonly access: 'read' | 'write';
-  /** Whether a peer created it, so that peers may replace or remove it. */
+  /** Whether a peer created the share. Peers may replace or remove only such shares. */
   readonly removable: boolean;
   /** Set if a look-up would fail, because the share is being replaced in place or is `unreadable`. */
   readonly incomplete?: boolean;
@@ -58,9 +58,7 @@ export interface Listing {
 
 export interface CreateOptions extends AllocOptions, StopOptions {
   meta?: Json;
-  /**
-   * Free the name's current memory first, so that there need not be room for both. Readers get STALE until the commit.
-   */
+  /** Free the existing share first, so that both versions need not fit at once. Readers get STALE until the commit. */
   inPlace?: boolean;
 }
 
@@ -68,10 +66,10 @@ export interface PeerDescription {
   readonly name: string;
   readonly sameHost: boolean;
   readonly memories: readonly string[];
-  /** The peer's kinds of memory whose use claims a device for one process. */
+  /** The peer's kinds of memory whose device can be used by only one process at a time. */
   readonly exclusive: readonly string[];
   readonly transports: readonly string[];
-  /** The versions of the vendor libraries behind its transports. */
+  /** The versions of the vendor libraries that the peer's transports use. */
   readonly versions: Readonly<Record<string, string>>;
 }
 
@@ -100,7 +98,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
   constructor(
     container: DependencyContainer,
     readonly plugins: readonly PluginStatus[],
-    /** `host:port`, unless the node does not listen. */
+    /** The `host:port` that the node listens on, or undefined if it does not listen. */
     readonly address: string | undefined,
   ) {
     super();
@@ -120,7 +118,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
     events.on('notify', (notification) => queueMicrotask(() => this.emit('notify', notification)));
   }
 
-  /** What a service's `setup` returned for this node. */
+  /** Returns this node's instance of a service, which is what the service's `setup` returned. */
   service<Instance extends object>(service: Service<Instance>): Instance {
     return this.#use(Services).get(service);
   }
@@ -130,12 +128,12 @@ export class CoreNode extends EventEmitter<NodeEvents> {
     return this.#use(Regions).allocate(parseSize(size), memory);
   }
 
-  /** A region that aliases the array's own memory. */
+  /** Returns a region over the array's own memory, without copying. */
   wrap(array: ArrayBufferView): Region {
     return this.#use(Regions).wrap(array);
   }
 
-  /** A region over memory that another process or API allocated. */
+  /** Returns a region over memory that another process or API allocated. */
   async adopt(foreign: ForeignMemory, { memory }: AllocOptions = {}): Promise<Region> {
     return this.#use(Regions).adopt(foreign, memory);
   }
@@ -149,7 +147,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
   async lookup(url: string, options: StopOptions = {}): Promise<Remote> {
     const { node, name } = parseShareUrl(url);
     return this.#use(PeerFinder).withPeer(node, options, async (session, cancellation) => {
-      // Open a link now, while the peer's event loop is responsive, so that later copies do not need it.
+      // Open a link now: that needs the peer's event loop, which may be blocked by the time of the first copy.
       const linking = this.#use(Mover).requestLink(session, cancellation).catch(ignore);
       const [facts] = await Promise.all([session.ask(CALLS.lookup, { name }, cancellation), linking]);
       return new Remote(remoteShare(session, facts), this.#container.resolve(Leases));
@@ -162,14 +160,14 @@ export class CoreNode extends EventEmitter<NodeEvents> {
   }
 
   /**
-   * Lets kernels write from a local view to a remote one by themselves. `launch` passes them the channel as an
-   * argument before it returns. Resolves when they have ended and all that they sent is in place.
+   * Lets GPU kernels write directly from a local view to a remote view. `launch` must launch the kernels, with the
+   * channel as an argument, before it returns. Resolves when the kernels have ended and their writes have landed.
    */
   async channel(from: View, to: View, launch: (channel: Channel) => unknown, options: StopOptions = {}): Promise<Path> {
     return this.#use(Channels).lend(from, to, launch, options);
   }
 
-  /** Whether two views hold the same bytes, by the checksums of `verify`. No payload moves. */
+  /** Whether two views contain the same bytes. It compares checksums, as `verify` does, and transfers no payload. */
   async equal(a: ViewLike, b: ViewLike, options: StopOptions & { transport?: string } = {}): Promise<boolean> {
     return this.#use(Copies).equal(a, b, options);
   }
@@ -184,7 +182,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
     return Cancellation.during(options, map, 'the call');
   }
 
-  /** Allocates on a peer. The name appears at `commit()`. */
+  /** Allocates a draft on a peer. Other nodes can look up its name only after `commit()`. */
   async create(
     url: string,
     size: number | string,
@@ -199,7 +197,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
     });
   }
 
-  /** How many more bytes peers may create on a node, and in which kind of memory. */
+  /** Asks a node how many more bytes peers may allocate on it. The result also names the kind of memory. */
   async room(
     peer: string,
     { memory, ...options }: AllocOptions & StopOptions = {},
@@ -219,7 +217,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
     await this.#use(PeerFinder).ask(node, CALLS.remove, { name }, options);
   }
 
-  /** Sends a message without a copy. `peer` is a name, an address or a URL. */
+  /** Sends a notification that is not tied to a copy. `peer` is a name, an address or a URL. */
   async notify(peer: string, data: Uint8Array | string, options: StopOptions = {}): Promise<void> {
     const message = encodeNotification('', data);
     await this.#use(PeerFinder).withPeer(peer, options, (session, cancellation) =>
@@ -227,13 +225,13 @@ export class CoreNode extends EventEmitter<NodeEvents> {
     );
   }
 
-  /** The cluster's nodes: the rc file's targets, and those in the directory. None is contacted. */
+  /** Lists the rc file's targets and the nodes in the directory, without contacting any of those nodes. */
   async members(options: StopOptions = {}): Promise<Member[]> {
     const members = (cancellation: Cancellation) => cancellation.race(this.#use(PeerFinder).members());
     return Cancellation.during(options, members, 'the call');
   }
 
-  /** Connects to a peer and says what it has. */
+  /** Connects to a peer and reports its kinds of memory and its transports. */
   async describe(peer: string, options: StopOptions = {}): Promise<PeerDescription> {
     const session = await this.#use(PeerFinder).withPeer(peer, options, async (found) => found);
     const { name, memories, transports } = session.peer;
@@ -247,7 +245,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
     };
   }
 
-  /** Times writes from one peer's share to another's, on the node that writes. */
+  /** Benchmarks writes from one peer's share to another peer's share. The source's node runs and times them. */
   async time(from: View, to: View, options: TimingOptions): Promise<Timing> {
     return Cancellation.during(options, (cancellation) => this.#use(ThirdParty).time(from, to, options, cancellation));
   }
@@ -262,9 +260,8 @@ export class CoreNode extends EventEmitter<NodeEvents> {
   }
 
   /**
-   * Measures the bytes per second from one local view to another without farbuf's protocol, using the
-   * transport's underlying method: bare sockets, memcpy, one device copy or one gather kernel. Null if
-   * that cannot be measured here.
+   * Measures the best possible bytes per second between two local views, with the transport's underlying method but
+   * without farbuf's protocol: bare sockets, memcpy or a device copy. Returns null if that cannot be measured.
    */
   async ceiling(from: View, to: View, options: CeilingOptions): Promise<number | null> {
     if (this.#closing) throw closed();
@@ -273,8 +270,8 @@ export class CoreNode extends EventEmitter<NodeEvents> {
   }
 
   /**
-   * Leaves the directory, refuses peers' new look-ups and creations, and waits up to `timeouts.drain` for copies to
-   * finish. Says whether they did. Call `close()` next.
+   * Leaves the directory, refuses peers' new look-ups and allocations, and waits up to `timeouts.drain` for copies to
+   * finish. Returns whether they all finished. Call `close()` next.
    */
   async drain(): Promise<boolean> {
     if (this.#closing) throw closed();

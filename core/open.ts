@@ -23,9 +23,9 @@ import { Services } from './services.js';
 import { ignore } from './waiting.js';
 
 export interface CoreOptions extends ConfigOptions {
-  /** Take the chosen target's name and port, as `farbuf serve` does. */
+  /** Run as a server, as `farbuf serve` does: take the name and port of this machine's target in the rc file. */
   serve?: boolean;
-  /** For tools that watch plugins load, as `farbuf doctor` does. */
+  /** A hook that can observe, replace or skip each plugin before it loads. `farbuf doctor` uses it. */
   interceptPlugin?: PluginInterceptor;
 }
 
@@ -39,7 +39,7 @@ export interface Distribution<Node extends CoreNode> {
   readonly unlistedPlugins: readonly Plugin[];
 }
 
-/** The name that a node which serves takes, if any. */
+/** Returns the name for a node that runs with `serve`, or undefined if the node should generate a unique name. */
 function servingName({ target, targets, file, name, directory }: Settings): string | undefined {
   if (target || name) return target?.name ?? name;
   if (directory) {

@@ -1,4 +1,4 @@
-// Files that are renamed into place when complete. Each name holds its writer's PID, so that leftovers can be removed.
+// Partial files are written under a temporary name and then renamed. The name has the writer's PID, for clean-up.
 import { createHash, randomInt, randomUUID } from 'node:crypto';
 import { readFileSync, readlinkSync, renameSync } from 'node:fs';
 import { link, lstat, open, readdir, rename, rm, type FileHandle } from 'node:fs/promises';
@@ -9,18 +9,18 @@ import { BOOT_ID_FILE } from './peers/identity.js';
 import { ignore } from './waiting.js';
 
 const PARTIAL = /^\.farbuf-(\d+)-([0-9a-f]{8})-\d+\.part$/;
-/** Identifies this PID namespace. Containers or machines may share a folder, and their PIDs mean nothing here. */
+/** Identifies this PID namespace, since a PID in a shared folder may belong to another container or machine. */
 const NAMESPACE = createHash('sha256').update(pidNamespace()).digest('hex').slice(0, 8);
-/** After this long without a write, a file is removed even if its process cannot be shown to have ended. */
+/** A partial file that has not been written for this long is removed, even if its writer may still be running. */
 const ABANDONED_AFTER_MS = 24 * 3600_000;
-/** The random digits tell this run from an earlier one with the same PID. */
+/** The prefix of this process's partial files. The random digits distinguish an earlier process with the same PID. */
 const OURS = `.farbuf-${process.pid}-${NAMESPACE}-${randomInt(1e9, 1e10)}`;
 const TAG_DIGITS = 20;
 const TAGGED = new RegExp(`-\\d{11,}(\\d{${TAG_DIGITS}})\\.part$`);
 let made = 0;
 const left = new Set<string>();
 
-/** With `target`, the name that the file will get, a later copy to that name can find the file and resume it. */
+/** Returns a new partial file name. With `target`, the file's final name, a later copy can find and resume the file. */
 export function newName(target?: string): string {
   return `${OURS}${++made}${target === undefined ? '' : tagOf(target)}.part`;
 }
@@ -29,7 +29,7 @@ export function tagOf(target: string): string {
   return String(createHash('sha256').update(target).digest().readBigUInt64BE()).padStart(TAG_DIGITS, '0');
 }
 
-/** The `tagOf` a partial file's target, if its name has one. */
+/** Extracts the hash of the final name (see `tagOf`) from a partial file's path, if the path has one. */
 export function tagIn(path: string): string | undefined {
   return TAGGED.exec(path)?.[1];
 }
@@ -40,7 +40,7 @@ export function isName(name: string): boolean {
 
 export interface PartialFile {
   readonly handle: FileHandle;
-  /** Flushes the file and gives it its name. With `replace: false`, fails with EEXIST if the name is taken. */
+  /** Flushes the file and gives it its final name. With `replace: false`, fails with EEXIST if the name is taken. */
   commit(options?: { replace?: boolean }): Promise<void>;
   /** Closes the file, and deletes it unless it was committed. */
   close(): Promise<void>;
@@ -60,7 +60,7 @@ export async function create(path: string, mode = 0o666): Promise<PartialFile> {
   };
 }
 
-/** Lets a later copy resume or remove a file of this process. */
+/** Marks one of this process's partial files as abandoned, so that a later copy may resume or remove it. */
 export function leave(path: string): void {
   left.add(basename(path));
 }
@@ -77,7 +77,7 @@ export async function abandoned(folder: string): Promise<string[]> {
   return paths;
 }
 
-/** With `keepResumable`, a file that a copy could resume stays for a day. */
+/** Deletes a folder's abandoned partial files. With `keepResumable`, files that a copy could resume stay for a day. */
 export async function removeAbandoned(folder: string, { keepResumable = false } = {}): Promise<void> {
   for (const path of await abandoned(folder)) {
     if (keepResumable && tagIn(path) && !(await isOld(path))) continue;
@@ -86,7 +86,7 @@ export async function removeAbandoned(folder: string, { keepResumable = false } 
   }
 }
 
-/** Renames an abandoned file, so that it is this process's. Returns undefined if another copy was quicker. */
+/** Claims an abandoned file by renaming it, and returns the new path. Undefined if another copy claimed it first. */
 export function takeOver(path: string, target: string): string | undefined {
   const ours = join(dirname(path), newName(target));
   try {
@@ -107,7 +107,7 @@ export function hasOtherLiveWriter(name: string): boolean {
 
 async function isOld(path: string): Promise<boolean> {
   const stats = await lstat(path).catch(ignore);
-  // A finished file of a folder has its source's time while it waits for the others.
+  // Use ctime for resumable files: a folder sync sets a finished file's mtime to its source's before the rename.
   return stats !== undefined && Date.now() - (tagIn(path) ? stats.ctimeMs : stats.mtimeMs) > ABANDONED_AFTER_MS;
 }
 

@@ -7,7 +7,7 @@ const PART_BYTES = 255;
 
 const isLong = (text: string) => Buffer.byteLength(text) > PART_BYTES;
 
-/** Why a name cannot be a path below a folder; undefined if it can. */
+/** Returns the reason why a name is not a safe relative path, or undefined if it is safe. */
 export function relativePathFault(name: string): string | undefined {
   if (/^\/|(^|\/)\.\.(\/|$)/.test(name)) return 'would lead out of its folder';
   if (/(^|\/)\.?(\/|$)/.test(name)) return 'has an empty or "." part';
@@ -16,7 +16,7 @@ export function relativePathFault(name: string): string | undefined {
   return undefined;
 }
 
-/** The error for a file whose name is already that of a folder. */
+/** Returns the error for an attempt to write a file where a folder of the same name exists. */
 export function folderInTheWay(name: string): FarbufError {
   return new FarbufError('INVALID', `the name "${name}" is that of a folder`, {
     fix: `To put a file into it, end the name with a slash: "${name}/"`,
@@ -43,8 +43,8 @@ export function isWithin(folder: string, path: string): boolean {
 }
 
 /**
- * Returns the path for a file of this name below a folder, which need not exist yet. Refuses a name that would escape
- * the folder, directly or through a symbolic link. The file itself may be a link, so rename over it and do not open it.
+ * Joins an untrusted name to a folder, which need not exist yet. Refuses a name that would escape the folder, directly
+ * or through a symbolic link. The final component may still be a link, so rename over it and do not open it.
  */
 export function pathBelow(folder: string, name: string): string {
   const refuse = (why: string) => new FarbufError('INVALID', `the name "${name}" ${why}`);

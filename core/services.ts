@@ -15,7 +15,7 @@ import { NodeState } from './state.js';
 import { ViewAccess } from './transfer/view-access.js';
 import { answered } from './waiting.js';
 
-/** One node's services: their context, their order and their local operations. */
+/** Sets up, starts, drains and stops a node's services, and dispatches local clients' operations to them. */
 @perNode()
 export class Services {
   private readonly instances = new Map<Service, ServiceHooks>();

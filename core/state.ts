@@ -14,26 +14,26 @@ import { Links } from './peers/links.js';
 import { Peers } from './peers/peers.js';
 import { PeerAllocations } from './shares/peer-allocations.js';
 
-/** What services may read of the core. Every value is current when it is read. */
+/** A read-only view of the node's state, for services. Nothing is cached. */
 export class NodeState {
   readonly #container: DependencyContainer;
 
   /** @internal */
   constructor(
     container: DependencyContainer,
-    /** The result of each service's `status` hook, by its name. */
+    /** Returns the result of each service's `status` hook, by service name. */
     readonly services: () => Record<string, Json>,
   ) {
     this.#container = container;
   }
 
-  /** `instance` differs for every run of a node. `host` is the same for all nodes under one running kernel. */
+  /** `instance` changes whenever the node restarts. `host` is the same for all nodes under one running kernel. */
   get identity(): Pick<Identity, 'name' | 'instance' | 'host'> {
     const { name, instance, host } = this.#container.resolve<Identity>(IDENTITY);
     return { name, instance, host };
   }
 
-  /** Where peers can dial this node. Empty if it does not listen. */
+  /** The node parts of the URLs at which peers can dial this node. Empty if the node does not listen. */
   get authorities(): string[] {
     const { listener, authority } = this.#container.resolve(Peers);
     return listener.server.listening ? [authority] : [];
@@ -51,23 +51,23 @@ export class NodeState {
     return this.#container.resolve(Links).everyOpen().length;
   }
 
-  /** Whether a copy of this node's own is running, or a peer has a draft here. */
+  /** Whether a copy that this node started is running, or a peer has an uncommitted draft on this node. */
   get busy(): boolean {
     return this.#container.resolve(PeerAllocations).hasDrafts() || this.#container.resolve(Engine).native.isBusy();
   }
 
-  /** Undefined if the node uses no directory. */
+  /** The directory's number of entries and whether it is reachable. Undefined if the node uses no directory. */
   get directory(): { entries: number; up: boolean } | undefined {
     const cache = this.#container.resolve(DirectoryCache);
     return cache.enabled ? { entries: cache.size, up: !cache.trouble } : undefined;
   }
 
-  /** Fails with NOT_FOUND for a kind that this node lacks. */
+  /** Looks up a kind of memory. Fails with NOT_FOUND if this node lacks it. */
   memory(name: string): MemoryKind {
     return this.#container.resolve(Memories).get(name).kind;
   }
 
-  /** What the engine has done for peers since the node opened, by transport. */
+  /** Counts the reads and writes that the engine has served for peers since the node opened, by transport. */
   served(): Map<string, LinkCounters> {
     return this.#container.resolve(Links).served();
   }
@@ -92,7 +92,7 @@ export class NodeState {
     return (await this.#container.resolve(Keyring).current()).map(fingerprintOf);
   }
 
-  /** The room in each kind of memory, and the totals of the named shares. */
+  /** Reports the free space in each kind of memory, and the count and total size of the named shares. */
   inventory(): ReturnType<PeerAllocations['inventory']> {
     return this.#container.resolve(PeerAllocations).inventory();
   }

@@ -1,4 +1,4 @@
-// TypeScript to JavaScript, with the stripper that later releases of Node have built in.
+// Converts TypeScript to JavaScript with SWC, the same type stripper that newer versions of Node have built in.
 import { createRequire } from 'node:module';
 
 interface Failure {

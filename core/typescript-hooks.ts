@@ -1,4 +1,4 @@
-// Module hooks for a Node that cannot strip types by itself.
+// Module hooks that load TypeScript files, on Node versions that cannot strip types themselves.
 import { readFile } from 'node:fs/promises';
 import type { LoadHook } from 'node:module';
 import { fileURLToPath } from 'node:url';

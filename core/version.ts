@@ -1,2 +1,2 @@
-// The command line has its own copy, so that `farbuf --version` loads nothing else.
+// cli/ repeats this number, so that `farbuf --version` need not load the library.
 export const VERSION = '0.1.0';

@@ -7,7 +7,7 @@ export interface Deferred<T> {
   reject(error: unknown): void;
 }
 
-/** A promise that may be rejected before anyone waits for it. */
+/** Returns a promise with its `resolve` and `reject`. An early rejection does not count as an unhandled rejection. */
 export function deferred<T = void>(): Deferred<T> {
   let resolve!: (value: T) => void;
   let reject!: (error: unknown) => void;
@@ -53,7 +53,7 @@ export async function within<T>(ms: number, promise: Promise<T>, late: () => T):
 /** Allocating or pinning memory reports no progress, so it is assumed to go at least this fast. */
 const SLOWEST_ALLOCATION_BYTES_PER_MS = 1e6;
 
-/** The time that allocating or pinning this much memory gets, on top of `timeouts.stall`. */
+/** Returns the extra time, on top of `timeouts.stall`, that allocating or pinning `bytes` may take. */
 export function allocationMs(bytes: number): number {
   return bytes / SLOWEST_ALLOCATION_BYTES_PER_MS;
 }
@@ -75,7 +75,7 @@ export async function allSettledOrThrow<T>(promises: Promise<T>[]): Promise<T[]>
 
 const LONGEST_TURN_MS = 10;
 
-/** Visits items in order, and lets the event loop run every few milliseconds. For long runs of blocking calls. */
+/** Calls `visit` on each item in order, and yields to the event loop every 10 ms. For long series of blocking calls. */
 export async function paced<T>(items: Iterable<T>, visit: (item: T) => unknown): Promise<void> {
   let since = performance.now();
   for (const item of items) {

@@ -1,10 +1,10 @@
-// The home, working and temporary folders. A service or a container may lack any of them.
+// Finds the home, working and temporary folders. A daemon or a container may lack any of them.
 import { mkdtemp } from 'node:fs/promises';
 import { homedir, tmpdir } from 'node:os';
 import { isAbsolute, join, resolve } from 'node:path';
 import { FarbufError, messageOf, orUndefined } from '../errors.js';
 
-// A Unix socket's path is limited to 104 bytes on macOS, so its folder must leave room for the rest.
+// A Unix socket's path is limited to 104 bytes on macOS, so its folder must leave room for the file name.
 const LONGEST_SOCKET_FOLDER = 80;
 
 function absoluteOrNone(find: () => string | undefined): string | undefined {
@@ -12,7 +12,7 @@ function absoluteOrNone(find: () => string | undefined): string | undefined {
   return folder && isAbsolute(folder) ? folder : undefined;
 }
 
-/** Undefined if the working folder has been deleted. */
+/** Returns the working folder, or undefined if it has been deleted. */
 export function workingFolder(): string | undefined {
   return absoluteOrNone(() => process.cwd());
 }
@@ -23,7 +23,7 @@ export function userFolder(): string {
   return join(absoluteOrNone(() => process.env.XDG_CONFIG_HOME) ?? (home ? join(home, '.config') : '/etc'), 'farbuf');
 }
 
-/** The folder for what can be computed again. Undefined for a user with no home folder. */
+/** The folder for farbuf's cache files. Undefined for a user with no home folder. */
 export function cacheFolder(): string | undefined {
   const home = absoluteOrNone(homedir);
   const base = absoluteOrNone(() => process.env.XDG_CACHE_HOME) ?? (home && join(home, '.cache'));

@@ -8,10 +8,10 @@ import { decodeText } from './files.js';
 
 export const MOST_KEYS = 4;
 const MAX_FILE_BYTES = 1024;
-/** Read-only for the owner and the group: how Kubernetes and administrators hand a secret to a service. */
+/** Read-only for the owner and the group: the usual mode of a secret that is mounted for a daemon. */
 const GROUP_SECRET = 0o440;
 
-/** Parses 64 hex digits. Errors must not quote a malformed text, which may be most of a key. */
+/** Parses a key of 64 hex digits. Callers must not quote malformed text in errors: it may be most of a key. */
 export function keyIn(text: string): Buffer | undefined {
   const digits = text.trim();
   return /^[0-9a-f]{64}$/i.test(digits) ? Buffer.from(digits, 'hex') : undefined;
@@ -22,7 +22,7 @@ const isPrivate = (status: Stats) => (status.mode & 0o077) === 0 || permissions(
 const openToOthers = (file: string, status: Stats) =>
   `the key file ${file} is open to other users (mode ${permissions(status).toString(8)})`;
 
-/** Tests with a chown that changes nothing. Unlike access(), it gives EROFS even if the user may not write the file. */
+/** Probes with a no-op chown. Unlike access(), chown reports EROFS even if the user may not write the file. */
 async function isOnReadOnlyMount(file: string): Promise<boolean> {
   return (await chown(file, -1, -1).catch(errnoOf)) === 'EROFS';
 }

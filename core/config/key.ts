@@ -21,7 +21,7 @@ export async function existingKeys({ key, keyFile }: KeySettings): Promise<Buffe
   return key ? [key] : readKeys(keyFile);
 }
 
-/** The key that this node authenticates with, if there is one yet. */
+/** The key that this node authenticates with, or undefined if no key is set or stored yet. */
 export async function existingKey(settings: KeySettings): Promise<Buffer | undefined> {
   return (await existingKeys(settings))?.[0];
 }
@@ -90,7 +90,7 @@ export async function storeKey(
 
 export type KeyChange = { add: string } | { use: string } | { retire: true };
 
-/** Does one step of a key rotation; steps are safe to repeat. Returns the fingerprints, the key in use first. */
+/** Does one idempotent step of a key rotation. Returns the keys' fingerprints, with the active key first. */
 export async function changeKeys({ key: fixed, keyFile }: KeySettings, change: KeyChange): Promise<string[]> {
   if (fixed)
     throw new FarbufError('CONFIG', 'FARBUF_KEY is set, and a running node cannot be given another', {

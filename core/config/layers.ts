@@ -22,12 +22,12 @@ export interface Layer {
   /** The folder that relative paths start from. Undefined if the working folder has been deleted. */
   readonly base: string | undefined;
   readonly inFile?: boolean;
-  /** Where the setting at this path was written, in words. */
+  /** Describes where the setting at `path` came from, such as a variable's name or the rc file's path. */
   source(path: readonly string[]): string;
 }
 
 export interface Layers {
-  /** In order of precedence. The last holds the defaults. */
+  /** The layers, highest precedence first. The last layer has the defaults. */
   readonly layers: readonly Layer[];
   readonly file?: string;
   readonly target?: Target;

@@ -8,18 +8,18 @@ import { readLayers, type Layer, type Layers } from './layers.js';
 import { VARIABLES, type OptionValues } from './schema.js';
 import { STORE_MEMORY, type DirectorySettings, type PluginRequest, type Settings, type Timeouts } from './settings.js';
 
-/** These override FARBUF_* variables, which override the rc file. */
+/** Settings given in code. They override FARBUF_* variables, which override the rc file. */
 export interface ConfigOptions {
-  /** The rc file; `false` reads none. By default it is searched for. */
+  /** The path of the rc file, or `false` to read none. By default, the working and user folders are searched. */
   config?: string | false;
   /** The target in the rc file whose settings this node uses. By default, the one with this machine's host name. */
   target?: string;
-  /** HOST or HOST:PORT to listen on; port 0 takes a free one. */
+  /** HOST or HOST:PORT to listen on. Port 0 picks a free port, and `false` turns listening off. */
   listen?: string | false;
   /** The cluster's key as 64 hex digits, in place of the key file. */
   key?: string;
   keyFile?: string;
-  /** Where nodes find each other: `etcd://HOST:PORT/PREFIX`, or `etcds://` for TLS. */
+  /** The URL of the directory in which nodes find each other: `etcd://HOST:PORT/PREFIX`, or `etcds://` for TLS. */
   directory?: string | false;
   etcd?: {
     caFile?: string;
@@ -29,24 +29,24 @@ export interface ConfigOptions {
     passwordFile?: string;
     lease?: number | string;
   };
-  /** The node's name, if it serves and is not one of the rc file's targets. */
+  /** The node's name, for a node that runs with `serve` and is not one of the rc file's targets. */
   name?: string;
-  /** The addresses to enter in the directory, the best first. */
+  /** The addresses to publish in the directory, in order of preference. */
   advertise?: string | readonly string[];
-  /** The kind of memory to allocate when none is named. */
+  /** The kind of memory to allocate when a call does not specify a kind. */
   memory?: string;
   /** A folder whose files peers can read. It also backs the `disk` kind of memory. */
   store?: string | false;
   /** The plugins to load besides `host`. By default, every built-in plugin that the machine can run. */
   plugins?: readonly (string | Plugin | { use: string | Plugin; options?: unknown; optional?: boolean })[];
-  /** `memory` is the most that peers may allocate here. */
+  /** `memory` caps the total size that peers may allocate on this node. */
   limits?: { memory?: number | string };
-  /** Connections to each peer on stream transports, 1 to 64. */
+  /** The number of parallel connections to each peer on stream transports such as `tcp`, from 1 to 64. */
   streams?: number;
   poll?: boolean;
   /** Refuse every network path that does not encrypt the payload. */
   encrypt?: boolean;
-  /** The default for copies. With `false`, peers' reads are not compressed either. */
+  /** The default for a copy's `compress` option. With `false`, peers' reads of this node are not compressed either. */
   compress?: 'auto' | boolean;
   timeouts?: Partial<Timeouts>;
   log?: LogLevel | 'silent';
@@ -64,7 +64,10 @@ export interface ExplainedSetting {
   readonly source: string;
 }
 
-/** Only a serving node takes `listen`, `store` and `metrics` from the rc file, so other processes can run beside it. */
+/**
+ * Loads the effective settings. Unless `serve` is set, the rc file's `listen`, `store` and `metrics` are ignored, so
+ * that the process does not clash with a `farbuf serve` on the same machine.
+ */
 export async function loadSettings(options: ConfigOptions = {}, { serve = true } = {}): Promise<Settings> {
   const read = await readLayers(options);
   const settings = merge(read);

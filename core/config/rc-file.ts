@@ -40,7 +40,7 @@ export async function readRcFile(path: string): Promise<RcFile> {
   return found;
 }
 
-/** A package.json with no "farbuf" key is ignored, even if it is malformed. */
+/** Searches the text without parsing it, so that another project's malformed package.json is not an error. */
 function mentionsFarbuf(path: string): boolean {
   return /"farbuf"\s*:\s*\{/.test(orUndefined(() => decodeText(readFileSync(path))) ?? '');
 }

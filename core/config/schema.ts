@@ -127,7 +127,7 @@ export const optionsSchema = is.section({
 export type FileValues = z.output<typeof fileSchema>;
 export type OptionValues = z.output<typeof optionsSchema>;
 
-/** Each FARBUF_* variable with the setting that it gives: FARBUF_TIMEOUTS_STALL is timeouts.stall. */
+/** Maps each FARBUF_* variable to its setting's path, such as FARBUF_TIMEOUTS_STALL to timeouts.stall. */
 export const VARIABLES: ReadonlyMap<string, readonly string[]> = new Map(
   Object.entries(optionsSchema.shape)
     .flatMap(([name, optional]) => {
@@ -147,7 +147,7 @@ export function jsonSchema(): object {
   return { $schema, title: 'farbuf rc file', ...rest };
 }
 
-/** Throws CONFIG for the first error. `place` describes the error's path for the message. */
+/** Parses `input`, and throws CONFIG for the first error. `place` formats the error's path for the message. */
 export function check<Schema extends z.ZodType>(
   schema: Schema,
   input: unknown,
@@ -166,7 +166,7 @@ interface Fault {
   readonly message: string;
 }
 
-/** For a union, report the branch whose type matched the value. */
+/** Finds the most specific error. For a union, that is the error of the branch whose type matched the value. */
 function innermost(issue: z.core.$ZodIssue): Fault {
   if (issue.code !== 'invalid_union') return issue;
   const meant = issue.errors.map(pastType).find(Boolean);

@@ -56,36 +56,36 @@ export interface Timeouts {
   readonly drain: number;
 }
 
-/** `auto` compresses only while that makes a copy finish sooner. */
+/** `auto` compresses only while compression makes a copy finish sooner. */
 export type Compress = 'auto' | boolean;
 
 /** The effective settings, merged from options, variables, the chosen target and the rc file. */
 export interface Settings {
   /** The rc file that was read. */
   readonly file?: string;
-  /** The target whose settings this process took. */
+  /** The target whose settings apply to this process. */
   readonly target?: Target;
-  /** All of the file's targets, the chosen one included. */
+  /** All of the rc file's targets, including `target`. */
   readonly targets: readonly Target[];
-  /** Where nodes that are not targets are found. */
+  /** The directory in which to look up nodes that are not targets. */
   readonly directory?: DirectorySettings;
-  /** The node's name, if it serves and is not one of the rc file's targets. */
+  /** The node's name, for a node that runs with `serve` and is not one of the rc file's targets. */
   readonly name?: string;
-  /** The addresses to enter in the directory, as written. */
+  /** The addresses to publish in the directory, still unparsed. */
   readonly advertise?: readonly string[];
   /** The address to listen on. Undefined if none was configured; `false` turns listening off. */
   readonly listen?: Address | false;
   readonly keyFile: string;
   /** The key from the `key` option or FARBUF_KEY. If it is set, the key file is not used. */
   readonly key?: Buffer;
-  /** The kind of memory to allocate when `alloc` or a peer names none. */
+  /** The kind of memory to allocate when `alloc` or a peer does not specify a kind. */
   readonly memory: string;
   /** The folder that backs the `disk` kind of memory. */
   readonly store?: string;
   /** The plugins to load. If unset, every built-in plugin that the machine can run is loaded. */
   readonly plugins?: readonly PluginRequest[];
   readonly limits: { readonly memory?: number };
-  /** Connections to each peer on stream transports. If unset, the number depends on the core count. */
+  /** Parallel connections to each peer on stream transports. If unset, the number depends on the core count. */
   readonly streams?: number;
   /** Whether threads spin briefly before they sleep. If unset, they do so on machines with more than four cores. */
   readonly poll?: boolean;

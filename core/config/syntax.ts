@@ -1,4 +1,4 @@
-// Errors give a line and column but never quote the file, which may hold a secret.
+// Parsers for rc files. Errors give a line and column but never quote the file, which may contain a secret.
 import { load, YAMLException } from 'js-yaml';
 import { getNodeValue, parseTree, printParseErrorCode, type Node, type ParseError } from 'jsonc-parser';
 import { FarbufError } from '../errors.js';
@@ -10,7 +10,7 @@ function unpasted(text: string): string {
     .replace(/(?:^|[:,-])[ \u00A0]+/gm, (spaces) => spaces.replaceAll('\u00A0', ' '));
 }
 
-/** JSON with comments and trailing commas. */
+/** Parses JSON that may have comments and trailing commas. */
 export function parseJson(saved: string): unknown {
   const text = unpasted(saved);
   const refuse = (offset: number, why: string) => {

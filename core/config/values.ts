@@ -1,4 +1,4 @@
-// Schemas for settings' values. Each also accepts text, as environment variables give it.
+// Schemas for settings' values. Each also accepts a string, since environment variables are strings.
 import { distance } from 'fastest-levenshtein';
 import * as z from 'zod';
 import { messageOf } from '../errors.js';
@@ -41,7 +41,7 @@ const expected = (what: string) => ({
   error: ({ input }: { input?: unknown }) => `expected ${what}${input === undefined ? '' : `, not ${shown(input)}`}`,
 });
 
-/** `what` describes a valid value. `read` returns undefined for an invalid one, or throws its own error. */
+/** Builds a schema. `what` names a valid value in errors. `read` parses, and returns undefined or throws if invalid. */
 function value<Input extends z.ZodType, Output>(
   inputs: readonly Input[],
   what: string,
@@ -60,7 +60,7 @@ function value<Input extends z.ZodType, Output>(
   });
 }
 
-/** An object in which every key is optional, and a misspelt one is an error. */
+/** An object schema in which every key is optional, and an unknown key is an error. */
 export function section<Shape extends z.ZodRawShape>(shape: Shape) {
   const known = Object.keys(shape).filter((key) => key !== '$schema');
   return z

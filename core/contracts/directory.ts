@@ -1,11 +1,11 @@
-/** One node's entry: its name in lower case, and its addresses as `host:port`, the best first. */
+/** One node's entry: its name in lower case, and its addresses as `host:port` in order of preference. */
 export interface DirectoryEntry {
   readonly name: string;
   readonly addresses: readonly string[];
 }
 
 /**
- * A shared list of a cluster's nodes, kept in a service such as etcd or Consul. The core caches the list and reconnects
+ * A shared list of a cluster's nodes, kept in a store such as etcd or Consul. The core caches the list and reconnects
  * by itself, so a connection should never retry. Fail with the code CONFIG or DENIED if retrying cannot help.
  */
 export interface Directory {
@@ -18,17 +18,17 @@ export interface Directory {
 
 export interface DirectoryWatcher {
   listed(entries: readonly DirectoryEntry[]): void;
-  /** `addresses` is undefined if the entry is gone. */
+  /** Reports a change to one entry. `addresses` is undefined if the entry was removed. */
   changed(name: string, addresses: readonly string[] | undefined): void;
 }
 
 export interface DirectoryConnection {
   /** Rejects when the watch or the claimed entry can no longer be relied on, and when the connection is closed. */
   readonly broken: Promise<never>;
-  /** Resolves after the first listing, and then reports every change. */
+  /** Resolves after calling `watcher.listed`, and from then on calls `watcher.changed` for every change. */
   watch(watcher: DirectoryWatcher): Promise<void>;
   get(name: string): Promise<readonly string[] | undefined>;
-  /** Keeps an entry for as long as the connection lives. Returns false if another node has the name. */
+  /** Publishes an entry for as long as the connection lives. Returns false if another node has the name. */
   claim(entry: DirectoryEntry): Promise<boolean>;
   /** Removes the claimed entry now. */
   release(): Promise<void>;

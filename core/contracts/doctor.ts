@@ -5,7 +5,7 @@ export interface Finding {
   fix?: string;
 }
 
-/** The node that `farbuf doctor far://NODE` names. */
+/** The peer that the user named in `farbuf doctor far://NODE`. */
 export interface DoctorPeer {
   readonly url: string;
   /** Returns the `versions` that the peer's transports report. */
@@ -25,15 +25,15 @@ export interface DoctorCheck {
 
 /** A failure that `doctor --explain` recognises in a pasted log. */
 export interface KnownFailure {
-  /** Tested against each line. */
+  /** A pattern that is matched against each line of the log. */
   readonly pattern: RegExp;
   readonly cause: string;
   readonly fix: string;
 }
 
-/** How far a plugin's authors have tested one of its paths. `doctor` prints it. */
+/** How realistically a plugin's authors have tested one of its features. `doctor` prints this. */
 export interface TestedPath {
-  /** A transport, a kind of memory, or a few words for a part of one. */
+  /** The feature: a transport, a kind of memory, or a short description of a part of either. */
   readonly name: string;
   /**
    * `hardware`: on the real device. `software-stack`: on the real library and kernel, or the vendor's own code, without

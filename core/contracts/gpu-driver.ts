@@ -5,13 +5,13 @@ export interface GpuDevice {
   readonly kind: string;
   readonly model: string;
   readonly memoryBytes: number;
-  /** Its PCI address, where it has one. */
+  /** The device's PCI address, if it has one. */
   readonly busId?: string;
   /** Reads any further details from the device. Each driver chooses the object's shape. */
   details?(): Promise<object>;
 }
 
-/** A point in a device's work. Any object of this shape can be a copy's `after`. */
+/** A marker in a device's work queue, like a CUDA event. Any object of this shape can be a copy's `after` option. */
 export interface GpuEvent {
   /** Settles when all the work before the event has finished, without blocking the caller's thread. */
   wait(): Promise<void>;
@@ -39,7 +39,7 @@ export interface MemoryArgument {
   readonly allocation: Allocation;
   readonly offset: number;
   readonly length?: number;
-  /** Set if the caller passed a surface rather than its region. */
+  /** Set if the caller passed a `Surface` object as the argument, rather than the surface's region. */
   readonly surface?: boolean;
 }
 
@@ -75,28 +75,29 @@ export interface Launch<Argument = Scalar | MemoryArgument | Channel> {
 export interface GpuDriver {
   readonly name: string;
   /**
-   * Code for `load`, with which `farbuf plugin test` checks launches and events. Its kernel, for one thread, is
-   * `slow_fill(u32 value, memory, u64 bytes, u32 milliseconds)`: it waits, then sets every byte to the value.
+   * Code for `load` that `farbuf plugin test` uses to check launches and events. It must define the single-thread
+   * kernel `slow_fill(u32 value, memory, u64 bytes, u32 milliseconds)`, which waits and then sets every byte to
+   * `value`.
    */
   readonly testKernel?: string | Uint8Array;
   /**
-   * Code for `load`, for `farbuf bench --ping-pong`. Its kernel, for one thread, is `ping_pong(channel, words, u32
-   * rounds, u32 starts)`. It exchanges signals with the same kernel on the peer through `words[0]`, and stores in
-   * `words[N]` the time in nanoseconds at which round N ended.
+   * Code for `load` that `farbuf bench --ping-pong` uses. It must define the single-thread kernel `ping_pong(channel,
+   * words, u32 rounds, u32 starts)`, which exchanges signals with the same kernel on the peer through `words[0]`, and
+   * stores in `words[N]` the time in nanoseconds at which round N ended.
    */
   pingPongKernel?(): string | Uint8Array;
   /**
-   * Code for `load`, with which `publish` and `follow` compare and patch tensors on the device. Its kernels are those
-   * of native/cuda/deltas.cu. Without it, that work is done in host memory.
+   * Code for `load` that `publish` and `follow` use to compare and patch tensors on the device. It must define the
+   * kernels of native/cuda/deltas.cu. If this method is absent, tensors are compared and patched in host memory.
    */
   deltaKernels?(): string | Uint8Array;
   devices(): readonly GpuDevice[];
-  /** `code` is in the driver's own language, such as PTX or a cubin. */
+  /** Loads a module onto a device. `code` is in the driver's own format, such as PTX or a cubin. */
   load(kind: string, code: string | Uint8Array): GpuModule | Promise<GpuModule>;
   /** Queues the kernel. Throws if the kernel or the memory belongs to another device. */
   launch(kind: string, kernel: Kernel, launch: Launch): void;
   event(kind: string): GpuEvent;
-  /** Queues a copy by the device, in order with launches. */
+  /** Queues a device-side copy, which runs in order with kernel launches. */
   blit?(kind: string, from: MemoryArgument, to: MemoryArgument, length: number): void;
   surface?(kind: string, shape: SurfaceShape): SurfaceAllocation | Promise<SurfaceAllocation>;
   close?(): void | Promise<void>;

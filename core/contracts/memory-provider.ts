@@ -1,14 +1,14 @@
-/** One kind of memory and what can reach it. */
+/** Describes one kind of memory, and how the CPU, devices and other processes can access it. */
 export interface MemoryKind {
-  /** What users write, such as `host` or `cuda:0`. */
+  /** The name that users give in options, such as `host` or `cuda:0`. */
   readonly name: string;
   /** The device's total memory, in bytes. */
   readonly capacity: number;
-  /** The CPU can load and store at an allocation's `address`. */
+  /** Whether the CPU can load and store at an allocation's `address`. */
   readonly cpu: boolean;
-  /** PCIe crossings between this memory and the host's, or null if unknown. */
+  /** How many PCIe links data crosses between this memory and host memory, or null if unknown. */
   readonly pcieLegs: number | null;
-  /** The type of handle that its C table exports to other processes of this host, such as `cuda-ipc`. */
+  /** The type of IPC handle, such as `cuda-ipc`, that this kind's C table exports to other processes of this host. */
   readonly handle?: string;
   /** Identifies the physical device. It is the same in every process that sees the device. */
   readonly deviceId?: string;
@@ -17,11 +17,11 @@ export interface MemoryKind {
   /** Set if the provider's `read` and `write` copy through their own host buffer. Receipts count that copy. */
   readonly bounces?: boolean;
   /**
-   * A `cpu` kind, listed earlier by the same provider, that the device can copy to and from directly. For local copies,
-   * `read` and `write` then get that memory itself as `host`, with no staging.
+   * The name of a `cpu` kind that this device can copy to and from directly, such as pinned memory. The same provider
+   * must list that kind earlier. In a local copy between the two, `read` and `write` get that memory itself as `host`.
    */
   readonly reaches?: string;
-  /** Set if using this memory claims a device that serves one process at a time. `doctor` tries no copies with it. */
+  /** Set if using this memory locks a device that only one process can use. `doctor` then does not test the memory. */
   readonly exclusive?: boolean;
   readonly dlpack?: { readonly deviceType: number; readonly deviceId: number };
 }
@@ -37,18 +37,18 @@ export interface Allocation {
   readonly address?: bigint;
   /** A descriptor of the shared memory that begins at `address`, so that other processes of this host can map it. */
   readonly fd?: number;
-  /** `fd` stays open until `free`, so the engine needs no duplicate of it. */
+  /** Set if `fd` stays open until `free`, so that the engine need not duplicate the descriptor. */
   readonly keepsFd?: boolean;
   /**
    * Set this instead of `fd` if the allocation is a page-aligned part of a larger shared file. `free` is then not
    * called until other processes have unmapped the allocation.
    */
   readonly arena?: { readonly fd: number; readonly offset: number };
-  /** Exports a range as a dma-buf for other devices. The range begins `offset` bytes in. The caller closes `fd`. */
+  /** Exports a range as a dma-buf. The result's `offset` is where the range starts in it. The caller closes `fd`. */
   dmabuf?(offset: number, length: number): { fd: number; offset: number };
   /** Set if a kernel peer-memory module, such as nvidia_peermem, can give a NIC access to `address`. */
   readonly peerMemory?: boolean;
-  /** Makes what other devices wrote visible to this one. Absent where the device orders such writes by itself. */
+  /** Makes writes by other devices, such as a NIC, visible to this device. Leave it out if no flush is needed. */
   readonly flush?: () => Promise<void>;
   /** Called once, when nothing can touch the memory any more. */
   free(): void | Promise<void>;
@@ -56,13 +56,13 @@ export interface Allocation {
 
 /** Memory that another process or API allocated. */
 export interface ForeignMemory {
-  /** `fd`, `address`, or a kind's `handle`. */
+  /** How the memory is identified: the string `fd`, the string `address`, or a `MemoryKind.handle`. */
   readonly type: string;
-  /** With the type `address`: memory of this process, which the caller keeps allocated until the region is freed. */
+  /** For the type `address`: a pointer in this process. The caller keeps it valid until the region is freed. */
   readonly address?: bigint;
-  /** No copy may write to it. */
+  /** Set if no copy may write to the memory. */
   readonly readOnly?: boolean;
-  /** Other processes cannot map it by its kind's `handle`. */
+  /** Set if other processes cannot map the memory through its kind's IPC `handle`. */
   readonly unmappable?: boolean;
   readonly handle?: Uint8Array;
   /** A descriptor of the memory. The caller still owns it and must close it. */
@@ -78,10 +78,10 @@ export interface ForeignMemory {
   readonly dmabuf?: { readonly fd: number; readonly offset: number };
 }
 
-/** Pieces as pairs: offset, length, offset, length... */
+/** A list of pieces as flat pairs: offset, length, offset, length... */
 export type Extents = Float64Array;
 
-/** A Node-API external that holds one of the tables of farbuf.h, such as a `farbuf_memory`. */
+/** A Node-API external that points to one of the C function tables of farbuf.h, such as a `farbuf_memory`. */
 export type NativeTable = object;
 
 /**
@@ -91,38 +91,35 @@ export type NativeTable = object;
 export interface MemoryProvider<A extends Allocation = Allocation> {
   readonly name: string;
   kinds(): readonly MemoryKind[];
-  /**
-   * Allocates zeroed memory; `size` is at least 1. Throws a FarbufError with the code OUT_OF_MEMORY if
-   * there is no room.
-   */
+  /** Allocates zeroed memory. `size` is at least 1. Throws a FarbufError with the code OUT_OF_MEMORY if it is full. */
   allocate(kind: string, size: number): A | Promise<A>;
-  /** Bytes that could be allocated now, so that a peer can check before it sends. */
+  /** Returns how many bytes could be allocated now, so that a peer can check for space before it sends. */
   available?(kind: string): number;
   adopt?(kind: string, foreign: ForeignMemory): A | Promise<A>;
   /** Describes how a client process can map an allocation that has no `fd`. The provider still owns the descriptors. */
   export?(kind: string, allocation: Allocation, size: number): ForeignMemory | Promise<ForeignMemory>;
   table?(kind: string): NativeTable | undefined;
-  /** Packs the extents into `host`, which is valid only until the call has settled. */
+  /** Gathers the extents into `host`. That buffer is valid only until the call has settled. */
   read?(allocation: A, extents: Extents, host: Uint8Array): void | Promise<void>;
-  /** Spreads `host` over the extents, and settles once the device can see the bytes. */
+  /** Scatters `host` into the extents, and settles once the bytes are visible to the device. */
   write?(allocation: A, extents: Extents, host: Uint8Array): void | Promise<void>;
   close?(): void | Promise<void>;
 }
 
-/** Page-aligned, zeroed host memory that other processes can map: a base for providers of unified or pinned memory. */
+/** Allocates page-aligned, zeroed, shareable host memory. Providers of unified or pinned memory build on it. */
 export interface HostPages {
   allocate(size: number): Promise<Allocation & { readonly address: bigint; readonly fd: number }>;
-  /** Bytes that could be allocated now. */
+  /** Returns how many bytes could be allocated now. */
   available(): number;
   /** Maps existing shared memory from its descriptor. */
   map(fd: number, offset: number, size: number): Allocation & { readonly address: bigint };
 }
 
-/** A device that must be told of host pages before it can address them, such as an RDMA port. */
+/** A device with which host pages must be registered before it can access them, such as an RDMA port. */
 export interface PageUser {
   /**
-   * Tells the device about mapped, page-aligned memory. Returns a function that withdraws the memory, which must settle
-   * before the memory is unmapped.
+   * Registers mapped, page-aligned memory with the device. Returns a function that deregisters the memory. Await that
+   * function before unmapping the memory.
    */
   expose(address: bigint, size: number): () => void | Promise<void>;
 }

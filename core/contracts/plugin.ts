@@ -13,7 +13,7 @@ export const API_VERSION = 1;
 /** The type of handle for an allocation that has an `fd` or an `arena`. */
 export const FD_HANDLE = 'fd';
 
-/** The type of foreign memory that lies in this process. */
+/** The `ForeignMemory.type` of memory that is already mapped in this process. */
 export const ADDRESS_HANDLE = 'address';
 
 export type Json = null | boolean | number | string | readonly Json[] | { readonly [key: string]: Json | undefined };
@@ -37,7 +37,7 @@ export const MEMORY_PROVIDER = token<MemoryProvider>('farbuf.memory-provider');
 /** Reports a kind of memory that a plugin would provide if it were configured. */
 export const MISSING_MEMORY = token<MissingMemory>('farbuf.missing-memory');
 export const STORAGE = token<Storage>('farbuf.storage');
-/** A node uses at most one directory. */
+/** Provides the directory. A node can have at most one. */
 export const DIRECTORY = token<Directory>('farbuf.directory');
 export const SERVICE = token<Service>('farbuf.service');
 /** The node's settings. The core provides them for plugins to resolve. */
@@ -88,8 +88,8 @@ export interface Plugin<Options = unknown> {
   /** Validates the plugin's `options` from the rc file. A plugin without a schema accepts no options. */
   readonly options?: OptionsSchema<Options>;
   /**
-   * Runs once for each node. Where the machine lacks what the plugin needs, throw a FarbufError with the code
-   * UNAVAILABLE and a fix. Checks, known failures and tested paths provided before the throw still reach `doctor`.
+   * Runs once for each node. If the machine lacks what the plugin needs, throw a FarbufError with the code UNAVAILABLE
+   * and a fix. `doctor` still gets the checks, known failures and tested paths that were provided before the throw.
    */
   setup(ctx: PluginContext<Options>): void | Promise<void>;
 }

@@ -2,7 +2,7 @@
 import { token } from './plugin.js';
 import type { LinkSetup, Move, OneSidedLink } from './transport.js';
 
-/** Registered ranges in order, as triples: address, length, key. */
+/** A list of registered memory ranges, as flat triples: address, length, RDMA key. */
 export type KeyTable = BigUint64Array;
 
 export interface RdmaDomain {
@@ -13,7 +13,7 @@ export interface RdmaDomain {
 }
 
 export interface RdmaPath {
-  /** Names the two ends in errors. */
+  /** A description of the connection's two ends, for error messages. */
   readonly label: string;
   readonly port: number;
   readonly ethernet: boolean;
@@ -26,18 +26,18 @@ export interface RdmaPath {
   readonly gidIndex: number;
   readonly mtu: number;
   readonly reads: number;
-  /** The index of the InfiniBand partition key. 0 if absent. */
+  /** The index of the InfiniBand partition key. The default is 0. */
   readonly pkeyIndex?: number;
   readonly serviceLevel: number;
   readonly trafficClass: number;
   readonly ackTimeout: number;
 }
 
-/** A reliable-connected queue pair that a device posts on. */
+/** A reliable-connected queue pair on which a device, rather than the CPU, posts work requests. */
 export interface PostedQueue {
   readonly number: number;
   connect(path: RdmaPath): Promise<void>;
-  /** Settles as a one-sided link's `move` does. */
+  /** Runs one RDMA write. It must settle by the same rules as `OneSidedLink.move`. */
   write(move: Move, local: KeyTable, remote: KeyTable): Promise<void>;
   close(): Promise<void>;
 }

@@ -13,18 +13,18 @@ import type { Json, Logger, Token } from './plugin.js';
 /** A feature built on the core, such as broadcast. A plugin provides it with the SERVICE token. */
 export interface Service<Instance extends object = object> {
   readonly name: string;
-  /** Runs once for each node, before any peer is answered. `node.service(service)` returns the result. */
+  /** Runs once for each node, before any peer's call is handled. `node.service(service)` returns the result. */
   setup(ctx: ServiceContext): Instance & ServiceHooks;
 }
 
 export interface ServiceHooks {
-  /** Services start in the order in which they were provided. A failure closes the node. */
+  /** Services start in the order in which they were provided. If `start` fails, the node closes. */
   start?(): void | Promise<void>;
-  /** Waits for work in progress, until `deadline` stops. Returns whether all of it finished. */
+  /** Waits for work in progress, until `deadline` is cancelled. Returns whether all the work finished. */
   drain?(deadline: Cancellation): boolean | Promise<boolean>;
   /** Services stop in reverse order, after all copies were stopped and before memory is freed. */
   stop?(): void | Promise<void>;
-  /** Appears in `node.status()`, under `services` and the service's name. */
+  /** Returns the value that `node.status()` shows under `services` and the service's name. */
   status?(): Json;
 }
 
@@ -36,13 +36,13 @@ export interface ServiceContext {
   readonly views: ViewAccess;
   readonly names: NameAccess;
   readonly state: NodeState;
-  /** Answers a call from peers. */
+  /** Registers the handler for a remote procedure that peers call. */
   handle<C extends Call>(call: C, handler: CallHandler<C>): void;
-  /** Answers an `op` from local clients, such as Python programs. */
+  /** Registers the handler for an operation that local clients, such as Python programs, request. */
   operation<C extends Call>(call: C, handler: OperationHandler<C>): void;
-  /** Runs the local operation with this name, whichever service defined it. Returns undefined if there is none. */
+  /** Runs any service's local operation by name. Returns undefined if no service defines the operation. */
   runOperation(name: string, args: unknown, options: StopOptions): Promise<unknown> | undefined;
-  /** Returns a function that removes the listener. */
+  /** Listens for one of the core's events. Returns a function that removes the listener. */
   on<E extends keyof CoreEvents>(event: E, listener: (detail: CoreEvents[E]) => void): () => void;
   resolveAll<T>(token: Token<T>): T[];
 }
@@ -68,44 +68,44 @@ export type CallHandler<C extends Call, Caller = PeerConnection> = (
 export type OperationHandler<C extends Call> = (args: ArgsOf<C>, options: StopOptions) => Answer<C>;
 
 /**
- * The context of a call that this node is serving. It stops when the caller cancels or is lost. The caller times out
- * after `timeouts.stall` without progress.
+ * The context of a call that this node is serving. It is cancelled when the caller cancels or disconnects. The caller
+ * times out after `timeouts.stall` without a progress report.
  */
 export interface CallContext extends Cancellation {
-  /** Reports progress now, and for the next `ms`. Pass Infinity only if every later step has its own deadline. */
+  /** Sends the caller progress reports for the next `ms`. Pass Infinity only if every later step has a deadline. */
   keepAlive(ms?: number): void;
 }
 
-/** An authenticated connection to one run of a peer. */
+/** An authenticated connection to a peer. It does not survive a restart of the peer. */
 export interface PeerConnection {
   readonly peer: Hello;
   readonly sameHost: boolean;
-  /** The authorities at which to reconnect to the peer, the likeliest first. */
+  /** The authorities (node parts of URLs) at which to reconnect to the peer, the likeliest first. */
   readonly authorities: string[];
   /** How many streams each stream link to this peer has. */
   readonly streams: number;
   readonly lost?: FarbufError;
-  /** Set it to keep the connection open while it is idle. */
+  /** Set this to true to keep the connection open while it is idle. */
   kept: boolean;
   /** Calls the peer. If cancelled, it still waits for the peer to confirm, so use it for calls that touch memory. */
   call<C extends Call>(call: C, args: ArgsOf<C>, cancellation?: Cancellation): Promise<ResultOf<C>>;
   /** Calls the peer. If cancelled, it fails at once, without waiting for the peer. */
   ask<C extends Call>(call: C, args: ArgsOf<C>, cancellation: Cancellation): Promise<ResultOf<C>>;
-  /** Returns a function that removes the listener. */
+  /** Calls `listener` when the connection ends, or now if it has. Returns a function that removes the listener. */
   onLost(listener: (why: FarbufError) => void): () => void;
 }
 
-/** An authority is the node part of a URL. An instance is one run of a node. */
+/** Connects services to peers. An authority is the node part of a URL. An instance id changes when a node restarts. */
 export interface PeerAccess {
-  /** Connects if need be and makes one call, all under the timeout and signal. */
+  /** Connects if necessary and makes one call. The timeout and signal in `options` cover both steps. */
   ask<C extends Call>(peer: string, call: C, args: ArgsOf<C>, options?: StopOptions): Promise<ResultOf<C>>;
   find(authority: string): Promise<PeerConnection>;
-  /** Fails with STALE if another run of the node answers. */
+  /** Connects to the node with this instance id. Fails with STALE if the node has restarted. */
   findInstance(instance: string, authorities: readonly string[]): Promise<PeerConnection>;
-  /** Connects by authorities that another node supplied. If `name` is given, the peer must have that name. */
+  /** Connects to one node, given its alternative authorities. If `name` is given, the peer must have that name. */
   findAmong(authorities: readonly string[], name?: string): Promise<PeerConnection>;
   /** The name that the peer at this authority must have. Undefined for a plain address. */
   nameExpected(authority: string): Promise<string | undefined>;
-  /** Adds each authority's addresses, for a peer that may not know the names. */
+  /** Returns the authorities followed by their addresses, for sending to a peer that may not resolve the names. */
   withAddresses(authorities: readonly string[]): Promise<string[]>;
 }

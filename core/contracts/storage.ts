@@ -11,7 +11,7 @@ export interface StorageEntry {
   readonly fromPeer: boolean;
   /** Why the object cannot be shared, such as "is not a plain file". */
   readonly unreadable?: string;
-  /** `PlainFiles.scan` sets these two. */
+  /** `stats` and `meta` are set only by `PlainFiles.scan`. */
   readonly stats?: Stats;
   readonly meta?: Json;
 }
@@ -23,67 +23,67 @@ export interface StoredObject<A extends Allocation = Allocation> extends Storage
 }
 
 /**
- * Names that outlive the node, such as a folder's files or a bucket's objects. A peer creates one by allocating memory
- * of `kind`, writing to it and committing it. The core makes one call at a time for each name, apart from `list`.
+ * Named objects that outlive the node, such as a folder's files. A peer creates an object by allocating memory of
+ * `kind`, writing to it and committing it. The core serialises the calls for each name, apart from `list`.
  */
 export interface Storage<A extends Allocation = Allocation> {
   /** The kind of memory that holds the objects. The same plugin must provide it. `limits.memory` does not apply. */
   readonly kind: string;
-  /** Every name that begins with `prefix`, including those that cannot be read. */
+  /** Lists every object whose name begins with `prefix`, including unreadable objects. */
   list(prefix: string): Awaitable<StorageEntry[]>;
   /** Opens the object with this name. Returns undefined if there is none. */
   open(name: string): Awaitable<StoredObject<A> | { readonly unreadable: string } | undefined>;
-  /** Whether the name still holds this allocation's bytes. Other programs may change a storage at any time. */
+  /** Whether `name` still refers to this allocation's object. Other programs may change a storage at any time. */
   isCurrent(name: string, allocation: A): Awaitable<boolean>;
   /** Throws if peers cannot store objects here or, when `name` is given, cannot store one under that name. */
   checkWritable?(name?: string): Awaitable<void>;
   /**
-   * Does the slow part of a commit, such as writing to disk, while the name can still be looked up. `size` is the
-   * object's size, which may be 0 although the allocation has at least one byte.
+   * Does the slow part of a commit in advance, such as writing to disk, without blocking look-ups of the name. `size`
+   * is the object's size, which may be 0 although the allocation has at least one byte.
    */
   flush?(allocation: A, size: number): Awaitable<void>;
   /** Replaces the name's object, atomically and durably. From then on, freeing the allocation does not delete it. */
   commit(name: string, allocation: A, details: { readonly size: number; readonly meta?: Json }): Awaitable<void>;
   remove(name: string): Awaitable<void>;
-  /** Set if the objects are files of this machine. Without it, folders reach the node one file at a time. */
+  /** Set if the objects are local files. Otherwise, a folder is copied to this storage one file at a time. */
   readonly plainFiles?: PlainFiles<A>;
 }
 
-/** What a file or folder carries besides its content. */
+/** The metadata of a file or folder that a sync preserves. */
 export interface Attributes {
   /** The nine permission bits. */
   readonly mode?: number;
   readonly mtimeMs?: number;
 }
 
-/** Names are relative to a root folder. */
+/** A batch of changes to the files below one root folder. All names are relative to that root. */
 export interface FileChanges {
-  /** Complete, flushed partial files. */
+  /** Files to create or replace. Each `partial` is a complete, flushed temporary file to rename to `name`. */
   readonly put: readonly { name: string; partial: string; size: number; meta?: Json }[];
   /** Files that keep their content and `meta`, and get new attributes. */
   readonly touch: readonly (Attributes & { name: string; meta?: Json })[];
   readonly remove: readonly string[];
   /** Folders that must exist afterwards. */
   readonly folders: readonly (Attributes & { name: string })[];
-  /** Those that are not empty stay. */
+  /** Folders to remove. A folder that is not empty is kept. */
   readonly removeFolders: readonly string[];
-  /** Empty files that exist during the change, and not after it. */
+  /** Empty marker files, which are created before the change and removed after it. */
   readonly markers: readonly string[];
 }
 
-/** Lets a sync read and write a storage's files by itself, and replace many at once. */
+/** Gives a folder sync direct access to a storage's files, and lets it replace many files in one step. */
 export interface PlainFiles<A extends Allocation = Allocation> {
   /** The object `NAME` is the file `root/NAME`. */
   readonly root: string;
-  /** The folders for partial files, and for remembered digests. */
+  /** `partials` is the folder for files that are still being written, and `digests` is for cached checksums. */
   readonly partials: string;
   readonly digests: string;
-  /** Like `list`, with the folders too. */
+  /** Like `Storage.list`, but returns the folders too. */
   scan(prefix: string): Promise<{ files: StorageEntry[]; folders: StorageEntry[] }>;
-  /** Throws if the storage keeps this name for itself. */
+  /** Throws if the name is reserved for the storage's own use. */
   checkName(name: string): void;
-  /** The file outlives the allocation. */
+  /** Opens a file in `partials` as an allocation. Freeing the allocation does not delete the file. */
   openPartial(path: string): A;
-  /** If the node is killed meanwhile, it makes all of the changes or none. No look-up runs during the call. */
+  /** Applies all of the changes or none, even if the node is killed. No look-up runs during the call. */
   change(changes: FileChanges): Promise<void>;
 }

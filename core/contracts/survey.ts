@@ -3,7 +3,7 @@ import type { MemoryKind } from './memory-provider.js';
 /** A NIC port that a transport uses for a kind of memory. Fields that cannot be read are left out. */
 export interface PortFacts {
   readonly name: string;
-  /** Its signalling rate. */
+  /** The port's signalling rate. */
   readonly bytesPerSecond?: number;
   /** The rate of the NIC's PCIe link or the GPU's, whichever is slower. */
   readonly pcieBytesPerSecond?: number;
@@ -11,11 +11,11 @@ export interface PortFacts {
   readonly distance?: 'PIX' | 'PXB' | 'PHB' | 'NODE' | 'SYS';
 }
 
-/** The threads that post a transport's work, if a plugin option sets how many there are. */
+/** The threads that post a transport's work requests. Reported only if a plugin option sets their number. */
 export interface PostingThreads {
   readonly on: 'cpu' | 'gpu';
   readonly count: number;
-  /** The option's name, with dots if it is nested. */
+  /** The name of the plugin option that sets `count`, as a dotted path if it is nested. */
   readonly option: string;
 }
 
@@ -30,6 +30,6 @@ type Known = Partial<TransportFacts> | undefined;
 export interface Surveyor {
   /** Models, versions and settings that affect speed, each under a unique name such as `mlx5_0 firmware`. */
   environment?(): Record<string, string | undefined> | Promise<Record<string, string | undefined>>;
-  /** Facts about a transport, if it has any. The answers of several plugins are merged. */
+  /** Returns what this plugin knows of a transport, if anything. The results of all plugins are merged. */
   transport?(name: string, memory: MemoryKind): Known | Promise<Known>;
 }

@@ -4,23 +4,23 @@ import type { Channel } from './gpu-driver.js';
 import type { Allocation, Extents, MemoryKind, NativeTable } from './memory-provider.js';
 import type { Json } from './plugin.js';
 
-/** All that the planner knows of a transport. */
+/** A transport's fixed properties. The planner ranks and filters transports by them. */
 export interface TransportCapabilities {
   /**
    * A direct link moves bytes between two regions by itself; a stream link carries ordered bytes; on a message link
    * the receiver posts destinations first, and messages can be lost.
    */
   readonly sort: 'direct' | 'stream' | 'message';
-  /** `host`: only between processes of one user on one machine. */
+  /** `host` means that the transport connects only processes of one user on one machine. */
   readonly scope: 'host' | 'network';
   /** A rough figure, used only to rank transports. */
   readonly bytesPerSecond: number;
   readonly encrypted?: boolean;
   /** For mapping links, the type of handle that the source must have: `fd`, or a memory kind's `handle`. */
   readonly maps?: string;
-  /** Set if the transport supports channels: its one-sided links accept moves that have `launch`. */
+  /** Set if the transport supports channels, which means that its one-sided links implement `Move.launch`. */
   readonly channels?: boolean;
-  /** If kernels post this transport's work, names its CPU-posted counterpart on the same NIC. `bench` measures both. */
+  /** If GPU kernels post this transport's work: the transport that uses the same NIC from the CPU, for `bench`. */
   readonly postedByCpu?: string;
   /** Set if killing a process that has a link open can harm its device. `plugin test` then closes a node instead. */
   readonly harmedByKill?: boolean;
@@ -60,27 +60,27 @@ export interface LinkSetup {
   readonly peer: PeerInfo;
   /** Exactly one end is the client. */
   readonly role: 'client' | 'server';
-  /** How many large transfers to run side by side; equal at both ends. */
+  /** How many parallel streams to use for large copies. The number is the same at both ends. */
   readonly streams: number;
-  /** The kinds of memory of the copy that wants the link. Only the end that started that copy knows them. */
+  /** The kinds of memory of the copy for which the link is opened. Set only at the end that started the copy. */
   readonly wantedFor?: { readonly ours: string; readonly theirs: string };
   /** Aborted when the other end fails or takes too long. */
   readonly signal: AbortSignal;
   /** Sends a value over the authenticated connection, and returns the other end's. */
   exchange<T extends Json>(mine: T): Promise<T>;
-  /** Calls `answer` on the peer's end of a one-sided link. It works for as long as the link is open. */
+  /** Calls `OneSidedLink.answer` at the peer's end of the link. It stays usable for as long as the link is open. */
   ask(question: Json): Promise<Json>;
-  /** Authenticated TCP connections to the peer, in the same order at both ends. */
+  /** Opens authenticated TCP connections to the peer. They are in the same order at both ends. */
   sockets(count: number): Promise<Socket[]>;
   /** Like `sockets`, but encrypted with TLS 1.3. Each connection has its own key. */
   encryptedSockets(count: number): Promise<Duplex[]>;
-  /** A whole stream link over TLS 1.3. The engine encrypts it on each stream's threads, unless the peer is too old. */
+  /** Opens a complete stream link over TLS 1.3. The engine encrypts it, or JavaScript does if the peer is too old. */
   encryptedLink(): Promise<StreamLink>;
   /** Like `sockets`, but returns Unix sockets. Both ends must be on one host. */
   localSockets(count: number): Promise<Socket[]>;
-  /** One authenticated TCP connection between these two IP addresses. Undefined at both ends if none opens in time. */
+  /** Opens an authenticated TCP connection between two IP addresses. On a timeout, both ends get undefined. */
   socketBetween(ours: string, theirs: string, timeoutMs: number): Promise<Socket | undefined>;
-  /** 32 bytes that only the two ends know, different for each link and label. */
+  /** Derives a 32-byte secret that only the two ends know. It differs for each link and label. */
   secret(label: string): Uint8Array;
 }
 
@@ -113,16 +113,16 @@ export interface MessageLink {
   readonly type: 'message';
   /** The socket from `sockets(1)`. It carries requests and flow-control credit. */
   readonly socket: Socket;
-  /** A quicker connection that repeats the credit, from `socketBetween`. The link outlives its failure. */
+  /** A lower-latency socket, from `socketBetween`, on which credit is also sent. The link survives its failure. */
   readonly shortcut?: Socket;
-  /** A measured bound on the link's rate. Transports that rank above it are preferred, for this reason. */
+  /** The link's measured top rate, and its cause. The planner prefers any transport that is rated faster. */
   readonly limit?: LinkLimit;
   /** Externals that each hold a connected `farbuf_queue` (farbuf.h), in the same order at both ends. */
   readonly queues: readonly NativeTable[];
   close?(): void | Promise<void>;
 }
 
-/** The part of one allocation that a view spans. */
+/** The range of one allocation from a view's first byte in it to the last. */
 export interface MemoryRange {
   readonly memory: MemoryKind;
   readonly allocation: Allocation;
@@ -131,59 +131,59 @@ export interface MemoryRange {
   /** The size of the whole allocation, not just of this range. */
   readonly size: number;
   /**
-   * Registers `release` to run before the allocation is freed, as for a cached registration. Returns a function that
-   * removes it.
+   * Registers `release` to run before the allocation is freed, for example to drop a cached NIC registration. Returns a
+   * function that removes the callback.
    */
   beforeFree(release: () => Promise<void>): () => void;
 }
 
 /** How a device was given access to one end's memory, for the receipt. */
 export interface Registration {
-  /** Such as `host`, `dma-buf` or `peermem`. */
+  /** The registration method, such as `host`, `dma-buf` or `peermem`. */
   readonly route: string;
-  /** Why a preferred route was not taken. */
+  /** Why a better registration method was not used. */
   readonly reason?: string;
-  /** Set if a lease's key needed a registration of its own. Says why no memory window could serve. */
+  /** Why an RDMA memory window could not be used for a lease, which then needed its own registration. */
   readonly noWindow?: string;
 }
 
-/** The ports that carried a copy. */
+/** The NIC ports that carried a copy. */
 export interface Placement {
   readonly ports: { readonly source: string; readonly destination: string }[];
-  /** Set if they are not the nearest to the memory at both ends. */
+  /** Set if the ports are not the nearest to the memory at both ends, and says why. */
   readonly reason?: string;
   readonly fix?: string;
 }
 
 /** The share that a grant is for. */
 export interface GrantedShare {
-  /** The peer's moves give the same id. */
+  /** The share's id. The peer sees the same id as `Move.share.id`. */
   readonly id: string;
   readonly lease: boolean;
   readonly pieces: number;
-  /** Returns the share's pieces, relative to its ranges joined end to end. */
+  /** Returns the share's pieces. Offsets count from the start of the granted ranges, joined end to end. */
   extents(): Extents;
 }
 
 export interface Grant {
   readonly registration?: Registration;
-  /** The key to the granted memory. The peer receives it in its `move`. */
+  /** The access key to the granted memory. The peer receives it as `Move.key`. */
   readonly key: Json;
-  /** Settles once the key can no longer move a byte. */
+  /** Revokes the key, and settles once no transfer that uses it can touch the memory. */
   revoke(): void | Promise<void>;
-  /** A `farbuf_grant` (farbuf.h). With it, the key of an expired lease is revoked even while JavaScript is blocked. */
+  /** A `farbuf_grant` (farbuf.h), with which the engine revokes an expired lease's key while JavaScript is blocked. */
   readonly table?: NativeTable;
 }
 
-/** A key in the form that the link's poster takes. */
+/** An access key, encoded for the link's `poster`, that the engine caches. */
 export interface KeptKey {
   readonly words: BigUint64Array;
   readonly registration?: Registration;
 }
 
-/** A key to an allocation, or to the parts of it that are registered. It replaces the one before it. */
+/** A key to a local allocation, or to its registered parts. It replaces the allocation's earlier cached key. */
 export interface KeptLocalKey extends KeptKey {
-  /** Has the link call and await `withdraw` before the key stops working. Returns a function that undoes this. */
+  /** Registers `withdraw`, which the link must await before invalidating the key. The result unregisters it. */
   beforeEnd(withdraw: () => Promise<void>): () => void;
 }
 
@@ -206,21 +206,21 @@ export interface Move {
   readonly share: { readonly id: string; readonly memory: string };
   readonly key: Json;
   readonly remote: Extents;
-  /** Returns the same pieces as `local` and `remote`, as runs. Those two fields are computed only if they are read. */
+  /** Returns the same pieces as `local` and `remote`, as runs. `local` and `remote` are computed only when read. */
   runs(): { readonly local: Runs; readonly remote: Runs };
   /**
-   * Set when kernels do the writing, in which case the link copies nothing itself. Call it with a channel that lets
-   * them write from the single local extent to the single remote extent.
+   * Set if the user's GPU kernels do the writing, in which case the link copies nothing itself. Call `launch` with a
+   * channel that lets the kernels write from the single local extent to the single remote extent.
    */
   readonly launch?: (channel: Channel) => void;
   readonly signal: AbortSignal;
-  /** Call it as bytes move, so that the copy does not time out as stalled. */
+  /** Call this whenever bytes have moved, so that the copy does not time out as stalled. */
   progress(): void;
-  /** Adds to the receipt. `remote` replaces the grant's registration. Call it before `keep`. */
+  /** Adds details to the copy's receipt. `remote` replaces the grant's registration. Call this before `keep`. */
   report(facts: { readonly remote?: Registration; readonly placement?: Placement }): void;
   /**
-   * On a link with a poster, call it after a move that succeeded, with the words of `key` and a key for each range.
-   * The engine then posts later moves between the same regions and share by itself.
+   * If the link has a `poster`, call this after a successful move, with `key` in encoded form and a local key for each
+   * range. The engine then runs later copies between the same regions and share without calling `move`.
    */
   readonly keep?: (remote: BigUint64Array, local: readonly KeptLocalKey[]) => void;
 }
@@ -228,11 +228,11 @@ export interface Move {
 /** A direct link whose initiator moves the bytes with no help from the owner, as RDMA does. */
 export interface OneSidedLink {
   readonly type: 'one-sided';
-  /** A `farbuf_poster` (farbuf.h), which `close` must stop. Without one, every copy goes through `move`. */
+  /** A `farbuf_poster` (farbuf.h), with which the engine starts copies without `move`. `close` must stop the poster. */
   readonly poster?: NativeTable;
-  /** Called on the share's owner, once for each share that the peer uses. The core always passes `share`. */
+  /** Issues an access key. Runs on the share's owner, once for each share that the peer uses. `share` is always set. */
   grant(ranges: readonly MemoryRange[], access: 'read' | 'write', share?: GrantedShare): Grant | Promise<Grant>;
-  /** Answers the peer's `ask`. The question is unchecked. */
+  /** Answers the peer's `LinkSetup.ask`. The question comes from the wire and has not been validated. */
   answer?(question: Json): Promise<Json>;
   /**
    * Resolves when every byte is in place. Even after an abort, it must not settle while bytes can still move. Fail with
@@ -252,7 +252,7 @@ export interface Transport {
   refuse?(route: Route): Refusal | undefined;
   /** Like `refuse`, but only advice: it is ignored if the copy names this transport. */
   unsuited?(route: Route): Refusal | undefined;
-  /** The versions of the vendor's software behind it, by name, for a peer's `doctor`. */
+  /** The versions of the vendor libraries that the transport uses, by name. A peer's `doctor` reads them. */
   readonly versions?: Readonly<Record<string, string>>;
   connect(setup: LinkSetup): Promise<Link>;
   close?(): void | Promise<void>;

@@ -5,7 +5,7 @@ import type { Address, Settings } from '../config/settings.js';
 import { orUndefined } from '../errors.js';
 import { LIMITS } from '../limits.js';
 
-/** Returns the addresses to publish for a node that listens on `bound`, the best first. */
+/** Returns the addresses to publish in the directory for a node that listens on `bound`, in order of preference. */
 export function advertised({ advertise, target, listen }: Settings, bound: Address): Address[] {
   const everywhere = bound.host === '0.0.0.0' || bound.host === '::';
   let addresses = [bound];
@@ -15,9 +15,7 @@ export function advertised({ advertise, target, listen }: Settings, bound: Addre
   return addresses.slice(0, LIMITS.addresses);
 }
 
-/**
- * This host's addresses, the fastest interface first. Link-local IPv6 is left out, since other machines cannot use it.
- */
+/** This host's addresses, the fastest interface first. Link-local IPv6 is left out, since peers cannot use it. */
 function ownHosts(withIPv6: boolean): string[] {
   const hosts = Object.entries(networkInterfaces())
     .map(([name, addresses = []]) => ({ speed: speedOf(name), addresses }))

@@ -14,12 +14,12 @@ const LONGEST_RETRY_MS = 5000;
 /** The timeout for optional steps: asking the server for an uncached name, and removing this node's entry on exit. */
 const BRIEF_MS = 2000;
 
-/** This node's copy of the directory, and its own entry there. The copy keeps serving while the directory is down. */
+/** Caches the directory and publishes this node's entry. The cache keeps answering while the directory is down. */
 @perNode()
 export class DirectoryCache {
-  /** Why the copy may be out of date. */
+  /** The latest connection error, set while the cache may be out of date. */
   trouble?: FarbufError;
-  /** An entry that a new listing lacks is kept for one more TTL (`until`), since its node may be reconnecting. */
+  /** Entries by name. One that is missing after a reconnect stays for one TTL (`until`), as its node may return. */
   private readonly entries = new Map<string, { readonly addresses: readonly Address[]; until?: number }>();
   private readonly stopped = new AbortController();
   private readonly directory?: Directory;
@@ -43,9 +43,7 @@ export class DirectoryCache {
     return this.directory !== undefined;
   }
 
-  /**
-   * Registers this node, and does so again whenever its entry is lost. Fails only for errors that a retry cannot fix.
-   */
+  /** Registers this node, and does so again whenever its entry is lost. Fails only if a retry cannot help. */
   async join(name: string, addresses: readonly Address[]): Promise<void> {
     this.own = { name: name.toLowerCase(), addresses: addresses.map(formatAddress) };
     const wasStarted = this.firstTry !== undefined;
@@ -94,7 +92,7 @@ export class DirectoryCache {
     return this.entries;
   }
 
-  /** Resolves once a server has answered, or each has failed. */
+  /** Starts connecting on the first call. Resolves once a server has answered, or every server has failed. */
   private async start(): Promise<void> {
     if (!this.directory) return;
     const tried = deferred();

@@ -2,10 +2,10 @@ import type { Cancellation } from '../cancellation.js';
 import { FarbufError, hasCode } from '../errors.js';
 import { allSettledOrThrow, deferred, ignore } from '../waiting.js';
 
-/** Stops something that can touch memory, and resolves once it no longer can. */
+/** Stops one use of some memory, and resolves once that use can no longer touch the memory. */
 export type Release = (reason: FarbufError) => Promise<void>;
 
-/** The uses of a region or share that the engine cannot fence itself. They must stop before it is freed or revoked. */
+/** Tracks the uses of a region, share or link that the engine cannot fence, such as kernels, so they can be stopped. */
 export class ActiveUses {
   private readonly releases = new Set<Release>();
   private ended?: FarbufError;
@@ -18,7 +18,7 @@ export class ActiveUses {
     if (this.ended) throw this.ended;
   }
 
-  /** Returns a function that removes the use. */
+  /** Registers a use, which `release` can stop. Returns a function that removes the use. */
   add(release: Release): () => void {
     this.check();
     this.releases.add(release);
@@ -30,7 +30,7 @@ export class ActiveUses {
     await allSettledOrThrow([...this.releases].map((release) => release(ended)));
   }
 
-  /** Runs `work`, recorded as a use in each of `all`. If the work cannot be fenced, those uses are never removed. */
+  /** Runs `work` as a use in each of `all`. After FENCE_FAILED the uses remain, so that the memory is never freed. */
   static async during<T>(all: ActiveUses[], cancellation: Cancellation, work: () => Promise<T>): Promise<T> {
     for (const uses of all) uses.check();
     const quiet = deferred();

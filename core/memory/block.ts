@@ -3,21 +3,21 @@ import type { NativeRegion } from '../native/bindings.js';
 import type { ActiveUses } from './active-uses.js';
 import type { LocalMemory } from './memories.js';
 
-/** The core's record of a region. */
+/** The internal state behind a `Region`. */
 export interface Block {
   readonly memory: LocalMemory;
   readonly allocation: Allocation;
   readonly native: NativeRegion;
   readonly size: number;
   readonly uses: ActiveUses;
-  /** The types of handle by which another process of this host can map it. */
+  /** The types of IPC handle with which another process of this host can map the region. */
   readonly handles: readonly string[];
   readonly readOnly?: boolean;
-  /** The program's own array, if that is what the region aliases. */
+  /** The caller's array, if the region came from `wrap`. */
   readonly wrapped?: Uint8Array;
-  /** Buffers over the memory that were handed out. */
+  /** The ArrayBuffers that `Region.bytes` has returned. They are detached when the region is freed. */
   readonly buffers: Set<WeakRef<ArrayBuffer>>;
-  /** Settles when no client process maps the memory any more. Until then it stays allocated. */
+  /** Settles when no client process maps the memory any more. The memory stays allocated until then. */
   lent?: Promise<void>;
   free(): Promise<void>;
 }

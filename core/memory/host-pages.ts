@@ -8,11 +8,11 @@ import { native } from '../native/bindings.js';
 let beingReserved = 0;
 let held = 0;
 
-// Returns how much host memory is free. Allocating more would succeed, but the kernel would later kill a process. On
-// macOS it returns the total, since the free figure there counts the file cache as used.
+// Returns how much host memory is free. A larger allocation would succeed, but could later trigger the OOM killer. On
+// macOS it returns the total, since macOS counts the file cache as used memory.
 function availableBytes(): number {
   if (platform() === 'darwin') return totalmem();
-  // A container's usage includes file cache, so subtract only our own pages from its limit.
+  // A container's reported usage includes file cache, so subtract only farbuf's own pages from its limit.
   return Math.min(freemem(), (process.constrainedMemory() || Infinity) - held) - beingReserved;
 }
 

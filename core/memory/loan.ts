@@ -7,16 +7,16 @@ import type { LocalPlace } from './view.js';
 import { native } from '../native/bindings.js';
 import { deferred, ignore, type Deferred } from '../waiting.js';
 
-/** A region that a client process may map. It stays allocated for as long as the client maps it. */
+/** Lends a region to a client process, and keeps the memory allocated for as long as the client maps it. */
 export class RegionLoan {
   private readonly block: Block;
   private loan?: Deferred<void>;
-  /** Whether the client uses the allocation itself, and has no mapping that would keep the memory alive. */
+  /** Whether the client runs in this process and uses the region's address directly, without a mapping of its own. */
   isInPlace = false;
 
   constructor(
     readonly region: Region,
-    /** Whether it is a peer's memory, from `map`. */
+    /** Whether the region maps a peer's memory, from `node.map()`. */
     private readonly borrowed: boolean,
   ) {
     this.block = (region.place as LocalPlace).blocks[0] as Block;

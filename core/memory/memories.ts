@@ -21,7 +21,7 @@ export function factsOf({ kind, provider }: LocalMemory): MemoryFacts {
   return { name, provider: provider.name, capacity, cpu, pcieLegs, handle, deviceId, bounces, exclusive };
 }
 
-/** Works out how the engine accesses each of a provider's kinds. */
+/** Registers each of a provider's kinds with the engine. Throws CONFIG if the engine cannot access a kind. */
 export function reachAll(provider: MemoryProvider, engine: Engine): LocalMemory[] {
   const memories: LocalMemory[] = [];
   for (const kind of provider.kinds()) memories.push(reach(provider, kind, engine, memories));
@@ -41,7 +41,7 @@ function reach(
     const reached = earlier.find((it) => it.kind.name === kind.reaches);
     if (kind.reaches !== undefined && !reached?.kind.cpu)
       throw new Error(`it reaches "${kind.reaches}", which is not an earlier cpu kind of that provider`);
-    // A kind that another kind `reaches` must be distinct from plain host memory in the engine.
+    // A kind that another kind names in `reaches` needs its own engine handle, distinct from plain host memory.
     const apart = provider.kinds().some((other) => other.reaches === kind.name);
     const handle = table
       ? native.tableMemory(table)
@@ -92,12 +92,12 @@ export class Memories {
     throw new FarbufError('NOT_FOUND', `there is no memory of kind "${name}" here, only ${known}`, { fix });
   }
 
-  /** Whether a kind that this node lacks is a typo or not configured, as opposed to unavailable today. */
+  /** Whether an unknown kind is the user's mistake (misspelt or not configured), rather than a missing device. */
   isMistake(name: string): boolean {
     return this.missing.some((kind) => kind.name === name) || this.misspelt(name) !== undefined;
   }
 
-  /** The kind that differs from `name` by one typo. */
+  /** Returns a known kind whose name differs from `name` by one typo, if any does. */
   private misspelt(name: string): string | undefined {
     const names = [...this.byName.keys(), ...this.missing.map((kind) => kind.name)];
     const kinds = names.flatMap((kind) => [kind, kind.replace(/:0$/, '')]);

@@ -35,7 +35,7 @@ export class Region extends View {
     return new Uint8Array((this.#whole ??= this.#bufferOver(0, this.size)), offset, length);
   }
 
-  /** Exports a range as a dma-buf for another device. The range begins `offset` bytes into it. Close `fd` when done. */
+  /** Exports a range as a dma-buf. The result's `offset` is where the range starts in it. The caller closes `fd`. */
   dmabuf(offset = 0, length: number = this.size - offset): { fd: number; offset: number } {
     const { uses, allocation } = this.#block;
     uses.check();

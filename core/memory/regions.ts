@@ -15,7 +15,7 @@ import { Memories, type LocalMemory } from './memories.js';
 import { Region } from './region.js';
 import { checkCount } from './view.js';
 
-/** Imported memory cannot be exported again, so keep the exporter's dma-buf for the life of the allocation. */
+/** Gives an adopted allocation the exporter's dma-buf, since imported device memory cannot be exported again. */
 function withDmabuf(allocation: Allocation, given: { fd: number; offset: number }): Allocation {
   const fd = native().duplicate(given.fd);
   const free = allocation.free.bind(allocation);
@@ -100,7 +100,7 @@ export class Regions {
     return this.obtain(this.memories.get(kind), size, () => allocation);
   }
 
-  /** Makes a region over a peer's memory that the engine has mapped. Retiring the region unmaps the memory. */
+  /** Makes a region over a peer's memory that the engine has mapped. Freeing the region unmaps the memory. */
   mapped(region: NativeRegion, memory: LocalMemory, size: number, readOnly: boolean): Region {
     const allocation = { address: region.address, free() {} };
     return this.track({ memory, allocation, native: region, size, handles: [], readOnly }, Promise.resolve());
@@ -136,7 +136,6 @@ export class Regions {
     return answered(this.settings.timeouts.stall + allocationMs(size), call, `the provider of ${kind.name} memory`);
   }
 
-  /** Makes a region that owns an allocation from this memory's provider. */
   private register(
     memory: LocalMemory,
     allocation: Allocation,
@@ -144,7 +143,7 @@ export class Regions {
     { wrapped, readOnly, unmappable }: Traits = {},
   ): Region {
     if (this.closed) throw new FarbufError('CLOSED', 'the node was closed');
-    // Give made-up addresses to memory that has none, so that the usual overlap check works for it too.
+    // Memory without addresses gets unique fake ones, so that the engine's overlap check works for it too.
     const address = memory.scripted ? (this.nextScriptAddress += BigInt(size)) - BigInt(size) : allocation.address;
     if (typeof address !== 'bigint')
       throw new FarbufError('DEVICE', `provider "${memory.provider.name}" gave no address`);
@@ -168,7 +167,7 @@ export class Regions {
       ...facts,
       uses: new ActiveUses(),
       buffers: new Set(),
-      // A client calls free again after it unmaps, and expects the memory to be released by then.
+      // If a client maps the memory, this only fences it. The client's second call, after unmapping, releases it.
       free: async () => {
         await (fencing ??= this.fence(block));
         if (block.lent) return this.freeAfter(block.lent, block, () => block.free());

@@ -4,8 +4,8 @@ import { FarbufError, messageOf } from '../errors.js';
 import type { Memories } from './memories.js';
 
 /**
- * For a serving node: throws if the `memory` setting is misspelt or not configured, and warns if that memory is
- * unavailable or a storage is not writable.
+ * Checks the `memory` setting when a node starts with `serve`. Throws if the kind is misspelt or not configured. Only
+ * warns if the kind is unavailable or a storage is not writable.
  */
 export async function checkServedMemory(
   memories: Memories,

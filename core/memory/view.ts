@@ -9,9 +9,9 @@ export type Indices = ArrayLike<number> | ArrayLike<bigint>;
 export type ViewLike = View | readonly ViewLike[];
 
 export interface PageOptions {
-  /** Bytes from one page to the next; by default the page's size. */
+  /** The distance in bytes from the start of one page to the next. The default is the page size. */
   stride?: number;
-  /** Where page 0 begins. */
+  /** The byte offset of page 0 in the view. */
   offset?: number;
 }
 
@@ -24,7 +24,7 @@ export interface LocalPlace {
 /** @internal */
 export type Place = LocalPlace | RemoteShare;
 
-/** An ordered run of bytes, here or on a peer. It never changes, and can be used for any number of copies. */
+/** An ordered sequence of bytes, local or on a peer. A view is immutable, and any number of copies can use it. */
 export class View {
   readonly size: number;
   readonly #place: Place;
@@ -75,7 +75,7 @@ export class View {
     return new View(this.place, native().slice(this.layout, offset, length), length);
   }
 
-  /** Page i is `size` bytes at `offset + indices[i] * stride`. The indices are copied, so the array can be reused. */
+  /** Selects pages. Page i is `size` bytes at `offset + indices[i] * stride`. The view keeps a copy of `indices`. */
   pages(size: number, indices: Indices, { stride = size, offset = 0 }: PageOptions = {}): View {
     const table = pageTable(size, indices, stride, offset);
     return new View(this.place, native().pages(this.layout, offset, size, stride, table), size * table.length);
@@ -83,11 +83,11 @@ export class View {
 }
 
 /**
- * Views from which the same pages are selected, such as the layers of a KV cache. Used as a view, it is
- * all the layers end to end.
+ * A group of views from which the same pages are selected, such as a KV cache's layers. As a view, it is all the layers
+ * end to end.
  */
 export class Layers extends View {
-  /** How many layers there are. */
+  /** The number of layers. */
   readonly count: number;
   readonly #handle: LayersHandle;
 
@@ -172,7 +172,7 @@ export function samePlace(a: Place, b: Place): boolean {
   return !('local' in b) && a.id === b.id;
 }
 
-/** Joins views of one kind of memory, or of one share. Use it to spare `copy` from joining an array on every call. */
+/** Joins views of one kind of memory, or of one share. Passing the result to `copy` is faster than passing an array. */
 export function concat(views: ViewLike): View {
   if (views instanceof View) return views;
   const all = flatten(views);

@@ -5,9 +5,9 @@ import { temporaryFolders } from '../config/folders.js';
 import { FarbufError, messageOf, orUndefined, type ErrorCode } from '../errors.js';
 import { getOrAdd } from '../maps.js';
 
-/** The files that the executable or the wheel carries, by their paths from the package's root. */
+/** The files that are bundled with the single executable or the Python wheel, by path from the package's root. */
 interface Bundle {
-  /** Where they lie, unless they are inside the executable. */
+  /** The folder that contains the files. Unset if they are embedded in the executable. */
   readonly folder?: string;
   read(name: string): Buffer;
 }
@@ -17,20 +17,17 @@ const bundle = (globalThis as Record<symbol, Bundle | undefined>)[Symbol.for('fa
 
 const loaded = new Map<string, unknown>();
 
-/** Whether this runs from the executable or the wheel, where farbuf's modules are not files of their own. */
+/** Whether farbuf runs bundled, from the executable or the Python wheel, rather than from its npm package. */
 export function isExecutable(): boolean {
   return bundle !== undefined;
 }
 
-/** A file of the package by its path from the package's root. Not for use inside the executable. */
+/** Converts a path relative to the package's root into an absolute path. Do not use it if `isExecutable()`. */
 export function packagePath(path: string): string {
   return fileURLToPath(new URL(`../../../${path}`, import.meta.url));
 }
 
-/**
- * Reads a plugin's text file by URL. A built-in plugin passes a path from farbuf's root instead, since
- * the executable embeds its files.
- */
+/** Reads a plugin's text file by URL. Built-in plugins pass a package-relative path, which also works when bundled. */
 export function packageText(path: string | URL): string {
   if (path instanceof URL) return readFileSync(path, 'utf8');
   return bundle ? bundle.read(path).toString() : readFileSync(packagePath(path), 'utf8');

@@ -7,7 +7,7 @@ import { loadAddon } from './addon.js';
 declare const brand: unique symbol;
 type Handle<Name> = { readonly [brand]: Name };
 
-/** A list of pieces: either in local regions or, for a selection, at positions in a share. */
+/** A list of pieces: either addresses in local regions, or offsets in a share. The latter is called a selection. */
 export type Layout = Handle<'layout'>;
 export type LayersHandle = Handle<'layers'>;
 export type MemoryHandle = Handle<'memory'>;
@@ -51,11 +51,11 @@ export interface LinkOptions {
   readonly pumped: boolean;
   readonly loopback: boolean;
   readonly compresses: boolean;
-  /** Equal for the links of one session. */
+  /** A number that identifies the peer. All links of one session have the same number. */
   readonly peer: number;
 }
 
-/** Positions in `NativeEngine.work`. Times are in milliseconds; `elapsed` is how much of `timeout` has passed. */
+/** Indices into `NativeEngine.work`. Times are in milliseconds; `elapsed` is how much of `timeout` has passed. */
 export const WORK = { ticket: 0, link: 1, timeout: 2, elapsed: 3, stall: 4, fence: 5, compression: 6 } as const;
 
 /** Which sizes of copy a route serves: any size, the same power-of-two class of bytes and pieces, or one exact size. */
@@ -64,7 +64,7 @@ export const SIZES = { any: 0, sameClass: 1, exact: 2 } as const;
 type Transfer = [share: bigint, selection: Layout, local: Layout, writes: boolean, zeroCopy: boolean];
 type OnRoute = [...Transfer, farSide: number, transport: string | undefined];
 
-/** What a link has done at the peer's request. */
+/** Counts the reads and writes that a link has served for the peer. */
 export interface LinkCounters {
   bytesRead: number;
   bytesWritten: number;
@@ -80,7 +80,6 @@ export interface ScriptCall {
   readonly buffer: ArrayBuffer;
 }
 
-/** Descriptors are duplicated: the caller still closes its own. */
 export interface NativeDirectCopies {
   readonly table: bigint;
   defineLocal(id: number, layout: Layout): void;
@@ -89,6 +88,7 @@ export interface NativeDirectCopies {
   close(): void;
 }
 
+/** The engine duplicates the descriptors that it is given, so the caller still closes its own. */
 export interface NativeEngine {
   hostMemory(apart?: boolean): MemoryHandle;
   scriptMemory(reached?: MemoryHandle): MemoryHandle;
@@ -106,13 +106,13 @@ export interface NativeEngine {
   restrict(region: NativeRegion['handle'], readOnly: boolean, mappable: boolean): void;
   retire(region: NativeRegion['handle'], fenced: number): void;
   share(id: bigint, layout: Layout, writable: boolean): void;
-  /** Makes a share a lease. If the lease runs out, the ticket `expired` settles once the share is fenced. */
+  /** Makes a share a lease. If the lease expires, the engine fences the share and then settles the ticket `expired`. */
   lease(id: bigint, ttlMs: number, expired: number): void;
   renew(id: bigint): boolean;
   revoke(id: bigint, fenced: number): void;
 
   openStreamLink(link: number, fds: number[], options: LinkOptions): void;
-  /** Starts TLS on each socket. */
+  /** Starts a TLS handshake on each socket. Once `connected` resolves, pass `pipes` to `openEncryptedLink`. */
   encrypt(
     fds: number[],
     keys: Uint8Array[],
@@ -120,7 +120,7 @@ export interface NativeEngine {
     timeoutMs: number,
   ): { pipes: object; connected: Promise<void> };
   openEncryptedLink(link: number, pipes: object, options: LinkOptions): void;
-  /** A handle is opened by the sibling whose device holds its memory, or else by `opener`. */
+  /** A peer's IPC handle is opened by the kind in `siblings` on the same device as the memory, or else by `opener`. */
   openMappingLink(
     link: number,
     fds: number[],
@@ -130,24 +130,24 @@ export interface NativeEngine {
   ): void;
   openMessageLink(link: number, fds: number[], queues: readonly NativeTable[], options: LinkOptions): void;
   openOneSidedLink(link: number, poster: NativeTable): NativeOneSidedLink;
-  /** `layout` says where the share's bytes lie in the memory that the key reaches. */
+  /** Caches the key to a peer's share. `layout` locates the share's bytes within the memory that the key covers. */
   keepRemoteKey(link: NativeOneSidedLink, share: bigint, layout: Layout, words: BigUint64Array): void;
   keepLocalKey(link: NativeOneSidedLink, region: number, writes: boolean, words: BigUint64Array): void;
-  /** Stops the moves that use the key. The ticket `unused` settles once the device has finished with it. */
+  /** Drops a cached local key and stops the copies that use it. The ticket `unused` settles once none is in flight. */
   withdrawLocalKey(link: NativeOneSidedLink, region: number, writes: boolean, unused: number): void;
   notifyOn(link: NativeOneSidedLink, notifier: number): void;
   hasMoves(link: NativeOneSidedLink): boolean;
-  /** Says whether the peer's end of a closed link has stopped. */
+  /** After a link has closed, tells the engine whether the peer confirmed that its end has stopped too. */
   reportPeer(link: NativeOneSidedLink, stopped: boolean): void;
-  /** Makes a peer's key part of the share's fence, until `endGrant`. */
+  /** Registers a key that was granted to a peer, so that fencing the share also revokes it. `endGrant` undoes this. */
   addGrant(share: bigint, grant: NativeTable): NativeGrant;
   endGrant(grant: NativeGrant): void;
   openHeartbeat(link: number, fd: number, intervalMs: number, timeoutMs: number): void;
   closeLink(link: number, reason: string): void;
   counters(link: number): LinkCounters;
-  /** How many of its copies' notifications the link has sent, and how many the peer has answered. Zeros once closed. */
+  /** Returns how many copy notifications the link has sent, and how many the peer has confirmed. Zeros once closed. */
   notificationCounts(link: number): Float64Array;
-  /** Milliseconds since this node last used the link. Zero while it has work in flight there. */
+  /** Milliseconds since this node last used the link, or 0 while this node has work in flight on the link. */
   unusedMs(link: number): number;
   addRoute(
     ...args: [...OnRoute, route: { id: number; link: number; sizes: number; lifeMs: number; description: string }]
@@ -157,16 +157,13 @@ export interface NativeEngine {
   /** The ticket, link and deadlines of the next operation (see WORK). Fill it in before each of the calls below. */
   readonly work: Float64Array;
   /**
-   * Starts a read or a write. On a message link, the outcome's data is the number of host copies. With `zeroCopy`, a
-   * number above 0 means that nothing was moved.
+   * Starts a read or a write. On a message link, the outcome's `data[0]` is the number of host copies. If that number
+   * is above 0 under `zeroCopy`, the engine refused the copy and moved nothing.
    */
   transfer(...args: Transfer): void;
-  /**
-   * Starts a copy on a stored route and returns the route's id. Returns 0, and starts nothing, if the
-   * copy has no route or is invalid.
-   */
+  /** Starts a copy on a stored route and returns the route's id. Returns 0 if the copy has no route or is invalid. */
   transferOnRoute(...args: [...OnRoute, notification: Uint8Array | undefined]): number;
-  /** Its copies get the deadlines that are in `work` now. */
+  /** Opens a `NativeDirectCopies`. All of its copies use the timeouts that are in `work` at this call. */
   openDirectCopies(): NativeDirectCopies;
   checksumRemote(share: bigint, selection: Layout): void;
   map(share: bigint, selection: Layout, writable: boolean): void;
@@ -182,8 +179,8 @@ export interface NativeEngine {
   isBusy(): boolean;
 
   /**
-   * Takes the pending events. A bare number is a ticket that succeeded with nothing to report. With `expected`, the
-   * call first spins briefly for an event.
+   * Removes and returns the pending events. A bare number is the ticket of work that succeeded with nothing to report.
+   * With `expected`, the call first spins briefly until an event arrives.
    */
   takeEvents(expected: boolean): (number | Outcome | ScriptCall)[];
   close(): Promise<void>;
@@ -207,9 +204,9 @@ interface Bindings {
   overlap(a: Layout, b: Layout): boolean;
   extents(selection: Layout): Float64Array;
   runs(selection: Layout): Runs;
-  /** `ranges` holds a region's id, an offset and a length for each region. */
+  /** Finds the range that a layout spans in each region. `ranges` has triples: region id, offset, length. */
   spanned(layout: Layout): { ranges: Float64Array; selection: Layout };
-  /** How long a stopped one-sided move may take to drain before its link is severed instead. */
+  /** How long a cancelled one-sided copy may wait for its posted work to complete before its link is cut. */
   drainMs(): number;
   encode(selection: Layout): Buffer;
   decode(bytes: Uint8Array): Layout;
@@ -225,9 +222,9 @@ interface Bindings {
   close(fd: number): void;
   socketPair(): Float64Array & [number, number];
   peerUser(socket: number): number;
-  /** Sends one byte, and the descriptor with it. */
+  /** Sends a descriptor over a Unix socket, attached to one byte of data. */
   sendDescriptor(socket: number, byte: number, fd: number): void;
-  /** The next descriptor that has arrived, if any has. */
+  /** Returns the next descriptor that was received on a Unix socket, or undefined if none is waiting. */
   receiveDescriptor(socket: number): number | undefined;
   /**
    * Returns the descriptor of the shared memory behind a region (-1 if there is none) and the region's offset in it.

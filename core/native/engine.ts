@@ -9,7 +9,7 @@ import { deferred, within } from '../waiting.js';
 import { native, WORK, type NativeEngine, type NotificationId, type Outcome, type ScriptCall } from './bindings.js';
 import { decodeFailure, encodeFailure } from './provider-failures.js';
 
-/** The link number of work within this process. */
+/** The link number for work that stays within this process, and so uses no link. */
 export const LOCAL = 0;
 
 const OWN_FENCE_TIMEOUTS = 5;
@@ -27,13 +27,13 @@ export interface LinkListener {
 
 export interface Work {
   readonly link: number;
-  /** The size of the work. If it is set and small, the result may be polled for. */
+  /** The number of bytes to move. If it is set and small, the engine may busy-poll for the result. */
   readonly bytes?: number;
-  /** Makes one of the native calls that start work. */
+  /** Starts the work with one native call, such as `transfer` or `checksum`. */
   start(): void;
 }
 
-/** Receives a ticket's result. `outcome` is undefined for a success with nothing to report. */
+/** Receives the result of native work. `outcome` is undefined for a success with nothing to report. */
 export interface Waiter {
   succeed(outcome?: Outcome): void;
   fail(error: FarbufError): void;
@@ -47,7 +47,7 @@ interface Pending {
   forget?: () => void;
 }
 
-/** Turns the native engine's tickets into promises. The engine keeps their deadlines. */
+/** Wraps the native engine in promises. The engine reports each operation's result under a number, its ticket. */
 @perNode()
 export class Engine {
   readonly native: NativeEngine;
@@ -67,7 +67,7 @@ export class Engine {
     this.native = native().createEngine(() => this.deliver(), this.polls ? POLL_MICROSECONDS : 0);
   }
 
-  /** Returns a new ticket with no deadline, and a promise that settles with it. */
+  /** Returns a new ticket with no deadline, and a promise that resolves when the engine settles the ticket. */
   expect(): [ticket: number, settled: Promise<void>] {
     const ticket = ++this.lastTicket;
     const { promise, resolve } = deferred();
@@ -80,7 +80,7 @@ export class Engine {
     this.pending.delete(ticket);
   }
 
-  /** Waits for this process's own work to stop, and fails with FENCE_FAILED if it does not. */
+  /** Waits for `quiet`, which resolves when local work has stopped. Fails with FENCE_FAILED if that takes too long. */
   fenced(quiet: Promise<void>): Promise<void> {
     return within(this.ownFenceMs, quiet, () => {
       throw fenceFailure();
@@ -101,7 +101,7 @@ export class Engine {
 
   closeLink(link: number, reason: string): void {
     if (this.links.has(link)) this.native.closeLink(link, reason);
-    // Notifications that are already on their way here were acknowledged, so they must still be delivered.
+    // Keep the listener for one more turn: queued notifications were acknowledged, so they must be delivered.
     setImmediate(() => {
       this.deliver();
       this.links.delete(link);
@@ -142,7 +142,7 @@ export class Engine {
     return (work[WORK.ticket] = ++this.lastTicket);
   }
 
-  /** Reports the ticket's result to `waiter`. Call it once the work has started. */
+  /** Reports the result of the work with this ticket to `waiter`. Call this right after starting the work. */
   await(ticket: number, link: number, bytes: number, waiter: Waiter, cancellation?: Cancellation): void {
     const pending: Pending = { waiter, link };
     pending.forget = cancellation?.onStop((reason) => this.stop(ticket, pending, reason));
@@ -150,7 +150,7 @@ export class Engine {
     if (this.polls && bytes <= LARGEST_POLLED_BYTES && !this.pollQueued) this.pollSoon();
   }
 
-  /** Fails all work, now and from now on. Fences still settle. */
+  /** Cancels all current work and refuses new work. Pending fences still settle. */
   stopWork(reason: FarbufError): void {
     this.closing = reason;
     for (const [ticket, pending] of this.pending) this.stop(ticket, pending, reason);
@@ -179,7 +179,7 @@ export class Engine {
     this.native.cancel(pending.link, ticket);
   }
 
-  /** Polls after the caller's current turn, so that one poll covers all the copies that it started. */
+  /** Polls for results in a microtask, so that one poll covers all the copies that the caller starts in this turn. */
   private pollSoon(): void {
     const now = performance.now();
     if (this.pollingSince === undefined) {

@@ -1,7 +1,7 @@
-// The format is that of native/payload/value_delta.h. Both calls block, so give them a few megabytes at a time.
+// Deltas in the format of native/payload/value_delta.h. Both calls block, so pass a few megabytes at a time.
 import { native } from './bindings.js';
 
-/** Undefined if the delta would have more than `most` bytes. */
+/** Encodes the changes from `before` to `after`. Returns undefined if the delta would exceed `most` bytes. */
 export function makeDelta(before: Uint8Array, after: Uint8Array, most: number): Buffer | undefined {
   return native().makeDelta(before, after, most);
 }

@@ -5,7 +5,7 @@ import { fingerprintOf } from '../config/key.js';
 import { FarbufError } from '../errors.js';
 import { ignore } from '../waiting.js';
 
-/** Sent in the clear, so that a server with several keys knows which to try. */
+/** The TLS PSK identity of a key. It is sent in the clear, so that a server with several keys knows which to use. */
 const identityOf = (key: Uint8Array) => `farbuf ${fingerprintOf(key)}`;
 let context: SecureContext | undefined;
 

@@ -1,4 +1,4 @@
-// Reaching a node that has several addresses.
+// Chooses among a node's addresses, which are all dialled at once.
 import { formatAddress } from '../config/address.js';
 import type { Address } from '../config/settings.js';
 import { asFarbufError, FarbufError, hasCode, localNetworkFix, messageOf } from '../errors.js';
@@ -14,8 +14,8 @@ export interface Attempt {
 const GRACE_MS = 300;
 
 /**
- * Yields successful attempts in list order, skipping one that stays silent past the grace time. All run at once, so
- * several dead addresses cost one timeout.
+ * Yields the results of concurrent attempts in list order, leaving out failures. A later attempt is yielded first if an
+ * earlier one is still pending after `GRACE_MS`.
  */
 export async function* bestFirst<T>(attempts: readonly Promise<T>[]): AsyncGenerator<T> {
   const left = attempts.map((promise) => {
@@ -38,7 +38,7 @@ export async function* bestFirst<T>(attempts: readonly Promise<T>[]): AsyncGener
   }
 }
 
-/** Picks the most informative failure: a node's refusal, or else an error from a host that exists. */
+/** Picks the most informative failure: a refusal by a farbuf node, or else any error that is not a DNS failure. */
 export function failureOf(attempts: readonly Attempt[], peer: string): FarbufError {
   const failures = attempts.map(({ address, aborter }) => ({ address, cause: aborter.signal.reason as unknown }));
   const { address, cause } =

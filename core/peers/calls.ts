@@ -7,7 +7,7 @@ export const PROTOCOL_VERSION = 1;
 
 const { text, count, json, nothing, listOf } = fields;
 const shareId = z.string().regex(/^[0-9a-f]{16}$/);
-/** A layout as the data protocol encodes it, in base64. */
+/** A list of pieces within a share, encoded as in the data protocol and then in base64. */
 const selection = z.string();
 
 export const authorities = listOf(text).refine(({ length }) => length <= LIMITS.addresses);
@@ -26,11 +26,11 @@ const memory = z.object({
 
 const hello = z.object({
   name: text,
-  /** A random id that differs for every run of a node. */
+  /** A random id that changes whenever the node restarts. */
   instance: text,
   /** Identifies the machine. It is the same for all processes under one running kernel. */
   host: text,
-  /** Identifies a Mac, whose `host` is only a name. */
+  /** The boot session's UUID on macOS. It identifies the machine, since `host` is only a host name on a Mac. */
   bootSession: text.optional(),
   /** Set if the node cannot read its kernel's boot id, in which case `host` is only a host name. */
   hostUnknown: z.boolean().optional(),
@@ -39,13 +39,13 @@ const hello = z.object({
   authority: text,
   memories: listOf(memory),
   transports: listOf(z.object({ name: text, bytesPerSecond: z.number(), versions: z.record(text, text).optional() })),
-  /** The transports that its plugins could not provide. */
+  /** The transports that the node's plugins could not provide, each with the reason. */
   missing: listOf(z.object({ name: text, reason: text, fix: text })).optional(),
   streams: z.int().min(1).max(64).optional(),
   cores: z.int().min(1),
-  /** The newest version of the data protocol that it speaks; by default 1. */
+  /** The newest version of the data protocol that the node speaks. The default is 1. */
   dataVersion: z.int().min(1).optional(),
-  /** Whether its engine can encrypt streams itself. */
+  /** Whether the node's engine can run TLS itself. If not, `tls` links are encrypted in JavaScript. */
   engineEncrypts: z.boolean().optional(),
   encrypt: z.boolean(),
   peerTimeout: z.number().positive(),
@@ -120,22 +120,21 @@ export const CALLS = defineCalls({
   renew: { args: z.object({ id: shareId }), result: nothing },
   remove: { args: z.object({ name: text }), result: nothing },
 
-  /** Only the end that dialled starts a link's set-up, so that the two ends never open duplicate links. */
+  /** To avoid duplicate links, only the end that dialled sends `openLink`. The other end sends `wantLink`. */
   openLink: { args: z.object({ transport: text, id: text }), result: nothing },
   wantLink: { args: z.object({ transport: text, broken: text.optional() }), result: nothing },
   /** Asks to close an idle link. The end that dialled sends it, and the other end answers whether it agrees. */
   retireLink: { args: z.object({ transport: text, id: text }), result: z.boolean() },
   /**
-   * Milliseconds since the callee last moved bytes to or from the caller on a one-sided link. The result is 0 during a
-   * move, and null if there has been none.
+   * Returns the milliseconds since the callee's last one-sided copy with the caller: 0 during a copy, null if never.
    */
   lastMove: { args: nothing, result: z.number().nullable() },
   prove: { args: z.object({ nonce: z.string().max(64) }), result: z.array(text).max(16) },
   leave: { args: z.object({}), result: z.boolean() },
   exchange: { args: z.object({ id: text, value: json.optional() }), result: nothing },
-  /** A question from one end of a one-sided link to the other. Only their plugin can read it. */
+  /** Carries `LinkSetup.ask` between the two ends of a one-sided link. Only the link's plugin reads the question. */
   askLink: { args: z.object({ transport: text, id: text, question: json }), result: json },
-  /** With `transport`, asks for a key to the share. Without it, only checks that the share still exists. */
+  /** With `transport`, asks for a one-sided access key to the share. Otherwise, only checks that the share exists. */
   grant: {
     args: z.object({ id: shareId, transport: text.optional() }),
     result: z
@@ -156,9 +155,9 @@ export const CALLS = defineCalls({
       transport: text.optional(),
       zeroCopy: z.boolean().optional(),
       compress: z.union([z.literal('auto'), z.boolean()]).optional(),
-      /** Afterwards, answer with a hash of the checksums of `own`. */
+      /** If set, the result includes a hash of the checksums of `own`, computed after the copy. */
       digest: z.boolean().optional(),
-      /** Repeat the copy, and answer with the timings. */
+      /** If set, the callee repeats the copy as a benchmark, and the result includes the timings. */
       repeat: repeat.optional(),
       /** The caller's `timeouts.stall`, which applies where it is shorter than the callee's. */
       stall: z.number().positive().optional(),

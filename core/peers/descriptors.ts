@@ -4,7 +4,7 @@ import type { LinkSetup } from '../contracts/transport.js';
 import { native } from '../native/bindings.js';
 import { ignore } from '../waiting.js';
 
-/** For passing descriptors over Unix sockets, which Node cannot do. */
+/** Returns the native functions for passing descriptors over Unix sockets, which Node cannot do. */
 export function descriptors() {
   const { socketPair, peerUser, sendDescriptor, receiveDescriptor, duplicate } = native();
   return { socketPair, peerUser, sendDescriptor, receiveDescriptor, duplicate };
@@ -34,7 +34,7 @@ export function descriptorOf(stream: Duplex): number {
 }
 
 /**
- * Calls `use` with the streams' descriptors, once `ready` confirms that Node has stopped reading at both ends. Any byte
+ * Calls `use` with the streams' descriptors, once the peer has confirmed that its Node has stopped reading too. A byte
  * that Node read would never reach the engine.
  */
 export async function handOver<T>(

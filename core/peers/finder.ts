@@ -14,7 +14,7 @@ import { parseUrl } from './url.js';
 
 export interface Member {
   readonly name: string;
-  /** `host:port`, the best first. */
+  /** The node's addresses as `host:port`, in order of preference. */
   readonly addresses: readonly string[];
 }
 
@@ -41,7 +41,7 @@ export class PeerFinder implements PeerAccess {
     @inject(DirectoryCache) private readonly directory: DirectoryCache,
   ) {}
 
-  /** The rc file's targets in their order, then the directory's nodes by name. */
+  /** Lists the rc file's targets in file order, followed by the directory's other nodes sorted by name. */
   async members(): Promise<Member[]> {
     const { targets } = this.settings;
     const entered = (await this.directory.all()).sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
@@ -84,7 +84,7 @@ export class PeerFinder implements PeerAccess {
     return session;
   }
 
-  /** A session with one particular run of a node. Fails with STALE if another run answers in its place. */
+  /** Returns a session with the node that has this instance id. Fails with STALE if the node has restarted. */
   async findInstance(instance: string, authorities: readonly string[]): Promise<Session> {
     const session =
       this.peers.connected().find(({ peer, leaving }) => peer.instance === instance && !leaving) ??
@@ -93,7 +93,7 @@ export class PeerFinder implements PeerAccess {
     return session;
   }
 
-  /** Finds a session by authorities that another node supplied. If `name` is given, the peer must have that name. */
+  /** Returns a session with a node, given its alternative authorities. With `name`, the peer must have that name. */
   async findAmong(authorities: readonly string[], name?: string): Promise<Session> {
     const fits = (peer: Hello) => !this.peers.isSelf(peer) && (name === undefined || sameName(name, peer.name));
     const [label = ''] = authorities;
@@ -111,15 +111,13 @@ export class PeerFinder implements PeerAccess {
     return nameIn(authority) ?? ((await this.locate(authority)).from === 'url' ? undefined : authority);
   }
 
-  /** Adds each authority's addresses to the list, for a peer that may not know the names. */
+  /** Returns the authorities followed by their addresses, for sending to a peer that may not resolve the names. */
   async withAddresses(authorities: readonly string[]): Promise<string[]> {
     const addresses = (await this.locateAll(authorities)).map(formatAddress);
     return [...new Set([...authorities, ...addresses])].slice(0, LIMITS.addresses);
   }
 
-  /**
-   * The open session with the node, if exactly one matches. A session dialled by this authority needs no further check.
-   */
+  /** Returns the open session that was dialled with this authority, or else the only session with a peer so named. */
   private known(authority: string): Session | undefined {
     const dialled = this.peers.connected().find((session) => !session.leaving && session.dialled === authority);
     if (dialled) return dialled;
@@ -171,7 +169,7 @@ export class PeerFinder implements PeerAccess {
       return await this.peers.connect(addresses, authority, ({ name }) => this.checkAnswerer(name, authority, from));
     } catch (error) {
       if (from !== 'url' || (error as { cause?: NodeJS.ErrnoException }).cause?.syscall !== 'getaddrinfo') throw error;
-      // A port or a dot shows that a host was meant, and not a node's name.
+      // The name did not resolve. Without a port or a dot it was probably meant as a node's name, not a host's.
       if (!/[:.]/.test(where)) throw this.unknown(where);
       const { reason, fix } = error as FarbufError;
       throw new FarbufError('NOT_FOUND', reason, { fix, cause: error });
@@ -185,7 +183,7 @@ export class PeerFinder implements PeerAccess {
     if (sameName(name, expected ?? authority)) return;
     if (expected)
       throw wrong(`${name} answers at its address`, 'That node has ended: get a new URL from its successor');
-    // Another node may answer: entries can be stale, and some addresses, such as Docker's, exist on every machine.
+    // A directory entry can lead to the wrong node: it may be stale, or list an address that every Docker host has.
     if (from === 'directory')
       throw wrong(
         `the directory gives an address at which ${name} answers`,

@@ -8,11 +8,11 @@ export const BOOT_ID_FILE = '/proc/sys/kernel/random/boot_id';
 
 export interface Identity {
   readonly name: string;
-  /** A random id that differs for every run of a node. */
+  /** A random id that changes whenever the node restarts. */
   readonly instance: string;
-  /** The kernel's boot id, or the host name where there is none. */
+  /** The kernel's boot id or, on a system without one, the host name. */
   readonly host: string;
-  /** On macOS, what stands for the boot id. `host` stays a name there, which is all that released nodes compare. */
+  /** The macOS equivalent of the boot id. `host` remains the host name on macOS, since older releases compare it. */
   readonly bootSession?: string;
   /** Set on Linux if the boot id cannot be read. */
   readonly hostUnknown: boolean;
@@ -41,13 +41,13 @@ function readBootSession(): string | undefined {
 
 export type Machine = Pick<Identity, 'host' | 'bootSession'>;
 
-/** Boot ids are unique, but host names are not, so equal names count only over loopback. */
+/** Equal boot ids prove that two nodes share a machine. Equal host names count only on a loopback connection. */
 export function isSameHost(ours: Machine, theirs: Machine, loopback: boolean): boolean {
   if (ours.bootSession && theirs.bootSession) return ours.bootSession === theirs.bootSession;
   return ours.host === theirs.host && (loopback || /^[0-9a-f-]{36}$/.test(ours.host));
 }
 
-/** Containers can share both a host name and a PID, so only the random part identifies the node. */
+/** Generates a node name. It has a random suffix, since containers can share both a host name and a PID. */
 function uniqueName(): string {
   return `${hostname().replace(/\.local$/i, '')}-${process.pid}-${randomBytes(4).toString('hex')}`;
 }

@@ -17,9 +17,9 @@ export class Keyring {
   private keys: readonly Buffer[];
   private reading?: Promise<readonly Buffer[]>;
   private complaint?: string;
-  /** False while the node has only its temporary key. */
+  /** False while the node uses a temporary key because no cluster key is stored. */
   private hasKey: boolean;
-  // Ignores ctime, since the chown that tests for a read-only mount can change it.
+  // Reloads the keys when the file changes. ctime is ignored, since reading the keys can change it with a chown.
   private readonly changed = (now: Stats, before: Stats) => {
     if (WATCHED.some((field) => now[field] !== before[field])) void this.current();
   };
@@ -36,12 +36,12 @@ export class Keyring {
     watchFile(settings.keyFile, { interval: WATCH_INTERVAL_MS, persistent: false }, this.changed);
   }
 
-  /** The keys in the file now. If it is missing or malformed, the previous keys stay. */
+  /** Rereads the key file and returns its keys. If the file is missing or malformed, returns the previous keys. */
   current(): Promise<readonly Buffer[]> {
     return (this.reading ??= this.read().finally(() => (this.reading = undefined)));
   }
 
-  /** An HMAC of the challenge under each key. */
+  /** Returns an HMAC of the challenge under each of this node's keys. */
   async proofs(challenge: Buffer): Promise<string[]> {
     return (await this.current()).map((key) => createHmac('sha256', key).update(challenge).digest('base64'));
   }

@@ -15,7 +15,7 @@ import { DATA, dial } from './preamble.js';
 import type { Session } from './session.js';
 import { CALLS } from './calls.js';
 
-/** One attempt, by both ends at once, to open one link. */
+/** This node's side of one attempt to open a link. The peer runs its own `Setup` at the same time. */
 export class Setup implements LinkSetup {
   readonly role: 'client' | 'server';
   /** Set if the engine must encrypt the link's streams, with one key for each. */
@@ -48,7 +48,7 @@ export class Setup implements LinkSetup {
     return this.session.streams;
   }
 
-  /** Runs one end's part under the deadline. On failure, every socket that it was given is destroyed. */
+  /** Runs `work` under the set-up's timeout. On failure, every socket that this set-up opened is destroyed. */
   async run<T>(work: () => Promise<T>): Promise<T> {
     const failed = deferred<never>();
     this.signal.addEventListener('abort', () => failed.reject(this.signal.reason));
@@ -114,7 +114,7 @@ export class Setup implements LinkSetup {
 
   async localSockets(count: number): Promise<Socket[]> {
     if (this.role === 'client') return this.connect({ path: String(await this.exchange<string | null>(null)) }, count);
-    // Only this user can enter the folder, and it is gone as soon as the peer has connected.
+    // The socket's folder is private to this user, and is removed as soon as the peer has connected.
     const folder = await makeSocketFolder();
     const listener = new Listener(this.timeoutMs);
     try {

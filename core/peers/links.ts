@@ -20,38 +20,38 @@ import { Posting } from './posting.js';
 import type { Session } from './session.js';
 import { CALLS } from './calls.js';
 
-// After a peer closes cleanly, its links get this long to deliver the last answers.
+// After a session ends, its links stay open this long, so that answers in flight can still arrive.
 const CLOSING_GRACE_MS = 250;
-// To answer a question, a link may have to pin this much.
+// Sets the timeout of `askLink`, whose handler may have to pin a share of up to this size.
 const LARGEST_SHARE_BYTES = 2 ** 40;
 
 export interface OpenLink {
   readonly id: string;
   readonly transport: Transport;
   readonly session: Session;
-  /** The engine's number for the link. Unset for a one-sided link, which carries no requests. */
+  /** The engine's id for the link. Unset for a one-sided link, whose id, if it has one, is `posting.number`. */
   readonly number?: number;
   readonly oneSided?: OneSidedLink;
   readonly posting?: Posting;
-  /** The kind that opens the peer's handles, on a mapping link. */
+  /** On a mapping link, the kind of memory whose provider opens the peer's IPC handles. */
   readonly memory?: string;
-  /** Whether its bytes pass through JavaScript, which costs a host copy at each end. */
+  /** Whether the link's bytes pass through JavaScript, which costs a host copy at each end. */
   readonly pumped: boolean;
-  /** `at`: when this end last asked for the link. `moves`: one-sided moves in flight. `movedAt`: the last one's end. */
+  /** `at`: when the link was last requested. `moves`: one-sided copies in flight. `movedAt`: when the last ended. */
   readonly usage: { at: number; moves: number; movedAt?: number };
   /** The uses to stop when the link closes. */
   readonly uses: ActiveUses;
   close(reason: string): void;
 }
 
-/** The number under which the engine runs the link's copies. Unset if they all run in TypeScript. */
+/** Returns the engine's id for a link of any type, or undefined if all the link's copies run in TypeScript. */
 export const engineNumberOf = (link: OpenLink): number | undefined => link.number ?? link.posting?.number;
 
 interface Slot {
   opening?: Promise<OpenLink>;
   open?: OpenLink;
   broken?: string;
-  /** The last link's limit. It outlasts the link, which is then not opened again only to be passed over. */
+  /** The last link's measured rate. It is kept after the link closes, so a slow link is not reopened to measure it. */
   limit?: LinkLimit;
   wantedFor?: LinkSetup['wantedFor'];
   /** Set while the peer is asked whether the link may close. New users of the link wait for the answer. */
@@ -63,7 +63,7 @@ function streamsOf(link: Link): readonly Duplex[] {
   return link.type === 'stream' ? link.streams : link.type === 'mapping' ? link.sockets : [];
 }
 
-/** Each session's links: one for each transport, opened on first use and again after it broke. */
+/** Manages each session's links. A transport's link is opened on first use, and reopened after it breaks. */
 @perNode()
 export class Links {
   /** Called with each notification that a link accepted but the peer did not confirm. */
@@ -125,7 +125,7 @@ export class Links {
     return [...(this.slots.get(session)?.values() ?? [])].flatMap(({ open }) => open ?? []);
   }
 
-  /** Milliseconds since this end last moved bytes on the session's one-sided links: 0 during a move, null if never. */
+  /** Milliseconds since this node's last one-sided copy on the session: 0 during a copy, null if it has made none. */
   msSinceMove(session: Session): number | null {
     const times = this.of(session).flatMap(({ usage: { moves, movedAt }, posting }) => {
       if (moves > 0) return 0;
@@ -138,7 +138,7 @@ export class Links {
     return [...this.all];
   }
 
-  /** What the engine has done at peers' request since the node opened, by transport. */
+  /** Counts the reads and writes that the engine has served for peers since the node opened, by transport. */
   served(): Map<string, LinkCounters> {
     const totals = structuredClone(this.servedByClosed);
     for (const link of this.all) this.count(link, totals);
@@ -163,7 +163,7 @@ export class Links {
       });
   }
 
-  /** Waits for this end to finish opening a link that the peer has already opened. */
+  /** Returns the transport's link. If the peer has finished opening it first, waits for this end to finish too. */
   async ready(session: Session, transport: string): Promise<OpenLink | undefined> {
     const slot = this.slots.get(session)?.get(transport);
     return this.current(session, transport) ?? slot?.open ?? slot?.opening;

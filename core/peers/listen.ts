@@ -14,7 +14,7 @@ const FIXES: Record<string, string> = {
   EACCES: 'Use a port above 1023',
 };
 
-/** A target with several addresses, or with a host name that may resolve to loopback here, binds every interface. */
+/** Picks the bind address. A target with several addresses, or a host name (maybe loopback here), binds them all. */
 function whereToListen({ listen, target }: Settings, serving: boolean): { host?: string; port: number } {
   if (listen) return listen;
   const [first, ...others] = (serving && target?.addresses) || [];
@@ -23,7 +23,7 @@ function whereToListen({ listen, target }: Settings, serving: boolean): { host?:
   return others.length === 0 && literal ? first : { port: first.port };
 }
 
-/** Opens the node's port, unless told not to, and works out how a URL names the node. */
+/** Opens the node's port, unless `listen` is false, and sets `peers.authority`, the node part of this node's URLs. */
 export async function listen(
   peers: Peers,
   settings: Settings,
@@ -41,9 +41,9 @@ export async function listen(
   }
   const { address: host, port } = peers.listener.server.address() as AddressInfo;
   const reachable = formatAddress({ host: host === '0.0.0.0' || host === '::' ? hostname() : host, port });
-  if (serving && inDirectory) return { host, port }; // peers find it by name, in the directory
+  if (serving && inDirectory) return { host, port }; // the URL keeps the name, which the directory resolves
   if (settings.listen || (serving && !settings.target)) peers.authority = reachable;
-  // Connected peers find it by name, and other processes of this host by address.
+  // In `name@address`, connected peers use the name, and other processes of this host use the address.
   else if (!serving) peers.authority = `${peers.authority}@${reachable}`;
   return { host, port };
 }

@@ -10,10 +10,7 @@ export interface ConnectionToken {
   readonly answer: Buffer;
 }
 
-/**
- * Accepts connections that prove the key or present a token. Connections that have done neither yet are limited in
- * number, and time out.
- */
+/** Accepts connections that prove the cluster key or present a token. Until then, they are capped and time out. */
 export class Listener {
   readonly server: Server = createServer({ noDelay: true }, (socket) => void this.admit(socket));
   private readonly unauthenticated = new Set<Socket>();
@@ -26,7 +23,7 @@ export class Listener {
 
   async listen(where: ListenOptions): Promise<void> {
     await once(this.server.listen(where), 'listening');
-    this.server.on('error', ignore); // one failed accept must not end the node
+    this.server.on('error', ignore); // one failed accept must not crash the process
   }
 
   expect({ token, answer }: ConnectionToken, signal: AbortSignal): Promise<Socket> {
@@ -47,7 +44,7 @@ export class Listener {
 
   private async admit(socket: Socket): Promise<void> {
     socket.on('error', ignore);
-    // Drop the oldest, so that silent connections cannot lock out real peers.
+    // At the limit, drop the oldest unauthenticated connection, so that silent ones cannot lock out real peers.
     const [oldest] = this.unauthenticated;
     if (oldest && this.unauthenticated.size >= LIMITS.unauthenticatedConnections)
       this.unauthenticated.delete(oldest.destroy());

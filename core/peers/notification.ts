@@ -3,7 +3,7 @@ import { LIMITS } from '../limits.js';
 
 export interface Notification {
   readonly peer: string;
-  /** The share that was copied to or from; undefined for `node.notify()`. */
+  /** The name of the share that was copied to or from. Undefined for a notification from `node.notify()`. */
   readonly name?: string;
   readonly data: Buffer;
 }
@@ -17,7 +17,7 @@ function checkNotification(data: Uint8Array | string): void {
   });
 }
 
-/** On the wire: a u16 length, the share's name, then the program's bytes. They are copied, so `data` can be reused. */
+/** Encodes the name's length as a u16, the share's name, and then a copy of `data`, which can therefore be reused. */
 export function encodeNotification(name: string, data: Uint8Array | string): Buffer {
   checkNotification(data);
   const start = 2 + Buffer.byteLength(name);

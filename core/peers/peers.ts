@@ -111,7 +111,7 @@ export class Peers {
     throw failureOf(attempts, label);
   }
 
-  /** Runs this end's part of a link's set-up; the other end must do the same with the same id. */
+  /** Runs this end's part of a link's set-up. The other end must call `setUp` with the same id. */
   async setUp<T>(session: Session, work: (setup: Setup) => Promise<T>, id: string): Promise<T> {
     const setup = this.setupOf(session, id);
     try {
@@ -165,7 +165,7 @@ export class Peers {
 
   private async introduce(socket: Socket, label: string, check: (peer: Hello) => void): Promise<Session> {
     const session = this.begin(await this.secure(socket, 'client'), 'client', label);
-    this.setupOf(session, HEARTBEAT); // the peer starts its end before it answers the greeting
+    this.setupOf(session, HEARTBEAT); // the peer's set-up messages can arrive before its answer to `hello`
     session.greet(await session.call(CALLS.hello, this.hello()), this.identity);
     check(session.peer);
     await this.startHeartbeat(session);
@@ -194,8 +194,7 @@ export class Peers {
 
   private begin(socket: TLSSocket, role: 'client' | 'server', dialled?: string): Session {
     if (this.closed) throw this.closed;
-    // Allow extra incoming sessions, so that a caller over the peer limit can still greet and be told
-    // why it is refused.
+    // Allow extra incoming sessions, so that a caller over the peer limit gets a LIMIT error rather than a reset.
     const lobby = role === 'server' ? LIMITS.unauthenticatedConnections : 0;
     if (this.sessions.size >= LIMITS.peers + lobby) throw tooManyPeers();
     const session = new Session(socket, role, dialled, this.settings, (...call) => this.dispatch(...call));
@@ -226,9 +225,7 @@ export class Peers {
     return handler(parsed.data, from, served);
   }
 
-  /**
-   * Heartbeats use their own connection, served by the engine, so that a busy event loop is not taken for a dead node.
-   */
+  /** Heartbeats have their own connection, run by the engine, so that a blocked event loop does not look like death. */
   private async startHeartbeat(session: Session): Promise<void> {
     const timeout = this.settings.timeouts.peer;
     const interval = Math.max(1, Math.ceil(Math.min(2000, timeout / 5, session.peer.peerTimeout / 5)));

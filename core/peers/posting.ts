@@ -14,12 +14,12 @@ interface Watch {
 const sameWords = (a: BigUint64Array, b: BigUint64Array) =>
   a.length === b.length && a.every((word, at) => word === b[at]);
 
-/** The engine's end of a one-sided link that has a poster. Once it has a copy's keys, the copy needs no JavaScript. */
+/** Caches access keys in the engine for a one-sided link with a `poster`, so that repeat copies need no JavaScript. */
 export class Posting {
-  /** The engine's number for the link. */
+  /** The engine's id for the link. */
   readonly number: number;
   private handle!: NativeOneSidedLink;
-  /** For each local key that the engine has, what withdraws it, and what stops watching for its end. */
+  /** For each cached local key: the function that withdraws it, and the functions that remove its `beforeEnd` hooks. */
   private readonly watches = new Map<string, Watch>();
   private readonly firstRegistrations = new Map<string, string>();
   private closed = false;
@@ -32,15 +32,15 @@ export class Posting {
     this.number = engine.openLink(listener, (link) => (this.handle = engine.native.openOneSidedLink(link, poster)));
   }
 
-  /** Returns whether the key was kept. */
+  /** Caches the key to a peer's share in the engine, if a route can use it. Returns whether it was cached. */
   keepRemoteKey(share: bigint, memory: string, layout: Layout, { words, registration }: KeptKey): boolean {
-    // `noWindow` is true of one lease, so it must not reach a route, whose receipt serves every share.
+    // `noWindow` applies to one lease only, so its key is not cached: a route gives every share the same receipt.
     if (this.closed || registration?.noWindow || !this.matchesFirst(`remote ${memory}`, registration)) return false;
     this.engine.native.keepRemoteKey(this.handle, share, layout, words);
     return true;
   }
 
-  /** Returns whether the key was kept. */
+  /** Caches the key to a local region in the engine, if a route can use it. Returns whether it was cached. */
   keepLocalKey({ native: region, memory }: Block, writes: boolean, key: KeptLocalKey): boolean {
     if (this.closed || !this.matchesFirst(`local ${memory.kind.name} ${writes}`, key.registration)) return false;
     const name = `${region.id} ${writes}`;
@@ -70,7 +70,7 @@ export class Posting {
     return this.engine.native.unusedMs(this.number);
   }
 
-  /** Interrupted writes are fenced only if `stopPeer` succeeds. */
+  /** Closes the link. Writes that were in flight count as fenced only if `stopPeer` succeeds. */
   close(reason: string, stopPeer: () => Promise<unknown>): void {
     this.closed = true;
     this.engine.closeLink(this.number, reason);
@@ -78,7 +78,7 @@ export class Posting {
     if (this.engine.native.hasMoves(this.handle)) void stopPeer().then(report(true), report(false));
   }
 
-  /** Call it once the plugin has closed the link, so that its device uses no key any more. */
+  /** Removes the keys' `beforeEnd` hooks. Call this after the plugin has closed the link, when no key is in use. */
   forgetKeys(): void {
     for (const { endings } of this.watches.values()) for (const end of endings) end();
     this.watches.clear();

@@ -10,8 +10,8 @@ export const DATA = 2;
 const MAGIC = 'FARB';
 const SIZE = 40;
 /**
- * The token of a control connection, which nodes ignore. It ends in an empty line, so that a text-protocol server such
- * as HTTP replies at once, and the caller learns that the server is not farbuf.
+ * The filler in a control connection's token field. It ends in an empty line, so that an HTTP server on that port
+ * replies at once, and the caller learns that the server is not farbuf.
  */
 const LINE_END = Buffer.from('\r\n\r\n'.padStart(32, '\0'));
 
@@ -19,7 +19,7 @@ const notFarbuf = () =>
   new FarbufError('PROTOCOL', 'what answers there is not farbuf', { fix: 'Check the address and the port' });
 
 export interface Preamble {
-  /** The protocol version. The client sends the newest that it speaks, and the server the one that both will use. */
+  /** The protocol version. The client sends its newest, and the server replies with the version that both will use. */
   readonly version: number;
   readonly purpose: number;
   readonly token: Buffer;
@@ -43,7 +43,7 @@ export function readPreamble(socket: Socket): Promise<Preamble> {
     let bytes = Buffer.alloc(0);
     const closed = () => fail(bytes.length > 0 ? notFarbuf() : new Error('the connection was closed'));
     const read = () => {
-      // Another protocol's greeting may be shorter than a preamble, so each part is checked as it comes.
+      // Check the magic as bytes arrive, since another protocol's greeting may be shorter than a preamble.
       const part = socket.read(Math.min(SIZE - bytes.length, socket.readableLength)) as Buffer | null;
       if (!part) return;
       bytes = Buffer.concat([bytes, part]);

@@ -9,7 +9,7 @@ import { Peers } from './peers.js';
 import type { Session } from './session.js';
 import { CALLS } from './calls.js';
 
-/** When a key is retired, asks each connected peer to prove one of the remaining keys. */
+/** When a cluster key is retired, disconnects each peer that cannot prove that it has one of the remaining keys. */
 @perNode()
 export class Recheck {
   constructor(
@@ -18,7 +18,7 @@ export class Recheck {
     @inject(Events) events: Events,
     @inject(SETTINGS) private readonly settings: Settings,
   ) {
-    // The challenge includes the responder's identity, so a peer cannot reflect it back to this node.
+    // The challenge includes the responder's role, so a peer cannot get the proof by sending the challenge back.
     peers.handle(CALLS.prove, ({ nonce }, session) => keyring.proofs(session.secret(`proof/${session.role}/${nonce}`)));
     events.on('keyRetired', () => {
       this.challengeAll();

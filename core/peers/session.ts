@@ -14,11 +14,11 @@ import type { Hello } from './calls.js';
 
 /** One authenticated connection to a peer. Its links and drafts end with it. */
 export class Session implements PeerConnection {
-  /** Set by the handshake, before anyone else sees the session. */
+  /** The peer's description of itself. The handshake sets it before the session is listed as connected. */
   peer!: Hello;
   sameHost = false;
   lost?: FarbufError;
-  /** Set once this node's program has used the session. It then stays open, so that the peer's death is noticed. */
+  /** Set once the application has used the session. An idle session then stays open, so that `peerLost` can fire. */
   kept = false;
   usedAt = performance.now();
   /** Set while the session is being closed for idleness, which does not count as losing the peer. */
@@ -54,7 +54,7 @@ export class Session implements PeerConnection {
     return [...new Set([this.dialled ?? this.peer.authority, this.peer.authority])];
   }
 
-  /** The smaller of the two ends' `streams` settings. By default it depends on their cores. */
+  /** The smaller of the two ends' `streams` settings. If neither end sets one, the count follows their core counts. */
   get streams(): number {
     const asked = Math.min(this.settings.streams ?? Infinity, this.peer.streams ?? Infinity);
     const cores = Math.min(availableParallelism(), this.peer.cores);
@@ -91,7 +91,7 @@ export class Session implements PeerConnection {
     }
   }
 
-  /** 32 bytes that only the two ends can derive. */
+  /** Derives a 32-byte secret for `label` from the TLS session. Only the two ends can compute it. */
   secret(label: string): Buffer {
     if (this.lost) throw this.lost;
     return this.socket.exportKeyingMaterial(32, 'EXPORTER-farbuf', Buffer.from(label));
@@ -101,7 +101,7 @@ export class Session implements PeerConnection {
     return { token: this.secret(`token/${label}`), answer: this.secret(`answer/${label}`) };
   }
 
-  /** Returns a function that removes the listener. */
+  /** Calls `listener` when the connection ends, or now if it has. Returns a function that removes the listener. */
   onLost(listener: (why: FarbufError) => void): () => void {
     if (this.lost) listener(this.lost);
     else this.lossListeners.add(listener);

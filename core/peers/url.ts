@@ -8,7 +8,7 @@ export interface FarUrl {
   readonly name: string;
 }
 
-/** Everything after the first slash is the name, exactly as written. */
+/** Parses `far://NODE/NAME`. The name is everything after the slash that ends NODE, with no percent-decoding. */
 export function parseUrl(url: string): FarUrl {
   const match = typeof url === 'string' ? /^far:\/\/([^/\s]+)(?:\/(.*))?$/is.exec(url) : null;
   if (!match?.[1])
@@ -23,7 +23,7 @@ export function parseShareUrl(url: string): FarUrl {
   return parsed;
 }
 
-/** The nodes of `a,b,c`, each once; undefined for `*`. */
+/** Splits a list such as `a,b,c` into distinct node names. Returns undefined for `*`, which means every node. */
 export function nodesIn(authority: string): string[] | undefined {
   if (authority === '*') return undefined;
   const nodes = authority.split(',');

@@ -4,7 +4,7 @@ import { FarbufError } from '../errors.js';
 import { importFile } from '../modules.js';
 import { locate } from './locate.js';
 
-/** Finds the plugin that a request names. */
+/** Resolves and imports the plugin that a request names, and checks its shape and API version. */
 export async function importPlugin({ use, base }: PluginRequest, builtIn: readonly Plugin[]): Promise<Plugin> {
   let plugin: unknown =
     typeof use === 'string'

@@ -24,7 +24,7 @@ import { importPlugin } from './import.js';
 export interface PluginStatus {
   readonly name: string;
   readonly available: boolean;
-  /** Why it is not available. */
+  /** Why the plugin is not available. */
   readonly reason?: string;
   readonly fix?: string;
   readonly memories: readonly string[];
@@ -101,8 +101,8 @@ export async function loadPlugins(
 }
 
 /**
- * Loads the plugins behind the `store` and `directory` settings. They are not listed in `node.plugins`, so users'
- * plugins can have the same names.
+ * Loads the plugins that implement the `store` and `directory` settings. They are not listed in `node.plugins`, so
+ * users' plugins can have the same names.
  */
 export async function loadUnlisted(
   container: DependencyContainer,

@@ -6,7 +6,7 @@ import { FarbufError, messageOf } from '../errors.js';
 
 const INDEXES = ['index.js', 'index.mjs', 'index.cjs', 'index.ts', 'index.mts'];
 
-/** The file to import for a path, or for a package as seen from the folder `base`. */
+/** Returns the file to import for a plugin's path, or for a package name that is resolved from the folder `base`. */
 export async function locate(use: string, base: string): Promise<string> {
   if (!isAbsolute(use)) return locatePackage(use, base);
   const status = statSync(use, { throwIfNoEntry: false });

@@ -41,12 +41,12 @@ interface Waiting extends Deferred<unknown> {
   extend(): void;
 }
 
-/** Calls in both directions over one authenticated connection. Every call settles. */
+/** Runs remote calls in both directions over one authenticated connection. Every call resolves or fails in time. */
 export class RpcConnection {
   peerName?: string;
   private lastId = 0;
   private readonly waiting = new Map<number, Waiting>();
-  /** For each abandoned call, what to do if it still succeeds. */
+  /** For each call that this end has given up on, the `undo` callback to run if the peer still reports success. */
   private readonly abandoned = new Map<number, (result: unknown) => void>();
   private readonly serving = new ServedCalls();
   private unsentAnswerBytes = 0;

@@ -1,10 +1,10 @@
-// How the core and services describe their calls.
+// Helpers with which the core and services declare their remote calls.
 import * as z from 'zod';
 import type { Call } from '../contracts/service.js';
 import type { Json } from '../contracts/plugin.js';
 
 export const LONGEST_TEXT = 4096;
-/** From this many items on, compiling their schema takes less time than it saves. */
+/** For lists at least this long, compiling the item schema is faster than parsing without it. */
 const LONG_LIST = 256;
 
 /** Names each call after its key. The names are part of the wire protocol. */
@@ -32,7 +32,7 @@ function listOf<Item extends z.ZodType>(item: Item) {
   });
 }
 
-/** Bounded schemas for what peers send. */
+/** Common schemas for the fields of peers' messages. */
 export const fields = {
   text: z.string().max(LONGEST_TEXT),
   count: z.int().nonnegative(),

@@ -1,4 +1,4 @@
-// A frame is the little-endian u32 length of each of its parts, then the parts: JSON and, in some formats, binary data.
+// A frame has a JSON part and, in some formats, a binary part. Its header has a little-endian u32 length for each.
 import { FarbufError, messageOf } from '../errors.js';
 import { LIMITS } from '../limits.js';
 
@@ -45,7 +45,7 @@ export function frame(format: FrameFormat, message: unknown, data?: Uint8Array):
   return Buffer.concat([head, data]);
 }
 
-/** Cuts a stream into frames. A frame that is too large is refused at its header. */
+/** Splits a byte stream into frames. An oversized frame is refused as soon as its header arrives. */
 export class Deframer {
   private chunks: Buffer[] = [];
   private held = 0;

@@ -1,4 +1,4 @@
-// The answering half of a connection, shared by peers' calls and local clients' requests.
+// Tracks the calls that this node is serving, for both peers and local clients.
 import { Cancellation } from '../cancellation.js';
 import type { CallContext } from '../contracts/service.js';
 import { asFarbufError, FarbufError, type ErrorCode } from '../errors.js';
@@ -6,7 +6,7 @@ import { ignore } from '../waiting.js';
 
 const LONGEST_REASON = 4096;
 
-/** A call while this node serves it. */
+/** The state of one incoming call while its handler runs. */
 export class ServedCall extends Cancellation implements CallContext {
   /** Until this time, the caller is told that the call is making progress. */
   workingUntil = -Infinity;
@@ -16,7 +16,7 @@ export class ServedCall extends Cancellation implements CallContext {
   }
 }
 
-/** One connection's calls in progress, by the numbers that the caller gave them. */
+/** One connection's incoming calls in progress, by the ids that the caller gave them. */
 export class ServedCalls {
   private readonly running = new Map<number, { readonly call: ServedCall; readonly settled: Promise<void> }>();
 

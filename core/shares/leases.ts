@@ -7,7 +7,7 @@ import { Mover } from '../transfer/mover.js';
 import type { RemoteShare } from './remote.js';
 import { Shares } from './shares.js';
 
-/** @internal Lets a lease's reader end it, or keep it for longer. */
+/** @internal Sends and handles the calls with which a lease's reader releases or renews it. */
 @perNode()
 export class Leases {
   constructor(

@@ -2,7 +2,7 @@ import type { Json } from '../contracts/plugin.js';
 import { FarbufError, messageOf } from '../errors.js';
 import { LIMITS } from '../limits.js';
 
-/** A copy of a share's `meta`. Refuses any value that JSON would change on its way to a peer. */
+/** Returns a deep copy of a share's `meta`. Refuses any value that would not survive a JSON round trip. */
 export function copyMeta(meta: Json | undefined): Json | undefined {
   if (meta === undefined) return undefined;
   let text: string;

@@ -13,24 +13,24 @@ import { Shares } from './shares.js';
 import { StoredNames } from './stored-names.js';
 
 export interface NameChanges {
-  /** New versions in memory. */
+  /** Names to create or replace with regions in memory, as opposed to files in the store. */
   readonly put: readonly (Attributes & { name: string; allotment: Allotment; meta?: Json })[];
   readonly touch: readonly (Attributes & { name: string })[];
   readonly remove: readonly string[];
-  /** Like `remove`, but each name is listed as `incomplete` in its next kind of memory. */
+  /** Names to free ahead of an in-place replacement. Each stays listed as `incomplete`, with `memory` as its kind. */
   readonly giveUp: readonly { name: string; memory: string }[];
-  /** The part of the change that is in the store. */
+  /** The changes to the store's files, which are applied in the same step. */
   readonly files?: FileChanges;
 }
 
-/** Lets a service replace many of the names that peers created in one step. */
+/** Lets a service, such as folder sync, replace many peer-created shares in one atomic step. */
 @perNode()
 export class NameAccess {
   /** The node's store, if it has one. */
   readonly store?: { readonly kind: string; readonly files: PlainFiles };
-  /** False if the node has a storage that can change only one name at a time. */
+  /** Whether `change` is atomic. False if the node has a storage that can change only one name at a time. */
   readonly changesTogether: boolean;
-  /** Old versions wait for their readers' fences, and look-ups must not wait with them. */
+  /** Pending frees of replaced shares. They are awaited outside the lock, so that slow fences do not block look-ups. */
   private readonly freeing: Promise<unknown>[] = [];
 
   constructor(
@@ -48,17 +48,17 @@ export class NameAccess {
     this.changesTogether = !first || (this.store !== undefined && others.length === 0);
   }
 
-  /** Runs `work` while no change of many names is half made. */
+  /** Runs `work` under a shared lock on all names, so that it never sees a half-applied `change`. */
   steadily<T>(work: () => Promise<T>): Promise<T> {
     return this.stored.steadily(work);
   }
 
-  /** Runs `work` while every look-up and listing waits. */
+  /** Runs `work` under an exclusive lock on all names. Listings and look-ups of stored files wait until it ends. */
   exclusively<T>(work: () => Promise<T>): Promise<T> {
     return this.stored.exclusively(work).finally(() => Promise.all(this.freeing.splice(0)));
   }
 
-  /** The names that begin with `prefix`, and the store's folders. Call it inside `steadily` or `exclusively`. */
+  /** Lists the names and store folders that begin with `prefix`. Call this inside `steadily` or `exclusively`. */
   async scan(prefix: string): Promise<{ files: Named[]; folders: StorageEntry[] }> {
     const { kind = '', files } = this.store ?? {};
     const found = await files?.scan(prefix);
@@ -66,17 +66,17 @@ export class NameAccess {
     return { files: this.names.merge(prefix, objects), folders: found?.folders ?? [] };
   }
 
-  /** The full name of a kind of memory, or of the node's default kind. */
+  /** Expands a kind's short name, such as `cuda` to `cuda:0`. The default kind is the `memory` setting. */
   kindOf(memory = this.settings.memory): string {
     return this.memories.all().find(({ kind }) => kind.name === `${memory}:0`)?.kind.name ?? memory;
   }
 
-  /** How many more bytes peers may take. Throws if they cannot write to that kind of memory. */
+  /** Returns how many more bytes peers may allocate in a kind of memory. Throws if peers cannot write to it. */
   async room(memory: string): Promise<number> {
     return (await this.allocations.room(memory)).bytes;
   }
 
-  /** With `unmappable`, host memory comes from the heap and so takes no descriptor. */
+  /** Allocates against the peers' quota. With `unmappable`, host memory comes from the heap, to save a descriptor. */
   allot(memory: string, size: number, unmappable = false): Promise<Allotment> {
     return this.allocations.quota.allot(this.memories.get(memory), size, async () =>
       unmappable && memory === 'host' && size > 0
@@ -85,18 +85,18 @@ export class NameAccess {
     );
   }
 
-  /** Takes back the memory that was left for this name, if it is still there. */
+  /** Returns the memory that an interrupted copy to this name left behind (`Allotment.leave`), if it is still kept. */
   resume(name: string): Allotment | undefined {
     return this.allocations.quota.resume(name);
   }
 
-  /** A region over one of the store's partial files. Freeing it leaves the file. */
+  /** Returns a region over one of the store's partial files. Freeing the region does not delete the file. */
   regionOver(partial: string, size: number): Promise<Region> {
     const { kind, files } = this.store as NonNullable<typeof this.store>;
     return this.regions.take(files.openPartial(partial), size, kind);
   }
 
-  /** Call it inside `exclusively`, once a scan has shown that peers may change these names. */
+  /** Applies the changes. Call this inside `exclusively`, after a `scan` has shown that peers may change the names. */
   async change(peer: string, { put, touch, remove, giveUp, files }: NameChanges): Promise<void> {
     const { names } = this;
     const made: ManagedShare[] = [];
@@ -111,7 +111,7 @@ export class NameAccess {
       await Promise.all(made.map((managed) => names.release(managed)));
       throw error;
     }
-    // Nothing is awaited until every name has changed, since a look-up of memory does not wait for `exclusively`.
+    // Do not await until every name has changed, since look-ups of shares in memory do not take the lock.
     const changed = [...remove, ...[...put, ...giveUp, ...(files?.put ?? [])].map(({ name }) => name)];
     const old = changed.flatMap((name) => (names.forgetIncomplete(name), this.holderOf(name) ?? []));
     for (const managed of made) names.publish(managed);

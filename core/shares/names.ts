@@ -16,7 +16,7 @@ import { StoredNames } from './stored-names.js';
 
 export type Listing = ResultOf<typeof CALLS.list>[number];
 
-/** A listing, and what is behind it. An incomplete name has neither an object nor a share. */
+/** A listed name with its stored object or its share. A name that is being replaced in place has neither. */
 export interface Named {
   readonly listing: Listing;
   readonly object?: StorageEntry;
@@ -35,26 +35,26 @@ const INCOMPLETE_MS = 24 * 3600_000;
 export interface ManagedShare {
   readonly share: LocalShare;
   readonly allocation: Allocation;
-  /** Set if its memory is a storage's. */
+  /** The storage that backs the share's memory, if any does. */
   readonly storage?: Storage;
   /** For a committed stored object: the instance ids of the peers that may still be using this share. */
   users?: Set<string>;
-  /** Set if none of `users` was connected at the last sweep. */
+  /** Set if none of `users` was connected at the last periodic check, `releaseUnused`. */
   unused?: boolean;
-  /** Those of the file that a sync put into this memory. */
+  /** The mode and modification time of the source file, if a folder sync created this share. */
   attributes?: Attributes;
   /** Frees the share's region. A committed object stays in its storage. */
   free(): Promise<void>;
 }
 
-/** What a name refers to. If neither field is set, the name is free. */
+/** What a name refers to. If neither field is set, the name is unused. */
 export interface Holder {
   readonly share?: LocalShare;
   /** Why a stored object of that name cannot be shared. */
   readonly unreadable?: string;
 }
 
-/** The names that peers see here: the node's own shares, what peers committed, and the storages' objects. */
+/** The namespace that peers see: this node's own shares, drafts that peers committed, and the storages' objects. */
 @perNode()
 export class Names {
   private readonly managed = new Map<string, ManagedShare>();
@@ -84,7 +84,7 @@ export class Names {
     return this.merge(prefix, await this.stored.list(prefix)).map(({ listing }) => listing);
   }
 
-  /** Joins the storages' objects with the shares in memory, sorted by name. */
+  /** Merges the storages' objects with the shares in memory into one list, sorted by name. */
   merge(prefix: string, objects: readonly (StorageEntry & { readonly kind: string })[]): Named[] {
     // Where two entries have one name, the later one wins, as in a look-up.
     const all: Named[] = [
@@ -92,7 +92,7 @@ export class Names {
       ...objects.map((object) => {
         const { name, size, kind, fromPeer, unreadable } = object;
         const listing = { name, size, memory: kind, access: accessFor(fromPeer), removable: fromPeer };
-        // Older clients know only `incomplete`: they show it, and their copies fail at the look-up.
+        // Set `incomplete` too, since older releases do not know `unreadable` and would list the name as usable.
         return { listing: unreadable ? { ...listing, unreadable, incomplete: true } : listing, object };
       }),
       ...this.shares.listed().flatMap((share) => {
@@ -113,10 +113,7 @@ export class Names {
     return this.managed.get(id);
   }
 
-  /**
-   * Finds what a name refers to. Call it inside `inTurn`. A stored object is shared on first use, and
-   * shared again if it has changed.
-   */
+  /** Finds what a name refers to, and shares a stored object if it is new or changed. Call this inside `inTurn`. */
   async holder(name: string): Promise<Holder> {
     const share = this.shares.named(name);
     const managed = share && this.managed.get(share.facts.id);
@@ -154,8 +151,7 @@ export class Names {
   }
 
   /**
-   * Publishes a share under its name. If this node's program took the name in the meantime, the program keeps it and
-   * this share is freed.
+   * Publishes a share under its name. If the application has since shared that name itself, frees this share instead.
    */
   publish(managed: ManagedShare, user?: Session): void {
     const { name } = managed.share.facts;
@@ -168,7 +164,7 @@ export class Names {
 
   markIncomplete(name: string, memory: string): void {
     const now = Date.now();
-    // The map is in order of age.
+    // Delete before setting, so that the map stays ordered by age and the loop can stop at the first recent entry.
     this.incomplete.delete(name);
     for (const [oldest, { since }] of this.incomplete) {
       if (now - since <= INCOMPLETE_MS) break;
@@ -178,7 +174,7 @@ export class Names {
     this.incomplete.set(name, { listing, since: now });
   }
 
-  /** The kind of memory in which the name is being replaced, if it is. */
+  /** If the name is being replaced in place, returns the kind of memory of its new version. */
   incompleteKind(name: string): string | undefined {
     return this.incomplete.get(name)?.listing.memory;
   }
@@ -211,7 +207,7 @@ export class Names {
     });
   }
 
-  /** Ends each stored object's share if none of its users was connected at this sweep or the last. The objects stay. */
+  /** Frees the share of each stored object that had no connected user at this check or the last. The object is kept. */
   private releaseUnused(): void {
     const connected = new Set(this.peers.connected().map(({ peer }) => peer.instance));
     for (const managed of this.managed.values()) {

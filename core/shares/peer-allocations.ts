@@ -18,19 +18,19 @@ import { Quota } from './quota.js';
 import { Shares } from './shares.js';
 import { StoredNames } from './stored-names.js';
 
-/** Sets a flush's timeout. A flush reports no progress, so a storage is assumed to write at least this fast. */
+/** A flush reports no progress, so its timeout assumes that a storage writes at least this fast. */
 const SLOWEST_FLUSH_BYTES_PER_MS = 10_000;
 
 interface Draft {
   readonly managed: ManagedShare;
   readonly creator: Session;
-  /** Whether its creator named the kind of memory. */
+  /** Whether the creator specified the kind of memory, rather than taking the default. */
   readonly choseKind: boolean;
-  /** Stops counting it as a draft. */
+  /** Removes the draft from `drafts` and from its creator's count, without freeing its memory. */
   forget(): void;
 }
 
-/** Memory that peers create, commit, replace and remove on this node. */
+/** Handles the calls with which peers create, commit, replace and remove memory on this node. */
 @perNode()
 export class PeerAllocations {
   private readonly drafts = new Map<string, Draft>();
@@ -75,7 +75,7 @@ export class PeerAllocations {
     return this.drafts.size > 0;
   }
 
-  /** Reports free memory and share totals. `room` is null for a device that would be claimed just by querying it. */
+  /** Reports free memory and share totals. `room` is null for an `exclusive` kind, as a query would lock its device. */
   async inventory() {
     const listed = (await this.names.list('')).filter(({ unreadable }) => !unreadable);
     return {
@@ -111,7 +111,7 @@ export class PeerAllocations {
     }
   }
 
-  /** Chooses the kind of memory. All checks run before the old version is freed, so that a refusal loses no data. */
+  /** Validates a `create` and picks its kind of memory. The old version is freed last, so a refusal loses no data. */
   private async prepare(
     { name, size, memory: kind, inPlace, asFile }: ArgsOf<typeof CALLS.create>,
     creator: Session,
@@ -119,7 +119,7 @@ export class PeerAllocations {
   ): Promise<LocalMemory> {
     const old = await this.replaceable(name);
     if (asFile && !old && (await this.names.isFolder(name))) throw folderInTheWay(name);
-    // A name keeps its kind of memory unless the caller names another.
+    // A replacement uses the old version's kind of memory, unless the caller specifies a kind.
     const memory = this.memoryOf(kind ?? old?.share.facts.memory ?? this.names.incompleteKind(name));
     await this.stored.holding(memory.kind.name)?.checkWritable?.(name);
     this.checkDraftCount(creator);
@@ -148,7 +148,7 @@ export class PeerAllocations {
     throw new FarbufError('LIMIT', `a peer has at most ${LIMITS.drafts} drafts`, { fix: 'Commit or discard some' });
   }
 
-  /** Makes room for a new version, unless it would not fit even then. */
+  /** Frees the old version to make room for the new. Throws LIMIT instead if the new version would still not fit. */
   private async freeOldVersion(old: ManagedShare, memory: LocalMemory, size: number): Promise<void> {
     const { facts } = old.share;
     const room = this.quota.room(memory) + (facts.memory === memory.kind.name ? facts.size : 0);
@@ -187,7 +187,7 @@ export class PeerAllocations {
     if (replaced) await this.names.release(replaced);
   }
 
-  /** Publishes a draft under its name, and returns the previous holder. */
+  /** Publishes a draft under its name, and returns the share that it replaces, for the caller to free. */
   private async replace({ managed, choseKind, forget }: Draft, session: Session): Promise<ManagedShare | undefined> {
     const { storage, allocation, share } = managed;
     const { name, size, meta } = share.facts;
@@ -222,7 +222,7 @@ export class PeerAllocations {
     await managed.free();
   }
 
-  /** The name's current holder. Throws unless a peer may replace it. */
+  /** Returns the share that now has this name, if any. Throws EXISTS if peers may not replace that share. */
   private async replaceable(name: string): Promise<ManagedShare | undefined> {
     const { share } = await this.names.holder(name);
     const managed = share && this.names.managedWithId(share.facts.id);
@@ -234,7 +234,7 @@ export class PeerAllocations {
     );
   }
 
-  /** Finds a draft. Only the node that created it may use it, over any connection. Undefined once it is committed. */
+  /** Returns an uncommitted draft by id. Throws unless the caller is the node that created it, on any connection. */
   private draftOf(id: string, caller: Session): Draft | undefined {
     const draft = this.drafts.get(id);
     if (!draft || draft.creator.peer.instance === caller.peer.instance) return draft;

@@ -8,35 +8,35 @@ import { ignore } from '../waiting.js';
 const DEFAULT_SHARE_OF_DEVICE = 0.8;
 const LEFTOVER_MS = 3600_000;
 
-/** A region that counts against the quota. */
+/** A region that counts against the peers' memory quota. */
 export interface Allotment {
   readonly region: Region;
-  /** For whoever frees the region itself. */
+  /** Returns the bytes to the quota. Call this after freeing the region directly, instead of through `free`. */
   unreserve(): void;
   free(): Promise<void>;
-  /** Keeps it for a later copy to this name to resume: for an hour, or until its room is needed. */
+  /** Keeps the region so that a later copy to `name` can resume. It is freed after an hour, or when space runs out. */
   leave(name: string): void;
 }
 
-/** How much of each kind of memory peers may still take. */
+/** Tracks how much of each kind of memory peers may still allocate. */
 export class Quota {
   private readonly used = new Map<LocalMemory, number>();
   private readonly leftovers = new Map<string, { region: Region; allotment: Allotment; expiry: NodeJS.Timeout }>();
 
   constructor(
     private readonly limits: Settings['limits'],
-    /** An exempt kind is limited only by its free memory. */
+    /** Whether `limits.memory` does not apply to a kind, which is then limited only by its free space. */
     private readonly isExempt: (memory: LocalMemory) => boolean,
   ) {}
 
-  /** Bytes that fit both the limit and the provider's free memory. What interrupted copies left counts as free. */
+  /** Returns the bytes that fit both the limit and the free memory. Regions kept for resuming count as free. */
   room(memory: LocalMemory): number {
     let leftOver = 0;
     for (const { region } of this.leftovers.values()) if (region.memory === memory.kind.name) leftOver += region.size;
     return this.unused(memory) + leftOver;
   }
 
-  /** Takes bytes from the quota for the region that `allocate` makes. */
+  /** Reserves `size` bytes and calls `allocate`. If space is short, first frees regions that were kept for resuming. */
   async allot(memory: LocalMemory, size: number, allocate: () => Promise<Region>): Promise<Allotment> {
     for (const [name, { region }] of this.leftovers) {
       if (size <= this.unused(memory)) break;
@@ -67,7 +67,7 @@ export class Quota {
     return allotment;
   }
 
-  /** Takes back the memory that was left for this name, if it is still there. */
+  /** Removes and returns the region that `Allotment.leave` kept for this name, if it is still kept. */
   resume(name: string): Allotment | undefined {
     const { allotment, expiry } = this.leftovers.get(name) ?? {};
     clearTimeout(expiry);

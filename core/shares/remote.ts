@@ -7,14 +7,14 @@ import { CALLS, type MemoryFacts, type ShareFacts } from '../peers/calls.js';
 import type { Session } from '../peers/session.js';
 import type { Leases } from './leases.js';
 
-/** @internal A peer's share. It is valid only for that run of the peer. */
+/** @internal The state behind a `Remote`. It becomes stale when the peer restarts. */
 export interface RemoteShare {
   readonly id: bigint;
   readonly facts: ShareFacts;
   readonly kind: MemoryFacts;
-  /** Replaced when the same run of the peer is reached again. */
+  /** The session with the share's owner. It is replaced after a reconnect. */
   session: Session;
-  /** Caches the id that routes use for this share's memory. It is valid only while the share has the same session. */
+  /** Caches the result of `Routes.farSideOf`, which is valid only for the recorded session. */
   farSide?: { readonly session: Session; readonly id: number };
 }
 
@@ -28,7 +28,7 @@ export function remoteShare(session: Session, facts: ShareFacts): RemoteShare {
   return { id: BigInt(`0x${facts.id}`), facts, kind, session };
 }
 
-/** A peer's share. */
+/** A view of the whole of a peer's share, as `lookup` returns it. */
 export class Remote extends View {
   readonly name: string;
   readonly peer: string;
@@ -55,19 +55,19 @@ export class Remote extends View {
     return this.#leases.ask('release', this.place as RemoteShare, options);
   }
 
-  /** Starts a lease's `ttl` again. Fails with STALE if it has ended. */
+  /** Restarts a lease's `ttl`. Fails with STALE if the lease has ended. */
   renew(options: StopOptions = {}): Promise<void> {
     return this.#leases.ask('renew', this.place as RemoteShare, options);
   }
 
-  /** One view for each element of a shared array, or for each layer. Any other share has a single part. */
+  /** One view for each element of the array, or each layer, that the owner shared. Any other share has one part. */
   get parts(): readonly View[] {
     let end = 0;
     return (this.#parts ??= (this.#sizes ?? [this.size]).map((size) => this.slice((end += size) - size, size)));
   }
 }
 
-/** Memory allocated on a peer. It is freed if this node goes away before `commit()`. */
+/** Memory allocated on a peer. The peer frees it if this node disconnects before `commit()`. */
 export class Draft extends Remote {
   /** Publishes the draft under its name, replacing any share of that name that a peer created earlier. */
   commit(options: StopOptions = {}): Promise<void> {

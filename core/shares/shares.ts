@@ -15,7 +15,7 @@ import { checkName } from '../peers/url.js';
 import { allSettledOrThrow, ignore } from '../waiting.js';
 import { copyMeta } from './meta.js';
 
-/** How many expired leases are remembered, so that a late peer is told what happened. The engine keeps as many. */
+/** How many expired leases are remembered, so that errors can say "expired". The engine remembers the same number. */
 const REMEMBERED_LEASES = 4096;
 const EXPIRED = 'the lease has expired';
 
@@ -54,7 +54,7 @@ export interface LocalShare {
   revoke(): Promise<void>;
 }
 
-/** @internal What this node offers its peers, by id and by name. */
+/** @internal The registry of this node's shares, by id and by name. */
 @perNode()
 export class Shares {
   private readonly byId = new Map<string, LocalShare>();
@@ -126,7 +126,7 @@ export class Shares {
     let revoking: Promise<void> | undefined;
     const revoke = () => {
       if (expiry) this.engine.forget(expiry);
-      // A share that cannot be fenced stays in use, so that its memory is never reused.
+      // If the fence fails, the share remains a use of its regions, so that their memory is never freed.
       return (revoking ??= this.withdraw(share).then(() => {
         drops.forEach((drop) => drop());
         onFenced?.();
@@ -143,7 +143,7 @@ export class Shares {
     return share;
   }
 
-  /** Resolves once the lease is fenced. */
+  /** Ends a lease at its reader's request, and resolves once the lease is fenced. */
   async release(id: string): Promise<void> {
     const share = this.byId.get(id);
     if (share) await this.end(requireLease(share), 'released');

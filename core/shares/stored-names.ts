@@ -14,7 +14,7 @@ export class StoredNames {
 
   constructor(@injectAll(STORAGE.name, { isOptional: true }) readonly storages: Storage[]) {}
 
-  /** The storage that keeps this kind of memory, if any does. */
+  /** Returns the storage whose objects are in this kind of memory, if there is one. */
   holding(kind: string): Storage | undefined {
     return this.storages.find((storage) => storage.kind === kind);
   }
@@ -35,7 +35,7 @@ export class StoredNames {
     return (await Promise.all(listing)).reverse().flat();
   }
 
-  /** Runs `work` after all earlier work on this name, so that no look-up falls between the steps of a change. */
+  /** Runs `work` after all earlier work on this name, so that a look-up never sees a half-made change. */
   inTurn<T>(name: string, work: () => Promise<T>): Promise<T> {
     const result = (this.queues.get(name) ?? Promise.resolve()).then(() => this.steadily(work));
     const last: Promise<void> = result.then(ignore, ignore).then(() => {
@@ -45,7 +45,7 @@ export class StoredNames {
     return result;
   }
 
-  /** Runs `work` while nothing runs `exclusively`. Neither call may be made from inside the other, or itself. */
+  /** Runs `work` under the shared side of a lock whose exclusive side is `exclusively`. The lock is not re-entrant. */
   async steadily<T>(work: () => Promise<T>): Promise<T> {
     while (this.exclusiveWork) await this.exclusiveWork;
     const working = work();

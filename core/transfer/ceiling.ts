@@ -7,7 +7,7 @@ import type { RemoteShare } from '../shares/remote.js';
 import { checkCopy } from './checks.js';
 
 export interface CeilingOptions {
-  /** Any view on the peer that the benchmark copied to. */
+  /** Any view of a share of the benchmark's peer. It is used only to find the session with that peer. */
   remote: View;
   transport: string;
   milliseconds: number;

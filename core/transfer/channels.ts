@@ -10,7 +10,7 @@ import type { Path } from './receipt.js';
 
 const isWhole = (view: View) => view instanceof View && view.pieces === 1;
 
-/** Runs writes that a user's own kernels post. */
+/** Implements `node.channel()`, with which a user's GPU kernels write to a peer. */
 @perNode()
 export class Channels {
   constructor(
@@ -29,8 +29,7 @@ export class Channels {
     this.memories.checkOwn(from.place.local);
     checkDestinations([to]);
 
-    // An error from the caller's function is not a link failure, and the kernels that it launched must still be waited
-    // for.
+    // Delay an error from `launch`: it is not a link failure, and any kernels that it launched must finish first.
     const thrown: unknown[] = [];
     const guarded = (channel: Channel) => {
       try {

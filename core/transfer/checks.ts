@@ -9,12 +9,12 @@ export function totalSize(views: readonly View[]): number {
   return views.reduce((sum, view) => sum + view.size, 0);
 }
 
-/** Marks a failure as fenced if `fenced` is unset, since that means that no bytes were in flight. */
+/** Sets `fenced` to true if it is unset, since only errors raised while no bytes were in flight leave it unset. */
 export function fencedByDefault(failure: FarbufError): FarbufError {
   return failure.fenced === undefined ? asFarbufError(failure, 'INTERNAL', { fenced: true }) : failure;
 }
 
-/** For a promise's `catch`: names the peer in the failure. */
+/** Returns a `catch` handler that rethrows the error with the session's peer named in it. */
 export const blame =
   ({ peer }: Session) =>
   (error: unknown) =>

@@ -26,7 +26,7 @@ export interface CopyOptions extends StopOptions, PathOptions {
   verify?: boolean;
 }
 
-/** A copy from start to finish: check, wait, move, verify, notify. */
+/** Runs a copy from start to finish: validates it, waits for `after`, moves the bytes, verifies, and notifies. */
 @perNode()
 export class Copies {
   constructor(
@@ -88,7 +88,7 @@ export class Copies {
     });
   }
 
-  /** The checksums take `transport`, so they are encrypted if it encrypts. */
+  /** Compares two views by checksum. If `options.transport` encrypts, the checksums are sent encrypted. */
   async equal(a: ViewLike, b: ViewLike, options: StopOptions & { transport?: string }): Promise<boolean> {
     const [left, right] = [stretchesOf(a), stretchesOf(b)];
     checkUsable([...left, ...right], this.memories);
@@ -166,7 +166,7 @@ function emptyRemotes(a: readonly View[], b: readonly View[]): View[] {
   return [...a, ...b].filter(({ size, place }) => size === 0 && !('local' in place));
 }
 
-/** Whether a copy with these options may use a stored route. Invalid options may not, so that planning reports them. */
+/** Whether a copy with these options may use a stored route. False if they are invalid, so that planning fails. */
 function suitsRoute({ after, verify, timeout, transport }: CopyOptions): boolean {
   const transportIsValid = transport === undefined || (typeof transport === 'string' && transport !== '');
   return !after && !verify && isValidTimeout(timeout) && transportIsValid;

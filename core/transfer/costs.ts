@@ -1,4 +1,4 @@
-// Works out a route's host copies and PCIe crossings from its two kinds of memory and its link.
+// Computes a copy's host copies and PCIe crossings from its two kinds of memory and its link.
 import { FD_HANDLE } from '../contracts/plugin.js';
 import type { OpenLink } from '../peers/links.js';
 import type { MemoryFacts } from '../peers/calls.js';
@@ -14,16 +14,16 @@ function legs(source: MemoryFacts, destination: MemoryFacts, more = 0): number |
     : source.pcieLegs + destination.pcieLegs + more;
 }
 
-/** Host copies that the providers make themselves. */
+/** Counts the host copies that the two memory providers make internally. */
 export const bounces = (source: MemoryFacts, destination: MemoryFacts) =>
   Number(!!source.bounces) + Number(!!destination.bounces);
 
-/** For a copy made by one process that reaches both memories. */
+/** The costs of a copy by one process that can access both the source and the destination. */
 export function localCosts(source: MemoryFacts, destination: MemoryFacts, staged: boolean): Costs {
   if (staged) return { hostCopies: 1 + bounces(source, destination), pcieCrossings: legs(source, destination) };
   const oneDevice = source.deviceId !== undefined && source.deviceId === destination.deviceId;
   if (oneDevice && source.cpu === destination.cpu) return { hostCopies: 0, pcieCrossings: 0 };
-  // Two devices may be joined by something other than PCIe.
+  // Between two devices the count is unknown, since they may be joined by another bus, such as NVLink.
   return { hostCopies: 0, pcieCrossings: source.cpu || destination.cpu ? legs(source, destination) : null };
 }
 

@@ -2,7 +2,7 @@ import type { View } from '../memory/view.js';
 import type { NativeDirectCopies } from '../native/bindings.js';
 import type { Routes } from './routes.js';
 
-/** Lets other code in this process, such as Python, copy on known routes without JavaScript. It names views by number. */
+/** Lets other code in this process, such as Python, copy on stored routes without JavaScript, naming views by id. */
 export class DirectCopies {
   /** The address of the C functions in native/engine/direct_copies.h. */
   readonly table: bigint;
@@ -16,7 +16,7 @@ export class DirectCopies {
     this.table = native.table;
   }
 
-  /** Define a remote view again after its peer has reconnected, or its copies find no route. */
+  /** Registers a view under `id`. Register a remote view again after a reconnect, or its copies will find no route. */
   define(id: number, { place, layout }: View): void {
     if ('local' in place) return this.#native.defineLocal(id, layout);
     const { access, name } = place.facts;
@@ -27,7 +27,7 @@ export class DirectCopies {
     this.#native.forget(id);
   }
 
-  /** Cancels its copies, and starts no more. */
+  /** Cancels the direct copies in flight, and refuses new ones. */
   close(): void {
     this.#native.close();
   }

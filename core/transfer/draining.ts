@@ -1,8 +1,8 @@
 import { native } from '../native/bindings.js';
 
 /**
- * Waits for a one-sided link's posted work. When the signal aborts it calls `cancel`, and then `sever` if what is in
- * flight does not drain in time.
+ * Waits for `work`, a one-sided link's posted requests. If the signal aborts, calls `cancel`. If the requests then do
+ * not complete in time, calls `sever`, which must cut the link.
  */
 export async function untilDrained(
   signal: AbortSignal,

@@ -1,11 +1,11 @@
-// Asks a transport about a copy, and works out which other copies its answer holds for.
+// Calls a transport's `refuse` and `unsuited` hooks, and works out for which other copies the result can be cached.
 import type { Refusal, Route } from '../contracts/transport.js';
 import { SIZES } from '../native/bindings.js';
 
-/** How long a route lasts if it depends on a transport's answer, since that answer may change without notice. */
+/** How long a route lasts if it depends on a transport's hook, whose result may change without notice. */
 const JUDGEMENT_LIFE_MS = 5000;
 
-/** The sizes of copy for which a plan is valid, and for how long. Planning narrows both. */
+/** The sizes of copy for which a plan is valid, and for how long. The planner narrows both as it tests transports. */
 export interface Validity {
   sizes: (typeof SIZES)[keyof typeof SIZES];
   lifeMs: number;

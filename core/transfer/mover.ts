@@ -21,8 +21,8 @@ import { Planner, type PathRequest } from './planner.js';
 import { CODEC, LOCAL_PATH, type Moved, type Path, type PathOptions, type Receipt } from './receipt.js';
 import { Routes } from './routes.js';
 
-// A copy that uses a revoked key breaks the one-sided link for every copy on it. So a copy gets many tries when others
-// break the link, but few when it breaks the link itself.
+// One copy with a revoked key breaks a one-sided link for every copy on it. So a copy is retried many times if other
+// copies break the link, but only once if it breaks the link itself.
 const MOST_FAULTS = 16;
 const MOST_FAULTS_OF_ITS_OWN = 2;
 
@@ -38,7 +38,7 @@ const channelLinksOnly = ({ capabilities: { channels } }: Transport) =>
     ? undefined
     : { reason: 'kernels cannot post on it', fix: '"farbuf doctor" says what a transport for kernels needs' };
 
-/** Moves or checksums single views, where at least one is in this process. */
+/** Copies one view to another, at least one of them local, with retries and fallback. It also computes checksums. */
 @perNode()
 export class Mover {
   constructor(
@@ -58,10 +58,7 @@ export class Mover {
     return this.locally(from, to, options, cancellation);
   }
 
-  /**
-   * Starts a copy with one native call, if it has a route. `replan` takes over if that route turns out to be
-   * unusable.
-   */
+  /** Starts a copy with one native call, or returns undefined if it has no route. Calls `replan` if the route fails. */
   onRoute(
     from: View,
     to: View,
@@ -94,7 +91,7 @@ export class Mover {
       };
       const fail = (error: FarbufError) => {
         try {
-          // The engine cannot tell why a one-sided move was interrupted, so it does not count against the transport.
+          // Do not record an interrupted one-sided copy as the transport's failure: the engine cannot tell the cause.
           if (!(link.posting && error.code === 'NO_PATH' && error.fenced)) this.passOver(request, planned, error);
           const left = deadline && Math.max(1, Math.ceil(deadline - performance.now()));
           resolve(replan({ notify: notification && decodeNotification('', notification)?.data, timeout: left }));
@@ -107,7 +104,7 @@ export class Mover {
     });
   }
 
-  /** Runs a write posted by the kernels that `launch` starts. It is not retried once they have been launched. */
+  /** Runs a write that GPU kernels post, and that `launch` starts. It is never retried after `launch` was called. */
   lend(from: View, to: View, launch: Move['launch'], cancellation: Cancellation): Promise<Path> {
     return this.withPeer('write', from, to, {}, cancellation, launch);
   }
@@ -125,8 +122,8 @@ export class Mover {
   }
 
   /**
-   * Returns the engine's number for a link that can carry requests: the given transport's link if it is open, or else
-   * the best available. If the given transport encrypts, the chosen link does too.
+   * Returns the engine's id of a link for checksums and notifications: the given transport's link if it is open and not
+   * one-sided, or else the fastest such link. If the given transport encrypts, the chosen link does too.
    */
   async requestLink(session: Session, cancellation: Cancellation, transport?: string): Promise<number> {
     const host = factsOf(this.memories.get('host'));
@@ -264,7 +261,7 @@ export class Mover {
           this.planner.reportFailure(request, path.transport, fault);
           continue;
         }
-        // Whether a message link stages depends on the exact pieces, so `zeroCopy` has to ask it each time.
+        // Store no route for `zeroCopy` on a message link, since whether it stages depends on each copy's pieces.
         if (!(zeroCopy && link.transport.capabilities.sort === 'message'))
           this.routes.add(plan, request, local, remote);
         const start = () => {
@@ -286,7 +283,10 @@ export class Mover {
     }
   }
 
-  /** Rethrows, unless the next path can be tried safely: the failure is NO_PATH and it is fenced. */
+  /**
+   * Marks the transport as failed, so that the next is tried. Rethrows instead if the error is not a fenced NO_PATH, or
+   * if the copy named its transport.
+   */
   private passOver(request: PathRequest, path: Path, error: unknown): void {
     if (!hasCode(error, 'NO_PATH') || error.fenced === false || request.transport !== undefined)
       throw fencedByDefault(asFarbufError(error, 'INTERNAL', { peer: request.session.peer.name }));

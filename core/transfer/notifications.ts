@@ -20,7 +20,7 @@ interface SendOptions {
   readonly resent?: NotificationId;
 }
 
-/** Sends notifications. The links receive them. */
+/** Sends notifications, and resends those that a broken link lost. `Links` handles receiving. */
 @perNode()
 export class Notifications {
   /** Keeps each link's resends in order, since a peer drops a notification that is older than the last it received. */
@@ -50,7 +50,7 @@ export class Notifications {
     await this.engine.run({ link, start }, cancellation).catch(blame(session));
   }
 
-  /** Waits until the peer has the notifications that were sent on its other links, so that this one comes after them. */
+  /** Waits until the peer confirms the notifications sent on its other links, so that the next cannot overtake them. */
   private async afterOtherLinks(session: Session, link: number, cancellation: Cancellation): Promise<void> {
     const countsOf = (number: number) => this.engine.native.notificationCounts(number);
     const others = this.links
@@ -60,7 +60,7 @@ export class Notifications {
     const started = performance.now();
     for (const [number, [due = 0]] of others.map((it) => [it, countsOf(it)] as const)) {
       for (let [sent = 0, answered = 0] = countsOf(number); sent > 0 && answered < due;) {
-        // The answer is usually one round trip away, which is shorter than the shortest timer.
+        // Poll without a timer for the first millisecond, since a confirmation usually arrives sooner than that.
         await cancellation.race(performance.now() - started < 1 ? nextTurn() : sleep(1));
         [sent = 0, answered = 0] = countsOf(number);
       }

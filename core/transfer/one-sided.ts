@@ -31,12 +31,9 @@ interface Access {
 }
 
 interface Outcome extends Pick<Path, 'registration' | 'placement'> {
-  /**
-   * Set if the link broke. It is fenced, so the move may be retried. The code is PEER_LOST if this move
-   * was not the cause.
-   */
+  /** Set if the link broke but was fenced, so that a retry is safe. The code is PEER_LOST if another copy broke it. */
   readonly fault?: FarbufError;
-  /** Set if the engine now has this move's keys. */
+  /** Set if the engine has cached this copy's keys, so that the copy can get a route. */
   readonly kept?: boolean;
 }
 
@@ -58,8 +55,8 @@ function piecesOf(ours: Layout, theirs: Layout): Pick<Move, 'local' | 'remote' |
 }
 
 /**
- * Keys, deadlines and fences for links on which the initiator moves the bytes alone. If the link has a poster, only
- * the first move between two pieces of memory comes here.
+ * Runs copies on one-sided links, such as RDMA, with their keys, deadlines and fences. If the link has a `poster`, only
+ * the first copy between a region and a share runs here, and the engine runs the rest.
  */
 @perNode()
 export class OneSided {
@@ -109,7 +106,7 @@ export class OneSided {
     const { ranges, selection, owners } = this.spanned(local);
     const theirSelection = native().select(access.layout, remote.layout);
     cancellation.check();
-    // If the link closes, only this attempt stops, not the copy.
+    // A separate cancellation, so that a closing link stops only this attempt and the copy can be retried.
     const attempt = new Cancellation();
     const forget = cancellation.onStop((reason) => attempt.stop(reason));
     const { posting } = link;
@@ -163,7 +160,7 @@ export class OneSided {
     return { kept, ...placed, registration };
   }
 
-  /** Allocations of one device may share a flush function, which is then called once. */
+  /** Flushes the regions' devices. Allocations of one device may share a flush function, which is called only once. */
   private async flush(blocks: readonly Block[]): Promise<void> {
     for (const flushDevice of new Set(blocks.map(({ allocation }) => allocation.flush)))
       if (flushDevice) await answered(this.settings.timeouts.stall, flushDevice(), "the device's flush");
@@ -215,7 +212,7 @@ export class OneSided {
     const blameless = !link.uses.live || hasCode(error, 'PEER_LOST', 'CLOSED');
     link.close('a transfer failed');
 
-    // A stopped copy still sends dropLink, and waits `timeouts.fence` for the answer.
+    // Send dropLink even if the copy was cancelled. The call then waits at most `timeouts.fence` for the answer.
     const asking = new Cancellation();
     const dropping = session.call(CALLS.dropLink, { transport: transport.name, id }, asking);
     const forget = cancellation.onStop((reason) => asking.stop(reason));

@@ -1,6 +1,6 @@
 import { concat, flatten, samePlace, View, type ViewLike } from '../memory/view.js';
 
-/** The views in order, with neighbours joined if they belong to the same share or kind of memory. */
+/** Flattens the views, and joins neighbours that belong to the same share or the same local kind of memory. */
 export function stretchesOf(views: ViewLike): View[] {
   if (views instanceof View) return [views];
   const groups: View[][] = [];
@@ -12,7 +12,7 @@ export function stretchesOf(views: ViewLike): View[] {
   return groups.map(concat);
 }
 
-/** Cuts two lists of equal total size at each other's boundaries. */
+/** Slices two lists of views of equal total size into source and destination pairs of equal length. */
 export function pairUp(sources: readonly View[], destinations: readonly View[]): [from: View, to: View][] {
   if (sources.length === 1 && destinations.length === 1) return [[sources[0] as View, destinations[0] as View]];
   const pairs: [View, View][] = [];

@@ -21,7 +21,7 @@ export interface PathRequest extends PathOptions {
   readonly session: Session;
   readonly op: 'read' | 'write';
   readonly source: MemoryFacts;
-  /** The handles by which the source can be mapped. */
+  /** The types of IPC handle with which another process can map the source. */
   readonly handles: readonly string[];
   readonly destination: MemoryFacts;
   readonly bytes: number;
@@ -155,7 +155,7 @@ export class Planner {
     }
   }
 
-  /** The link's measured limit, if a later candidate ranks above it. */
+  /** Returns the link's measured limit as a refusal, if a lower-ranked usable transport is rated faster than that. */
   private outranked(session: Session, transport: string): Refusal | undefined {
     const limit = this.links.limitOf(session, transport);
     if (!limit) return undefined;

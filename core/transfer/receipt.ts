@@ -18,17 +18,14 @@ export function isFailure({ reason }: Rejection): boolean {
 export interface Path {
   /** A transport's name, or `local` for a copy within one process. */
   readonly transport: string;
-  /**
-   * How often the payload was copied into one of farbuf's host buffers, at both ends together. Socket buffers do not
-   * count.
-   */
+  /** How many times the payload was copied into a host buffer, at both ends together. Socket buffers do not count. */
   readonly hostCopies: number;
-  /** How often the payload crossed PCIe, counting the GPUs and NICs at both ends. Null if unknown. */
+  /** How many times the payload crossed PCIe, counting the GPUs and NICs at both ends. Null if unknown. */
   readonly pcieCrossings: number | null;
   /** The codec that compressed some of the payload, or null. */
   readonly codec: string | null;
   readonly encrypted: boolean;
-  /** How the NICs reached the memory at each end, on an RDMA path. */
+  /** How the memory at each end was registered with its NIC, on an RDMA path. */
   readonly registration?: { readonly source: Registration; readonly destination: Registration };
   /** The ports that carried the copy, on an RDMA path where either end has more than one. */
   readonly placement?: Placement;
@@ -43,7 +40,7 @@ export interface Receipt {
   readonly path: Path;
 }
 
-/** @internal The name of native/payload/float_codec.h. */
+/** @internal The name that receipts give to the codec in native/payload/float_codec.h. */
 export const CODEC = 'float-1';
 
 /** A path, with how many bytes compression saved on it. */
@@ -52,9 +49,9 @@ export type Moved = Path & { readonly saved?: number };
 /** @internal */
 export const LOCAL_PATH = { transport: 'local', codec: null, encrypted: false } as const;
 
-/** Fills in what an older peer leaves out of a path that it reports. */
+/** Fills in the fields that a peer on an older release leaves out of a path. */
 export function pathFromPeer(path: Omit<Moved, 'codec' | 'encrypted'> & Partial<Moved>, peer: Hello): Moved {
-  // An older peer has no other transport that encrypts, unless a plugin gives it one.
+  // Older releases do not report `encrypted`, and `tls` is their only built-in transport that encrypts.
   const encrypted = path.encrypted ?? (peer.engineEncrypts === undefined && path.transport === 'tls');
   return { ...path, codec: path.codec ?? null, encrypted };
 }
@@ -62,7 +59,7 @@ export function pathFromPeer(path: Omit<Moved, 'codec' | 'encrypted'> & Partial<
 export interface PathOptions {
   /** Use only this transport, and fail if it cannot carry the copy. */
   transport?: string;
-  /** Refuse a path with host copies. */
+  /** Refuse any path that stages the payload through a host buffer. */
   zeroCopy?: boolean;
   /** Compress floating-point data on the wire. The default is the setting `compress`. */
   compress?: 'auto' | boolean;

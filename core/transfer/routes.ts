@@ -19,15 +19,15 @@ const MOST_ROUTES = 4096;
 export interface Route extends Plan {
   readonly id: number;
   readonly request: PathRequest;
-  /** The engine's number for the link. */
+  /** The engine's id for the link. */
   readonly number: number;
-  /** What the engine finds the route by. */
+  /** Mirrors the engine's look-up key, so that a new plan for the same class of copies replaces this route. */
   readonly key: string;
   readonly description: string;
   readonly expires: number;
 }
 
-/** Hands plans to the engine, and ends them when a peer's links change. */
+/** Stores plans in the engine as routes, and removes a peer's routes when its links change. */
 @perNode()
 export class Routes {
   private readonly byId = new Map<number, Route>();
@@ -99,7 +99,7 @@ export class Routes {
     return id === 0 ? undefined : [this.byId.get(id) as Route, ticket];
   }
 
-  /** Returns one id for all that planning uses of a share: its peer, its kind of memory, and how it can be mapped. */
+  /** Returns an id for a share's session, kind of memory and handle types. Shares with equal ids can use one route. */
   farSideOf(share: RemoteShare): number {
     const { session, facts } = share;
     if (share.farSide?.session === session) return share.farSide.id;

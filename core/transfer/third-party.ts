@@ -33,7 +33,7 @@ function select(base: View, selection: string): View {
   return new View(base.place, layout, native().size(layout));
 }
 
-/** Copies between two peers. One of them does the copy, so the bytes never pass through this node. */
+/** Copies between two peers. One of the peers runs the copy, so the bytes never pass through this node. */
 @perNode()
 export class ThirdParty {
   constructor(
@@ -51,7 +51,7 @@ export class ThirdParty {
     });
   }
 
-  /** The destination reads if it can reach the source; if not, the source writes. */
+  /** Asks the destination's node to read. If that node cannot reach the source, asks the source's node to write. */
   async move(
     from: View,
     to: View,

@@ -5,7 +5,7 @@ import type { Path, PathOptions } from './receipt.js';
 export interface TimingOptions extends StopOptions, PathOptions {
   /** How long to keep starting new copies, up to a minute. */
   milliseconds: number;
-  /** Copies in flight, up to 64; by default one. */
+  /** How many copies to keep in flight, up to 64. The default is 1. */
   depth?: number;
 }
 
@@ -23,8 +23,8 @@ export function percentile(sorted: ArrayLike<number>, fraction: number): number 
 }
 
 /**
- * Keeps `depth` copies in flight, each on a lane of its own, and then waits for the last ones.
- * `times` has each copy's milliseconds from the call to the settled promise.
+ * Runs `depth` concurrent loops of copies for `milliseconds`, and passes `copy` the index of its loop. `times` has each
+ * copy's latency in milliseconds.
  */
 export async function runCopies(
   copy: (lane: number) => Promise<unknown>,

@@ -14,21 +14,21 @@ import { stretchesOf } from './pairing.js';
 import { Routes } from './routes.js';
 import { digestOf, encodeSelection, rangeSelection, strippedFacts } from './third-party.js';
 
-/** A view that a third node can fetch with the `copy` call. */
+/** A view that has been made available for other nodes to read, with the `copy` control call. */
 export interface ExposedView {
   readonly share: ShareFacts;
   /** The connection to the peer that owns the memory. Undefined if this node owns it. */
   readonly owner?: PeerConnection;
   /** Whether the view is the whole of a peer's share. */
   readonly whole: boolean;
-  /** The `selection` for a range of the view. */
+  /** Encodes a range of the view as the `selection` argument of the `copy` call. */
   select(offset: number, length: number): string;
   /** Fails if the share has ended. */
   check(): Promise<void>;
   close(): Promise<void>;
 }
 
-/** What services can do with views, beyond what a node's methods do. */
+/** Operations on views that services need, beyond the node's public methods. */
 @perNode()
 export class ViewAccess {
   constructor(
@@ -40,7 +40,7 @@ export class ViewAccess {
     @inject(Events) private readonly events: Events,
   ) {}
 
-  /** Undefined while something listens for `copied`, as metrics do, since direct copies emit no event. */
+  /** Returns undefined if anything listens for `copied` events, as metrics do, since direct copies emit none. */
   openDirectCopies(): DirectCopies | undefined {
     if (this.events.hasListeners('copied')) return undefined;
     this.engine.describeWork(LOCAL);
@@ -55,12 +55,12 @@ export class ViewAccess {
     return sources;
   }
 
-  /** One CRC32C for each 64 KiB, computed where the memory is. */
+  /** Returns one CRC32C for each 64 KiB of the view. The node that owns the memory computes them. */
   checksums(view: View, cancellation: Cancellation): Promise<Buffer> {
     return this.mover.checksums(view, cancellation);
   }
 
-  /** The hash that the `copy` call gives for these bytes. If `transport` encrypts, the checksums travel encrypted. */
+  /** Hashes the view's checksums, as the `copy` call's `digest` does. They are sent encrypted if `transport` is. */
   async digest(view: View, cancellation: Cancellation, transport?: string): Promise<string> {
     return digestOf(await this.mover.checksums(view, cancellation, transport));
   }

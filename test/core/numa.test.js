@@ -7,7 +7,8 @@ import { skipUnless } from '../support/skip.js';
 
 const NODE = '/sys/devices/system/node/node0';
 
-// One core stands for a node, since the machine may have only one. libuv's threads are older than the binding.
+// The script binds to a single core, so that pinning shows even on a machine with one NUMA node. libuv's threads exist
+// before the binding, so they test that running threads are moved too.
 const SCRIPT = `
   import { readdirSync, readFileSync } from 'node:fs';
   import { bindToNumaNode, open } from 'farbuf';
@@ -31,7 +32,7 @@ describe('bindToNumaNode', () => {
     const output = execFileSync(process.execPath, ['--input-type=module', '-e', SCRIPT], { cwd: root, env });
     const { memoryBound, core, cores, policies } = JSON.parse(output);
     assert.deepEqual([...new Set(cores)], [String(core)]);
-    // The main thread, the engine's and libuv's.
+    // At least three threads must have the policy: the main thread, the engine's thread and libuv's worker.
     assert.equal(policies.filter((policy) => policy === 'bind:0').length >= 3, memoryBound, String(policies));
   });
 

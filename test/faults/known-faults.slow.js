@@ -16,7 +16,7 @@ describe('sizes around 2 GiB', () => {
     skipUnless(this, freemem() >= 5e9, '5 GB of free memory');
     const patient = { streams: 1, timeouts: { stall: 300_000, peer: 300_000 } };
     const [node, peer] = await Promise.all([nodes.node(patient), nodes.peer(patient)]);
-    // A prime, so that no power of two is a period of the source.
+    // The source repeats with a prime period, so that a copy that is shifted by a power of two is detected.
     const PERIOD = 1_048_583;
     const [tile, source] = [node.wrap(pattern(PERIOD)), await node.alloc(2049 * PERIOD)];
     await node.copy(tile.pages(PERIOD, new Uint32Array(2049)), source);

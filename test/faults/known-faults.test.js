@@ -1,4 +1,4 @@
-// Faults that other transfer engines have had, and that the promises' tests and the conformance suite do not reach.
+// Tests for bugs that other transfer engines have had, and that test/promises and the conformance suite do not cover.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { native } from '../../dist/core/native/bindings.js';
@@ -44,7 +44,7 @@ describe('known faults of transfer engines', () => {
     const indices = Uint32Array.from({ length: 1000 }, (_, i) => (i === 500 ? 1000 : i));
     assert.throws(() => remote.pages(100, indices), { code: 'OUT_OF_RANGE' });
 
-    // As an initiator would send it that did not check.
+    // Bypass the local range check, so that the owner's check is the one under test.
     const unchecked = Object.defineProperty(remote.slice(0), 'layout', {
       value: native().pages(native().range(0, 100_100), 0, 100, 100, indices),
     });

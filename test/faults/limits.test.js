@@ -1,4 +1,4 @@
-// Each limit of docs/architecture.md: up to it all is well, past it comes LIMIT, and the node serves on.
+// Tests the limits in docs/architecture.md: a call works up to a limit, fails past it, and leaves the node working.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
@@ -148,7 +148,7 @@ describe('limits', () => {
     const raw = await rawPeer(owner);
     await raw.call('hello', GREETING);
     sinon.stub(LIMITS, 'callsInProgress').value(10);
-    // Each waits for the raw peer to answer.
+    // These ten calls stay in progress, since the raw peer never does its part of opening a link.
     for (let i = 0; i < 10; i++) void raw.call('openLink', { transport: 'tcp', id: String(i) });
     assert.equal((await raw.call('list', { prefix: '' })).error.code, 'LIMIT');
     await expectService();

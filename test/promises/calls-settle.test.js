@@ -5,7 +5,7 @@ import { eventually, shareOn, useNodes } from '../support/peers.js';
 import { useProxies } from '../support/proxy.js';
 import { slowMemory } from '../support/slow-memory.js';
 
-/** Memory `stuck`, whose calls wait until `allocating` and `freeing` are resolved. */
+/** A plugin for the memory kind `stuck`, whose allocate and free hang until `allocating` and `freeing` resolve. */
 function stuckMemory({ allocating, freeing, onFree = () => {} }) {
   return memoryPlugin('stuck', {
     async allocate() {

@@ -75,7 +75,7 @@ describe('done means there', () => {
         await scope.lease.revoke();
         scope.kv.bytes(scope.kv.size - 1).fill(2);
       });
-      // Whichever came first, a read that succeeded saw nothing of what was written after the revoke.
+      // The read may finish before the revoke. If it does, it must not contain the byte that was written afterwards.
       const outcome = await reading;
       assert.deepEqual(outcome === 'done' ? local.bytes().at(-1) : outcome, outcome === 'done' ? 1 : 'STALE');
     }
@@ -86,7 +86,7 @@ describe('done means there', () => {
     const { node, peer, remote, local } = await nodes.pair(SIZE, { here: options, there: options });
     const gate = await node.lookup(await shareOn(peer, 'gate', 2));
     await node.copy(local, remote, { transport: 'tcp' });
-    // The peer's thread is blocked until a copy opens the gate, so those copies cannot have needed it.
+    // Block the peer's event loop until a copy sets gate[1]. Copies that succeed meanwhile did not need that loop.
     const blocked = peer.run((scope) => {
       const bytes = scope.gate.bytes();
       Atomics.store(bytes, 0, 1);

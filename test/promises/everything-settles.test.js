@@ -34,7 +34,7 @@ describe('everything settles', () => {
     it(`gives up on a frozen peer over ${transport}, with no fence claimed`, async () => {
       const patient = { timeouts: LONG_TIMEOUTS };
       const { node, peer, remote, local } = await pair(transport, patient, patient);
-      // A second node waits for the heartbeat, which would otherwise race the first one's timeouts.
+      // A separate node tests the heartbeat timeout, which on `node` would race with the copy timeouts below.
       const watcher = await nodes.node({ timeouts: { peer: 3000 } });
       const ends = [await watcher.alloc(SIZE), await watcher.lookup(`${peer.url}/kv`)];
       await watcher.copy(...ends, { transport });

@@ -11,9 +11,9 @@ describe('a copy over tls', () => {
   const nodes = useNodes();
   const proxyTo = useProxies();
 
-  /** Two shares behind proxies, and a count of the bytes on the caller's tcp links to them. */
+  /** Sets up two shares behind proxies. `inTheClear` counts later bytes on the caller's unencrypted tcp links. */
   async function stage() {
-    // With no shm, a look-up opens a tcp link, which is then the fastest way to send anything.
+    // Without shm, each look-up opens a tcp link, which would be the planner's first choice for any message.
     const node = await nodes.node({ interceptPlugin: withoutShm });
     const ends = [];
     for (const name of ['from', 'to']) {

@@ -17,7 +17,7 @@ describe("a notification that follows a copy's on another link", () => {
       const { url, pairs } = proxy;
       for (const transport of ['shm', 'tcp', 'shm']) await node.copy(local, remote, { transport });
 
-      // The proxy keeps the first notification until more bytes follow it.
+      // The proxy delays the first notification until more bytes follow it on the same connection.
       for (const pair of pairs) {
         const kept = [];
         pair.tamper = (chunk) => {
@@ -27,7 +27,7 @@ describe("a notification that follows a copy's on another link", () => {
       }
       await node.copy(local, remote, { transport: 'tcp', notify: 'first' });
       const second = sendSecond({ node, url, local, remote });
-      await sleep(100); // time to overtake; a slow machine can only hide a fault here
+      await sleep(100); // time for the second to overtake; a slow machine cannot make this fail wrongly
       await node.copy(local, remote, { transport: 'tcp' });
       await second;
       const received = () => peer.run((scope) => scope.notifications.map(({ data }) => String(data)));

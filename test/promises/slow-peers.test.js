@@ -48,7 +48,7 @@ describe('a slow peer or stream', () => {
       const remote = await slow.lookup(`${proxy.url}/kv`);
       await slow.copy(remote.slice(0, 0), local.slice(0, 0), { transport: 'tcp' });
 
-      // Each stream stops in the middle of a frame: a write's after its first chunk, a read's once the sockets are full.
+      // Stall each stream in mid-frame: after its first chunk for a write, or once the sockets are full for a read.
       const streams = proxy.pairs.slice(-20);
       let stopped = 0;
       const stopOnce = (stream) => (chunk) => {
@@ -63,7 +63,7 @@ describe('a slow peer or stream', () => {
       }
       staged = 0;
       const ends = op === 'write' ? [local, remote] : [remote, local];
-      // One stream's sockets may take several frames before it stops, so there are many more frames than streams.
+      // Send many more frames than there are streams, since socket buffers may absorb several before a stream stalls.
       const standing = Promise.all([1, 2, 3].map(() => slow.copy(...ends, { transport: 'tcp' })));
       await eventually(() => assert.ok((op === 'write' ? stopped : staged) >= 16));
       await sleep(500);

@@ -1,4 +1,4 @@
-// Runs every cell of the table of promises. A cell runs unless its row says why it does not apply.
+// Tests each guarantee in table/promises.js for every cell: a combination of caller, kind of memory and size.
 import assert from 'node:assert/strict';
 import { describeOnLinux } from '../support/linux.js';
 import { CALLERS, useCallers } from './table/callers.js';
@@ -6,9 +6,9 @@ import { useCluster } from './table/cluster.js';
 import { PROMISES } from './table/promises.js';
 
 const MEMORIES = ['host', 'cuda:0', 'disk'];
-// Pinned host memory takes the same roads as any other.
+// Pinned host memory is not tested separately, since it takes the same code paths as `host`.
 const LIKE_HOST = ['cuda-host'];
-// Large is more than one of Python's staged pieces and of the command line's chunks.
+// `large` exceeds both Python's staging buffer and the command line's chunk size, so copies are split.
 const SIZES = { zero: 0, small: 1001, large: (9 << 20) + 1 };
 const AXES = { caller: Object.keys(CALLERS), memory: MEMORIES, size: Object.keys(SIZES) };
 const CELLS = AXES.caller.flatMap((caller) =>

@@ -39,7 +39,7 @@ describe('an owner can take its memory back', () => {
       local.bytes().set(pattern(total));
       await node.copy(local.slice(0, 1), remotes[0].slice(0, 1), { transport });
 
-      // Frozen until all are under way, so that the stops meet copies in flight.
+      // Freeze the peer until all copies have started, so that the revokes and aborts hit copies in flight.
       await peer.freeze();
       const outcomes = remotes.map(async (remote, request) => {
         const aborter = new AbortController();
@@ -81,7 +81,7 @@ describe('an owner can take its memory back', () => {
     }
 
     it(`keeps 48 requests on one pool apart over ${transport} while a third are revoked or aborted`, async () => {
-      // The thawed peer may finish every copy before it sees a stop. Such a round must pass too, but does not count.
+      // The peer may finish every copy before a revoke or abort arrives, so repeat until a round interrupts a copy.
       for (let round = 1; !(await stopAThirdOfRequests()); round++)
         assert.ok(round < 20, 'no stop met a copy in flight');
     });

@@ -1,4 +1,4 @@
-// The claims of docs/security.md that no other test makes, among them what farbuf cannot protect.
+// Tests the claims of docs/security.md that no other test covers, including what farbuf cannot protect against.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { existsSync, readFileSync, statSync, writeSync } from 'node:fs';
@@ -27,7 +27,7 @@ describe('what transports protect', () => {
   const serve = useServers();
   const cli = useCommandLine();
 
-  /** An owner with 3,000 bytes, of which the middle third is shared. */
+  /** Opens a node and an owner that shares the middle third of a 3,000-byte region. */
   async function pair(access) {
     const [node, owner] = await Promise.all([nodes.node(), nodes.node()]);
     const region = await owner.alloc(3000);

@@ -1,4 +1,4 @@
-// Usage: node abort-at-handshake.js COUNT. The client drops each socket the moment that it is secured.
+// Usage: node abort-at-handshake.js COUNT. Makes COUNT TLS connections, and destroys each right after its handshake.
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { secure } from '../../../dist/core/peers/authentication.js';

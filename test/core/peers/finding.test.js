@@ -27,7 +27,7 @@ describe('a node with several addresses', () => {
     const [foreign, far] = [await nodes.node({ key: 'cd'.repeat(32) }), await nodes.node()];
     await closed.close();
     const addresses = [silent.address, closed.address, foreign.address, far.address];
-    // Longer than the test may take.
+    // The connect timeout exceeds the test's own, so waiting for the silent address would fail the test.
     const node = await knowing(addresses, { timeouts: { connect: 600_000 } });
     assert.equal((await node.describe('far')).name, far.name);
     assert.deepEqual(await node.members(), [{ name: 'far', addresses }]);
@@ -96,10 +96,10 @@ describe('idle links', () => {
   const proxy = useProxies();
   const advance = useManualClock();
   const timeouts = { idle: 200 };
-  /** Long enough for a sweep to find a link idle. That sweep's question to the peer has been sent on return. */
+  /** Advances the clock past the idle timeout, so that the dialling node asks its peer to close idle links. */
   const pause = () => advance(timeouts.idle * 1.25);
 
-  /** Pauses several times, each until the peer at `url` has answered what `node` asked it. */
+  /** Passes several idle timeouts. A round trip after each ensures that the peer has answered any close request. */
   async function longPause(node, url) {
     for (let i = 0; i < 4; i++) {
       pause();
@@ -135,7 +135,7 @@ describe('idle links', () => {
       [a, ours, await a.lookup(theirs.url), theirs],
       [b, theirs, await b.lookup(ours.url), ours],
     ];
-    // Each end in turn copies at each step of the closing: before it is asked for, while it is, and after.
+    // Vary the delay, so that each end's copies start before, during and after the closing of the idle link.
     for (let round = 0; round < 16; round++) {
       const [node, from, remote, to] = ends[round % 2];
       from.region.bytes().set(pattern(200_000, round + 1));

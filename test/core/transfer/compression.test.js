@@ -21,7 +21,7 @@ describe('compression', () => {
     it(`shrinks writes and reads of pages over ${transport}, and the receipt says by how much`, async () => {
       const { node, proxy, remote } = await pair();
       const backwards = Array.from({ length: 1000 }, (_, page) => 999 - page);
-      // With verify, the copy is planned. The second round takes the route.
+      // `verify` forces the copy through the planner. The second round, without it, uses the stored route.
       for (const verify of [true, false]) {
         const [sent, back, before] = [floats(SIZE), Buffer.alloc(SIZE), carriedBy(proxy)];
         const options = { transport, compress: true, verify };

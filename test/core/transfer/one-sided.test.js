@@ -7,7 +7,7 @@ import { useNodes } from '../../support/peers.js';
 describe('one-sided links', () => {
   const nodes = useNodes();
 
-  /** Two nodes whose fastest transport is a link with these methods. */
+  /** Opens two nodes whose fastest transport makes one-sided links with these methods. */
   async function linkedBy(methods, options) {
     const nic = fastTransport('nic', async () => oneSidedLink(methods), { sort: 'direct' });
     const open = () => nodes.node({ plugins: [nic], log: 'silent', ...options });

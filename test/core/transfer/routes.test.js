@@ -129,7 +129,7 @@ describe('routes', () => {
   });
 
   describe("a copy's notification", () => {
-    /** `spoil(pair)` runs when the notification reaches the proxy. Returns what the owner has heard. */
+    /** Sends a notification through a proxy that passes it to `spoil`. `heard` lists what the owner has received. */
     async function notifyThrough(spoil) {
       const { node, owner, proxy, remote, local } = await nodes.pairHere(8, { through: startProxy });
       const heard = [];

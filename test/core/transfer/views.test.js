@@ -18,7 +18,7 @@ describe('copy on random views, against a byte-by-byte model', () => {
     await shareOn(peer, 'pool', SIZE);
   });
 
-  /** The peer shares a random view of its pool, so that views are composed across the wire too. */
+  /** Has the peer share a random view of its pool, so that the test covers views of a share that is itself a view. */
   async function shareRandomView(steps) {
     const url = await peer.run(
       async (scope, model, given, size) => {

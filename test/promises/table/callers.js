@@ -1,4 +1,4 @@
-// The kinds of caller. To hold a new road to every promise, add it to CALLERS.
+// The ways to start a copy. Add a new one to CALLERS to test it against every guarantee in promises.js.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
@@ -11,14 +11,14 @@ import { TIMEOUTS } from './cluster.js';
 const here = (name) => fileURLToPath(new URL(name, import.meta.url));
 
 /**
- * Each gives `ask(request)` and `interrupt()`. A request has an `op`:
+ * Each entry starts a caller with the methods `ask(request)` and `interrupt()`. A request has an `op`:
  *
- *   lookup   keeps the share at `url` for the next copy
+ *   lookup   looks up `url`, and caches the result for later copies
  *   write    sends the bytes of `file` to `url`: to a new version of the name if `create`, or else into its share
  *   read     fetches `url`
- *   save     puts the last read's destination in `file`, if it has one
+ *   save     writes the last read's destination, if it exists, to `file`
  *
- * A copy also has `memory`, and may have `transport`, `notify` and `timeout`. It gives `bytes` and `path`.
+ * A write or read also has `memory`, and may have `transport`, `notify` and `timeout`. It returns `bytes` and `path`.
  */
 export const CALLERS = {
   TypeScript: (cluster) => library(cluster, 'own'),
@@ -66,7 +66,7 @@ function resultOf({ error, ...result }) {
   return result;
 }
 
-/** A process that answers each line of JSON with another. */
+/** Spawns a caller that reads one JSON request per line of stdin, and writes one JSON answer per line of stdout. */
 function program(command, args, env) {
   const child = spawn(command, args, { env, stdio: ['pipe', 'pipe', 'inherit'] });
   const exited = once(child, 'exit');

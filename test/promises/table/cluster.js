@@ -1,4 +1,4 @@
-// The nodes that all cells share.
+// Starts the nodes that all the tests of table.slow.js share.
 import { cudaStandInEnv } from '../../stand-ins/cuda/index.js';
 import { useFolder } from '../../support/folder.js';
 import { load, pattern, store } from '../../support/pattern.js';
@@ -6,12 +6,12 @@ import { shareOn, useNodes } from '../../support/peers.js';
 import { LONG_TIMEOUTS } from '../../support/timing.js';
 import { createTap } from './tap.js';
 
-// A write that is cancelled while the tap holds its link waits out the fence timeout.
+// `fence` is short, since a write that is cancelled while the proxy stalls its link waits for that whole timeout.
 export const TIMEOUTS = { ...LONG_TIMEOUTS, fence: 1500 };
 
 /**
- * Callers reach `owner` and `helpers` through `tap`. Helpers are the other ends of copies between peers and broadcasts.
- * `stranger` has another key, and `full` has room for one byte. `referee` sets cells up and looks at their results.
+ * Callers reach `owner` and `helpers` through the proxy `tap`. Helpers are the extra nodes in peer-to-peer copies and
+ * broadcasts. `stranger` has another key, `full` has room for one byte, and `referee` prepares and checks each test.
  */
 export function useCluster() {
   const nodes = useNodes(after);
@@ -34,9 +34,9 @@ export function useCluster() {
         memory,
         size,
         url: `far://${owner.tapped}/${name}`,
-        /** What a caller writes. */
+        /** The bytes that the caller writes. */
         ours,
-        /** What the owner has at first. */
+        /** The bytes that the owner's share starts with. */
         theirs,
 
         /** Has the owner share a region that holds `theirs`. */
@@ -46,7 +46,7 @@ export function useCluster() {
         },
         revoke: () => owner.run((scope, key) => scope[`${key}Share`].revoke(), name),
 
-        /** Puts a name on the owner that peers may replace. */
+        /** Stores `bytes` on the owner as a peer-created share, which callers may therefore replace. */
         async publish(bytes) {
           const draft = await referee.create(direct, bytes.length, { memory });
           await store(referee, draft, bytes);

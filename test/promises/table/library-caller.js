@@ -13,12 +13,12 @@ process.on('SIGINT', () => aborter.abort());
 
 const lookup = async (url, options) => kept.get(url) ?? node.lookup(url, options);
 
-/** The caller's side of a copy. Between peers, a helper holds it. */
+/** Allocates the caller's end of a copy. In `peers` mode, that memory is on the first helper node. */
 const allocate = (size, memory) =>
   road === 'peers' ? node.create(`far://${first}/side`, size, { memory }) : node.alloc(size, { memory });
 const free = (side) => side?.free?.() ?? side?.discard?.();
 
-/** The last node is the one under test, so that its bytes have been passed on by another. */
+/** Broadcasts, and returns the last node's path. That node is under test, since another node relays its bytes. */
 async function broadcast(from, url, options) {
   const { bytes, delivered, failed } = await node.broadcast(from, url, options);
   if (failed.length > 0) throw failed[0].error;
@@ -54,7 +54,7 @@ const ops = {
     const bytes = readFileSync(file);
     const source = await allocate(bytes.length, request.memory);
     try {
-      // From a region, so that the bytes reach a helper by shm and the tap sees only the copy under test.
+      // Fill the source from a mappable region, so that this set-up copy uses shm and bypasses the proxy.
       const staged = await node.alloc(bytes.length, { memory: 'host' });
       await store(node, staged, bytes);
       await node.copy(staged, source).finally(() => staged.free());

@@ -1,4 +1,4 @@
-// The table's rows. `check(caller, cell, cluster)` runs for every cell that no entry of `except` covers.
+// The guarantees that table.slow.js tests. Each `check` runs for every caller, memory and size not listed in `except`.
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
 import { assertSameBytes, pattern } from '../../support/pattern.js';
@@ -10,7 +10,7 @@ const SECRET = 'a secret notification';
 
 const startOf = (bytes) => bytes.subarray(0, 32);
 
-/** Starts a copy over tcp, and gives it once the tap holds up its first bytes. */
+/** Starts a copy over tcp, and returns `{ copy }` once the proxy has stalled the copy's first bytes. */
 async function midway(tap, bytes, start) {
   const held = tap.hold(startOf(bytes));
   const copy = start({ transport: 'tcp' });
@@ -107,7 +107,7 @@ const takingMemoryBack = [
       await interrupt(caller, copy);
       const atFence = await caller.landed();
       tap.release();
-      await caller.write(cell, { create: true, transport: 'tcp' }); // its answer follows whatever was held
+      await caller.write(cell, { create: true, transport: 'tcp' }); // a round trip that flushes the stalled bytes
       const later = await caller.landed();
       if (atFence) assertSameBytes(later, atFence);
       else assert.equal(later, undefined);

@@ -14,7 +14,7 @@ landed = None
 
 
 def allocate(size, memory):
-    """Python has no regions on disk, so those cells take its other road: a host array, which is staged."""
+    """Python cannot allocate on disk, so the disk tests use a bytearray instead, which covers the staged path."""
     return bytearray(size) if memory == "disk" else node.alloc(size, memory=memory)
 
 
@@ -30,7 +30,7 @@ async def await_copy(source, destination, options):
 def copy(source, destination, timeout=None, **options):
     options["timeout"] = timeout and timeout / 1000
     if sys.argv[1] == "asyncio":
-        receipt = asyncio.run(await_copy(source, destination, options))  # which cancels its task on SIGINT
+        receipt = asyncio.run(await_copy(source, destination, options))  # asyncio.run cancels the task on SIGINT
     else:
         receipt = node.copy(source, destination, **options)
     rejected = [each._asdict() for each in receipt.path.rejected]
@@ -80,7 +80,7 @@ def save(file):
 
 OPS = {"lookup": lookup, "write": write, "read": read, "save": save}
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with SIGINT ignored
 for line in sys.stdin:
     request = json.loads(line)
     try:

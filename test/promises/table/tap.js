@@ -3,13 +3,13 @@ import { connect, createServer } from 'node:net';
 
 const OVERLAP = 64;
 
-/** TCP proxies in front of nodes. They look for bytes in their traffic, and can hold up the connection that has them. */
+/** TCP proxies in front of nodes. They search their traffic for given bytes, and can stall a connection on a match. */
 export function createTap() {
   const [servers, sockets, watchers] = [[], new Set(), new Set()];
   const tap = {
     carried: 0,
 
-    /** Gives the address of a new proxy to `address`. */
+    /** Starts a proxy to `address`, and returns the proxy's address. */
     async before(address) {
       const [host, port] = address.split(':');
       const server = createServer((client) => {
@@ -22,14 +22,14 @@ export function createTap() {
       return `127.0.0.1:${server.address().port}`;
     },
 
-    /** `seen` tells whether the bytes have crossed since. They are at most 64. */
+    /** Watches for `bytes`, at most 64 of them. The result's `seen` becomes true once they cross a proxy. */
     watch(bytes) {
       const watcher = { bytes, seen: false };
       watchers.add(watcher);
       return watcher;
     },
 
-    /** Resolves once a connection is held, before it has delivered all of `bytes`. */
+    /** Stalls any connection that carries `bytes`, before it delivers them all. Resolves at the first stall. */
     hold: (bytes) => new Promise((onHeld) => watchers.add({ bytes, onHeld, resumes: [] })),
 
     /** Ends every watch and hold. */
