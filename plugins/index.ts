@@ -7,10 +7,10 @@ import macosMetal from './macos-metal/index.js';
 import tinygpuDriverkit from './tinygpu-driverkit/index.js';
 import verbs from './verbs/index.js';
 
-/** The first, `host`, is always loaded. */
+/** The plugins that the `plugins` setting can name. The first, `host`, is loaded even if the setting omits it. */
 export const builtInPlugins: readonly Plugin[] = [host, linuxCudaDoca, verbs, macosMetal, tinygpuDriverkit];
 
-/** The settings `store` and `directory` turn these on, whatever `plugins` lists. */
+/** Plugins that are enabled by the `store` and `directory` settings, regardless of the `plugins` setting. */
 export const unlistedPlugins: readonly Plugin[] = [disk, etcd];
 
 export { perftest, type PerftestOptions, type PerftestRow } from './verbs/index.js';

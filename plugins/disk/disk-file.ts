@@ -6,7 +6,7 @@ import { failInStore } from './failures.js';
 const [read, write] = [promisify(fs.read), promisify(fs.write)];
 const [fsync, ftruncate] = [promisify(fs.fsync), promisify(fs.ftruncate)];
 
-/** Linux caches a longer write in huge pages, which a virtual machine often has to get back from its host first. */
+/** Longer writes are split: Linux would cache them in huge pages, which are slow to fault in on a virtual machine. */
 const LONGEST_WRITE = 1 << 20;
 
 /** A file's size and modification time, used to detect that its content has changed. */
@@ -34,7 +34,7 @@ export class DiskFile implements Allocation {
     private readonly flags: 'r' | 'r+',
   ) {}
 
-  /** Whether `now`, the current stats of a path, describe this same file, unchanged by anyone else. */
+  /** Whether `now`, a fresh `stat` result, shows the same inode, with no changes other than this object's writes. */
   is(now: fs.Stats | undefined): boolean {
     return now?.ino === this.stats.ino && now.dev === this.stats.dev && (this.writes > 0 || sameStamp(now, this.stats));
   }

@@ -15,7 +15,7 @@ import { storeFailure } from './failures.js';
 const STAT_BLOCK = 512;
 const TIDY_EVERY_MS = 3600_000;
 
-/** Provides the `disk` kind of memory. Each allocation is a partial file, which `free` deletes unless it was kept. */
+/** Provides `disk` memory. An allocation is a temporary ("partial") file, which `free` deletes unless `keep` ran. */
 export class DiskMemory implements MemoryProvider<DiskFile> {
   readonly name = 'store';
   readonly kind: MemoryKind;
@@ -29,7 +29,7 @@ export class DiskMemory implements MemoryProvider<DiskFile> {
   ) {
     const { blocks, bsize } = statfsSync(root);
     this.kind = { name: 'disk', capacity: blocks * bsize, cpu: false, pcieLegs: null };
-    // Periodically remove the partial files of killed nodes, and the records of deleted files.
+    // Periodically delete the temporary files that killed nodes left, and the metadata records of deleted files.
     this.tidier = setInterval(() => this.removeAbandoned().then(removeOrphans), TIDY_EVERY_MS).unref();
     void removeOrphans();
   }
@@ -50,7 +50,7 @@ export class DiskMemory implements MemoryProvider<DiskFile> {
     for (const folder of [this.root, this.partials]) checkWritable(folder, `the store ${this.root}`);
   }
 
-  /** Returns the free disk space, less the space that the sparse partial files will take once they are filled. */
+  /** Returns the free disk space, less what the uncommitted allocations, which are sparse files, have yet to use. */
   available(): number {
     const { bavail, bsize } = statfsSync(this.root);
     let promised = 0;
@@ -86,7 +86,7 @@ export class DiskMemory implements MemoryProvider<DiskFile> {
     }
   }
 
-  /** Stops treating a file as partial, once it has been renamed to its final name. */
+  /** Makes `free` leave the file on disk. Called once a commit has renamed the file to its final name. */
   keep(file: DiskFile): void {
     this.partial.delete(file);
     file.beforeClose = undefined;

@@ -1,4 +1,4 @@
-// The kind of memory `disk`: the files in the folder that the setting `store` names.
+// Provides the `disk` kind of memory, which is backed by the files in the folder given by the `store` setting.
 import { existsSync } from 'node:fs';
 import {
   API_VERSION,
@@ -28,7 +28,7 @@ export default definePlugin({
 
 /**
  * Lets peers replace and remove the files that are now at or below these names in a store, as if a peer had created
- * them. An empty name is the whole store. Returns the files that were the operator's. A node may be serving meanwhile.
+ * them. An empty name is the whole store. Returns the files whose ownership changed. Safe while a node is serving.
  */
 export async function handOver(folder: string, names: readonly string[]): Promise<string[]> {
   if (!existsSync(folder)) throw new FarbufError('NOT_FOUND', `there is no store at ${folder}`);

@@ -1,4 +1,4 @@
-// A journal describes a change of many files, so that a node which is killed half-way finishes it at its next start.
+// A write-ahead journal for changes to many files. A node killed half-way finishes the change at its next start.
 import * as fs from 'node:fs';
 import { rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -7,9 +7,9 @@ import type { Records } from './records.js';
 
 const VERSION = 1;
 const [PENDING, APPLIED] = ['.pending', '.applied'];
-/** By then the system has written most records by itself, which is far cheaper than flushing each. */
+/** The delay before records are fsynced. By then the kernel has written most of them back, so the fsyncs are cheap. */
 const FLUSH_RECORDS_AFTER_MS = 40_000;
-/** The coarsest file systems round a time by this much. */
+/** The tolerance for comparing modification times, which the coarsest file systems round by this much. */
 const TIME_STEP_MS = 2000;
 
 interface Identity {
@@ -22,7 +22,7 @@ interface Identity {
 interface Entry {
   readonly version: number;
   readonly changes: FileChanges;
-  /** The files that are peers' afterwards. */
+  /** The files to record as created by a peer, once the change is applied. */
   readonly files: (Identity & { meta?: Json })[];
   readonly removed: Identity[];
   readonly newFolders: string[];
@@ -32,7 +32,7 @@ const lstat = (path: string) => {
   try {
     return fs.lstatSync(path, { throwIfNoEntry: false });
   } catch {
-    return undefined; // a file is where one of its folders will be
+    return undefined; // such as ENOTDIR, when a plain file has the name of one of the path's folders
   }
 };
 
@@ -58,7 +58,7 @@ export class Journal {
     await this.finish(path, entry, changes);
   }
 
-  /** Finishes what killed nodes began. */
+  /** Completes the changes in the journals that killed nodes left behind. */
   async recover(): Promise<void> {
     for (const file of fs.existsSync(this.folder) ? fs.readdirSync(this.folder) : []) {
       const state = [PENDING, APPLIED].find((it) => file.endsWith(it));
@@ -91,7 +91,7 @@ export class Journal {
     return entry;
   }
 
-  /** The changes that are still to be made. The operator may have changed the store since, or moved it. */
+  /** Returns the changes not yet applied. It skips files that someone has replaced or moved since the node died. */
   private remainderOf({ changes, files, removed }: Entry): FileChanges {
     const inodes = new Map(files.map(({ name, ino }) => [name, ino]));
     return {
@@ -107,7 +107,7 @@ export class Journal {
     return now?.ino === ino && now.size === size && Math.abs(now.mtimeMs - mtimeMs) <= TIME_STEP_MS ? now : undefined;
   }
 
-  /** A change that fails is not tried again. Its markers stay, and the files that it did put are recorded. */
+  /** Applies the changes, with no retry. After a failure, marker files remain and the files put so far get records. */
   private async finish(path: string, entry: Entry, changes: FileChanges): Promise<void> {
     try {
       await applyChanges(this.root, changes);
@@ -117,7 +117,7 @@ export class Journal {
     }
   }
 
-  /** Brings the records up to date. The journal stays until they are on the disk. */
+  /** Updates the changed files' ownership records. The journal file is deleted only after they have been fsynced. */
   private async record(path: string, entry: Entry, { onlyMissing }: { onlyMissing: boolean }): Promise<void> {
     const { records } = this;
     const gone = [...entry.changes.remove, ...entry.changes.removeFolders.map((name) => `${name}/`)];

@@ -1,5 +1,5 @@
-// A record notes that a peer created a stored file, and holds the file's `meta`. It does not apply to a different file
-// that later gets the same name. A folder's record has a name that ends in a slash.
+// A record is a JSON file which says that a peer created a stored file, and holds that file's `meta`. It does not apply
+// to a different file that later gets the same name. A folder is recorded under its name plus a trailing slash.
 import { createHash } from 'node:crypto';
 import * as fs from 'node:fs';
 import { readdir, readFile } from 'node:fs/promises';
@@ -21,16 +21,16 @@ const schema = stamp.extend({
   meta: z.custom<Json>().optional(),
   /** Whether peers may have written to the file since `mtimeMs`. Records from older releases lack this field. */
   writing: z.boolean().optional(),
-  /** When that writing began, if `mtimeMs` was the time of the file's source. */
+  /** The file's ctime before peers began to write. `mtimeMs` cannot serve, as a sync copies it from the source. */
   since: z.number().optional(),
-  /** The file that this one replaces, which keeps the name if the node dies before the rename. */
+  /** The size and mtime of the file being replaced, which keeps the name if the node dies before the rename. */
   previous: stamp.optional(),
 });
 
 export type StoreRecord = Omit<z.infer<typeof schema>, 'version' | 'name'>;
 
 export class Records {
-  /** The files that were last seen to be peers' and to have no `meta`, so that a listing reads few records. */
+  /** Caches the stats of files known to be peer-created and without `meta`, so that a listing reads few records. */
   private readonly seen = new Map<string, string>();
 
   constructor(
@@ -67,7 +67,7 @@ export class Records {
     }
   }
 
-  /** Records a file or folder as peers'. Unlike `write` it is not atomic, and it takes a third of the time. */
+  /** Records a file or folder as created by a peer. It is three times as fast as `write`, but not atomic. */
   claim(name: string, stats: fs.Stats, meta?: Json): void {
     const state = stats.isFile()
       ? { size: stats.size, mtimeMs: stats.mtimeMs }
@@ -91,7 +91,7 @@ export class Records {
 
   private async removeIfOrphan(path: string): Promise<void> {
     const { name = '' } = schema.parse(JSON.parse(await readFile(path, 'utf8')));
-    // Synchronous, so that no commit falls between the checks and the removal.
+    // These calls are synchronous, so that no commit can run between the checks and the removal.
     if (fs.lstatSync(join(this.root, name), { throwIfNoEntry: false })) return;
     if (Date.now() - fs.statSync(path).mtimeMs > ORPHAN_AFTER_MS) fs.rmSync(path);
   }

@@ -29,10 +29,10 @@ import { Journal } from './journal.js';
 import { Records } from './records.js';
 
 const OWN_FOLDER = '.farbuf';
-/** The longest name that a listing can carry. */
+/** Names that are too long to be shared are cut to this length in a listing. */
 const LISTED_CHARACTERS = 4096;
 
-/** What a name leads to: a plain file or a folder, or else why peers cannot have it. */
+/** The result of resolving a name: a plain file or folder with its real path, or the reason it cannot be shared. */
 type Found = { stats: fs.Stats; real: string; unreadable?: undefined } | { stats?: undefined; unreadable: string };
 
 type Scan = { files: StorageEntry[]; folders: StorageEntry[] };
@@ -70,7 +70,7 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
     try {
       fs.mkdirSync(folder, { recursive: true });
       const store = new Store(fs.realpathSync(folder));
-      // A read-only store stays as it is, and its markers keep readers from a half-changed folder.
+      // A read-only store cannot be recovered. The unfinished change's marker files still warn readers of its folder.
       if (allows(store.partials, fs.constants.W_OK)) await store.journal.recover();
       await store.memory.removeAbandoned();
       return store;
@@ -80,7 +80,7 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
     }
   }
 
-  /** Everything whose name begins with `prefix`, including what cannot be offered. */
+  /** Lists the files whose names begin with `prefix`, including those that cannot be shared. */
   async list(prefix: string): Promise<StorageEntry[]> {
     return (await this.scan(prefix)).files;
   }
@@ -102,13 +102,13 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
     for (const name of [...changes.remove, ...changes.put.map((it) => it.name)]) this.written.delete(name);
   }
 
-  /** Makes the operator's plain files and folders at or below a name peers' own. Returns the files' names. */
+  /** Records the plain files and folders at or below `name` as peer-created. Returns the newly recorded files. */
   async handOver(name: string): Promise<string[]> {
     const { files, folders } = await this.scan(name);
     const below = (it: StorageEntry) => name === '' || `${it.name}/`.startsWith(`${name}/`);
     if (![...files, ...folders].some(below))
       throw new FarbufError('NOT_FOUND', `the store ${this.root} has nothing at "${name}"`);
-    // A link stays the operator's, and so does what it leads to.
+    // Skip symbolic links and anything reached through one, so that they stay read-only to peers.
     const isOperators = (it: StorageEntry) => {
       const path = join(this.root, it.name);
       return below(it) && it.stats && !it.fromPeer && fs.realpathSync.native(path) === path;
@@ -170,7 +170,7 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
     });
   }
 
-  /** Renames a flushed partial file, and resolves when the new name is on the disk. */
+  /** Renames a flushed temporary file to `name`, and resolves once the rename is durable. */
   commit(name: string, file: DiskFile, { meta }: { meta?: Json }): Promise<void> {
     const path = this.pathFor(name);
     const changed = [dirname(path), this.records.pathOf(name), dirname(this.records.pathOf(name))];
@@ -272,8 +272,8 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
   }
 
   /**
-   * Tracks peers' writes after a commit, so that the file stays theirs and keeps its `meta`, even if
-   * the node is killed.
+   * Updates the record around peers' writes to a committed file. Otherwise the changed mtime would look like another
+   * program's edit, and the file would lose its ownership and `meta`, especially if the node is killed.
    */
   private trackWrites(name: string, file: DiskFile, meta: Json | undefined): void {
     const isTracked = () => this.written.get(name)?.file === file;
@@ -289,7 +289,7 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
     file.beforeClose = () => void (isTracked() && this.settle(name));
   }
 
-  /** Brings a record up to date with peers' writes. */
+  /** If peers have written to the file, saves its current size and mtime in its record. */
   private settle(name: string): void {
     const { file, meta } = this.written.get(name) ?? {};
     if (!file) return;
@@ -315,7 +315,7 @@ function refusal(error: unknown): Found | undefined {
   return { unreadable: `cannot be read: ${errnoOf(error) === 'EACCES' ? 'permission denied' : errnoOf(error)}` };
 }
 
-/** Why a file cannot be a share, judging by its name. `last` is the name's last part as it is on the disk. */
+/** Returns why this name cannot be shared, if it cannot. `last` is the raw bytes of its last path component. */
 function nameFault(name: string, last: Buffer): string | undefined {
   if (!isUtf8(last)) return 'has a name that is not UTF-8';
   if (isOwn(name)) return "is named like the store's own folder";

@@ -7,7 +7,7 @@ const PING_INTERVAL_MS = 20_000;
 const REFUSAL = /authentication failed|permission denied|user name is empty|authentication is not enabled/i;
 const EXPIRED = /invalid auth token/;
 
-/** What gRPC shows of a call before it starts. A stream has no callback. */
+/** The argument of gRPC's `callInvocationTransformer`. Streaming calls have no `callback`. */
 interface Call {
   readonly metadata: { set(key: string, value: string): void };
   readonly methodDefinition: { readonly path: string };
@@ -98,7 +98,7 @@ export class EtcdConnection {
     return kvs.map(pairOf)[0];
   }
 
-  /** Gives what is under a prefix, and then every change to it. A deleted key has an empty value. */
+  /** Lists the keys under a prefix, then reports every later change to them. A deleted key has an empty value. */
   async follow(prefix: string, onListing: (all: Pair[]) => void, onChange: (pair: Pair) => void): Promise<void> {
     const { kvs, header } = await this.client.kv.range(rangeOf(prefix), await this.prepare());
     onListing(kvs.map(pairOf));
@@ -110,7 +110,7 @@ export class EtcdConnection {
     stream.write({ create_request: { ...rangeOf(prefix), start_revision: String(BigInt(header.revision) + 1n) } });
   }
 
-  /** Stores a pair for as long as this process lives, unless the key holds another value. */
+  /** Writes a key under this connection's etcd lease. Returns false if the key already holds a different value. */
   async claim(name: string, text: string, leaseMs: number): Promise<boolean> {
     const lease = (this.lease ??= await this.keepLease(leaseMs));
     const [key, value] = [Buffer.from(name), Buffer.from(text)];
@@ -124,7 +124,7 @@ export class EtcdConnection {
     return false;
   }
 
-  /** Removes what was claimed now, without waiting for the lease to run out. */
+  /** Revokes the etcd lease, which deletes the keys written by `claim` without waiting for them to expire. */
   async release(): Promise<void> {
     if (this.lease) await this.client.leaseClient.leaseRevoke({ ID: this.lease }, await this.prepare());
   }
@@ -151,7 +151,7 @@ export class EtcdConnection {
       if (unanswered++ < 3) stream?.write({ ID });
       else this.failure.reject(new Error('it stopped answering'));
     };
-    // A stream keeps its first token, which etcd checks at each renewal since 3.4.42, 3.5.28 and 3.6.9.
+    // Since 3.4.42, 3.5.28 and 3.6.9, etcd checks a stream's original token at each renewal, so expiry needs a new one.
     const reopen = async () => {
       stream = undefined;
       await this.logIn();
@@ -164,7 +164,7 @@ export class EtcdConnection {
     return ID;
   }
 
-  /** Breaks the connection when the stream ends, unless its token expired and `replace` succeeds. */
+  /** Rejects `broken` when the stream fails or ends, unless its auth token expired and `replace` opens a new stream. */
   private supervise<Stream extends { cancel(): void }>(stream: Stream, replace?: () => Promise<void>): Stream {
     const cancel = () => stream.cancel();
     this.endings.add(cancel);
@@ -178,14 +178,14 @@ export class EtcdConnection {
     return stream;
   }
 
-  /** The client's own login opens a channel that it never closes, so the token is added here. */
+  /** Adds gRPC metadata, including the auth token: etcd3's built-in login is avoided because it leaks a channel. */
   private withHeaders(call: Call): Call {
     const { metadata, methodDefinition, callback } = call;
     // Make calls fail if the member has no leader. Otherwise a watch on a cut-off member would stay open and silent.
     metadata.set('hasleader', 'true');
     if (!this.token || methodDefinition.path.endsWith('/Authenticate')) return call;
     metadata.set('token', this.token);
-    // The client repeats a call whose token expired, so it hears of that only once there is a new one.
+    // etcd3 retries a call whose token expired, so log in again before passing that error on.
     call.callback &&= (error, result) => {
       if (error && EXPIRED.test(messageOf(error))) this.logIn().then(() => callback?.(error), callback);
       else callback?.(error, result);

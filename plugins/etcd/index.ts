@@ -1,4 +1,4 @@
-// The directory that the settings `directory` and `etcd` describe.
+// Provides a directory of nodes in etcd, configured by the `directory` and `etcd` settings.
 import { API_VERSION, definePlugin, DIRECTORY, formatAddress, NODE_SETTINGS } from '../../plugin.js';
 
 export default definePlugin({

@@ -6,7 +6,7 @@ const MIB = 2 ** 20;
 const LITTLE_MEMORY = 512 * MIB;
 /** Warn below this open-file limit. Each host region takes one descriptor, and each peer up to about twenty. */
 const FEW_DESCRIPTORS = 4096;
-/** Warn below this socket buffer size. A stream moves one buffer per round trip: at 1 ms, that is about 4 GB/s. */
+/** Warn below this socket buffer size. TCP sends one buffer per round trip, so at 1 ms this size allows 4 GB/s. */
 const SMALL_SOCKET_BUFFER = 4 * MIB;
 
 const mebibytes = (bytes: number) => `${Number((bytes / MIB).toFixed(1))} MiB`;
@@ -51,7 +51,7 @@ function socketBuffers(): Finding {
   }
 }
 
-// On macOS use the total, since its free figure counts the file cache as used.
+// On macOS, report total memory instead, since `freemem` there counts the file cache as used.
 const freeMemory = process.platform === 'darwin' ? totalmem : freemem;
 
 export const checks: readonly DoctorCheck[] = [

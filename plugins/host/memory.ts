@@ -15,7 +15,7 @@ export function hostMemory(pages: HostPages): MemoryProvider {
       if (type === ADDRESS_HANDLE && address !== undefined) return { address: address + BigInt(offset), free() {} };
       if (type !== 'fd' || fd === undefined)
         throw new FarbufError('INVALID', 'host memory is adopted from a file descriptor, with the type "fd"');
-      // Drop the descriptor, so that peers cannot map this memory: its creator could shrink it under them.
+      // Omit `fd` so that peers cannot map this memory: its creator could truncate the file and crash them.
       return { ...pages.map(fd, offset, size), fd: undefined };
     },
   };

@@ -14,7 +14,7 @@ export interface Backing {
 
 export interface ArenaSource {
   create(size: number): Promise<Backing>;
-  /** Whether new backings hold zeros. */
+  /** Whether `create` returns zero-filled memory. */
   readonly zeroed: boolean;
   zero(address: bigint, size: number): Promise<void>;
 }
@@ -61,7 +61,7 @@ export class Arenas {
     return { backing: arena.backing, offset, size, free: () => this.#giveBack(arena, offset, offset + size) };
   }
 
-  /** Frees unused arenas now, and each other one when its last allocation is freed. */
+  /** Frees the empty arenas now. Each remaining arena is freed along with its last allocation. */
   async close(): Promise<void> {
     this.#closed = true;
     await this.#turn;

@@ -1,4 +1,5 @@
-// Finds by trial which ports are cabled to which of a peer's. Both ends run the same steps on the same data.
+// Finds which local Thunderbolt ports are cabled to which of a peer's, by connecting candidate pairs and self-testing
+// them. Both nodes run the same steps on the same data, so they reach the same result.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FarbufError, messageOf, z, type LinkSetup } from '../../plugin.js';
 import type { Queue, RdmaAddon } from './rdma.js';
@@ -8,7 +9,7 @@ import { larger, type Sizes } from './sizes.js';
 export const end = z.object({
   name: z.string().max(64),
   address: z.ipv4(),
-  /** The length of its subnet's prefix. Released nodes do not give it. */
+  /** The prefix length of the port's subnet. Older versions of farbuf do not send it. */
   prefix: z.int().min(0).max(32).optional(),
   /** The address last seen at the other end of its cable. */
   farEnd: z.ipv4().optional(),
@@ -20,7 +21,7 @@ const outcomes = z.array(
 );
 
 export interface QueueSettings {
-  /** What a cable must pass. */
+  /** The queue sizes of the first self-test. A cable that fails at these sizes is not used. */
   readonly smallest: Sizes;
   readonly largest: Sizes;
   readonly mtu: number;
@@ -34,7 +35,7 @@ export interface Cable {
   /** The peer's result from the last step. */
   peerResult?: string;
   failure?: string;
-  /** The port is out of queue pairs, but other searches or closing links may soon free some, so retry. */
+  /** Set if a port had no free queue pair, but another search or a closing link may soon free one, so retry. */
   portBusy?: boolean;
   proofs: number;
 }
@@ -58,11 +59,11 @@ function contradictsHint({ ours, theirs }: Cable): boolean {
 const commonBits = ({ ours, theirs }: Cable) => Math.clz32(numberOf(ours.address) ^ numberOf(theirs.address));
 const hasPrefixes = ({ ours, theirs }: Cable) => ours.prefix !== undefined && theirs.prefix !== undefined;
 
-/** Ports of different subnets lead elsewhere, and are left alone: every queue pair that is destroyed is a risk. */
+/** Ports in different subnets are not tried, since destroying a failed trial's queue pair may panic the kernel. */
 const mayBeCabled = (cable: Cable) =>
   !hasPrefixes(cable) || commonBits(cable) >= Math.min(cable.ours.prefix!, cable.theirs.prefix!);
 
-/** All self-assigned addresses share one subnet, so it says nothing of their cables. */
+/** Whether either address is link-local. All such addresses share one subnet, which says nothing about the cabling. */
 const isGuess = (cable: Cable) =>
   hasPrefixes(cable) && [cable.ours, cable.theirs].some(({ address }) => address.startsWith('169.254.'));
 
@@ -119,13 +120,13 @@ export class CableSearch {
   }
 
   /**
-   * Raises `sizes` step by step, and returns the cables that still work. A failed step costs a queue pair that is
-   * destroyed with receives posted, so the climb starts low, and each size stops at its first failure.
+   * Raises `sizes` step by step, and returns the cables that still work. A failed self-test destroys a queue pair with
+   * receives posted, which may panic the kernel, so each size starts low and stops at its first failure.
    */
   async grow(proven: Cable[]): Promise<Cable[]> {
     let cables = proven;
     let { largest } = this.settings;
-    // Depth comes first: it matters more, and a long message needs a deep queue.
+    // Raise the queue depth first: it affects throughput more, and a long message needs a deep queue.
     for (const what of ['depth', 'messageFrames'] as const) {
       for (let next; cables.length > 0 && (next = larger(this.sizes, what, largest));) {
         const passed = await this.#prove(await this.#expect(cables, next), GROWTH_PATIENCE);

@@ -10,7 +10,7 @@ const TRIAL_BYTES = 1 << 20;
 /** Apple's library exports these symbols, but neither declares nor documents them. */
 const UNDOCUMENTED = ['ibv_reg_dmabuf_mr', 'ibv_cmd_reg_dmabuf_mr'];
 
-/** What a command printed, or undefined if it failed. */
+/** Runs a command and returns its standard output, or undefined if it failed. */
 function outputOf(command: string, ...args: string[]): Promise<string | undefined> {
   return promisify(execFile)(command, args, { timeout: 5000 }).then(
     ({ stdout }) => stdout,

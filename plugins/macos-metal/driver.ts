@@ -30,7 +30,7 @@ interface Loaded {
   readonly pipelines: Map<string, MetalObject>;
 }
 
-/** The one GPU of an Apple silicon Mac, which both kinds of memory belong to. */
+/** Drives the single GPU of an Apple silicon Mac, which serves both `metal` and `iosurface` memory. */
 export class MetalDriver implements GpuDriver {
   readonly name = METAL;
   readonly testKernel = TEST_KERNEL;
@@ -39,7 +39,7 @@ export class MetalDriver implements GpuDriver {
   /** Settles when the most recently submitted work has finished. */
   #latest: Promise<void> = Promise.resolve();
   #unfinished = 0;
-  /** Each starts work for which Metal's queue had no room. */
+  /** Callbacks that each submit one launch or blit which was deferred because Metal's queue was full. */
   readonly #heldBack: (() => void)[] = [];
 
   constructor(
@@ -99,7 +99,7 @@ export class MetalDriver implements GpuDriver {
     });
   }
 
-  /** The event fails if the last submitted work failed. */
+  /** Returns an event for the most recently submitted launch or blit. It rejects if that work failed. */
   event(): GpuEvent {
     const reached = this.#latest;
     return { wait: () => reached };
@@ -115,10 +115,10 @@ export class MetalDriver implements GpuDriver {
     this.metal.device.close();
   }
 
-  /** `prepare` checks the arguments at once. What it returns encodes the work, when the queue has room. */
+  /** Queues GPU work. `prepare` validates now, and returns a function that submits once Metal's queue has room. */
   #submit(prepare: (place: (argument: MemoryArgument, name: string) => BufferPlace) => () => Work): void {
     const temporary: MetalObject[] = [];
-    // A command buffer retains the buffers that it uses, so they can go once it is encoded.
+    // A command buffer retains the buffers that it uses, so temporary ones can be released once it is encoded.
     const release = () => temporary.forEach((buffer) => this.metal.addon.release(buffer));
     let work: Promise<Work>;
     try {
@@ -137,7 +137,7 @@ export class MetalDriver implements GpuDriver {
   }
 
   #holdBack(encode: () => Work): Promise<Work> {
-    // Encode in the turn that makes room, or a new launch could overtake this one.
+    // Call `encode` synchronously when a slot frees up. If it ran later, a new launch could overtake this one.
     return new Promise((resolve) => this.#heldBack.push(() => resolve((async () => encode())())));
   }
 

@@ -1,4 +1,4 @@
-// What users of Apple's RDMA have reported from other programs, for `doctor --explain`.
+// Errors that users of Metal and Apple's RDMA have reported in other programs. `doctor --explain` matches logs to them.
 import type { KnownFailure } from '../../plugin.js';
 import { NO_LIBRARY } from './rdma.js';
 

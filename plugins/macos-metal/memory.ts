@@ -19,7 +19,7 @@ const LARGEST_SIDE = 65536;
 /** Makes a mapping available to RDMA devices. Returns a function that withdraws it. */
 export type Exposer = (address: bigint, size: number) => () => void | Promise<void>;
 
-/** Unified memory: the same pages for the CPU, the GPU and the RDMA devices. */
+/** Provides `metal` and `iosurface` memory, whose pages the CPU, the GPU and the RDMA devices all access directly. */
 export class MetalMemory implements MemoryProvider {
   readonly name = METAL;
   readonly #arenas: Record<string, Arenas>;
@@ -43,7 +43,7 @@ export class MetalMemory implements MemoryProvider {
 
   kinds(): readonly MemoryKind[] {
     const { workingSet, registryId } = this.metal.device;
-    // Export as CPU memory: DLPack's Metal type expects a buffer object as the pointer, and ours is an address.
+    // Export as CPU memory: DLPack's Metal device type expects an MTLBuffer as its pointer, and we pass an address.
     const dlpack = { deviceType: DLPACK_CPU, deviceId: 0 };
     const common = { capacity: workingSet, cpu: true, pcieLegs: 0, deviceId: `metal-${registryId}`, dlpack };
     return [METAL, IOSURFACE].map((name) => ({ name, ...common }));

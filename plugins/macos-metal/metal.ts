@@ -1,13 +1,13 @@
 // The Metal addon's functions, as native/bindings/metal defines them.
 import { FarbufError, loadAddon, messageOf } from '../../plugin.js';
 
-/** Metal blocks the thread that submits more than this many unfinished launches. Its default is 64. */
+/** The command queue's capacity (64 by default). Metal blocks a thread that submits more unfinished work than this. */
 export const QUEUE_DEPTH = 256;
 
 declare const brand: unique symbol;
 type Handle<Name> = { readonly [brand]: Name };
 
-/** A buffer, library or pipeline, kept until `release`. */
+/** A handle to a Metal buffer, library or pipeline, valid until it is passed to `MetalAddon.release`. */
 export type MetalObject = Handle<'object'>;
 export type Work = Handle<'work'>;
 
@@ -33,10 +33,10 @@ export interface MetalDevice {
   wrap(address: bigint, size: number): MetalObject;
   compile(source: string): Promise<MetalObject>;
   pipeline(library: MetalObject, name: string): MetalObject;
-  /** `shape` is the grid, the block and the shared bytes. */
+  /** `shape` holds the grid's x, y and z, the block's x, y and z, and the bytes of threadgroup memory. */
   launch(pipeline: MetalObject, shape: Uint32Array, args: (BufferPlace | Uint8Array)[]): Work;
   blit(from: BufferPlace, to: BufferPlace, size: number): Work;
-  /** Call it once for each Work, in submission order. */
+  /** Resolves when the work has finished. Call it exactly once for each `Work`, in submission order. */
   wait(work: Work): Promise<void>;
   close(): void;
 }

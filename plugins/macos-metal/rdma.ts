@@ -22,7 +22,7 @@ export interface RdmaAddon {
 
   makeQueue(device: string, largestDepth: number, mtu: number, timeoutMs: number): Promise<Queue>;
   connect(queue: QueueHandle, peer: Uint8Array): Promise<void>;
-  /** Gives the queue these sizes, and posts the receives for the peer's self-test. */
+  /** Sets the queue's depth and message length, and posts the receives for the peer's self-test messages. */
   expectProof(queue: QueueHandle, depth: number, messageFrames: number): Promise<void>;
   sendProof(queue: QueueHandle): void;
   proven(queue: QueueHandle): boolean;
@@ -30,7 +30,7 @@ export interface RdmaAddon {
   closeQueue(queue: QueueHandle): Promise<void>;
 
   allocateDomain(device: string): void;
-  /** Registers exposed memory, and returns how many bytes from `address` lie in one registration. */
+  /** Registers memory given to `expose`. Returns how many bytes from `address` one registration covers, or 0. */
   reach(device: string, address: bigint): number;
   tryRange(device: string, address: bigint, size: number): void;
   /** Tests whether heap memory can be registered. An alignment of 0 allocates with `malloc`. */
@@ -67,7 +67,7 @@ export class Rdma {
     private readonly options: Options,
   ) {}
 
-  /** Loads the library without opening a device, since opening a wedged one hangs. */
+  /** Loads librdma, or returns undefined if it is missing. No device is opened, since opening a wedged one hangs. */
   static load(options: Options): Rdma | undefined {
     try {
       const addon = loadAddon<RdmaAddon>('thunderbolt');

@@ -22,18 +22,18 @@ const hello = sizes.extend({
   version: z.literal(1),
   ends: z.array(end).max(16),
   problem: z.object({ reason: z.string(), fix: z.string() }).optional(),
-  /** Given by a node that searches for the largest sizes, and opens a shortcut. Any other gets the sizes above. */
+  /** The largest sizes to test. Older nodes omit it: they use fixed sizes, and open no TCP link over the cable. */
   largest: sizes.optional(),
   mtu: z.literal([1024, 2048, 4096]),
 });
 
-/** Apple's RDMA, which only sends and receives, on every cable between two Macs. */
+/** The transport over Apple's RDMA, which has only SEND and RECV. It stripes over all cables between two Macs. */
 export class Thunderbolt implements Transport {
   readonly name = 'thunderbolt';
   readonly capabilities: Transport['capabilities'];
-  /** The last known far end of each local address. Only a hint, since cables get moved. */
+  /** Maps each local port address to the address last seen across its cable. Only a hint, since cables get moved. */
   readonly #farEnds = new Map<string, string>();
-  /** The sizes that passed with each peer. A later link goes no higher, so that no proof fails a second time. */
+  /** The sizes that passed the self-test, by peer. Later links try nothing larger, so a failed test is not repeated. */
   readonly #passed = new Map<string, Sizes>();
 
   constructor(
@@ -105,7 +105,7 @@ export class Thunderbolt implements Transport {
     }
   }
 
-  /** Credit takes a TCP connection over a cable itself. If none opens, the node's own path limits the link's rate. */
+  /** Opens TCP over the cable for flow-control credit. Failing that, estimates the rate that the usual path allows. */
   async #creditPath(
     setup: LinkSetup,
     cables: Cable[],
@@ -115,7 +115,7 @@ export class Thunderbolt implements Transport {
     const shortcut = await setup.socketBetween(ours.address, theirs.address, this.options.lossTimeoutMs / 2);
     if (shortcut) return { shortcut };
     const delayMs = (await timeRoundTrip(setup)) / 2;
-    // While a window's credit is on its way, the other three quarters of the queue are sent.
+    // Credit covers a quarter of the queue at a time, so three quarters can be sent while it is in transit.
     const bytesPerSecond =
       cables.length * Math.min(CABLE_BYTES_PER_SECOND, (0.75 * depth * FRAME_BYTES * 1000) / delayMs);
     const reason =
@@ -143,7 +143,7 @@ function prefixOf(address: string): number | undefined {
   return cidr ? Number(cidr.split('/')[1]) : undefined;
 }
 
-/** The shortest of a few, in milliseconds. Both ends send at once, so it takes two exchanges to go there and back. */
+/** Returns the shortest of a few round trips, in ms. In an exchange both ends send at once, so a round trip is two. */
 async function timeRoundTrip(setup: LinkSetup): Promise<number> {
   let shortest = Infinity;
   for (let i = 0; i < ROUND_TRIPS_TIMED; i++) {
@@ -155,7 +155,7 @@ async function timeRoundTrip(setup: LinkSetup): Promise<number> {
   return shortest;
 }
 
-/** Prefers the problem of a port that has a cable, which is more useful than "is down". */
+/** Picks the problem to report when no port is usable. That of a cabled port is more useful than "is down". */
 function mainProblem(ports: readonly Port[]): Refusal {
   return (ports.find(({ active }) => active) ?? ports[0])?.problem ?? NO_DEVICES;
 }

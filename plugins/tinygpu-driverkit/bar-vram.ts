@@ -46,7 +46,7 @@ export class BarVram implements Vram {
     this.#list = new FreeList(size, ALIGNMENT);
   }
 
-  /** Checks that the card has not been booted. The card's lock keeps others from booting it later. */
+  /** Opens the VRAM of a card whose firmware has not been booted. Our lock on the card keeps others from booting it. */
   static async open(client: Client): Promise<BarVram> {
     const { vendor, bars, vramBytes, firmware } = await readCard(client);
     if (vendor !== 'NVIDIA')

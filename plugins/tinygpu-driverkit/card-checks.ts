@@ -1,4 +1,4 @@
-// doctor's checks of the card. They briefly take the lock, start the server if needed, and only read.
+// `farbuf doctor`'s eGPU checks. They briefly take the card's lock, start TinyGPU's server if needed, and only read.
 import { FarbufError, type DoctorCheck, type Finding } from '../../plugin.js';
 import {
   identify,
@@ -98,7 +98,7 @@ async function checkCard(options: Options): Promise<Map<string, Finding>> {
         findings.set(name, await step(state));
       } catch (error) {
         if (!(error instanceof FarbufError)) throw error;
-        // Failing to get the lock is only a warning, since a running node holds it.
+        // Failing to get the lock is only a warning, since a running node normally holds it.
         const status = state.lock ? 'failure' : 'warning';
         findings.set(name, { status, evidence: error.reason.replace('tinygpu: ', ''), fix: error.fix });
         break;

@@ -57,7 +57,7 @@ const BLACKWELL_IN_570_144 = [
 export type Identity = {
   readonly vendor: 'NVIDIA' | 'AMD';
   readonly device: number;
-  /** `10de:2bb3` */ readonly id: string;
+  readonly id: string; // the PCI vendor and device ids, such as `10de:2bb3`
 };
 export type Bar = { readonly index: number; readonly bytes: number };
 export type Link = { readonly gigatransfers: number; readonly width: number };
@@ -138,7 +138,7 @@ export async function readFirmware(client: Client, { vendor }: Identity): Promis
     bits(await read(NVIDIA.boot42), 29, 24) >= FIRST_WITH_FSP_PROGRESS
       ? (await read(NVIDIA.fspProgress)) === 0xff
       : bits(await read(NVIDIA.bootMask), 0, 0) === 1 && bits(await read(NVIDIA.bootProgress), 7, 0) === 0xff;
-  // Treat a refused read as "boot begun": only a true zero shows that no firmware runs.
+  // WPR2 is the memory region that booted firmware protects. A refused read is nonzero, so it counts as booted too.
   return { ready, bootBegun: (await client.readRegister(NVIDIA.bar, NVIDIA.wpr2High)) !== 0 };
 }
 

@@ -13,7 +13,7 @@ const LONGEST_ERROR = 4096;
 const BARS = 6;
 export const WORD = 4;
 
-/** The server overruns its buffer past 64 MiB. These limits are far lower, so that no request runs into the timeout. */
+/** Size limits for one request. The server's own is 64 MiB, but these are far lower so that no request times out. */
 const LARGEST_WRITE = MiB;
 const LARGEST_READ = MiB / 4;
 
@@ -32,9 +32,9 @@ function header(command: number, bar: number, first = 0, second = 0): Buffer {
   return bytes;
 }
 
-/** One connection. Requests go one at a time, so the socket always has room for a whole header. */
+/** A connection to the TinyGPU server. Requests are serialized, so no header is split, which the server cannot take. */
 export class Client {
-  /** Why the connection is unusable, once it is. */
+  /** The error that made the connection unusable, if any. Later requests fail with it. */
   broken?: FarbufError;
   readonly #serial = new SerialQueue();
   readonly #barSizes = new Map<number, number | undefined>();
@@ -91,7 +91,7 @@ export class Client {
     return reply && { fd: reply.fd, size: this.#size(reply.values[0]) };
   }
 
-  /** Gives `use` exclusive use of the socket, for example to let the sidecar talk to the server. */
+  /** Runs `use` with exclusive access to the socket, for example so that the sidecar can talk to the server. */
   lend<T>(use: () => Promise<T>): Promise<T> {
     return this.#serial.run(() => {
       if (this.broken) throw this.broken;

@@ -1,4 +1,4 @@
-// Pools of host pages that the card can access. The server allows only 128 allocations and never frees one.
+// Host memory that the eGPU can access by DMA. It is pooled, since TinyGPU allows 128 allocations and never frees one.
 import { FarbufError, type HostPages, type PageUser } from '../../plugin.js';
 import { addon } from './addon.js';
 import type { Client } from './client.js';
@@ -21,7 +21,7 @@ export interface Pool {
   readonly address: bigint;
   readonly size: number;
   readonly fd: number;
-  /** The ranges at which the card sees the pool, as (address, length). */
+  /** The pool's scatter-gather list, as (bus address, length) pairs. */
   readonly segments: readonly (readonly [number, number])[];
 }
 

@@ -1,4 +1,4 @@
-// Kernels are Python functions over tinygrad's tensors, which tinygrad compiles for whichever card is there.
+// The eGPU's driver. Its kernels are Python functions on tinygrad tensors, which tinygrad compiles for the card.
 import {
   FarbufError,
   type GpuDevice,
@@ -47,7 +47,7 @@ function encodeScalar(scalar: Scalar): Json {
   throw invalid("a kernel's argument is a view, or one of u32, i32, u64, f32 and f64 with a value that fits");
 }
 
-/** Checks that the card can reach the memory. Returns a function that finds its sidecar buffer and offset. */
+/** Throws unless the card can access the memory. Returns a function that gives its sidecar buffer number and offset. */
 function locate({ memory, allocation, offset }: MemoryArgument): (vram: TinygradVram) => Promise<[number, number]> {
   const { block, dma } = allocation as EgpuAllocation;
   if (block instanceof TinygradBlock) return async () => [block.number, offset];

@@ -23,10 +23,10 @@ interface Session {
 
 export class Egpu {
   readonly device: Device;
-  /** Called with the card's facts each time that it is opened. */
+  /** Called with the card's identity, VRAM size and state each time a connection to the card is opened. */
   onOpen?: (facts: CardFacts) => void;
   #session?: Session;
-  /** Includes the pools of lost connections, which stay mapped because regions may still use them. */
+  /** Every connection's DMA pools. A lost connection's pools stay mapped, since regions may still use them. */
   readonly #allPools: DmaPools[] = [];
   readonly #serial = new SerialQueue();
   #closed = false;
@@ -65,7 +65,7 @@ export class Egpu {
     });
   }
 
-  /** Runs `use` with the session. Reconnects if the connection was lost, unless the card was booted. */
+  /** Runs `use` with the connection to the card. A lost connection is reopened, unless the firmware was booted. */
   #with<T>(use: (session: Session) => T | Promise<T>): Promise<T> {
     return this.#serial.run(async () => {
       if (this.#closed) throw new FarbufError('CLOSED', 'the node was closed');

@@ -1,4 +1,4 @@
-// Every known way for an eGPU behind TinyGPU to fail: for errors, for doctor, and for `doctor --explain`.
+// The known failures of an eGPU behind TinyGPU, shared by error messages, doctor's checks and `doctor --explain`.
 import { FarbufError, type ErrorCode, type Finding, type KnownFailure } from '../../plugin.js';
 
 type Fault = Omit<KnownFailure, 'pattern'> & { readonly pattern?: RegExp };

@@ -5,7 +5,7 @@ export interface Stretch {
   size: number;
 }
 
-/** Hands out aligned stretches of a range, first fit. */
+/** A first-fit allocator of ranges within `size` bytes, each a multiple of `unit`. */
 export class FreeList {
   readonly #free: Stretch[];
 

@@ -1,4 +1,4 @@
-// Checks that use only macOS and do not touch the card: the machine, the app, its extension and the bus.
+// `farbuf doctor`'s checks of the Mac, TinyGPU.app, its driver extension and the PCI bus. They do not touch the card.
 import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { release } from 'node:os';
@@ -47,7 +47,7 @@ function extension(text: string): Finding {
 }
 
 function card(profile: string): Finding {
-  // Match the type too, since a card's audio function has the same vendor.
+  // Match the device type as well as the vendor, since a card's audio function has the same vendor id.
   const entry = profile
     .split(/\n\s*\n/)
     .find((it) => /Vendor ID: 0x(10de|1002)/i.test(it) && /Type: .*(VGA|3D|Display)/i.test(it));

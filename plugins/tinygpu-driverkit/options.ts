@@ -7,7 +7,7 @@ const path = z.string().regex(/^[^\0]+$/, 'expected a path');
 export const optionsSchema = z.strictObject({
   /** How VRAM is accessed. `tinygrad` permits booting the card's firmware. */
   vram: z.enum(['off', 'tinygrad', 'bar']).default('off'),
-  /** Permits resetting a card on which a boot has already begun. */
+  /** Lets tinygrad reset a card whose firmware has already been booted, fully or in part. */
   reset: z.boolean().default(false),
   python: path.default('python3'),
   /** The value of tinygrad's DEV variable. By default it is chosen from the card's vendor. */
@@ -19,7 +19,7 @@ export const optionsSchema = z.strictObject({
   socket: path.optional(),
   /** The folder of tinygrad's lock files. */
   locks: path.optional(),
-  /** Milliseconds that the server may stay silent. */
+  /** How long to wait for the TinyGPU server to answer, in milliseconds. */
   timeout: z.int().min(1).max(600_000).default(10_000),
 });
 

@@ -1,4 +1,4 @@
-"""farbuf's sidecar: it has tinygrad boot the card, then allocates, copies and runs kernels as its parent asks.
+"""farbuf's sidecar process. It boots the eGPU with tinygrad, then allocates, copies and runs kernels on request.
 
 Standard input carries one JSON request a line, and descriptor 3 one reply a line. The parent keeps the connection to
 the TinyGPU server and the card's lock, and shares both, so the DMA mappings survive if this process is killed.
@@ -32,7 +32,7 @@ ZEROS_BYTES = 2 << 20
 
 
 class Refusal(Exception):
-    """A failure that leaves the device usable. `kind` tells the parent which."""
+    """A failure that leaves the device usable. `kind` is the error category sent to the parent."""
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
@@ -56,13 +56,13 @@ def refuse_reset(*_: object) -> NoReturn:
 
 
 def lend_card(vendor: int, device: int, may_reset: bool, timeout: float) -> None:
-    """Makes the parent's connection the only card that tinygrad sees. Its usual set-up installs and kills programs."""
+    """Makes tinygrad use the parent's server connection, skipping its own set-up, which installs and kills programs."""
     from tinygrad.runtime.support import system
     from tinygrad.runtime.support.am.ip import AM_SMU
 
     server = socket.socket(fileno=SERVER)
     server.settimeout(timeout)
-    # As tinygrad's own constructor does. macOS's default is 8 KiB, which makes uploads slow.
+    # Enlarge the socket buffers, as tinygrad's own constructor does. macOS's default of 8 KiB makes uploads slow.
     for direction in (socket.SO_SNDBUF, socket.SO_RCVBUF):
         with suppress(OSError):
             server.setsockopt(socket.SOL_SOCKET, direction, SOCKET_BUFFER_BYTES)
@@ -82,7 +82,7 @@ def lend_card(vendor: int, device: int, may_reset: bool, timeout: float) -> None
 
 
 class Gpu:
-    """Each public method is a request."""
+    """Handles the parent's requests. A request's `do` field names one of the public methods."""
 
     def __init__(self) -> None:
         self._device: Any = None
@@ -114,7 +114,7 @@ class Gpu:
         self._mappings.append(pages)
         address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
         card = getattr(getattr(self._device, "iface", None), "pci_dev", None)
-        if card is None:  # tinygrad's CPU device reaches them by their address
+        if card is None:  # tinygrad's CPU device accesses the pages by their host address
             self._buffers[number] = self._allocate(size, external_ptr=address)
             return
         table = [start + at for start, length in segments for at in range(0, length, GPU_PAGE)][: size // GPU_PAGE]
@@ -235,7 +235,7 @@ def main() -> None:
     stop = Stop()
     gpu = Gpu()
     try:
-        for line in sys.stdin:  # it ends when the parent closes it, or dies
+        for line in sys.stdin:  # EOF comes when the parent closes the pipe or dies
             stop.busy = True
             reply = (json.dumps(answer(gpu, json.loads(line))) + "\n").encode()
             while reply:

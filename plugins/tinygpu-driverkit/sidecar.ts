@@ -1,4 +1,4 @@
-// The process that runs sidecar.py.
+// Starts and talks to the sidecar: a Python child process that runs sidecar.py, and drives the card through tinygrad.
 import { spawn, type ChildProcess } from 'node:child_process';
 import { resolve } from 'node:path';
 import { createInterface } from 'node:readline';
@@ -8,11 +8,11 @@ import { packageText, type Json } from '../../plugin.js';
 import { addon } from './addon.js';
 
 const SOURCE = 'plugins/tinygpu-driverkit/sidecar.py';
-/** The source is sent on standard input, so it need not exist as a file. */
+/** Runs the source that arrives on standard input, so that sidecar.py need not exist as a file. */
 const BOOTSTRAP = "import json,sys;exec(compile(json.loads(sys.stdin.readline()),'farbuf-sidecar','exec'))";
 const KEPT_OUTPUT = 2000;
 
-/** `lost` means that the sidecar exited or timed out. */
+/** The sidecar's reply to a request. The kind `lost` means that the sidecar exited or timed out instead. */
 export type Answer<T> =
   | { readonly value: T; readonly error?: undefined }
   | { readonly error: string; readonly kind: 'version' | 'memory' | 'kernel' | 'device' | 'lost' };
@@ -72,7 +72,7 @@ export class Sidecar {
     });
   }
 
-  /** Returns whether the sidecar exited in time. It is never killed, which would leave the card's firmware running. */
+  /** Asks the sidecar to exit, and returns whether it did in time. Killing it would leave the firmware running. */
   async stop(timeout: number): Promise<boolean> {
     if (!this.#stopped) addon().close(this.#descriptors);
     this.#stopped = true;

@@ -30,7 +30,7 @@ export class TinygradBlock implements VramBlock {
   free = () => this.vram.ask<void>({ do: 'free', number: this.number }).catch(() => {});
 }
 
-/** The exceptions in a Python traceback, without those that are normal on macOS. */
+/** Extracts the exception lines from a Python traceback, except tinygrad's failed probes that are normal on macOS. */
 function exceptionsIn(traceback: string): string {
   const lines = traceback.match(/^[ |]*[\w.]*(Error|Exception|timeout)\b(?!Group).*$/gm) ?? [traceback];
   const relevant = lines
@@ -40,7 +40,7 @@ function exceptionsIn(traceback: string): string {
 }
 
 export class TinygradVram implements Vram {
-  /** Set once the card may have been changed. A failure after that is final: farbuf never boots twice. */
+  /** Set once the firmware boot starts. A later failure is permanent, since a second boot can panic the Mac. */
   touched = false;
   #sidecar?: Sidecar;
   #identity!: Identity;
@@ -56,7 +56,7 @@ export class TinygradVram implements Vram {
     private readonly log: Logger,
   ) {}
 
-  /** Returns tinygrad's name for the device. */
+  /** Starts the sidecar and has it boot the card. Returns tinygrad's name for the device. */
   async boot(lock: Lock): Promise<string> {
     const { python, reset, timeout } = this.options;
     const card = (this.#identity = await readCard(this.client));
@@ -82,7 +82,7 @@ export class TinygradVram implements Vram {
     return new TinygradBlock(number, this);
   }
 
-  /** The GPU's copy engines can access only DMA pages, so other host memory goes through a bounce buffer. */
+  /** Copies between VRAM and `host`. The GPU can access only DMA pages, so other memory uses a bounce buffer. */
   async transfer(op: 'read' | 'write', number: number, extents: Extents, host: Uint8Array): Promise<void> {
     const move = async ({ pool, offset: base }: DmaPlace) => {
       const pages = await this.numberOf(pool);
@@ -147,7 +147,7 @@ export class TinygradVram implements Vram {
     return (await this.#sidecar?.stop(USUAL_MS)) ?? true;
   }
 
-  /** Explains a failure. If the card still answers, the link is fine and the firmware may be too old. */
+  /** Turns a sidecar traceback into an error with a likely cause. `absence` is set if the card no longer answers. */
   #diagnose(traceback: string, absence: FarbufError | void): FarbufError {
     this.log.debug(`tinygpu: ${traceback}`);
     const seen = `tinygrad failed with ${exceptionsIn(traceback)}`;

@@ -1,4 +1,4 @@
-// Stores on small, read-only and forbidden file systems, each in a mount namespace of its node's own.
+// Tests stores on full, read-only and unreadable file systems. Each node mounts a tmpfs in its own mount namespace.
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
 import * as fs from 'node:fs';
@@ -17,7 +17,7 @@ describe("a store's disk", () => {
     this.skip();
   });
 
-  /** A node that serves a new tmpfs, after `prepare` ran in it. It has no power over file modes. */
+  /** Starts a node whose store is a new tmpfs, set up by the shell command `prepare`. It cannot bypass permissions. */
   function serveOn(prepare, forkOptions) {
     fs.mkdirSync(at('store'));
     const script = `mount -t tmpfs -o size=4m none "$0" && (cd "$0" && ${prepare}) &&

@@ -36,7 +36,7 @@ describe('the etcd directory', () => {
     assertSameBytes(await load(node, draft), pattern(draft.size, seed));
   }
 
-  /** Returns the settings with which a node logs in. */
+  /** Turns etcd's authentication on, and returns the settings with which a node can log in. */
   async function requireLogin() {
     await (await admin.user('root').create('root')).addRole(await admin.role('root').create());
     const role = await admin.role('farbuf').create();

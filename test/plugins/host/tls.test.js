@@ -20,7 +20,7 @@ describe('the tls transport, seen from the wire', () => {
     });
   }
 
-  /** Writes and reads, large and small, and notifies. Says which of those contents crossed the proxy as they are. */
+  /** Sends large and small copies and notifications. Returns which of them the proxy saw in plain text. */
   async function converse({ node, peer, proxy, remote }, options) {
     const [large, small, back] = [randomBytes(SIZE), randomBytes(SMALL), Buffer.alloc(SIZE)];
     const [afterWrite, afterRead, alone] = [randomBytes(32), randomBytes(32), randomBytes(32)];
@@ -75,7 +75,7 @@ describe('the tls transport, seen from the wire', () => {
     });
   }
 
-  /** Flips one bit of the first piece of at least this size that one of these connections carries to the peer. */
+  /** Flips one bit in the first chunk of at least `size` bytes that any of these proxied connections sends the peer. */
   function damage(pairs, size) {
     let damaged = false;
     for (const pair of pairs) {

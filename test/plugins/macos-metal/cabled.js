@@ -6,7 +6,10 @@ export const MiB = 1 << 20;
 export const ANY_PATH = { transport: undefined };
 export const NO_TCP_ON_THE_CABLE = [{ FAKE_LOCAL_NETWORK: '127.0.1.' }];
 
-/** `a` has `scope.local` and `scope.remote`, which is `b`'s `kv`. `through` gives a proxy in front of an address. */
+/**
+ * Starts Macs `a` and `b`. In `a`'s scope, `local` is a region, `remote` is `b`'s share `kv`, and `copy` forces
+ * thunderbolt. If `through` is given, `a` connects to `b` by the proxy that it starts.
+ */
 export async function cabledPair(
   macs,
   { ports = ONE_CABLE, env = [], options, memory = 'metal', size = MiB, through } = {},

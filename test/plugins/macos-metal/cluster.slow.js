@@ -47,7 +47,7 @@ describeOnStandIns('clusters of stand-in Macs', () => {
 
   it('shares 723 tensors in a full mesh of four, with two queue pairs to a port', async () => {
     const all = [0, 1, 2, 3];
-    // Self-assigned addresses, which say nothing of where a cable goes.
+    // Link-local addresses, so that the subnets give no hint of which ports are cabled together.
     const address = (mac, toward) => `169.254.${(mac * 67 + toward * 29) % 251}.${mac * 4 + toward + 1}`;
     const portsOf = (mac) =>
       all
@@ -101,7 +101,7 @@ describeOnStandIns('clusters of stand-in Macs', () => {
     );
 
     assert.equal(copies.flat().length, 3 * 723);
-    // An arena may happen to cross a registration's edge, and a sliver beside that is packed.
+    // A few copies may be staged: a tensor can overhang the end of an RDMA registration by less than a 4 KiB frame.
     assert.ok(copies.flat().filter((hostCopies) => hostCopies > 0).length <= 12);
     for (const mac of mesh) {
       assert.ok(mac.alive('pair') <= 6, 'one for each peer, or two where both dialled');

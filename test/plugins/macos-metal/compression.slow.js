@@ -24,7 +24,7 @@ describeOnStandIns('compression on a message link', () => {
       });
     const [a, b] = await Promise.all(ONE_CABLE.map(start));
 
-    /** Copies `bytes`, checks them, and returns the receipt with how many hundred messages the source sent. */
+    /** Copies and checks `bytes`. Returns the receipt, and the number of RDMA messages sent, in `hundreds`. */
     return async (op, from, to, bytes, options = { compress: true }) => {
       const [source, destination] = op === 'write' ? [a, b] : [b, a];
       const name = crypto.randomUUID();
@@ -59,7 +59,7 @@ describeOnStandIns('compression on a message link', () => {
         assert.deepEqual([path.codec, path.hostCopies], ['float-1', 2], `${op} ${from} to ${to}`);
         assert.ok(wireBytes > 0.5 * SIZE && wireBytes < 0.75 * SIZE, `${wireBytes} bytes crossed`);
       }
-      // Raw, it is 207 messages.
+      // Uncompressed, this copy would take 207 messages.
       assert.ok((await copy(op, 'cuda:0', 'cuda:0', Buffer.alloc(SIZE))).hundreds <= 1);
       isRaw(await copy(op, 'metal', 'metal', floats(SIZE)));
       isRaw(await copy(op, 'cuda:0', 'metal', pattern(SIZE)));

@@ -36,7 +36,7 @@ describeOnStandIns('filling a Thunderbolt cable, on stand-ins', () => {
     const [a, b, { pairs }] = await cabledPair(macs, { size: 8 * MiB, through: proxy });
     await write(a);
     await b.run(({ kv }) => void kv.bytes().fill(0));
-    // The request is the next thing that goes to `b` on the link's socket. Nothing passes after it.
+    // The next chunk to `b` on the link's socket is the copy's request. Let it pass, then block the socket.
     const socket = pairs.at(-1);
     socket.tamper = (chunk) => (socket.hold(), chunk);
     const writing = write(a);

@@ -1,4 +1,4 @@
-// Runs in the Soft-RoCE guest, where librdma leads to the real libibverbs. Prints what it saw as JSON.
+// Runs in the Soft-RoCE virtual machine, with librdma aliased to the real libibverbs. Prints its results as JSON.
 import { execFileSync } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { open } from 'farbuf';
@@ -41,7 +41,7 @@ const seen = { write: await checked(true), read: await checked(false) };
 seen.pages = await checked(true, backwards(8192));
 seen.packed = await checked(false, backwards(512));
 
-// Too long to finish before it is revoked.
+// This copy is large enough to be still running when its share is revoked.
 const long = await ends(8 * SIZE);
 long.local.bytes().fill(1);
 const stopping = copy(long.local, long.remote).catch((error) => (seen.revoked = error.code));

@@ -6,7 +6,7 @@ import { assertSameBytes, pattern } from '../../support/pattern.js';
 import { bytesOn, eventually, shareOn } from '../../support/peers.js';
 import { ANY_PATH, cabledPair, MiB, read, write } from './cabled.js';
 
-// Crossed, so that neither the names nor the nearest addresses pair them, and with a socket left empty.
+// Two cables, crossed so that neither port names nor address proximity reveal the pairing. One port is unplugged.
 const TWO_CABLES = [
   'rdma_en1 - -,rdma_en2 127.0.1.1 127.0.1.130,rdma_en3 127.0.1.129 127.0.1.2',
   'rdma_en2 127.0.1.2 127.0.1.129,rdma_en3 127.0.1.130 127.0.1.1',
@@ -21,7 +21,7 @@ describeOnStandIns('thunderbolt, on stand-ins', () => {
     const [a, b] = await pair();
     const expected = Buffer.from(pattern(MiB, 2));
     const source = pattern(MiB, 1);
-    // Piece sizes at the source and the destination, and the host copies.
+    // Each row: the piece size at the source, the piece size at the destination, and the expected `hostCopies`.
     for (const [from, to, hostCopies] of [
       [32768, 4096, 0],
       [4099, 4099, 0],
@@ -120,7 +120,8 @@ describeOnStandIns('thunderbolt, on stand-ins', () => {
     await a.run(({ node }) => node.close());
   });
 
-  // The proofs are 140 messages, and a window 13 and its trailer. The last window of a MiB has 12.
+  // Each `number` is the message to drop. The link's self-test sends 140. The copy then sends windows of 13 messages
+  // (12 in the last), each followed by a trailer.
   for (const [what, number] of [
     ['a message', 143],
     ['a trailer', 154],

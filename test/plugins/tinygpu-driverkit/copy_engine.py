@@ -1,4 +1,4 @@
-"""Runs the sidecar's branches for a real GPU over tinygrad's own PCI allocator, with the GPU's queues recorded."""
+"""Runs the sidecar's real-GPU code against tinygrad's PCI allocator and a mock device. Prints what the mock saw."""
 
 import importlib.util
 import json

@@ -6,7 +6,7 @@ import { macChecks } from '../../../dist/plugins/tinygpu-driverkit/mac-checks.js
 import { COMMAND, useCards, WPR2_SET } from '../../stand-ins/tinygpu/index.js';
 import { useCommandLine } from '../../support/command-line.js';
 
-/** The findings that are not ok, leaving out those of checks that were never reached. */
+/** Runs the checks and returns the findings that are not ok, except for checks skipped after an earlier failure. */
 async function troubles(checks) {
   const found = [];
   for (const { name, run } of checks) found.push({ name, ...(await run()) });

@@ -171,7 +171,7 @@ describe('tinygpu-driverkit', () => {
   });
 
   describe('VRAM through tinygrad, before any boot', () => {
-    /** A Python that sees no packages but an empty tinygrad of this version. */
+    /** Returns a launcher for a Python with no packages. Given a `version`, tinygrad appears to be installed. */
     function pythonWith(card, version) {
       const info = `${card.folder}/tinygrad-${version}.dist-info`;
       const install = version

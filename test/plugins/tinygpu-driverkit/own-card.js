@@ -1,4 +1,4 @@
-// The plugin with a card for each process, so that the conformance suite can use its memory at both ends.
+// The plugin, changed to give each process its own stand-in card, so that both ends of a conformance copy can use one.
 import { definePlugin, MEMORY_PROVIDER } from 'farbuf/plugin';
 import plugin from '../../../dist/plugins/tinygpu-driverkit/index.js';
 import { standInCard } from '../../stand-ins/tinygpu/index.js';

@@ -35,7 +35,7 @@ describe("TinyGPU's protocol", () => {
       return socket;
     }
 
-    /** A byte too many would shift every later reply. Where the server puts DMA memory is its own affair. */
+    /** Sends a recorded request and compares the reply. With `anywhere`, the DMA memory's bus address is ignored. */
     async function play(socket, { name, request, response, fds = 0, fdSize, fdHead, closed }, { anywhere } = {}) {
       const reply = await addon().exchange(socket, [bytes(request)], response.length / 2, 60_000);
       assert.equal(reply.bytes.toString('hex'), response, name);
@@ -84,7 +84,7 @@ describe("TinyGPU's protocol", () => {
   });
 
   describe('the client', () => {
-    /** Knows nothing but the recording: any other request is answered by hanging up. */
+    /** Returns a client of a server that only replays `exchanges`, and hangs up on any other request. */
     async function clientOfRecording(exchanges) {
       const card = newCard();
       const server = createServer((socket) => {

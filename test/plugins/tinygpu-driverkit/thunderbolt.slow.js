@@ -13,7 +13,7 @@ describeOnStandIns('an eGPU beside stand-in Macs', () => {
   const macs = useMacs();
   const newCard = useCards();
 
-  /** `mac` has `source` and `back` in Metal memory. `host` has the card. */
+  /** Starts two cabled Macs: `mac` has the Metal regions `source` and `back`, and `host` has the eGPU. */
   async function cluster(env) {
     const card = newCard();
     const python = watchedPython(installTinygrad('0.14.0'), card, { LD_PRELOAD: '' });
@@ -56,12 +56,12 @@ describeOnStandIns('an eGPU beside stand-in Macs', () => {
     assert.deepEqual(paths.map(summary), ['thunderbolt 0', 'local 0', 'local 0', 'thunderbolt 0']);
     assertSameBytes(await bytesOn(mac, 'back'), pattern(SIZE, 5));
 
-    // Straight into VRAM it is staged, and then passes through DMA pages.
+    // A peer's direct access to VRAM takes two host copies: staging, and the bounce through DMA pages.
     await host.run((scope) => scope.store(scope.node, scope.vram, scope.pattern(scope.vram.size, 6)));
     assert.equal(summary(await overCable('read', vram)), 'thunderbolt 2');
     assertSameBytes(await bytesOn(mac, 'back'), pattern(SIZE, 6));
 
-    // The Mac's own GPU works on the same pages.
+    // The Mac's built-in GPU can also use the eGPU's DMA pages.
     await host.run(({ node, inbox: pages }) => node.gpu('metal').blit(pages.slice(0, 64), pages.slice(64, 64)).wait());
     assertSameBytes((await bytesOn(host, 'inbox')).subarray(64, 128), pattern(64, 5));
   });

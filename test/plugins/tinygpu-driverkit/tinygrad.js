@@ -1,4 +1,4 @@
-// Real tinygrad from PyPI, in a Python that cannot download anything and that records how it starts and ends.
+// Installs the real tinygrad from PyPI, and runs it in a Python that blocks downloads and logs start-up and shutdown.
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -11,7 +11,7 @@ export function installTinygrad(version) {
   return join(pythonEnvironment(`tinygrad-${version}`, [`tinygrad==${version}`]), 'bin/python');
 }
 
-/** Returns the program to give as the option `python`. `env` reaches watch/sitecustomize.py. */
+/** Writes a launcher for the plugin's `python` option. It loads watch/sitecustomize.py, with `env` set. */
 export function watchedPython(python, { folder }, env = {}) {
   const all = {
     PYTHONPATH: WATCH,
@@ -25,7 +25,7 @@ export function watchedPython(python, { folder }, env = {}) {
   return join(folder, 'python');
 }
 
-/** The ids of the processes that logged this: `started`, or `finalized` once tinygrad has shut a device down. */
+/** Returns the ids of the processes that logged `event`: `started`, or `finalized` when tinygrad shut a device down. */
 export function watched({ folder }, event) {
   const text = existsSync(join(folder, 'watch')) ? readFileSync(join(folder, 'watch'), 'utf8') : '';
   return [...new Set([...text.matchAll(new RegExp(`^${event} (\\d+)$`, 'gm'))].map((match) => Number(match[1])))];

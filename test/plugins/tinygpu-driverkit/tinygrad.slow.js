@@ -124,7 +124,7 @@ for (const version of ['0.13.0', '0.14.0']) {
 
       it('resets a card only with permission', async () => {
         const { card, node } = await start({}, NVIDIA, RESULT_101);
-        card.fault('vanish', { onCommand: 11 }); // tinygrad's first request; WPR2 then reads as set
+        card.fault('vanish', { onCommand: 11 }); // tinygrad's first request. All ones then look like booted firmware
         await assert.rejects(node.alloc(1, VRAM), /refused to reset/);
         assert.equal(card.requests(COMMAND.reset).length, 0);
 

@@ -1,1 +1,1 @@
-// An empty library. build.cmake gives it one of Apple's paths as its name, and links it to the real stand-in.
+// An empty library. build.cmake sets its soname to one of Apple's paths, and links it to the actual stand-in.

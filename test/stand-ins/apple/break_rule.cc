@@ -1,4 +1,4 @@
-// Breaks the rule named by its argument and prints the result, to show that the stand-ins enforce their rules.
+// Misuses RDMA or Objective-C in the way that its argument names, so rules.test.js can check that the stand-ins notice.
 #include <sys/mman.h>
 
 #include <cstring>
@@ -16,7 +16,7 @@ namespace objc = farbuf::metal;
 
 constexpr uint32_t kDepth = 4, kFrame = 4096, kRegion = 16 * kFrame;
 
-// One end of a cable between two ports. The middle of its region is a multiple of 4 GiB.
+// One end of a cable: a queue pair, and a registered buffer whose midpoint is at a multiple of 4 GiB.
 struct End {
   explicit End(int port) {
     int count;

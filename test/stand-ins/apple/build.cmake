@@ -1,4 +1,4 @@
-# The loader takes a preloaded library whose soname is the path asked for, so the product opens Apple's real paths.
+# Each stand-in's soname is Apple's path for that library, so once it is preloaded, dlopen of that path returns it.
 if(NOT APPLE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   function(apple_stand_in name soname)
     add_library(apple_${name} SHARED ${ARGN})
@@ -26,7 +26,7 @@ if(NOT APPLE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   apple_stand_in(xnu xnu.so ${here}/xnu.cc ${here}/xnu_sockets.cc)
   target_link_libraries(apple_xnu PRIVATE ${CMAKE_DL_LIBS})
 
-  # The engine with macOS's platform code, which the linker takes in place of the library's. xnu.so loads it.
+  # The engine, linked with macOS's platform code in place of Linux's. xnu.so redirects dlopen to it.
   if(TARGET engine)
     add_library(apple_platform OBJECT native/base/platform_macos.cc)
     target_compile_options(apple_platform PRIVATE -include ${CMAKE_SOURCE_DIR}/${here}/xnu.h)
@@ -43,7 +43,7 @@ if(NOT APPLE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   target_compile_options(apple_break_rule PRIVATE -O0)
   target_link_libraries(apple_break_rule PRIVATE ${CMAKE_DL_LIBS})
 
-  # Like Apple's, this librdma only re-exports libibverbs: the system's, for which an empty one stands at link time.
+  # A librdma that only re-exports the system's libibverbs, as Apple's does. An empty libibverbs satisfies the linker.
   apple_stand_in(empty_verbs libibverbs.so.1 ${here}/alias.cc)
   apple_alias(real_verbs /usr/lib/librdma.dylib empty_verbs)
 endif()

@@ -1,4 +1,4 @@
-// Messages in flight to one queue pair: a ring of frames in a file, which the sending process writes.
+// Holds the messages in flight to one queue pair: a ring of frames in a mapped file, written by the sending process.
 #pragma once
 
 #include <semaphore.h>
@@ -26,7 +26,7 @@ struct Cable {
     uint8_t bytes[kFrame];
   };
 
-  // If `frames` is 0, opens the peer's existing ring, and returns null if the peer has gone.
+  // Creates a ring of `frames` frames. If `frames` is 0, opens the peer's ring, or returns null if the peer has gone.
   static std::shared_ptr<Cable> open(const std::string& path, uint64_t frames = 0) {
     int file = ::open(path.c_str(), O_RDWR | O_CLOEXEC | (frames ? O_CREAT | O_TRUNC : 0), 0600);
     if (file < 0) return nullptr;

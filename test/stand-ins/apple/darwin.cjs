@@ -1,4 +1,4 @@
-// Preloaded into Node, it makes the process call itself a Mac: one with no /proc, and the name in FAKE_HOST_NAME.
+// Preloaded into Node to imitate macOS: `process.platform` is darwin, /proc is absent, and FAKE_HOST_NAME is the host.
 const fs = require('node:fs');
 const os = require('node:os');
 

@@ -14,7 +14,7 @@ using U = uint64_t;
 struct Object;
 using Methods = std::map<std::string, void*>;
 
-// Counts every retain and release. Aborts on a message to a freed object, or on an unknown selector.
+// A reference-counted Objective-C object. A message to a freed object, or an unknown selector, aborts the process.
 struct Object {
   Object(const char* class_name, const Methods& known);
   virtual ~Object() = default;
@@ -38,7 +38,7 @@ T* as(const void* pointer) {
   return cast;
 }
 
-// A method is a lambda that takes the receiver, the selector and the arguments.
+// Converts a lambda to a method pointer. The lambda takes the receiver, the selector and then the arguments.
 template <typename Lambda>
 void* method(Lambda lambda) {
   return reinterpret_cast<void*>(+lambda);

@@ -9,10 +9,10 @@ const folder = fileURLToPath(new URL('../../../build/stand-ins/apple', import.me
 const tools = fileURLToPath(new URL('./bin', import.meta.url));
 const FRAMEWORKS = ['objc', 'Foundation', 'CoreFoundation', 'CoreGraphics', 'Metal', 'IOSurface'];
 
-/** Options for Macs that share one kernel, and maybe a busy one. No proof of theirs has to fail. */
+/** Plugin options for stand-in Macs: allow cables within one host, tolerate a busy CPU, and try only safe sizes. */
 export const LOOPED = { loopedCable: true, lossTimeoutMs: 20_000, messageKiB: 16, inFlightKiB: 448 };
 
-/** The ports of two Macs. Their addresses are loopback ones, so TCP over the cable works too. */
+/** FAKE_RDMA_PORTS for two cabled Macs. The addresses are on loopback, so TCP between the ports works too. */
 export const ONE_CABLE = ['rdma_en2 127.0.1.1/30 127.0.1.2', 'rdma_en3 127.0.1.2/30 127.0.1.1'];
 
 /** Like `describe`, but skipped where the stand-ins cannot be built. */
@@ -22,8 +22,8 @@ export function describeOnStandIns(title, body) {
 }
 
 /**
- * The environment of a child process that is to find Apple's libraries. `rdma` is the library that answers for
- * librdma, if any. rdma.cc lists its settings. The others, with their defaults:
+ * Returns the environment that preloads the stand-ins into a child process. `rdma` names the library to load as
+ * librdma, if any. rdma.cc lists the FAKE_RDMA_* settings. The other settings, with their defaults:
  *
  *   FAKE_METAL_WORKING_SET=2147483648
  *   FAKE_METAL_LARGEST_BUFFER=1073741824
@@ -36,17 +36,17 @@ export function appleStandInEnv(settings = {}, rdma = 'FAKE_RDMA_PORTS' in setti
   return { LD_PRELOAD: libraries.join(':'), PATH: tools + delimiter + process.env.PATH, ...settings };
 }
 
-/** More of a stand-in Mac's environment, for code that asks which system it runs on. Equal `boot`s are one Mac. */
+/** Extra variables that make Node report macOS and this host `name`. Processes with equal `boot` ids are one Mac. */
 export const asDarwin = (boot, name) => ({
   NODE_OPTIONS: `--require "${fileURLToPath(new URL('./darwin.cjs', import.meta.url))}"`,
   FAKE_BOOT_SESSION: boot,
   FAKE_HOST_NAME: name,
 });
 
-/** `env`, for a process that runs under XNU's rules with the engine's macOS platform code, as its children then do. */
+/** Extends `env` so that a process and its children get XNU's system call limits and the engine's macOS code. */
 export const underXnu = (env = process.env) => ({ ...env, LD_PRELOAD: join(folder, 'xnu.so') });
 
-/** Gives a suite stand-in Macs, each a process, and fails if one of them broke a rule of Apple's. */
+/** Lets a suite start stand-in Macs, each a process. A test fails if a stand-in logged a misuse of Apple's APIs. */
 export function useMacs() {
   const nodes = useNodes();
   let room;

@@ -1,4 +1,4 @@
-// CoreFoundation and IOSurface. Every surface crosses a multiple of 4 GiB and starts out filled with garbage.
+// Stand-ins for CoreFoundation and IOSurface. To expose bugs, surfaces cross a multiple of 4 GiB and start as garbage.
 #include <sys/mman.h>
 
 #include <cstring>

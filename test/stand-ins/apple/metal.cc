@@ -1,5 +1,5 @@
-// Metal. Nothing is compiled: each kernel named in the source runs as the C++ function of that name in kKernels. Each
-// command buffer runs on its own thread, so only events order them.
+// The stand-in for Metal. Nothing is compiled: a kernel named in the source runs as the function of that name in
+// kKernels. Each command buffer runs on its own thread, so only events order them.
 #include <sys/mman.h>
 
 #include <condition_variable>

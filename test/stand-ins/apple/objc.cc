@@ -1,4 +1,4 @@
-// libobjc and Foundation.
+// Stand-ins for libobjc and Foundation.
 #include <mutex>
 #include <set>
 #include <vector>
@@ -111,7 +111,7 @@ extern "C" __attribute__((used)) void* find_method(Object* receiver, Selector se
 
 }  // namespace apple
 
-// Like the real one, it jumps to the method with the caller's registers and stack as they were.
+// Like Apple's objc_msgSend, this jumps to the method with the caller's argument registers and stack unchanged.
 asm(R"(
   .pushsection .text
   .globl objc_msgSend

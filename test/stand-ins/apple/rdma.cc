@@ -1,5 +1,5 @@
-// Apple's librdma, with every documented limit and the faults that its users report. It misbehaves as the real one
-// is said to, and also writes "broken RULE" to the trace. A thread lands messages, as a device would, at any time.
+// The stand-in for Apple's librdma, with its documented limits and reported faults. On misuse it behaves as the real
+// library is said to, and logs "broken RULE" to the trace file. A thread delivers messages asynchronously.
 //
 //   FAKE_RDMA_PORTS            "DEVICE OWN_ADDRESS FAR_ADDRESS", comma-separated; "-" for no address or no cable
 //                              With "/PREFIX", a loopback OWN_ADDRESS is also listed as a network interface
@@ -14,7 +14,7 @@
 //   FAKE_RDMA_PORT=1           the number of the one port of a device that can be active
 //   FAKE_RDMA_REFUSES=0        1 if receives are refused with -ENOMEM, and errno is left alone
 //   FAKE_RDMA_LANDING_US=0     how long each message takes to land
-//   FAKE_RDMA_BYTES_PER_US=0   the cable's rate, if it is to have one
+//   FAKE_RDMA_BYTES_PER_US=0   the cable's rate; 0 for unlimited
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -63,7 +63,7 @@ struct Socket : Device {
   int prefix = 0;
   uint64_t pairs = 0, domains = 0, queues = 0, sends = 0;
   std::map<uint32_t, Mr> regions;
-  std::map<uint32_t, int> posted;  // receives, by key
+  std::map<uint32_t, int> posted;  // the number of posted receives, by lkey
   std::atomic<int> destroying = 0;
 };
 
@@ -93,7 +93,7 @@ struct Completions {
   size_t capacity;
   int users = 0;
   std::deque<Wc> ready{};
-  std::deque<std::pair<Clock::time_point, Wc>> leaving{};  // sends, with the time at which each has left
+  std::deque<std::pair<Clock::time_point, Wc>> leaving{};  // send completions, and when each becomes visible
 };
 
 struct Pair : Qp {
@@ -128,7 +128,7 @@ struct Pair : Qp {
       receive_frames -= frames_of(memory.length);
       bool wrapped = false;
       int status = overfilled || frames != frames_of(memory.length) ? kLengthError : check(memory, wrapped);
-      // Whole frames land, whatever the receive's length.
+      // Like the device, write whole frames, even past the receive's length.
       for (uint32_t i = 0; i < frames && !status && !wrapped; i++) {
         std::memcpy(reinterpret_cast<uint8_t*>(memory.addr) + i * kFrame, inbox->at(inbox->taken + i).bytes, kFrame);
       }
@@ -161,7 +161,7 @@ struct Pair : Qp {
   std::thread device;
 };
 
-// A send holds its frames until its completion has been polled.
+// Marks send completions: a send counts against the queue's depth until its completion has been polled.
 auto& senders = *new std::map<Completions*, Pair*>;
 constexpr uint32_t kSendMark = 0x5e4d;
 
@@ -224,7 +224,7 @@ int post_recv(Qp* qp, RecvWr* work, RecvWr**) {
 
 }  // namespace
 
-// Appends the ports to the C library's list. It is freed as one block, so their entries stay.
+// Appends the ports to libc's interface list. freeifaddrs frees only libc's own block, so these entries can be reused.
 EXPORT int getifaddrs(ifaddrs** list) noexcept {
   static ifaddrs* const ports = [] {
     ifaddrs* first = nullptr;

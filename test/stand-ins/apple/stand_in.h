@@ -1,4 +1,4 @@
-// What all of Apple's stand-ins share.
+// Helpers shared by all of the stand-ins for Apple's libraries.
 #pragma once
 
 #include <dlfcn.h>
@@ -12,7 +12,7 @@
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
-// The C library's function of the name that a stand-in has taken.
+// Looks up libc's own version of a function that a stand-in overrides.
 #define REAL(name)                                                                      \
   ([] {                                                                                 \
     static auto* real = reinterpret_cast<decltype(&::name)>(::dlsym(RTLD_NEXT, #name)); \

@@ -1,5 +1,5 @@
-// XNU's rules for shared memory and for the size of a call, applied to Linux (bsd/kern/posix_shm.c, sys_generic.c).
-// A process that preloads this also gets the engine that has macOS's platform code, and passes both on to its children.
+// Imposes XNU's limits on shared memory and on I/O sizes on a Linux process (bsd/kern/posix_shm.c, sys_generic.c).
+// Preloading this library also swaps in the engine built with macOS's platform code. Child processes inherit both.
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -40,7 +40,7 @@ const char* own_path() {
   return self.dli_fname;
 }
 
-// The soft limit of a Mac's shell. A program may raise it, as Node does.
+// Lowers the soft limit on open files to macOS's default. A program may raise it again, as Node does.
 __attribute__((constructor)) void limit_open_files() {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
@@ -50,7 +50,7 @@ __attribute__((constructor)) void limit_open_files() {
 
 }  // namespace
 
-// farbuf's objects are anonymous files here, so that a process without this library can still map them.
+// Backs farbuf's shared memory with memfds, so that a process without this library can still map it.
 EXPORT int shm_open(const char* name, int flags, mode_t mode) {
   if (std::strlen(name) > kLongestName) return errno = ENAMETOOLONG, -1;
   if (!std::string_view(name).starts_with("/farbuf")) return REAL(shm_open)(name, flags, mode);
@@ -60,7 +60,7 @@ EXPORT int shm_open(const char* name, int flags, mode_t mode) {
 }
 
 EXPORT int ftruncate(int file, off_t size) noexcept {
-  if (is_shared_memory(file)) return errno = EINVAL, -1;  // it can be sized only once
+  if (is_shared_memory(file)) return errno = EINVAL, -1;  // XNU sizes shared memory only once
   if (REAL(ftruncate)(file, size) != 0) return -1;
   struct stat info{};
   if (::fstat(file, &info) != 0 || info.st_nlink > 0 || (info.st_mode & 0777) != kUnsized) return 0;
@@ -102,7 +102,7 @@ EXPORT void* mmap64(void*, size_t, int, int, int, off64_t) noexcept __attribute_
 EXPORT ssize_t pread64(int, void*, size_t, off64_t) __attribute__((alias("pread")));
 EXPORT ssize_t pwrite64(int, const void*, size_t, off64_t) __attribute__((alias("pwrite")));
 
-// A tail call, because dlopen searches the run path of whoever called it.
+// Redirects engine.node to its macOS build. O2 makes this a tail call, since dlopen searches its caller's run path.
 EXPORT __attribute__((optimize("O2"))) void* dlopen(const char* path, int flags) noexcept {
   static const auto* const folder = new std::filesystem::path(std::filesystem::path(own_path()).parent_path());
   static const auto* const ours = new std::string(*folder / "engine.node");
@@ -110,7 +110,7 @@ EXPORT __attribute__((optimize("O2"))) void* dlopen(const char* path, int flags)
   return REAL(dlopen)(path && *usual == path ? ours->c_str() : path, flags);
 }
 
-// Node calls this in a forked child, once `environ` is the one that the test chose.
+// Adds this library to a child's LD_PRELOAD. Node calls execvp after fork, with the child's `environ` already set.
 EXPORT int execvp(const char* program, char* const* arguments) noexcept {
   std::string preloaded = apple::text_setting("LD_PRELOAD");
   if (preloaded.find(own_path()) == std::string::npos)

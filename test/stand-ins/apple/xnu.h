@@ -1,4 +1,4 @@
-// What macOS's headers declare and Linux's do not. xnu.so defines it.
+// Declarations that macOS's headers have and Linux's lack. xnu_sockets.cc defines the function.
 #pragma once
 
 #include <sys/types.h>

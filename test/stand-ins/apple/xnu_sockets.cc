@@ -1,7 +1,6 @@
-// XNU's rules for sockets, applied to Linux's (bsd/kern/uipc_usrreq.c, uipc_syscalls.c).
+// Imposes XNU's socket behaviour on a Linux process (bsd/kern/uipc_usrreq.c, uipc_syscalls.c).
 //
-//   FAKE_LOCAL_NETWORK   the beginning of the addresses that this process has no permission to reach, such as
-//   "127.0.1."
+//   FAKE_LOCAL_NETWORK   an address prefix, such as "127.0.1.", that Local Network privacy blocks for this process
 #include <arpa/inet.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
@@ -56,15 +55,15 @@ bool has_unread(int carrier) {
   return ::ioctl(carrier, SIOCOUTQ, &unread) == 0 && unread > 0;
 }
 
-// How often a descriptor was sent on a socket whose earlier ones had all been read.
+// Counts descriptors sent on a socket with no unread data. A change means that the earlier ones were received.
 std::atomic<unsigned> fresh_starts = 0;
 
-// XNU's collector shuts the receiving side of a socket that only an unread message holds.
+// Imitates XNU's garbage collector: if the sender closes `passed` while it is in flight, its read side is shut down.
 void collect_if_closed_in_flight(int carrier, int passed) {
   ino_t identity = socket_identity(passed);
   if (!identity) return;
   auto duplicate = [](int file) { return ::fcntl(file, F_DUPFD_CLOEXEC, 0); };
-  // The sender's `carrier` may be a duplicate that it closes at once.
+  // The thread duplicates `carrier`, since the sender may close its own descriptor at once.
   std::thread([=, own_carrier = duplicate(carrier), copy = duplicate(passed), start = fresh_starts.load()] {
     for (bool in_flight = true, held = true; in_flight && held; ::usleep(1000)) {
       held = socket_identity(passed) == identity;

@@ -3,9 +3,9 @@ import { connect, createServer } from 'node:http2';
 
 const EXPIRED = { 'grpc-status': '16', 'grpc-message': 'etcdserver: invalid auth token' };
 
-/** Stands before a real etcd, and checks the token at each call and each renewal, as etcd does since 3.4.42. */
+/** A proxy for a real etcd that rejects expired auth tokens on every call and lease renewal, as etcd 3.4.42+ does. */
 export class TokenGate {
-  /** The method of each call that it let through, and "renewal" for each message on a keep-alive stream. */
+  /** The gRPC method of each forwarded call, and "renewal" for each forwarded keep-alive message. */
   passed = [];
   #seen = new Set();
   #expired = new Set();

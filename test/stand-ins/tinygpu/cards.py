@@ -1,4 +1,4 @@
-"""The cards that the test server can hold. Register values follow the vendors' headers; none was read from a card."""
+"""The GPUs that the test server simulates. Register values follow the vendors' headers; none was read from a card."""
 
 import mmap
 import struct
@@ -22,7 +22,7 @@ class Model:
 
 
 MODELS = {
-    # The RTX PRO 5000 of the recorded traces.
+    # An RTX PRO 5000, with the same values as the device in traces.json.
     "blackwell": Model(
         0x2BB310DE, NVIDIA_BARS, 0, {0: 0x1B2000A1, BOOT_42: 0x1B2A1000, VRAM_MIB: 73728, FSP_PROGRESS: 0xFF}
     ),

@@ -11,12 +11,12 @@ export const COMMAND = { mapBar: 1, dma: 2, readConfig: 3, writeConfig: 4, reset
 export const WPR2_SET = [[0x1fa828, 0x1ffffe00]];
 
 /**
- * A card behind a test server, with a socket and locks in a folder of its own. The plugin starts the server. Settings:
+ * Sets up a simulated card, with its socket and locks in a new folder. The plugin starts its server. Settings:
  *
  *   card        blackwell (the default), ampere or amd
- *   config      [offset, word] pairs that replace its config space
+ *   config      [offset, word] pairs that override words of its PCI config space
  *   registers   the same for its registers
- *   vramMask    the address lines of VRAM that work
+ *   vramMask    a mask applied to VRAM addresses, to simulate stuck address lines
  *   largestDma  the largest DMA allocation that is granted
  *   shortTable  large DMA allocations are mapped for the card only in part
  *   noDriver    the extension is not attached
@@ -35,7 +35,7 @@ export function standInCard(settings = {}, parent = tmpdir()) {
       return lines.map((line) => JSON.parse(line)).filter(({ event }) => event === name);
     },
     requests: (...commands) => card.events('request').filter(({ command }) => commands.includes(command)),
-    /** `what` is vanish, die or freeze, at once or `afterBytes` of BAR traffic or `onCommand`. */
+    /** Makes the card `vanish`, or the server `die` or `freeze`: now, `afterBytes` of BAR traffic, or `onCommand`. */
     fault(what, when = {}) {
       writeFileSync(`${socket}.next`, JSON.stringify({ what, ...when }));
       renameSync(`${socket}.next`, `${socket}.fault`);
@@ -45,13 +45,13 @@ export function standInCard(settings = {}, parent = tmpdir()) {
       spawn(APP, ['server', socket], { stdio: 'ignore' }).unref();
       await eventually(() => card.events('started')[0].pid);
     },
-    /** The server ends once its socket is gone. */
+    /** Deletes the folder. The server then exits, because its socket is gone. */
     remove: () => rmSync(folder, { recursive: true, force: true }),
   };
   return card;
 }
 
-/** Call it after useNodes, so that nodes close before their cards go. */
+/** Gives a suite stand-in cards. Call it after `useNodes`, so that nodes close before their cards are removed. */
 export function useCards() {
   const cards = [];
   afterEach(() => cards.splice(0).forEach((card) => card.remove()));

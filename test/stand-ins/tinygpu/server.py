@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Stands in for `TinyGPU server SOCKET`, with the real server's habits. traces.json holds it to that server's bytes.
+"""Stands in for `TinyGPU server SOCKET`, quirks included. Tests compare its replies with those in traces.json.
 
 It reads SOCKET.json at the start and SOCKET.fault before each request, and logs to SOCKET.log.
 """
@@ -52,7 +52,7 @@ class Server:
         listener.listen(1)
         listener.settimeout(1)
         self.log("started", pid=os.getpid())
-        while os.path.exists(self.path):  # so that it cannot outlive its test
+        while os.path.exists(self.path):  # exit once the test has deleted the socket
             with contextlib.suppress(socket.timeout, ConnectionResetError), listener.accept()[0] as client:
                 self.mapped, self.allocations = set(), 0
                 self.log("connected")
@@ -62,7 +62,7 @@ class Server:
                     self.log("disconnected")
 
     def serve(self, client: socket.socket) -> None:
-        while len(header := client.recv(REQUEST.size)) == REQUEST.size:  # one recv, so a split header ends it
+        while len(header := client.recv(REQUEST.size)) == REQUEST.size:  # like the real server, hang up on a short read
             command, _, bar, first, second, third = REQUEST.unpack(header)
             self.log("request", command=command, bar=bar, offset=first, length=second, bytes=header.hex())
             if self.settings.get("noDriver"):
@@ -110,7 +110,7 @@ class Server:
 
     def write(self, client: socket.socket, bar: int, offset: int, length: int) -> None:
         if length > LARGEST_TRANSFER:
-            os.abort()  # the real one overruns its buffer
+            os.abort()  # the real server overruns its buffer
         data = client.recv(length, socket.MSG_WAITALL) if length else b""
         if self.in_range(bar, offset, length):
             self.card.write(bar, offset, data)
@@ -134,5 +134,5 @@ class Server:
 if __name__ == "__main__":
     if len(sys.argv) != 3 or sys.argv[1] != "server":
         sys.exit(2)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # the real one dies of it
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # the real server dies of SIGPIPE
     Server(sys.argv[2]).run()

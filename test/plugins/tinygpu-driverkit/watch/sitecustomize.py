@@ -1,4 +1,4 @@
-"""Runs before the sidecar in tests. BOOT_ERROR takes the place of NVIDIA's boot, which needs a card and firmware."""
+"""Runs before the sidecar in tests. If BOOT_ERROR is set, tinygrad's NVIDIA boot fails with that message."""
 
 import os
 import sys
