@@ -10,7 +10,7 @@ import {
   type MemoryProvider,
 } from '../../plugin.js';
 import { DiskFile } from './disk-file.js';
-import { storeFailure } from './failures.js';
+import { failInStore } from './failures.js';
 
 const STAT_BLOCK = 512;
 const TIDY_EVERY_MS = 3600_000;
@@ -82,7 +82,7 @@ export class DiskMemory implements MemoryProvider<DiskFile> {
       return made;
     } catch (error) {
       await file?.free();
-      throw storeFailure(error);
+      failInStore(error);
     }
   }
 

@@ -279,11 +279,8 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
     const isTracked = () => this.written.get(name)?.file === file;
     file.beforeWrite = () => {
       if (isTracked()) return;
-      this.records.write(
-        name,
-        { ...stampOf(file.stats), meta, writing: true, since: file.stats.ctimeMs },
-        { flush: true },
-      );
+      const record = { ...stampOf(file.stats), meta, writing: true, since: file.stats.ctimeMs };
+      this.records.write(name, record, { flush: true });
       this.written.set(name, { file, meta });
     };
     file.beforeClose = () => void (isTracked() && this.settle(name));

@@ -23,14 +23,13 @@ export interface Credentials {
 
 /** Reads the credential files. It runs for every connection, so that renewed certificates are picked up. */
 export async function readCredentials(settings: DirectorySettings): Promise<Credentials> {
-  const read = (name: 'caFile' | 'certFile' | 'keyFile' | 'passwordFile') =>
-    settings[name] === undefined
-      ? undefined
-      : readFile(settings[name]).catch((error) => {
-          throw new FarbufError('CONFIG', `cannot read etcd.${name} (${messageOf(error)})`, { cause: error });
-        });
   const [ca, certChain, privateKey, password] = await Promise.all(
-    (['caFile', 'certFile', 'keyFile', 'passwordFile'] as const).map(read),
+    (['caFile', 'certFile', 'keyFile', 'passwordFile'] as const).map((name) => {
+      if (settings[name] === undefined) return undefined;
+      return readFile(settings[name]).catch((error) => {
+        throw new FarbufError('CONFIG', `cannot read etcd.${name} (${messageOf(error)})`, { cause: error });
+      });
+    }),
   );
   return {
     // If no CA file is given, gRPC trusts its default root certificates.

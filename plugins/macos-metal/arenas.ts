@@ -1,4 +1,4 @@
-import { FarbufError } from '../../plugin.js';
+import { FarbufError, type Allocation } from '../../plugin.js';
 import { roundUp } from './metal.js';
 
 /** The page size of Apple silicon. */
@@ -6,11 +6,7 @@ export const PAGE = 16 << 10;
 const SMALLEST_ARENA = 32 << 20;
 
 /** A large mapping that an RDMA device registers as a whole. */
-export interface Backing {
-  readonly address: bigint;
-  readonly fd?: number;
-  free(): void | Promise<void>;
-}
+export type Backing = Allocation & { readonly address: bigint };
 
 export interface ArenaSource {
   create(size: number): Promise<Backing>;
@@ -54,7 +50,7 @@ export class Arenas {
   async allocate(bytes: number): Promise<Carved> {
     const size = roundUp(bytes, PAGE);
     // Place allocations one at a time, or a burst of them would each create an arena.
-    const placing = this.#turn.then(async () => this.#take(size) ?? this.#takeFrom(await this.#grow(size), size)!);
+    const placing = this.#turn.then(async () => this.#take(size) ?? this.#take(size, [await this.#grow(size)])!);
     this.#turn = Promise.allSettled([placing]);
     const { arena, offset, dirty } = await placing;
     if (dirty > 0) await this.source.zero(arena.backing.address + BigInt(offset), dirty);
@@ -68,23 +64,18 @@ export class Arenas {
     for (const arena of this.#arenas) await this.#dropIfUnused(arena);
   }
 
-  #take(size: number) {
-    for (const arena of this.#arenas) {
-      const place = this.#takeFrom(arena, size);
-      if (place) return place;
+  #take(size: number, arenas: Iterable<Arena> = this.#arenas) {
+    for (const arena of arenas) {
+      const gap = arena.gaps.find(({ start, end }) => end - start >= size);
+      if (!gap) continue;
+      const offset = gap.start;
+      gap.start += size;
+      if (gap.start === gap.end) arena.gaps.splice(arena.gaps.indexOf(gap), 1);
+      const dirty = Math.min(size, arena.untouched - offset);
+      arena.untouched = Math.max(arena.untouched, offset + size);
+      return { arena, offset, dirty };
     }
     return undefined;
-  }
-
-  #takeFrom(arena: Arena, size: number) {
-    const gap = arena.gaps.find(({ start, end }) => end - start >= size);
-    if (!gap) return undefined;
-    const offset = gap.start;
-    gap.start += size;
-    if (gap.start === gap.end) arena.gaps.splice(arena.gaps.indexOf(gap), 1);
-    const dirty = Math.min(size, arena.untouched - offset);
-    arena.untouched = Math.max(arena.untouched, offset + size);
-    return { arena, offset, dirty };
   }
 
   async #grow(needed: number): Promise<Arena> {

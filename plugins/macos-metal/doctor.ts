@@ -18,6 +18,8 @@ function outputOf(command: string, ...args: string[]): Promise<string | undefine
   );
 }
 
+const activePort = async (rdma?: Rdma) => (await rdma?.ports())?.find(({ active }) => active)?.name;
+
 /** Checks the RDMA ports. Missing RDMA is only a warning, since a Mac on its own needs none. */
 async function checkRdma(rdma: Rdma | undefined): Promise<Finding> {
   if (!rdma) return { status: 'warning', evidence: NO_LIBRARY.reason, fix: NO_LIBRARY.fix };
@@ -65,7 +67,10 @@ async function checkBridge(rdma: Rdma): Promise<Finding> {
 }
 
 /** Tries to register each type of memory, since reports disagree on which Apple's driver accepts. */
-async function checkRegistration({ addon }: Rdma, port: string, metal: Metal, pages: HostPages): Promise<Finding> {
+async function checkRegistration(rdma: Rdma, metal: Metal, pages: HostPages): Promise<Finding> {
+  const port = await activePort(rdma);
+  if (!port) return { status: 'unknown', evidence: 'no port is up' };
+  const { addon } = rdma;
   const inShared = async (work: (address: bigint) => void) => {
     const shared = await pages.allocate(TRIAL_BYTES);
     await Promise.resolve(shared.address).then(work).finally(shared.free);
@@ -122,17 +127,10 @@ function checkSymbols({ addon }: Rdma): Finding {
 
 export function checksOf(metal: Metal, pages: HostPages, rdma: Rdma | undefined): DoctorCheck[] {
   const { model, workingSet } = metal.device;
-  const activePort = async () => (await rdma?.ports())?.find(({ active }) => active)?.name;
   const withRdma = (library: Rdma): DoctorCheck[] => [
     { name: 'Thunderbolt ports', run: () => checkPorts(library) },
     { name: 'Thunderbolt Bridge', run: () => checkBridge(library) },
-    {
-      name: 'RDMA registration',
-      async run() {
-        const port = await activePort();
-        return port ? checkRegistration(library, port, metal, pages) : { status: 'unknown', evidence: 'no port is up' };
-      },
-    },
+    { name: 'RDMA registration', run: () => checkRegistration(library, metal, pages) },
     { name: 'RDMA symbols', run: () => checkSymbols(library) },
   ];
   return [
@@ -142,6 +140,6 @@ export function checksOf(metal: Metal, pages: HostPages, rdma: Rdma | undefined)
     },
     { name: 'Thunderbolt RDMA', run: () => checkRdma(rdma) },
     ...(rdma ? withRdma(rdma) : []),
-    { name: 'Zero-copy proof', run: async (peer) => proveZeroCopy(metal, rdma, await activePort(), peer) },
+    { name: 'Zero-copy proof', run: async (peer) => proveZeroCopy(metal, rdma, await activePort(rdma), peer) },
   ];
 }

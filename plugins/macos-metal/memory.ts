@@ -4,6 +4,7 @@ import {
   type HostPages,
   type MemoryKind,
   type MemoryProvider,
+  type PageUser,
   type SurfaceAllocation,
   type SurfaceShape,
 } from '../../plugin.js';
@@ -16,9 +17,6 @@ export const IOSURFACE = 'iosurface';
 const DLPACK_CPU = 1;
 const LARGEST_SIDE = 65536;
 
-/** Makes a mapping available to RDMA devices. Returns a function that withdraws it. */
-export type Exposer = (address: bigint, size: number) => () => void | Promise<void>;
-
 /** Provides `metal` and `iosurface` memory, whose pages the CPU, the GPU and the RDMA devices all access directly. */
 export class MetalMemory implements MemoryProvider {
   readonly name = METAL;
@@ -29,7 +27,7 @@ export class MetalMemory implements MemoryProvider {
   constructor(
     private readonly metal: Metal,
     pages: HostPages,
-    private readonly expose: Exposer = () => () => {},
+    private readonly expose: PageUser['expose'] = () => () => {},
   ) {
     const { zero } = metal.addon;
     const shared = async (size: number) => this.#exposed(await pages.allocate(size), size);
@@ -102,13 +100,9 @@ export class MetalMemory implements MemoryProvider {
   async #counted(size: number, make: () => Promise<Allocation>): Promise<Allocation> {
     const left = this.metal.device.workingSet - this.#allocated;
     if (size > left) {
-      throw new FarbufError(
-        'OUT_OF_MEMORY',
-        `${size} bytes are needed, and ${left} of the GPU's working set are left`,
-        {
-          fix: 'Free other regions, or raise the sysctl iogpu.wired_limit_mb',
-        },
-      );
+      const reason = `${size} bytes are needed, and ${left} of the GPU's working set are left`;
+      const fix = 'Free other regions, or raise the sysctl iogpu.wired_limit_mb';
+      throw new FarbufError('OUT_OF_MEMORY', reason, { fix });
     }
     this.#allocated += size;
     const made = await make().catch((error: unknown) => {

@@ -73,7 +73,7 @@ export function openMetal(): Metal {
   throw unavailable(`${metal.device.model} has no unified memory`, 'Use a Mac with Apple silicon');
 }
 
-export function unavailable(reason: string, fix: string): FarbufError {
+function unavailable(reason: string, fix: string): FarbufError {
   return new FarbufError('UNAVAILABLE', reason, { fix });
 }
 

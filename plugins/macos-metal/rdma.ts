@@ -1,6 +1,5 @@
 // The Thunderbolt addon's functions (native/bindings/thunderbolt), and the state of this Mac's ports.
-import { FarbufError, loadAddon, messageOf, type NativeTable, type Refusal } from '../../plugin.js';
-import type { Exposer } from './memory.js';
+import { FarbufError, loadAddon, messageOf, type NativeTable, type PageUser, type Refusal } from '../../plugin.js';
 import type { Options } from './options.js';
 
 declare const brand: unique symbol;
@@ -79,7 +78,7 @@ export class Rdma {
     }
   }
 
-  readonly expose: Exposer = (address, size) => {
+  readonly expose: PageUser['expose'] = (address, size) => {
     this.addon.expose(address, size, this.options.registrationGiB * 2 ** 30);
     return () => this.addon.withdraw(address, size);
   };
@@ -112,11 +111,8 @@ export class Rdma {
         : { reason: `${name} is down`, fix: 'Join the Macs with a Thunderbolt 5 cable' };
       return { name, active, limits, problem };
     } catch (error) {
-      return {
-        name,
-        active: false,
-        problem: { reason: messageOf(error), fix: 'Check the name with "ibv_devices", or restart the Mac' },
-      };
+      const fix = 'Check the name with "ibv_devices", or restart the Mac';
+      return { name, active: false, problem: { reason: messageOf(error), fix } };
     }
   }
 }

@@ -64,13 +64,9 @@ export class BarVram implements Vram {
   async allocate(size: number): Promise<VramBlock> {
     const stretch = this.#list.take(size);
     if (!stretch) {
-      throw new FarbufError(
-        'OUT_OF_MEMORY',
-        `tinygpu: no ${size} bytes are free in the ${inMiB(this.size)} that BAR1 reaches`,
-        {
-          fix: 'Free other tinygpu regions. All of VRAM needs vram: tinygrad',
-        },
-      );
+      const reason = `tinygpu: no ${size} bytes are free in the ${inMiB(this.size)} that BAR1 reaches`;
+      const fix = 'Free other tinygpu regions. All of VRAM needs vram: tinygrad';
+      throw new FarbufError('OUT_OF_MEMORY', reason, { fix });
     }
     const free = () => this.#list.give(stretch);
     const base = stretch.offset;

@@ -119,13 +119,10 @@ export async function readChip(client: Client, { vendor, device }: Identity): Pr
   if (vendor === 'AMD')
     return { chip: AMD_CHIPS[device] ?? 'GPU', vramBytes: (await register(client, AMD.bar, AMD.vramMiB)) * MiB };
   const boot = await register(client, NVIDIA.bar, NVIDIA.boot42);
-  const prefix = ARCHITECTURES[bits(boot, 29, 24)];
-  return {
-    chip: prefix
-      ? prefix + String(bits(boot, 23, 20)).padStart(2, '0')
-      : `architecture 0x${hex(bits(boot, 29, 24), 2)}`,
-    vramBytes: (await register(client, NVIDIA.bar, NVIDIA.vramMiB)) * MiB,
-  };
+  const [architecture, model] = [bits(boot, 29, 24), bits(boot, 23, 20)];
+  const prefix = ARCHITECTURES[architecture];
+  const chip = prefix ? prefix + String(model).padStart(2, '0') : `architecture 0x${hex(architecture, 2)}`;
+  return { chip, vramBytes: (await register(client, NVIDIA.bar, NVIDIA.vramMiB)) * MiB };
 }
 
 export async function readFirmware(client: Client, { vendor }: Identity): Promise<Firmware> {
@@ -145,13 +142,8 @@ export async function readFirmware(client: Client, { vendor }: Identity): Promis
 export async function readCard(client: Client): Promise<CardFacts> {
   const identity = await identify(client);
   const [bars, link] = [await readBars(client), await readLinks(client)];
-  return {
-    ...identity,
-    ...(await readChip(client, identity)),
-    bars,
-    link,
-    firmware: await readFirmware(client, identity),
-  };
+  const chip = await readChip(client, identity);
+  return { ...identity, ...chip, bars, link, firmware: await readFirmware(client, identity) };
 }
 
 export function tinygradAccepts({ vendor, device }: Identity): boolean {

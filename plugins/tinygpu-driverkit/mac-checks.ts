@@ -20,7 +20,7 @@ export interface Mac {
   output(command: string, ...args: string[]): Promise<string>;
 }
 
-export const thisMac: Mac = {
+const thisMac: Mac = {
   arch: process.arch,
   release: release(),
   exists: existsSync,

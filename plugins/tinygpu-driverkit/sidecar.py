@@ -39,18 +39,6 @@ class Refusal(Exception):
         self.kind = kind
 
 
-def check_versions() -> str:
-    if sys.version_info < (3, 11):
-        raise Refusal("version", f"{sys.executable} is Python {sys.version.split()[0]}")
-    try:
-        version = metadata.version("tinygrad")
-    except metadata.PackageNotFoundError:
-        raise Refusal("version", f"{sys.executable} has no tinygrad") from None
-    if not version.startswith(SUPPORTED):
-        raise Refusal("version", f"{sys.executable} has tinygrad {version}")
-    return version
-
-
 def refuse_reset(*_: object) -> NoReturn:
     raise RuntimeError("farbuf refused to reset the card")
 
@@ -93,7 +81,15 @@ class Gpu:
         self._descriptors = socket.socket(fileno=DESCRIPTORS)
 
     def version(self) -> str:
-        return check_versions()
+        if sys.version_info < (3, 11):
+            raise Refusal("version", f"{sys.executable} is Python {sys.version.split()[0]}")
+        try:
+            version = metadata.version("tinygrad")
+        except metadata.PackageNotFoundError:
+            raise Refusal("version", f"{sys.executable} has no tinygrad") from None
+        if not version.startswith(SUPPORTED):
+            raise Refusal("version", f"{sys.executable} has tinygrad {version}")
+        return version
 
     def boot(self, vendor: int, device: int, may_reset: bool, timeout: float) -> str:
         from tinygrad import Device

@@ -14,7 +14,7 @@ const KEPT_OUTPUT = 2000;
 
 /** The sidecar's reply to a request. The kind `lost` means that the sidecar exited or timed out instead. */
 export type Answer<T> =
-  | { readonly value: T; readonly error?: undefined }
+  | { readonly value: T; readonly error?: undefined; readonly kind?: undefined }
   | { readonly error: string; readonly kind: 'version' | 'memory' | 'kernel' | 'device' | 'lost' };
 
 export class Sidecar {
@@ -24,7 +24,6 @@ export class Sidecar {
   #ending?: string;
   #output = '';
   #settle?: (answer: Answer<never>) => void;
-  #stopped = false;
 
   /** `lent` holds the descriptors that the sidecar inherits: the server's socket, then the locks. */
   constructor(python: string, device: string, lent: readonly number[] = []) {
@@ -72,10 +71,9 @@ export class Sidecar {
     });
   }
 
-  /** Asks the sidecar to exit, and returns whether it did in time. Killing it would leave the firmware running. */
+  /** Call once. Returns whether the sidecar exited in time. It is never killed: the firmware would keep running. */
   async stop(timeout: number): Promise<boolean> {
-    if (!this.#stopped) addon().close(this.#descriptors);
-    this.#stopped = true;
+    addon().close(this.#descriptors);
     this.#child.stdin?.end();
     await Promise.race([this.#exited, sleep(timeout, undefined, { ref: false })]);
     for (const stream of this.#child.stdio) stream?.destroy();

@@ -127,15 +127,13 @@ export class TinygradVram implements Vram {
   async ask<T>(request: Json, timeout = USUAL_MS, fd?: number): Promise<T> {
     const answer = await this.client.lend(async () => {
       const reply = await this.#sidecar!.ask<T>(request, timeout, fd);
-      if (reply.error === undefined || reply.kind !== 'lost') return reply;
+      if (reply.kind !== 'lost') return reply;
       const fix =
         'Restart the node. If the sidecar was killed, power-cycle the enclosure first: its firmware still runs';
       throw this.client.abandon(new FarbufError('DEVICE', `tinygpu: ${reply.error}`, { fix }));
     });
-    if (answer.error !== undefined && answer.kind === 'memory')
-      throw new FarbufError('OUT_OF_MEMORY', `tinygpu: ${answer.error}`);
-    if (answer.error !== undefined && answer.kind === 'kernel')
-      throw new FarbufError('INVALID', `tinygpu: ${answer.error}`);
+    if (answer.kind === 'memory') throw new FarbufError('OUT_OF_MEMORY', `tinygpu: ${answer.error}`);
+    if (answer.kind === 'kernel') throw new FarbufError('INVALID', `tinygpu: ${answer.error}`);
     const absence = await identify(this.client).then(ignore, (error: FarbufError) => error);
     if (answer.error !== undefined) throw (this.client.broken = this.#diagnose(answer.error, absence));
     if (absence) throw (this.client.broken ??= absence);
