@@ -2,7 +2,6 @@
 #include <sys/mman.h>
 
 #include <cstring>
-#include <map>
 
 #include "metal/objc.h"
 #include "stand_in.h"

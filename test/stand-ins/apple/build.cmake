@@ -24,7 +24,6 @@ if(NOT APPLE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   apple_stand_in(rdma /usr/lib/librdma.dylib ${here}/rdma.cc)
 
   apple_stand_in(xnu xnu.so ${here}/xnu.cc ${here}/xnu_sockets.cc)
-  target_link_libraries(apple_xnu PRIVATE ${CMAKE_DL_LIBS})
 
   # The engine, linked with macOS's platform code in place of Linux's. xnu.so redirects dlopen to it.
   if(TARGET engine)
@@ -36,10 +35,9 @@ if(NOT APPLE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
     target_link_libraries(apple_engine PRIVATE farbuf_engine)
   endif()
 
-  add_executable(apple_break_rule ${here}/break_rule.cc)
+  add_executable(apple_break_rule ${here}/break_rule.cc native/metal/objc.cc)
   set_target_properties(apple_break_rule PROPERTIES OUTPUT_NAME break-rule
                         RUNTIME_OUTPUT_DIRECTORY "$<1:${CMAKE_BINARY_DIR}/stand-ins/apple>")
-  target_sources(apple_break_rule PRIVATE native/metal/objc.cc)
   target_compile_options(apple_break_rule PRIVATE -O0)
   target_link_libraries(apple_break_rule PRIVATE ${CMAKE_DL_LIBS})
 

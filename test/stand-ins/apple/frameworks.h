@@ -11,7 +11,6 @@
 namespace apple {
 
 using U = uint64_t;
-struct Object;
 using Methods = std::map<std::string, void*>;
 
 // A reference-counted Objective-C object. A message to a freed object, or an unknown selector, aborts the process.

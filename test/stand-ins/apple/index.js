@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
-import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { existsSync, readFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { useFolder } from '../../support/folder.js';
 import { useNodes } from '../../support/peers.js';
 
 const folder = fileURLToPath(new URL('../../../build/stand-ins/apple', import.meta.url));
@@ -49,33 +49,27 @@ export const underXnu = (env = process.env) => ({ ...env, LD_PRELOAD: join(folde
 /** Lets a suite start stand-in Macs, each a process. A test fails if a stand-in logged a misuse of Apple's APIs. */
 export function useMacs() {
   const nodes = useNodes();
-  let room;
-  let macs;
-  beforeEach(() => {
-    room = mkdtempSync(join(tmpdir(), 'farbuf-macs-'));
-    macs = [];
-  });
+  const traces = [];
   afterEach(() => {
-    const broken = macs.flatMap((trace) => trace().filter((line) => line.startsWith('broken ')));
-    rmSync(room, { recursive: true, force: true });
+    const broken = traces.splice(0).flatMap((trace) => trace().filter((line) => line.startsWith('broken ')));
     assert.deepEqual(broken, []);
   });
+  const room = useFolder('farbuf-macs-');
 
-  function environment(settings, rdma) {
-    const file = join(room, `trace-${macs.length}`);
-    writeFileSync(file, '');
+  function environment(settings) {
+    const file = room.write(`trace-${traces.length}`, '');
     const trace = () => readFileSync(file, 'utf8').split('\n');
     const count = (line) => trace().filter((it) => it === line).length;
-    const env = appleStandInEnv({ FAKE_APPLE_TRACE: file, FAKE_RDMA_CABLES: room, ...settings }, rdma);
-    macs.push(trace);
+    const env = appleStandInEnv({ FAKE_APPLE_TRACE: file, FAKE_RDMA_CABLES: room.folder, ...settings });
+    traces.push(trace);
     return { env, trace, count, alive: (name) => count(`new ${name}`) - count(`gone ${name}`) };
   }
 
   return {
     ...nodes,
     environment,
-    async mac({ env: settings, rdma, options, ...more } = {}) {
-      const { env, ...watch } = environment(settings, rdma);
+    async mac({ env: settings, options, ...more } = {}) {
+      const { env, ...watch } = environment(settings);
       const peer = await nodes.peer(
         { plugins: [{ use: 'macos-metal', options }], ...more },
         { env, stdio: ['ignore', 'inherit', 'pipe', 'ipc'] },
@@ -86,6 +80,6 @@ export function useMacs() {
       return { ...peer, ...watch, log: () => log };
     },
 
-    unplug: (address) => writeFileSync(join(room, `unplugged-${address}`), ''),
+    unplug: (address) => room.write(`unplugged-${address}`, ''),
   };
 }

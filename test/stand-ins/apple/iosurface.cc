@@ -46,9 +46,13 @@ struct Surface : Object {
 
 }  // namespace
 
-#define KEY(name) EXPORT const void* const kIOSurface##name = #name;
-KEY(AllocSize)
-KEY(Width) KEY(Height) KEY(BytesPerElement) KEY(PixelFormat) EXPORT const U kCFTypeDictionaryKeyCallBacks[6] = {};
+#define KEY(name) EXPORT const void* const kIOSurface##name = #name
+KEY(AllocSize);
+KEY(Width);
+KEY(Height);
+KEY(BytesPerElement);
+KEY(PixelFormat);
+EXPORT const U kCFTypeDictionaryKeyCallBacks[6] = {};
 EXPORT const U kCFTypeDictionaryValueCallBacks[5] = {};
 
 EXPORT Object* CFNumberCreate(const void*, long type, const int64_t* value) {

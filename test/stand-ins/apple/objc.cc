@@ -8,27 +8,19 @@
 namespace apple {
 namespace {
 
-struct World {
-  std::mutex mutex;
-  std::set<const Object*> alive;
-  std::set<std::string> selectors;
-};
-World& world() {
-  static World* one = new World;
-  return *one;
-}
+// Never destroyed, since other threads may still send messages while the process exits.
+auto& mutex = *new std::mutex;
+auto& alive = *new std::set<const Object*>;
+auto& selectors = *new std::set<std::string>;
 
 thread_local std::vector<std::vector<Object*>> pools;
 
 struct Failure : Object {
-  explicit Failure(std::string words) : Object("NSError", methods()), description(std::move(words)) {}
-  static const Methods& methods() {
-    static const Methods known{{"localizedDescription", method([](Failure* self, Selector) {
-                                  return autorelease(new String(self->description));
-                                })}};
-    return known;
-  }
+  explicit Failure(std::string words) : Object("NSError", known), description(std::move(words)) {}
   std::string description;
+  static inline const Methods known{{"localizedDescription", method([](Failure* self, Selector) {
+                                       return autorelease(new String(self->description));
+                                     })}};
 };
 
 const Methods kStringMethods{{"UTF8String", method([](String* self, Selector) { return self->text.c_str(); })}};
@@ -39,8 +31,8 @@ const Methods kStringClassMethods{{"stringWithUTF8String:", method([](Object*, S
 }  // namespace
 
 Object::Object(const char* class_name, const Methods& known) : name(class_name), methods(known) {
-  std::lock_guard lock(world().mutex);
-  world().alive.insert(this);
+  std::lock_guard lock(mutex);
+  alive.insert(this);
   trace(std::string("new ") + name);
 }
 
@@ -49,22 +41,22 @@ String::String(std::string value) : Object("NSString", kStringMethods), text(std
 Object* new_error(const std::string& description) { return autorelease(new Failure(description)); }
 
 void require_alive(const Object* object) {
-  std::lock_guard lock(world().mutex);
-  if (!world().alive.contains(object)) die("an object was used after its last release, or is no object");
+  std::lock_guard lock(mutex);
+  if (!alive.contains(object)) die("an object was used after its last release, or is no object");
 }
 
 Object* retain(Object* object) {
   require_alive(object);
-  std::lock_guard lock(world().mutex);
+  std::lock_guard lock(mutex);
   object->references++;
   return object;
 }
 
 void release(Object* object) {
   require_alive(object);
-  std::unique_lock lock(world().mutex);
+  std::unique_lock lock(mutex);
   if (--object->references > 0) return;
-  world().alive.erase(object);
+  alive.erase(object);
   lock.unlock();
   trace(std::string("gone ") + object->name);
   delete object;
@@ -94,8 +86,8 @@ EXPORT Object* objc_getClass(const char* name) {
 }
 
 EXPORT Selector sel_registerName(const char* name) {
-  std::lock_guard lock(world().mutex);
-  return world().selectors.insert(name).first->c_str();
+  std::lock_guard lock(mutex);
+  return selectors.insert(name).first->c_str();
 }
 
 extern "C" __attribute__((used)) void* find_method(Object* receiver, Selector selector) {

@@ -161,8 +161,8 @@ struct Pair : Qp {
   std::thread device;
 };
 
-// Marks send completions: a send counts against the queue's depth until its completion has been polled.
 auto& senders = *new std::map<Completions*, Pair*>;
+// Marks send completions: a send counts against the queue's depth until its completion has been polled.
 constexpr uint32_t kSendMark = 0x5e4d;
 
 int poll_cq(Cq* queue, int most, Wc* out) {

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <cstdint>
@@ -41,6 +42,12 @@ inline void trace(const std::string& line) {
   if (file < 0) return;
   ::dprintf(file, "%s\n", line.c_str());
   ::close(file);
+}
+
+inline size_t total(const iovec* vectors, int count) {
+  size_t sum = 0;
+  for (int i = 0; i < count; i++) sum += vectors[i].iov_len;
+  return sum;
 }
 
 constexpr uint64_t k4GiB = uint64_t{1} << 32;

@@ -4,7 +4,6 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 
 #include <cerrno>
 #include <climits>
@@ -26,12 +25,6 @@ bool refuses(int file, size_t bytes) {
   int before = errno, why = bytes > INT_MAX ? EINVAL : is_shared_memory(file) ? ENXIO : 0;
   errno = why ? why : before;
   return why;
-}
-
-size_t total(const iovec* vectors, int count) {
-  size_t sum = 0;
-  for (int i = 0; i < count; i++) sum += vectors[i].iov_len;
-  return sum;
 }
 
 const char* own_path() {
@@ -90,11 +83,11 @@ EXPORT ssize_t pwrite(int file, const void* from, size_t bytes, off_t at) {
 }
 
 EXPORT ssize_t readv(int file, const iovec* to, int count) {
-  return refuses(file, total(to, count)) ? -1 : REAL(readv)(file, to, count);
+  return refuses(file, apple::total(to, count)) ? -1 : REAL(readv)(file, to, count);
 }
 
 EXPORT ssize_t writev(int file, const iovec* from, int count) {
-  return refuses(file, total(from, count)) ? -1 : REAL(writev)(file, from, count);
+  return refuses(file, apple::total(from, count)) ? -1 : REAL(writev)(file, from, count);
 }
 
 EXPORT int ftruncate64(int, off64_t) noexcept __attribute__((alias("ftruncate")));

@@ -39,11 +39,7 @@ bool is_forbidden(const sockaddr* address) {
   return std::string_view(::inet_ntoa(reinterpret_cast<const sockaddr_in*>(address)->sin_addr)).starts_with(network);
 }
 
-bool is_too_long(const msghdr* message) {
-  size_t sum = 0;
-  for (size_t i = 0; i < message->msg_iovlen; i++) sum += message->msg_iov[i].iov_len;
-  return sum > INT_MAX;
-}
+bool is_too_long(const msghdr* message) { return apple::total(message->msg_iov, message->msg_iovlen) > INT_MAX; }
 
 ino_t socket_identity(int file) {
   struct stat info{};

@@ -2,7 +2,7 @@
 
 import mmap
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 MIB = 1 << 20
 BOOT_42, VRAM_MIB, FSP_PROGRESS = 0xA00, 0x1183A4, 0xAD00BC
@@ -16,7 +16,7 @@ class Model:
     identity: int
     bars: dict[int, int]
     register_bar: int
-    registers: dict[int, int] = field(default_factory=dict)
+    registers: dict[int, int]
     link: int = X4_AT_16
     fastest_link: int = X16_AT_32
 
