@@ -60,14 +60,9 @@ describe("a store's disk", () => {
   it('is not the only one that can fill: standard input names the temporary folder', () => {
     fs.mkdirSync(at('small'));
     const script = 'mount -t tmpfs -o size=64k none "$TMPDIR" && head -c 1000000 /dev/zero | "$@"';
-    const { stderr } = spawnSync(
-      'unshare',
-      ['-rm', 'sh', '-c', script, 'sh', process.execPath, MAIN, 'cp', '-', 'out'],
-      {
-        cwd: cli.folder,
-        env: { PATH: process.env.PATH, HOME: cli.folder, FARBUF_KEY: KEY, TMPDIR: at('small') },
-      },
-    );
+    const command = ['-rm', 'sh', '-c', script, 'sh', process.execPath, MAIN, 'cp', '-', 'out'];
+    const env = { PATH: process.env.PATH, HOME: cli.folder, FARBUF_KEY: KEY, TMPDIR: at('small') };
+    const { stderr } = spawnSync('unshare', command, { cwd: cli.folder, env });
     assert.match(String(stderr), /temporary folder .*small: the disk is full/);
   });
 });

@@ -27,6 +27,8 @@ describe('the etcd directory', () => {
 
   const client = (options) => nodes.node({ directory: etcd.url, log: 'silent', ...options });
   const serve = (name, options) => client({ serve: true, name, ...options });
+  const serveInChild = (name, lease) =>
+    nodes.peer({ directory: etcd.url, log: 'silent', serve: true, name, etcd: { lease } });
   const namesAt = async (node) => (await node.members()).map(({ name }) => name);
   const sees = (node, names) => eventually(async () => assert.deepEqual(await namesAt(node), names));
 
@@ -62,7 +64,7 @@ describe('the etcd directory', () => {
     await sees(watcher, []);
     await serve('other', { directory: `${etcd.url}/another-cluster` });
     const leaving = await serve('leaving', { etcd: { lease: '10m' } });
-    const dying = await nodes.peer({ directory: etcd.url, serve: true, name: 'dying', etcd: { lease: '2s' } });
+    const dying = await serveInChild('dying', '2s');
     await sees(watcher, ['dying', 'leaving']);
     await leaving.close();
     await sees(watcher, ['dying']);
@@ -89,13 +91,7 @@ describe('the etcd directory', () => {
 
   it('enters a node again after its lease ran out while it was frozen', async () => {
     const watcher = await client();
-    const peer = await nodes.peer({
-      directory: etcd.url,
-      serve: true,
-      name: 'a',
-      etcd: { lease: '1s' },
-      log: 'silent',
-    });
+    const peer = await serveInChild('a', '1s');
     await sees(watcher, ['a']);
     await peer.freeze();
     await sees(watcher, []);

@@ -1,4 +1,5 @@
 import { LOOPED, ONE_CABLE } from '../../stand-ins/apple/index.js';
+import { cudaStandInEnv } from '../../stand-ins/cuda/index.js';
 import { shareOn } from '../../support/peers.js';
 import { LONG_TIMEOUTS } from '../../support/timing.js';
 
@@ -6,21 +7,28 @@ export const MiB = 1 << 20;
 export const ANY_PATH = { transport: undefined };
 export const NO_TCP_ON_THE_CABLE = [{ FAKE_LOCAL_NETWORK: '127.0.1.' }];
 
+/** Starts two cabled Macs, with stand-in GPUs if `cuda` is set. `ports`, `env` and `settings` have an item per Mac. */
+export function twoMacs(macs, { ports = ONE_CABLE, env = [], settings = [], options, cuda } = {}) {
+  const plugins = [{ use: 'macos-metal', options: { ...LOOPED, ...options } }, ...(cuda ? ['linux-cuda-doca'] : [])];
+  const both = cuda && { LD_LIBRARY_PATH: cudaStandInEnv().LD_LIBRARY_PATH };
+  const start = (own, i) =>
+    macs.mac({ env: { FAKE_RDMA_PORTS: own, ...both, ...env[i] }, plugins, timeouts: LONG_TIMEOUTS, ...settings[i] });
+  return Promise.all(ports.map(start));
+}
+
+/** Starts Mac number `self` of a full mesh of four. `address(mac, toward)` gives the address of each port. */
+export function meshMac(macs, self, address, { prefix = '', env } = {}) {
+  const others = [0, 1, 2, 3].filter((other) => other !== self);
+  const ports = others.map((other) => `rdma_en${other} ${address(self, other)}${prefix} ${address(other, self)}`);
+  return macs.mac({ env: { FAKE_RDMA_PORTS: ports.join(), ...env }, options: LOOPED, timeouts: { connect: 60_000 } });
+}
+
 /**
  * Starts Macs `a` and `b`. In `a`'s scope, `local` is a region, `remote` is `b`'s share `kv`, and `copy` forces
  * thunderbolt. If `through` is given, `a` connects to `b` by the proxy that it starts.
  */
-export async function cabledPair(
-  macs,
-  { ports = ONE_CABLE, env = [], options, memory = 'metal', size = MiB, through } = {},
-) {
-  const start = (i) =>
-    macs.mac({
-      env: { FAKE_RDMA_PORTS: ports[i], ...env[i] },
-      options: { ...LOOPED, ...options },
-      timeouts: LONG_TIMEOUTS,
-    });
-  const [a, b] = await Promise.all([start(0), start(1)]);
+export async function cabledPair(macs, { memory = 'metal', size = MiB, through, ...setup } = {}) {
+  const [a, b] = await twoMacs(macs, setup);
   await shareOn(b, 'kv', size, { memory, seed: 2 });
   await shareOn(a, 'local', size, { memory, seed: 1 });
   const proxy = await through?.(b.address);

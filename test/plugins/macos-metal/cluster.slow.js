@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict';
-import { describeOnStandIns, LOOPED, useMacs } from '../../stand-ins/apple/index.js';
+import { describeOnStandIns, useMacs } from '../../stand-ins/apple/index.js';
 import { cudaStandInEnv } from '../../stand-ins/cuda/index.js';
 import { assertSameBytes, pattern } from '../../support/pattern.js';
 import { bytesOn, shareOn } from '../../support/peers.js';
+import { meshMac } from './cabled.js';
 
 describeOnStandIns('clusters of stand-in Macs', () => {
   const macs = useMacs();
@@ -46,22 +47,10 @@ describeOnStandIns('clusters of stand-in Macs', () => {
   });
 
   it('shares 723 tensors in a full mesh of four, with two queue pairs to a port', async () => {
-    const all = [0, 1, 2, 3];
     // Link-local addresses, so that the subnets give no hint of which ports are cabled together.
     const address = (mac, toward) => `169.254.${(mac * 67 + toward * 29) % 251}.${mac * 4 + toward + 1}`;
-    const portsOf = (mac) =>
-      all
-        .filter((other) => other !== mac)
-        .map((other) => `rdma_en${other} ${address(mac, other)} ${address(other, mac)}`);
-    const mesh = await Promise.all(
-      all.map((mac) =>
-        macs.mac({
-          env: { FAKE_RDMA_PORTS: portsOf(mac).join(), FAKE_RDMA_QUEUE_PAIRS: 3 },
-          options: LOOPED,
-          timeouts: { connect: 60_000 },
-        }),
-      ),
-    );
+    const env = { FAKE_RDMA_QUEUE_PAIRS: 3 };
+    const mesh = await Promise.all([0, 1, 2, 3].map((mac) => meshMac(macs, mac, address, { env })));
     const tensors = Array.from({ length: 723 }, (_, i) => ({
       name: `tensor-${i}`,
       size: 4096 + ((i * 7919) % 200_000),
@@ -89,16 +78,8 @@ describeOnStandIns('clusters of stand-in Macs', () => {
       };
       return Promise.all(list.filter(({ owner }) => owner !== self).map(fetchOne));
     };
-    const copies = await Promise.all(
-      mesh.map((mac, self) =>
-        mac.run(
-          gather,
-          tensors,
-          self,
-          mesh.map(({ url }) => url),
-        ),
-      ),
-    );
+    const allUrls = mesh.map(({ url }) => url);
+    const copies = await Promise.all(mesh.map((mac, self) => mac.run(gather, tensors, self, allUrls)));
 
     assert.equal(copies.flat().length, 3 * 723);
     // A few copies may be staged: a tensor can overhang the end of an RDMA registration by less than a 4 KiB frame.

@@ -1,11 +1,9 @@
 import assert from 'node:assert/strict';
-import { describeOnStandIns, LOOPED, ONE_CABLE, useMacs } from '../../stand-ins/apple/index.js';
-import { cudaStandInEnv } from '../../stand-ins/cuda/index.js';
+import { describeOnStandIns, useMacs } from '../../stand-ins/apple/index.js';
 import { floats } from '../../support/floats.js';
 import { assertSameBytes, pattern } from '../../support/pattern.js';
 import { bytesOn, shareOn } from '../../support/peers.js';
-import { LONG_TIMEOUTS } from '../../support/timing.js';
-import { cabledPair, MiB } from './cabled.js';
+import { cabledPair, MiB, twoMacs } from './cabled.js';
 
 const SIZE = (3 << 20) + 5;
 
@@ -13,16 +11,7 @@ describeOnStandIns('compression on a message link', () => {
   const macs = useMacs();
 
   async function pair({ env, there } = {}) {
-    const { LD_LIBRARY_PATH } = cudaStandInEnv();
-    const plugins = [{ use: 'macos-metal', options: LOOPED }, 'linux-cuda-doca'];
-    const start = (ports, i) =>
-      macs.mac({
-        env: { FAKE_RDMA_PORTS: ports, LD_LIBRARY_PATH, ...env },
-        plugins,
-        timeouts: LONG_TIMEOUTS,
-        ...(i && there),
-      });
-    const [a, b] = await Promise.all(ONE_CABLE.map(start));
+    const [a, b] = await twoMacs(macs, { cuda: true, env: [env, env], settings: [{}, there] });
 
     /** Copies and checks `bytes`. Returns the receipt, and the number of RDMA messages sent, in `hundreds`. */
     return async (op, from, to, bytes, options = { compress: true }) => {

@@ -8,10 +8,9 @@ describeOnStandIns('doctor between two stand-in Macs', () => {
   const { doctor, listPlugins } = useDoctor();
 
   it('passes, having tried each kind of memory and sent the zero-copy proof over the cable', async () => {
-    const options = LOOPED;
-    const peer = await macs.mac({ env: { FAKE_RDMA_PORTS: 'rdma_en3 127.0.1.2 127.0.1.1' }, options });
+    const peer = await macs.mac({ env: { FAKE_RDMA_PORTS: 'rdma_en3 127.0.1.2 127.0.1.1' }, options: LOOPED });
     const here = macs.environment({ FAKE_RDMA_PORTS: 'rdma_en2 127.0.1.1 127.0.1.2,rdma_en3 - -' });
-    listPlugins({ use: 'macos-metal', options });
+    listPlugins({ use: 'macos-metal', options: LOOPED });
     const { code, checks } = await doctor([peer.url, '--timeout', '120'], { ...here.env, FARBUF_KEY: KEY });
 
     assert.deepEqual(

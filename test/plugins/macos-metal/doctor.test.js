@@ -9,52 +9,31 @@ describeOnStandIns("macos-metal's checks, on stand-ins", () => {
   const check = (mac, name) =>
     mac.run(({ node }, wanted) => node.plugins[1].checks.find((it) => it.name === wanted).run(), name);
 
-  const cases = [
-    ['an older macOS', {}, 'Thunderbolt RDMA', 'warning', /26\.2/],
-    [
-      'RDMA turned off',
-      { FAKE_RDMA_PORTS: '', FAKE_RDMA_CTL: 'disabled' },
-      'Thunderbolt RDMA',
-      'warning',
-      /turned off.*rdma_ctl enable/,
+  const ports = (FAKE_RDMA_PORTS, more) => ({ FAKE_RDMA_PORTS, ...more });
+  const casesByCheck = {
+    'Thunderbolt RDMA': [
+      ['an older macOS', {}, 'warning', /26\.2/],
+      ['RDMA turned off', ports('', { FAKE_RDMA_CTL: 'disabled' }), 'warning', /turned off.*rdma_ctl enable/],
+      ['Thunderbolt 4', ports(''), 'warning', /no device that supports it.*Thunderbolt 5/],
     ],
-    [
-      'Thunderbolt 4',
-      { FAKE_RDMA_PORTS: '' },
-      'Thunderbolt RDMA',
-      'warning',
-      /no device that supports it.*Thunderbolt 5/,
+    'Thunderbolt ports': [
+      ['no IPv4 address', ports('rdma_en2 - 127.0.1.2'), 'failure', /ifconfig en2 inet/],
+      ['no cable', ports('rdma_en2 - -'), 'warning', /is down/],
+      ['domains used up', ports(CABLED, { FAKE_RDMA_DOMAINS: 0 }), 'failure', /restart/],
     ],
-    [
-      'no IPv4 address',
-      { FAKE_RDMA_PORTS: 'rdma_en2 - 127.0.1.2' },
-      'Thunderbolt ports',
-      'failure',
-      /ifconfig en2 inet/,
+    'Thunderbolt Bridge': [['the bridge', ports(CABLED, { FAKE_BRIDGE_MEMBERS: 'en1 en2' }), 'warning', /holds en2,/]],
+    'Zero-copy proof': [
+      ['memory that does not register', ports(CABLED, { FAKE_RDMA_REGIONS: 12 }), 'failure', /refused/],
     ],
-    ['no cable', { FAKE_RDMA_PORTS: 'rdma_en2 - -' }, 'Thunderbolt ports', 'warning', /is down/],
-    ['domains used up', { FAKE_RDMA_PORTS: CABLED, FAKE_RDMA_DOMAINS: 0 }, 'Thunderbolt ports', 'failure', /restart/],
-    [
-      'the bridge',
-      { FAKE_RDMA_PORTS: CABLED, FAKE_BRIDGE_MEMBERS: 'en1 en2' },
-      'Thunderbolt Bridge',
-      'warning',
-      /holds en2,/,
-    ],
-    [
-      'memory that does not register',
-      { FAKE_RDMA_PORTS: CABLED, FAKE_RDMA_REGIONS: 12 },
-      'Zero-copy proof',
-      'failure',
-      /refused/,
-    ],
-  ];
-  for (const [what, env, name, status, words] of cases) {
-    it(`diagnoses ${what}`, async () => {
-      const finding = await check(await macs.mac({ env }), name);
-      assert.equal(finding.status, status);
-      assert.match(`${finding.evidence} ${finding.fix}`, words);
-    });
+  };
+  for (const [name, cases] of Object.entries(casesByCheck)) {
+    for (const [what, env, status, words] of cases) {
+      it(`diagnoses ${what}`, async () => {
+        const finding = await check(await macs.mac({ env }), name);
+        assert.equal(finding.status, status);
+        assert.match(`${finding.evidence} ${finding.fix}`, words);
+      });
+    }
   }
 });
 

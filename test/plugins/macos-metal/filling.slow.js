@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
-import { describeOnStandIns, LOOPED, useMacs } from '../../stand-ins/apple/index.js';
+import { describeOnStandIns, useMacs } from '../../stand-ins/apple/index.js';
 import { assertSameBytes, pattern } from '../../support/pattern.js';
 import { bytesOn, eventually, shareOn } from '../../support/peers.js';
 import { useProxies } from '../../support/proxy.js';
-import { ANY_PATH, cabledPair, MiB, NO_TCP_ON_THE_CABLE, read, write } from './cabled.js';
+import { ANY_PATH, cabledPair, meshMac, MiB, NO_TCP_ON_THE_CABLE, read, write } from './cabled.js';
 
 const DEFAULT_SIZES = { messageKiB: undefined, inFlightKiB: undefined };
 
@@ -11,14 +11,10 @@ describeOnStandIns('filling a Thunderbolt cable, on stand-ins', () => {
   const macs = useMacs();
   const proxy = useProxies();
 
+  const LOSSY = { FAKE_RDMA_LARGEST: 4096, FAKE_RDMA_DEEPEST: 600 };
   for (const [driver, limits, load, failedProofs] of [
     ['takes all that is tried', { FAKE_RDMA_LARGEST: MiB }, '8192 KiB in messages of 128 KiB', 0],
-    [
-      'loses long messages and deep queues',
-      { FAKE_RDMA_LARGEST: 4096, FAKE_RDMA_DEEPEST: 600 },
-      '2048 KiB in messages of 4 KiB',
-      2,
-    ],
+    ['loses long messages and deep queues', LOSSY, '2048 KiB in messages of 4 KiB', 2],
   ]) {
     it(`finds the largest load once, on a driver that ${driver}`, async () => {
       const env = [{ ...limits, FARBUF_LOG: 'info' }, limits];
@@ -65,15 +61,9 @@ describeOnStandIns('filling a Thunderbolt cable, on stand-ins', () => {
   });
 
   it('touches no port that leads to another Mac', async () => {
-    const all = [0, 1, 2, 3];
     const address = (mac, toward) =>
       `127.0.${Math.min(mac, toward) * 4 + Math.max(mac, toward)}.${mac < toward ? 1 : 2}`;
-    const start = (mac) => {
-      const others = all.filter((other) => other !== mac);
-      const ports = others.map((other) => `rdma_en${other} ${address(mac, other)}/30 ${address(other, mac)}`);
-      return macs.mac({ env: { FAKE_RDMA_PORTS: ports.join() }, options: LOOPED, timeouts: { connect: 60_000 } });
-    };
-    const [a, b] = await Promise.all([start(1), start(3)]);
+    const [a, b] = await Promise.all([1, 3].map((mac) => meshMac(macs, mac, address, { prefix: '/30' })));
     const copy = async ({ node }, url) =>
       void (await node.copy(await node.alloc(10), await node.lookup(url), { transport: 'thunderbolt' }));
     await a.run(copy, await shareOn(b, 'kv', 10));

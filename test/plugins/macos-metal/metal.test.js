@@ -72,11 +72,7 @@ describeOnStandIns('Metal, on stand-ins', () => {
   it('maps a read-only share, though macOS maps shared memory only as shared', async () => {
     const [owner, reader] = await Promise.all([macs.mac(), macs.mac()]);
     for (const memory of ['host', 'metal']) {
-      const url = await owner.run(async ({ node, pattern: make }, kind) => {
-        const region = await node.alloc(5000, { memory: kind });
-        region.bytes().set(make(5000, 3));
-        return (await node.share(region)).url;
-      }, memory);
+      const url = await shareOn(owner, memory, 5000, { memory, seed: 3, access: 'read' });
       await reader.run(async (scope, at) => void (scope.mapped = await scope.node.map(at)), url);
       assertSameBytes(await bytesOn(reader, 'mapped'), pattern(5000, 3));
     }
@@ -86,14 +82,9 @@ describeOnStandIns('Metal, on stand-ins', () => {
     const mac = await withKernels();
     const compile = mac.run(({ gpu }) => gpu.load('nonsense'));
     await assert.rejects(compile, { code: 'INVALID', message: /program_source:1:1: error/ });
-    await assert.rejects(
-      mac.run(({ module }) => module.kernel('absent')),
-      /no kernel "absent"/,
-    );
-    await assert.rejects(
-      mac.run(({ module }) => module.kernel('unbuildable')),
-      /Compiler encountered/,
-    );
+    const kernel = (name) => mac.run(({ module }, it) => module.kernel(it), name);
+    await assert.rejects(kernel('absent'), /no kernel "absent"/);
+    await assert.rejects(kernel('unbuildable'), /Compiler encountered/);
     const [failure, after] = await mac.run(async ({ node, call, words }) => {
       const region = await node.alloc(256, { memory: 'metal' });
       const [bad, good] = [call('fault', region, 0), call('add', region, 5)];
@@ -123,14 +114,8 @@ describeOnStandIns('Metal, on stand-ins', () => {
         launch({ args: Array.from({ length: 32 }, () => ({ u32: 0 })) }),
         async () => (await module.unload(), launch({})()),
       ];
-      const all = [];
-      for (const attempt of attempts)
-        all.push(
-          await Promise.resolve()
-            .then(attempt)
-            .catch((error) => error.code),
-        );
-      return all;
+      const outcomes = await Promise.allSettled(attempts.map(async (attempt) => attempt()));
+      return outcomes.map(({ reason }) => reason?.code);
     });
     assert.deepEqual(codes, [...Array(7).fill('INVALID'), 'LIMIT', 'LIMIT', 'STALE']);
   });

@@ -32,14 +32,10 @@ async function checked(writing, view = (it) => it) {
   return hostCopies;
 }
 
-const backwards = (size) => (it) =>
-  it.pages(
-    size,
-    Array.from({ length: SIZE / size }, (_, i) => SIZE / size - 1 - i),
-  );
+const backwards = (size) => Array.from({ length: SIZE / size }, (_, i) => SIZE / size - 1 - i);
 const seen = { write: await checked(true), read: await checked(false) };
-seen.pages = await checked(true, backwards(8192));
-seen.packed = await checked(false, backwards(512));
+seen.pages = await checked(true, (view) => view.pages(8192, backwards(8192)));
+seen.packed = await checked(false, (view) => view.pages(512, backwards(512)));
 
 // This copy is large enough to be still running when its share is revoked.
 const long = await ends(8 * SIZE);

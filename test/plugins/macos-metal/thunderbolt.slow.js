@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { describeOnStandIns, LOOPED, ONE_CABLE, useMacs } from '../../stand-ins/apple/index.js';
-import { cudaStandInEnv } from '../../stand-ins/cuda/index.js';
+import { describeOnStandIns, ONE_CABLE, useMacs } from '../../stand-ins/apple/index.js';
 import { assertSameBytes, pattern } from '../../support/pattern.js';
 import { bytesOn, eventually, shareOn } from '../../support/peers.js';
 import { ANY_PATH, cabledPair, MiB, read, write } from './cabled.js';
@@ -32,21 +31,15 @@ describeOnStandIns('thunderbolt, on stand-ins', () => {
     ]) {
       const bytes = Math.max(from, to) * 5;
       const backwards = (size) => Array.from({ length: bytes / size }, (_, i) => bytes / size - 1 - i);
-      const args = [from, backwards(from), to, backwards(to)];
-      const paths = await a.run(
-        async ({ copy, local, remote }, ...it) => {
-          const [ours, theirs] = [local.pages(it[0], it[1], { offset: 3 }), remote.pages(it[2], it[3], { offset: 7 })];
-          return [(await copy(ours, theirs)).path, (await copy(theirs, ours)).path];
-        },
-        ...args,
-      );
-      assert.deepEqual(
-        paths.map((path) => path.hostCopies),
-        [hostCopies, hostCopies],
-        `${from} to ${to}`,
-      );
-      const packed = Buffer.concat(args[1].map((i) => source.subarray(3 + i * from, 3 + (i + 1) * from)));
-      args[3].forEach((index, i) => packed.copy(expected, 7 + index * to, i * to, (i + 1) * to));
+      const [fromPages, toPages] = [backwards(from), backwards(to)];
+      const bothWays = async ({ copy, local, remote }, here, there) => {
+        const [ours, theirs] = [local.pages(...here, { offset: 3 }), remote.pages(...there, { offset: 7 })];
+        return [(await copy(ours, theirs)).path.hostCopies, (await copy(theirs, ours)).path.hostCopies];
+      };
+      const counted = await a.run(bothWays, [from, fromPages], [to, toPages]);
+      assert.deepEqual(counted, [hostCopies, hostCopies], `${from} to ${to}`);
+      const packed = Buffer.concat(fromPages.map((i) => source.subarray(3 + i * from, 3 + (i + 1) * from)));
+      toPages.forEach((index, i) => packed.copy(expected, 7 + index * to, i * to, (i + 1) * to));
       assertSameBytes(await bytesOn(b, 'kv'), expected);
       assertSameBytes(await bytesOn(a, 'local'), source);
     }
@@ -85,24 +78,12 @@ describeOnStandIns('thunderbolt, on stand-ins', () => {
   });
 
   it('stages memory that the CPU cannot reach', async () => {
-    const { LD_LIBRARY_PATH } = cudaStandInEnv();
-    const plugins = [{ use: 'macos-metal', options: LOOPED }, 'linux-cuda-doca'];
-    const start = (ports) => macs.mac({ env: { FAKE_RDMA_PORTS: ports, LD_LIBRARY_PATH }, plugins });
-    const [a, b] = await Promise.all(ONE_CABLE.map(start));
     const size = MiB + 5;
-    const url = await shareOn(b, 'kv', size, { memory: 'cuda:0', seed: 4 });
-    const hostCopies = await a.run(async (scope, at) => {
-      const { node } = scope;
-      const remote = await node.lookup(at);
-      const copy = async (from, to) => (await node.copy(from, to, { transport: 'thunderbolt' })).path.hostCopies;
-      const [metal, device] = await Promise.all(
-        ['metal', 'cuda:0'].map((memory) => node.alloc(remote.size, { memory })),
-      );
-      Object.assign(scope, { metal, device });
-      return [await copy(remote, metal), await copy(remote, device)];
-    }, url);
-    assert.deepEqual(hostCopies, [1, 2]);
-    for (const name of ['metal', 'device']) assertSameBytes(await bytesOn(a, name), pattern(size, 4));
+    const [a] = await pair({ cuda: true, memory: 'cuda:0', size });
+    await shareOn(a, 'metal', size, { memory: 'metal' });
+    const intoMetal = await a.run(async ({ copy, remote, metal }) => (await copy(remote, metal)).path);
+    assert.deepEqual([intoMetal.hostCopies, (await read(a)).hostCopies], [1, 2]);
+    for (const name of ['metal', 'local']) assertSameBytes(await bytesOn(a, name), pattern(size, 2));
   });
 
   it('pairs ports by cable, stripes over two, and carries on when one is pulled', async () => {
@@ -150,21 +131,14 @@ describeOnStandIns('thunderbolt, on stand-ins', () => {
     const outcomes = a.run(async ({ node, copy, local, remote }, at) => {
       const other = await node.lookup(at);
       const copies = [copy(local, remote), copy(local.slice(0, other.size), other)];
-      return Promise.all(
-        copies.map((it) =>
-          it.then(
-            () => 'done',
-            (error) => error.code,
-          ),
-        ),
-      );
+      return (await Promise.allSettled(copies)).map(({ status, reason }) => reason?.code ?? status);
     }, url);
     await b.run(async ({ kv, kvShare, other }) => {
       while (other.bytes()[0] === 0) await new Promise((resolve) => setTimeout(resolve, 1));
       await kvShare.revoke();
       kv.bytes().fill(0);
     });
-    assert.deepEqual(await outcomes, ['STALE', 'done']);
+    assert.deepEqual(await outcomes, ['STALE', 'fulfilled']);
     assertSameBytes(await bytesOn(b, 'kv'), Buffer.alloc(16 * MiB));
     assertSameBytes(await bytesOn(b, 'other'), pattern(2 * MiB, 1));
     assert.deepEqual([a.count('gone pair'), b.count('gone pair')], [0, 0]);
@@ -208,10 +182,7 @@ describeOnStandIns('thunderbolt, on stand-ins', () => {
     }, MiB);
     assertSameBytes((await bytesOn(b, 'kv')).subarray(0, MiB), pattern(MiB, 1));
     assertSameBytes((await bytesOn(a, 'local')).subarray(MiB, 2 * MiB), pattern(2 * MiB, 2).subarray(MiB));
-    assert.deepEqual(
-      [a, b].map((mac) => mac.count('destroyed with receives posted')),
-      [0, 0],
-    );
+    for (const mac of [a, b]) assert.equal(mac.count('destroyed with receives posted'), 0);
   });
 
   it('notices a dead peer, of which the device says nothing', async () => {

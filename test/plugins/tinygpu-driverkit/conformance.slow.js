@@ -9,16 +9,12 @@ const ROUTES = ['tcp tinygpu to tinygpu', 'tcp tinygpu-host to tinygpu', 'shm ho
 
 describe('tinygpu-driverkit and the conformance suite', () => {
   const newCard = useCards();
-  const withTinygrad = (card) => ({
-    vram: 'tinygrad',
-    device: 'CPU',
-    python: watchedPython(installTinygrad('0.14.0'), card),
-  });
 
   it('passes with tinygrad, and a card for each process', async () => {
     const card = newCard();
-    const report = await conformance(OWN_CARD, { light: true, options: { ...card.options, ...withTinygrad(card) } });
-    assertConforms(report, [...MEMORIES, ...ROUTES, 'gpu tinygpu']);
+    const python = watchedPython(installTinygrad('0.14.0'), card);
+    const options = { ...card.options, vram: 'tinygrad', device: 'CPU', python };
+    assertConforms(await conformance(OWN_CARD, { light: true, options }), [...MEMORIES, ...ROUTES, 'gpu tinygpu']);
   });
 
   it('passes without firmware, and with a card for each process', async () => {

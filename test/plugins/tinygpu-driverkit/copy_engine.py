@@ -20,12 +20,8 @@ from tinygrad.runtime.support.system import PCIIfaceBase
 
 device = MagicMock(device="NV")
 device.iface = PCIIfaceBase.__new__(PCIIfaceBase)
-device.iface.dev, device.iface.pci_dev, device.iface.dev_impl, device.iface.vram_bar = (
-    device,
-    MagicMock(),
-    MagicMock(),
-    1,
-)
+device.iface.dev, device.iface.vram_bar = device, 1
+device.iface.pci_dev, device.iface.dev_impl = MagicMock(), MagicMock()
 tables = device.iface.dev_impl.mm
 tables.alloc_vaddr.return_value = 0x100000
 tables.valloc.return_value.va_addr = 0x900000

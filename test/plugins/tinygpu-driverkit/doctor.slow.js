@@ -33,41 +33,34 @@ describe("tinygpu-driverkit's doctor", () => {
       });
     }
 
-    for (const [what, settings, ...expected] of [
-      [
-        'a card newer than the firmware',
-        { card: 'blackwell' },
-        'eGPU firmware support',
-        'warning',
-        /not a link drop \(inferred\).*570\.144/s,
+    const casesByCheck = {
+      'eGPU identity': [
+        ['a card that has gone', { config: [[0, 0xffffffff]] }, 'failure', /left the bus/],
+        ['a card stuck in reset', { config: [[0, 0xffff0001]] }, 'failure', /not come back from a reset/],
+        ['no driver', { noDriver: true }, 'failure', /not attached/],
       ],
-      ['a link drop', { registers: [[0xa00, 0xffffffff]] }, 'eGPU chip', 'failure', /all ones.*Thunderbolt 5.*ASM2464/],
-      ['a card that has gone', { config: [[0, 0xffffffff]] }, 'eGPU identity', 'failure', /left the bus/],
-      [
-        'a card stuck in reset',
-        { config: [[0, 0xffff0001]] },
-        'eGPU identity',
-        'failure',
-        /not come back from a reset/,
+      'eGPU BARs': [
+        ['cleared BARs', { config: [[0x10, 0]] }, 'failure', /never assigned/],
+        ['disabled memory', { config: [[4, 0]] }, 'failure', /command register/],
       ],
-      ['no driver', { noDriver: true }, 'eGPU identity', 'failure', /not attached/],
-      ['cleared BARs', { config: [[0x10, 0]] }, 'eGPU BARs', 'failure', /never assigned/],
-      ['disabled memory', { config: [[4, 0]] }, 'eGPU BARs', 'failure', /command register/],
-      ['a looping capability list', { config: [[0x60, 0x6001]] }, 'eGPU link', 'unknown', /no PCI Express/],
-      ['an unfinished start-up', { registers: [[0x118234, 0xbadf4100]] }, 'eGPU start-up', 'warning', /not finished/],
-      ['an earlier boot', { registers: WPR2_SET }, 'eGPU firmware state', 'warning', /WPR2 is set/],
-      ['RDNA2', { card: 'amd', config: [[0, 0x73bf1002]] }, 'eGPU firmware support', 'warning', /RDNA3 or later/],
-      [
-        'an unlisted id',
-        { card: 'amd', config: [[0, 0x747e1002]] },
-        'eGPU firmware support',
-        'warning',
-        /do not list 1002:747e/,
+      'eGPU link': [['a looping capability list', { config: [[0x60, 0x6001]] }, 'unknown', /no PCI Express/]],
+      'eGPU chip': [
+        ['a link drop', { registers: [[0xa00, 0xffffffff]] }, 'failure', /all ones.*Thunderbolt 5.*ASM2464/],
       ],
-    ]) {
-      it(`names ${what}`, async () => {
-        assertOnly(await troubles(cardChecks(newCard({ card: 'ampere', ...settings }).options)), ...expected);
-      });
+      'eGPU start-up': [['an unfinished start-up', { registers: [[0x118234, 0xbadf4100]] }, 'warning', /not finished/]],
+      'eGPU firmware state': [['an earlier boot', { registers: WPR2_SET }, 'warning', /WPR2 is set/]],
+      'eGPU firmware support': [
+        ['a card newer than the firmware', { card: 'blackwell' }, 'warning', /not a link drop \(inferred\).*570\.144/s],
+        ['RDNA2', { card: 'amd', config: [[0, 0x73bf1002]] }, 'warning', /RDNA3 or later/],
+        ['an unlisted id', { card: 'amd', config: [[0, 0x747e1002]] }, 'warning', /do not list 1002:747e/],
+      ],
+    };
+    for (const [check, cases] of Object.entries(casesByCheck)) {
+      for (const [what, settings, ...expected] of cases) {
+        it(`names ${what}`, async () => {
+          assertOnly(await troubles(cardChecks(newCard({ card: 'ampere', ...settings }).options)), check, ...expected);
+        });
+      }
     }
 
     it('leaves alone a card that someone holds', async () => {

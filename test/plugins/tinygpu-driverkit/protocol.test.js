@@ -28,12 +28,12 @@ describe("TinyGPU's protocol", () => {
   }
 
   describe('the test server', () => {
-    async function socketOf(card) {
-      await card.start();
+    function socketTo(card) {
       const socket = addon().tryConnect(card.socket);
       endings.push(() => addon().close(socket));
       return socket;
     }
+    const socketOf = (card) => card.start().then(() => socketTo(card));
 
     /** Sends a recorded request and compares the reply. With `anywhere`, the DMA memory's bus address is ignored. */
     async function play(socket, { name, request, response, fds = 0, fdSize, fdHead, closed }, { anywhere } = {}) {
@@ -74,8 +74,7 @@ describe("TinyGPU's protocol", () => {
       const first = await clientOf(card);
       await first.mapBar(0);
       closeSync((await first.allocateDma(1)).fd);
-      const second = addon().tryConnect(card.socket);
-      endings.push(() => addon().close(second));
+      const second = socketTo(card);
       const [unanswered, ...rest] = scenarios['macos-v2-second-client'];
       assert.equal(await addon().exchange(second, [bytes(unanswered.request)], 1, 100), undefined);
       await first.close();

@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict';
-import { describeOnStandIns, LOOPED, ONE_CABLE, useMacs } from '../../stand-ins/apple/index.js';
+import { describeOnStandIns, LOOPED, useMacs } from '../../stand-ins/apple/index.js';
 import { useCards } from '../../stand-ins/tinygpu/index.js';
 import { assertSameBytes, pattern } from '../../support/pattern.js';
 import { bytesOn, shareOn } from '../../support/peers.js';
+import { twoMacs } from '../macos-metal/cabled.js';
 import { installTinygrad, watchedPython } from './tinygrad.js';
 
 const SIZE = 2 * 2 ** 20;
@@ -18,10 +19,7 @@ describeOnStandIns('an eGPU beside stand-in Macs', () => {
     const card = newCard();
     const python = watchedPython(installTinygrad('0.14.0'), card, { LD_PRELOAD: '' });
     const plugins = [...card.plugins({ vram: 'tinygrad', device: 'CPU', python }), METAL];
-    const [mac, host] = await Promise.all([
-      macs.mac({ env: { FAKE_RDMA_PORTS: ONE_CABLE[0] }, plugins: [METAL] }),
-      macs.mac({ env: { FAKE_RDMA_PORTS: ONE_CABLE[1], ...env }, plugins }),
-    ]);
+    const [mac, host] = await twoMacs(macs, { env: [{}, env], settings: [{}, { plugins }] });
     await shareOn(mac, 'source', SIZE, { memory: 'metal', seed: 5 });
     await shareOn(mac, 'back', SIZE, { memory: 'metal' });
     const overCable = (op, url) =>
@@ -41,16 +39,12 @@ describeOnStandIns('an eGPU beside stand-in Macs', () => {
     const inbox = await shareOn(host, 'inbox', SIZE, { memory: 'tinygpu-host' });
     const outbox = await shareOn(host, 'outbox', SIZE, { memory: 'tinygpu-host' });
     const vram = await shareOn(host, 'vram', SIZE, { memory: 'tinygpu' });
-    const locally = (...names) =>
-      host.run(
-        async (scope, from, to) => (await scope.node.copy(scope[from], scope[to], { verify: true })).path,
-        ...names,
-      );
+    const copyHere = async (scope, from, to) => (await scope.node.copy(scope[from], scope[to], { verify: true })).path;
 
     const paths = [
       await overCable('write', inbox),
-      await locally('inbox', 'vram'),
-      await locally('vram', 'outbox'),
+      await host.run(copyHere, 'inbox', 'vram'),
+      await host.run(copyHere, 'vram', 'outbox'),
       await overCable('read', outbox),
     ];
     assert.deepEqual(paths.map(summary), ['thunderbolt 0', 'local 0', 'local 0', 'thunderbolt 0']);
