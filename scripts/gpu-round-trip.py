@@ -18,7 +18,7 @@ from pathlib import Path
 
 TENSORS, TENSOR_BYTES = 20, 250_000_000
 
-# In a process of its own: a child's peak memory starts from its parent's.
+# Runs in a separate process: PyTorch's memory in this one would count towards the peak reported for each `cp`.
 WRITE_MODEL = f"""
 import sys, torch
 from safetensors.torch import save_file
@@ -67,7 +67,7 @@ def main() -> None:
         for transport in ("tcp", "cuda-ipc"):
             print(f"{original.stat().st_size:,} bytes over {transport}")
             forced, on_gpu = ["--transport", transport], ["--memory", "cuda:0"]
-            # cuda-ipc maps a GPU, so it cannot be the way in from a file.
+            # cuda-ipc needs GPU memory at the source, so the copy from the file chooses its own transport.
             way_in = forced if transport == "tcp" else []
             copy(farbuf, "file to node", str(original), f"{first}/model", *on_gpu, *way_in)
             copy(farbuf, "node to node", f"{first}/model", f"{second}/model", *on_gpu, *forced)

@@ -3,8 +3,8 @@
 
 using namespace farbuf::gpunetio;
 
-// Each block squares its numbers and puts them at the same place in the peer's memory. After all the numbers, the
-// peer has a word for each block, which becomes 1 once that block's part is there.
+// Each block squares its numbers and writes them at the same offset in the peer's memory. The numbers are followed
+// there by one 64-bit flag per block, which becomes 1 when that block's numbers have arrived.
 extern "C" __global__ void squares(Channel channel, uint32_t* numbers) {
   const uint64_t part = blockDim.x * sizeof *numbers;
   const uint32_t index = blockIdx.x * blockDim.x + threadIdx.x;

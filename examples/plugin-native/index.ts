@@ -1,4 +1,4 @@
-// A memory provider that allocates here and moves bytes in memory.c, so copies never wait for the event loop.
+// A memory provider whose reads and writes are in C (memory.c), so copies never wait for the event loop.
 import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { totalmem } from 'node:os';
@@ -7,7 +7,7 @@ import { definePlugin, FarbufError, MEMORY_PROVIDER, type NativeTable } from 'fa
 
 interface Addon {
   readonly table: NativeTable;
-  /** The address, or 0 if there is no room. */
+  /** Returns the address of the new memory, or 0 if there is no room. */
   allocate(size: bigint): bigint;
   release(address: bigint): void;
 }

@@ -1,4 +1,4 @@
-/* farbuf's table for one kind of memory. The "device" is the C heap: put your own device's calls in its place. */
+/* Reads and writes one kind of memory for farbuf. The "device" is the C heap: replace it with your device's calls. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,7 +7,7 @@
 
 static void* pointer_to(uint64_t address) { return (void*)(uintptr_t)address; }
 
-/* The engine calls these from several threads at once. To fail, fill in error->message and return 1. */
+/* The engine calls read_span and write_span from several threads at once. To fail, fill in error->message and return 1. */
 static int read_span(void* self, farbuf_span from, void* host, farbuf_error* error) {
   char* next = host;
   for (farbuf_extent extent; farbuf_span_next(&from, &extent); next += extent.length) {
@@ -61,7 +61,7 @@ static void export_function(napi_env env, napi_value exports, const char* name, 
   napi_set_named_property(env, exports, name, function);
 }
 
-/* Node calls this, by name, when the addon is loaded. */
+/* Node.js calls this, by name, when the addon is loaded. */
 napi_value napi_register_module_v1(napi_env env, napi_value exports) {
   static const napi_type_tag tag = {FARBUF_MEMORY_TAG_LOWER, FARBUF_MEMORY_TAG_UPPER};
   napi_value external;

@@ -6,7 +6,7 @@ interface Block extends Allocation {
   readonly bytes: Uint8Array;
 }
 
-/** Each piece of a block, with its position among the packed bytes. */
+/** Yields each extent of the block, with its offset in the host buffer, where the extents lie end to end. */
 function* piecesOf({ bytes }: Block, extents: Extents): Generator<[piece: Uint8Array, position: number]> {
   for (let i = 0, position = 0; i < extents.length; i += 2) {
     const [offset, length] = [extents[i], extents[i + 1]];
@@ -28,7 +28,7 @@ function createProvider(capacity: number): MemoryProvider<Block> {
       return { bytes, free: () => void (used -= size) };
     },
 
-    // These two may be async. Every transport carries this memory by means of them.
+    // `read` and `write` may be async. Every transport uses them to copy this memory to and from a host buffer.
     read(block, extents, host) {
       for (const [piece, position] of piecesOf(block, extents)) host.set(piece, position);
     },

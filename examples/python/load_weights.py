@@ -16,7 +16,7 @@ ALIGNMENT = 256
 
 
 def fetch_weights(node, url, memory):
-    """One allocation and one copy, however many tensors and shards there are."""
+    """Fetches all the tensors, from any number of shards, with one allocation and one copy."""
     tensors = list(node.tensors(url).values())
     offsets = [0]
     for tensor in tensors:

@@ -1,4 +1,4 @@
-"""Prefill in one process and decode in another. Each layer's KV cache leaves while the next layer computes.
+"""Prefill in one process and decode in another. Each layer's KV cache is sent while the next layer computes.
 
 python prefill_decode.py                 both, on this machine
 python prefill_decode.py decode          prints a URL and waits
@@ -21,7 +21,7 @@ def load(name, device):
 
 
 def layout_of(model, room):
-    """What both sides must agree on. Each layer is its keys and then its values, as [head, token, channel]."""
+    """The cache layout that both processes must agree on. A layer is keys, then values, each [head, token, channel]."""
     config = model.config
     shape = [2, config.num_key_value_heads, room, config.head_dim]
     return {"model": config.name_or_path, "dtype": str(model.dtype), "shape": shape}
@@ -46,7 +46,7 @@ def prefill(node, model, tokens, url):
         if pair[0].is_cuda:
             pair = [node.wrap(tensor) for tensor in pair]
             regions.extend(pair)
-        # The decoder has room for more tokens, so each head's part lands a stride after the last.
+        # The decoder's cache has room for `room` tokens per head, so consecutive heads are that far apart.
         heads_there = remote.parts[index].pages(length * token_bytes, range(2 * heads), stride=room * token_bytes)
         transfers.append(node.start_copy(pair, heads_there, notify=json.dumps({"layer": index, "length": length})))
 

@@ -1,4 +1,4 @@
-"""One inference request's KV blocks, pulled from Python by farbuf, by NIXL as vLLM calls it, and by one bare kernel.
+"""Times reading one request's KV blocks from Python: with farbuf, with NIXL as vLLM calls it, and with a bare kernel.
 
 Each request has fresh random blocks at both ends, and a notification. It needs a GPU, PyTorch, CuPy and NIXL.
 Usage: one_request.py ENGINE:TRANSPORT ...
@@ -25,7 +25,7 @@ TOKENS = (16, 1024, 8192)
 PAUSE_SECONDS = 0.005
 
 Pull = Callable[[list[int], list[int]], Callable[[], object]]
-"""Takes the blocks at both ends, and returns the work to time."""
+"""Takes the source and destination block ids, and returns the function to time."""
 
 
 class End:
@@ -53,7 +53,7 @@ def with_farbuf(end: End) -> Pull:
 
 
 def with_lease(end: End) -> Pull:
-    """The time covers asking for the lease by a pipe, making it, the look-up and the copy, but not the release."""
+    """Times requesting a lease over a pipe, creating it, the look-up and the copy. The release is not timed."""
     node = farbuf.open(private=True)
     ours = farbuf.layers([node.wrap(layer) for layer in end.kv])
     while end.is_owner and (blocks := end.pipe.recv()):
@@ -107,7 +107,7 @@ def with_nixl(end: End) -> Pull:
 
 
 def with_kernel(end: End) -> Pull:
-    """The floor: the other pool mapped into this process, an index upload, one launch and one wait."""
+    """The lower bound: with the other pool already mapped, uploads the indices, launches one kernel and waits."""
     import cupy
 
     theirs, words = end.swap(end.kv), BLOCK // 16

@@ -1,4 +1,4 @@
-"""One training step's weights from one process to another: by publish and follow, by a full copy, and by PyTorch.
+"""Times sending one training step's weights to another process: by publish and follow, by a full copy, and by PyTorch.
 
 The model has the shapes of Llama-3.1-8B, 16 GB of bf16, and a step changes 1% of its values. A single GPU needs
 82 GB, and PyTorch then uses Gloo, since NCCL wants a GPU for each rank.
@@ -49,13 +49,13 @@ def train(weights: Weights) -> None:
 
 
 def fingerprint(weights: Weights) -> list[int]:
-    """By PyTorch, so that farbuf does not check itself."""
+    """Checksums the weights with PyTorch, so that the check is independent of farbuf."""
     factors = torch.arange(1, PIECE + 1, device=next(iter(weights.values())).device)
     return torch.stack([(piece * factors[: len(piece)]).sum() for piece in pieces(weights)]).tolist()
 
 
 def now() -> float:
-    """In milliseconds, once the GPU is idle. Both processes have the same clock."""
+    """Waits for the GPU, then returns the time in milliseconds on a clock that both processes share."""
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return 1000 * time.monotonic()

@@ -1,4 +1,4 @@
-"""The tests use the sort of node that `farbuf.open()` gives: a child if FARBUF_EXECUTABLE is set, else embedded.
+"""The tests' nodes are child processes if FARBUF_EXECUTABLE is set, and embedded otherwise.
 
 FARBUF_TEST_GPU=1 runs the tests that need PyTorch on a real GPU.
 """
@@ -23,7 +23,7 @@ def own_cluster():
         patch.setenv("FARBUF_CONFIG", "false")
         patch.setenv("FARBUF_SOCKET", f"{folder}/none.sock")
         patch.setenv("OMP_NUM_THREADS", "1")
-        torch.set_num_threads(1)  # sums then run in one order in every process
+        torch.set_num_threads(1)  # makes floating-point sums identical in every process
         yield
 
 
@@ -60,7 +60,7 @@ def start_peer():
 
 @pytest.fixture
 def serve():
-    """Starts `farbuf serve`, and returns its process with what it announced as `facts`."""
+    """A function that starts `farbuf serve`, and returns the process with its start-up JSON as `facts`."""
     servers = []
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
 

@@ -1,4 +1,4 @@
-"""Acts as a signal handler would, at each point of a call in turn."""
+"""Simulates a signal handler that runs at each possible point of a call in turn."""
 
 import gc
 import inspect
@@ -7,7 +7,7 @@ import sys
 
 
 def run_with_handler(call, point, handler):
-    """Runs `handler` at that point of `call`, and says whether the call got so far.
+    """Runs `call`, and `handler` at its numbered `point`. Returns whether the call reached that point.
 
     The points are where CPython runs signal handlers: the start of a function, and the return from a C function.
     """
@@ -31,7 +31,7 @@ def run_with_handler(call, point, handler):
 
 
 def interrupt_everywhere(call, kind=KeyboardInterrupt):
-    """Yields after each interrupted run of `call`. The last run, which ends before its point, is a whole one."""
+    """Reruns `call`, interrupted one point later each time, until it completes. Yields after each interrupt."""
     interrupt = kind("from a signal handler")
 
     def handler():

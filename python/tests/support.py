@@ -20,7 +20,7 @@ MiB = 1 << 20
 
 EMBEDDED = "FARBUF_EXECUTABLE" not in os.environ
 STAGED = 0 if EMBEDDED else 1
-"""The host copies that an ordinary array costs."""
+"""The `host_copies` that a receipt reports for an ordinary array: only an embedded node avoids staging it."""
 needs_embedded = pytest.mark.skipif(not EMBEDDED, reason="it needs an embedded node, and the other run has one")
 needs_child = pytest.mark.skipif(EMBEDDED, reason="it needs a node in a child process, and the other run has one")
 
@@ -31,7 +31,7 @@ def command():
 
 
 def run(program, *arguments, **options):
-    """Runs a Python program, which has `farbuf`, `os` and `sys` and must succeed."""
+    """Runs Python source in a new process, with `farbuf`, `os` and `sys` imported, and asserts that it succeeds."""
     line = [sys.executable, "-c", f"import farbuf, os, sys\n{textwrap.dedent(program)}", *map(str, arguments)]
     done = subprocess.run(line, capture_output=True, text=True, timeout=240, check=False, **options)
     assert done.returncode == 0, done.stderr
@@ -50,7 +50,7 @@ def fails(code, text=None):
 
 
 process_ids = weakref.WeakKeyDictionary()
-"""Of the nodes from `open_node`."""
+"""The process id of each node that `open_node` started."""
 
 
 def open_node(**options):
@@ -88,7 +88,7 @@ def event_of(node, kind):
 
 
 def shared(owner, reader, size, **options):
-    """A new region of the owner's as an array, and the reader's view of it."""
+    """Allocates and shares a region on `owner`. Returns it as a NumPy array, and `reader`'s view of it."""
     region = owner.alloc(size)
     return np.from_dlpack(region), reader.lookup(owner.share(region, **{"access": "write", **options}).url)
 
@@ -107,7 +107,7 @@ def _obey(pipe, environment, options):
 
 
 class Peer:
-    """Another Python process with a `node`. `run` executes lines there, and returns the value of the last."""
+    """Another Python process with an open `node`. `run` executes lines in it, and returns the last line's value."""
 
     def __init__(self, environment=(), **options):
         context = multiprocessing.get_context("spawn")

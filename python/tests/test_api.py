@@ -1,4 +1,4 @@
-"""Layers, leases, and the calls that only ask."""
+"""Parity with the TypeScript API, layers, leases, and the methods that query a node."""
 
 import asyncio
 import json

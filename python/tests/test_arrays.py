@@ -35,7 +35,7 @@ MAKERS = {
 @pytest.mark.parametrize("kind", MAKERS)
 def test_any_array_is_either_side(node, other, kind, tmp_path):
     theirs, remote = shared(other, node, 4096)
-    for seed in (1, 2):  # the second time on a known route
+    for seed in (1, 2):  # the second pass reuses the route that the first created
         array = MAKERS[kind](noise(4096, seed), tmp_path)
         assert node.copy(array, remote, transport="tcp").path.host_copies == STAGED
         assert theirs.tobytes() == noise(4096, seed).tobytes()
@@ -87,7 +87,7 @@ def test_a_read_only_array_is_a_source_only(node, other):
         node.share(array, access="write")
     if EMBEDDED:
         with node.wrap(array) as region:
-            node.copy(remote, node.alloc(64))  # so that there is a route
+            node.copy(remote, node.alloc(64))  # creates a route, so that the next copy tries the fast path
             with fails("DENIED"):
                 node.copy(remote, region)
             with fails("DENIED"):
@@ -157,7 +157,7 @@ def test_a_share_keeps_its_arrays_until_it_ends(node, other):
 
 @needs_child
 def test_a_node_in_another_process_says_what_it_cannot_reach(node):
-    for array in (noise(8), torch.zeros(4), b"abc"):  # wrap never takes a snapshot
+    for array in (noise(8), torch.zeros(4), b"abc"):  # `wrap` must fail rather than copy the array
         with fails("NO_PATH", "embedded node") as caught:
             node.wrap(array)
         assert "straight to copy" in str(caught.value)

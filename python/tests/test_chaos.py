@@ -56,7 +56,7 @@ for step in range(int(os.environ.get("FARBUF_CHAOS_COPIES", 600))):
         node.start_copy(source, landed, **options)
         del landed
         gc.collect(0)
-        cancelled.append(np.zeros(size, np.uint8))  # which gets that memory if it was freed too early
+        cancelled.append(np.zeros(size, np.uint8))  # reuses the dropped array's memory if it was freed too early
     else:
         transfer = node.start_copy(source, landed, **options)
         if (child := os.fork()) == 0:

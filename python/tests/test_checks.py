@@ -1,4 +1,4 @@
-"""What is refused, for every sort of argument, and in which words."""
+"""Invalid arguments, and the error codes and messages that they produce."""
 
 import contextlib
 import math
@@ -70,7 +70,7 @@ def test_overlap_is_refused_in_lists(node, size):
 def test_a_staged_copy_is_refused_before_any_byte_moves(node, other, size):
     destination, freed, foreign = np.zeros(size, np.uint8), node.alloc(8), other.alloc(8)
     kept = freed.slice(0, 0)
-    for _ in range(2):  # the node keeps a view from its second use on
+    for _ in range(2):  # the node caches a view on its second use
         node.copy(kept, bytearray())
     freed.free()
     for code, last, options in (
@@ -78,7 +78,7 @@ def test_a_staged_copy_is_refused_before_any_byte_moves(node, other, size):
         ("STALE", kept, {}),
         ("INVALID", foreign.slice(0, 0), {}),
         ("INVALID", b"", {"notify": "nobody"}),
-        # An embedded node stages nothing, and may finish before any deadline is checked.
+        # These two fail only when the array is staged, which an embedded node does not do.
         *([] if EMBEDDED else [("NO_PATH", b"", {"zero_copy": True}), ("TIMEOUT", b"", {"timeout": 0})]),
     ):
         with fails(code):

@@ -1,4 +1,4 @@
-"""Runs the Python blocks of the docs, each page's in order, with the names that its prose takes for granted."""
+"""Runs each docs page's Python blocks in order, and supplies the variables that the page assumes."""
 
 import os
 import pathlib

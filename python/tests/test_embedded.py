@@ -1,4 +1,4 @@
-"""The node as a guest in the program's process. Each case is a program of its own, so that it starts clean."""
+"""The embedded node, which is a thread of the program. Most tests run in a new process, to start from a clean state."""
 
 import os
 

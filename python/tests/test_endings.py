@@ -20,7 +20,7 @@ import farbuf
 
 @pytest.fixture(params=itertools.product(["region", "array"], ["shm", "tcp"]), ids="-".join)
 def stuck(request, node, other):
-    """Starts a read from a frozen peer; `stuck(node.copy)` waits for it. Afterwards, nothing may have landed."""
+    """A function that starts a read from a suspended peer, or blocks on it if given `node.copy`. No byte may arrive."""
     sort, transport = request.param
     theirs, remote = shared(other, node, MiB)
     destination = node.alloc(MiB) if sort == "region" else bytearray(MiB)
@@ -144,7 +144,7 @@ def test_a_forked_child_is_refused_and_the_parent_goes_on(stuck, act):
 
 
 def test_a_finalizer_may_call_farbuf_on_any_thread(node):
-    """The collector runs on whichever thread allocates, farbuf's own included."""
+    """The garbage collector runs on whichever thread allocates, including farbuf's own threads."""
     finished = []
 
     class Request:

@@ -14,7 +14,7 @@ from support import MiB, event_of, eventually, fails, frozen, noise, open_node, 
 
 import farbuf
 
-# A handler for SIGALRM often raises TimeoutError, which is an OSError like a socket's own.
+# A SIGALRM handler often raises TimeoutError. It is an OSError, so it could be mistaken for a socket's error.
 KINDS = pytest.mark.parametrize("kind", [KeyboardInterrupt, TimeoutError])
 
 
@@ -58,7 +58,7 @@ def test_an_interrupt_reaches_the_caller_and_the_node_serves_on(node, other, nam
 
 @pytest.mark.parametrize("name", ["copy", "staged start_copy", "cancel"])
 def test_an_exception_may_be_thrown_into_any_thread(node, other, name):
-    """As PyThreadState_SetAsyncExc does, while the main thread uses the node."""
+    """Raises in a worker thread, as PyThreadState_SetAsyncExc does, while the main thread uses the node."""
     region, (_, remote) = node.alloc(64), shared(other, node, 64)
     with ThreadPoolExecutor(1) as pool:
         points = pool.submit(list, interrupt_everywhere(lambda: CALLS[name](node, region, remote), SystemExit))
@@ -147,7 +147,7 @@ def test_an_interrupted_create_gives_the_room_back(node):
 def test_an_interrupted_next_event_loses_no_event(node, other):
     other.notify(node.url, "first")
     other.notify(node.url, "second")
-    node.alloc(1)  # answered after the events
+    node.alloc(1)  # a round trip to the node, so both events have arrived
     taken = []
 
     def take():

@@ -1,4 +1,4 @@
-"""With a real model, which is downloaded on first use."""
+"""Tests with a real model, which is downloaded on first use."""
 
 import json
 import os

@@ -15,7 +15,7 @@ from farbuf import _connection, _wire
 
 
 def shared_memory_of(process_id):
-    """How many regions it maps. A link's rings, of just over 256 KiB, are not regions."""
+    """Counts the regions that a process has mapped, leaving out shm's ring buffers, which are just over 256 KiB."""
     with open(f"/proc/{process_id}/maps") as maps:
         ranges = [line.split()[0].split("-") for line in maps if "memfd:farbuf" in line]
     return sum(not MiB // 4 < int(end, 16) - int(start, 16) < MiB // 2 for start, end in ranges)
@@ -180,7 +180,7 @@ def test_a_private_node_ends_with_its_process_and_peers_are_told(start_peer, nod
 
 
 def test_host_regions_keep_no_descriptor_in_the_client():
-    """A Mac's shell allows 256."""
+    """macOS allows only 256 open files by default."""
     with farbuf.open(embedded=False) as node:
         before = len(os.listdir("/dev/fd"))
         views = [node.alloc(8).bytes() for _ in range(300)]
@@ -206,6 +206,6 @@ def test_a_dead_or_frozen_node_is_an_error_not_a_hang(monkeypatch, how, code):
         ):
             with fails(code, "local node"):
                 wait()
-        assert process.wait() == (0 if how == signal.SIGSTOP else -how)  # a frozen one got to close by itself
+        assert process.wait() == (0 if how == signal.SIGSTOP else -how)  # a suspended node is resumed and exits cleanly
     array[:] = 1
     assert array.sum() == 8

@@ -138,7 +138,7 @@ def test_a_killed_node_s_memory_comes_back():
 
 
 def test_weights_and_their_slices_follow_by_kernels(node, other):
-    """The large tensor spans several of the windows that the kernels work in."""
+    """The "large" tensor is big enough that the GPU kernels process it in several chunks."""
     shapes = {"odd": (1001,), "large": (40_000, 16_001), "after": (64, 64)}
     weights = {name: torch.randn(shape, device="cuda", dtype=torch.bfloat16) for name, shape in shapes.items()}
     whole = {name: torch.zeros_like(tensor) for name, tensor in weights.items()}

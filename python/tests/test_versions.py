@@ -1,4 +1,4 @@
-"""A real model under real AdamW steps, followed over tcp."""
+"""`publish` and `follow`, including a real model trained with AdamW and followed over tcp."""
 
 import copy
 
@@ -23,8 +23,8 @@ def differences(model, other):
 def test_a_follower_is_the_trainer_bit_for_bit(node):
     trainer, served = load(), load()
     size = sum(parameter.nbytes for parameter in trainer.parameters())
-    # The optimizer works on a copy in float32, as mixed-precision training does. After many steps, that copy lies
-    # anywhere between two bf16 values.
+    # The optimizer updates float32 master weights, as in mixed-precision training. Their low bits are randomized,
+    # because after many steps a master weight lies anywhere between two bf16 values.
     torch.manual_seed(0)
     trained = copy.deepcopy(trainer).float()
     for master in trained.parameters():
@@ -41,7 +41,7 @@ def test_a_follower_is_the_trainer_bit_for_bit(node):
         trainer.load_state_dict(trained.state_dict())
 
     def catch_up(follower, version):
-        """Returns the part of the tensors' size that the network carried."""
+        """Applies `version`, and returns the bytes that crossed the network as a fraction of the model's size."""
         before = wire.carried
         while (update := follower.next(timeout=120)).version < version.number:
             pass

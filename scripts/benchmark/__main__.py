@@ -1,4 +1,4 @@
-"""farbuf beside its ceiling and other engines, in one run. Prints the table of docs/performance.md."""
+"""Benchmarks farbuf against the raw transport and other libraries. Prints the table in docs/performance.md."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def ucx_column(perftest: str, cases: list[Case], tuned: bool) -> Column:
 
 def engine_column(python: str, name: str, cases: list[Case], seconds: float) -> Column:
     column = {}
-    # Only NIXL has a path of its own through shared memory, and Gloo has none through the GPU.
+    # The transports that each library lacks, whose cases are skipped.
     lacking = {"NIXL": [], "Mooncake": ["shm"], "Gloo": ["shm", "cuda-ipc"]}[name]
     for (transport, _), members in itertools.groupby(cases, lambda case: (case.transport, case.gpu)):
         if transport in lacking:
@@ -89,7 +89,7 @@ def main() -> None:
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
 
-    # The other engines bind every address, so everything runs in a network namespace of its own.
+    # The other libraries listen on every address, so the benchmark runs in a private network namespace.
     if not args.isolated:
         private = "-n" if os.geteuid() == 0 else "-rn"
         os.execvp("unshare", ["unshare", private, sys.executable, *sys.argv, "--isolated"])

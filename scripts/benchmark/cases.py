@@ -1,4 +1,4 @@
-"""The work that every engine is given."""
+"""The benchmark cases, which are the same for farbuf and the other libraries."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ GPU_CASES = [
     *(Case("cuda-ipc", True, "write", *shape) for shape in KV_SHAPES),
 ]
 HOST_CASES = [
-    # Four copies of this size cannot keep eight streams busy. ucx_perftest keeps 32 in flight.
+    # Four 1 MiB copies in flight cannot keep eight TCP streams busy, so use 32, as ucx_perftest does.
     *(Case("tcp", False, op, MIB, depth=32) for op in BOTH),
     *(Case("tcp", False, op, 64 * MIB) for op in BOTH),
     Case("tcp", False, "write", 8, depth=1),

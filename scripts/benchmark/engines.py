@@ -24,32 +24,32 @@ Start = Callable[[], Wait]
 
 @dataclass(frozen=True)
 class Lane:
-    """One of the copies in flight, as the numbers of its pieces at this end and at the other."""
+    """One of the concurrent copies: the indices of its pieces in the local buffer and in the remote buffer."""
 
     ours: Any
     theirs: Any
 
 
 class Engine(ABC):
-    """`exchange` swaps a value with the other end. A copy is done when its bytes are in the destination."""
+    """A transfer library. `exchange` swaps a value with the other process. A copy ends when its bytes have arrived."""
 
     @abstractmethod
     def __init__(self, buffer: Any, case: Case, initiator: bool, exchange: Exchange) -> None: ...
 
     @abstractmethod
     def prepare(self, case: Case, lanes: list[Lane]) -> list[Start]:
-        """At the initiator. What can be worked out beforehand is, as with farbuf's views."""
+        """Runs on the initiator. Precomputes each copy, as farbuf's views do, and returns functions that start them."""
 
     def serve(self, case: Case, lanes: list[Lane]) -> Wait:
-        """At the target. Returns what to wait for once the initiator has finished."""
+        """Runs on the target. Returns a function that waits until the initiator has finished."""
         return lambda: None
 
     def finish(self, lanes: list[Lane]) -> None:  # noqa: B027
-        """At the initiator."""
+        """Runs on the initiator after the last copy."""
 
 
 def in_flight(case: Case, copies: list[Callable[[], object]]) -> list[Start]:
-    """Blocking calls get a thread each, except where latency is measured."""
+    """Runs each blocking copy on its own thread so that they overlap. A latency case runs on the caller's thread."""
     if case.latency:
         return [lambda: copies[0]]
     pool = ThreadPoolExecutor(len(copies))
@@ -59,7 +59,7 @@ def in_flight(case: Case, copies: list[Callable[[], object]]) -> list[Start]:
 class Nixl(Engine):
     def __init__(self, buffer: Any, case: Case, initiator: bool, exchange: Exchange) -> None:
         os.environ.update(ucx.environment(case, tuned=True))
-        os.environ["UCX_TLS"] += ",cuda_copy"  # it refuses to start without, where there is a GPU
+        os.environ["UCX_TLS"] += ",cuda_copy"  # on a machine with a GPU, NIXL does not start without this
         from nixl import nixl_agent, nixl_agent_config
 
         self.agent = nixl_agent(f"agent{initiator:d}", nixl_agent_config(enable_prog_thread=not initiator))
@@ -120,14 +120,14 @@ class Mooncake(Engine):
 
 
 class Gloo(Engine):
-    """Two-sided, so the target takes part and answers each copy. Pages are gathered and scattered by PyTorch."""
+    """Gloo has only send and receive, so the target takes part in each copy. PyTorch gathers and scatters the pages."""
 
     def __init__(self, buffer: Any, case: Case, initiator: bool, exchange: Exchange) -> None:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         self.buffer, self.other = buffer, int(initiator)
         port = 20_000 + (os.getpid() + exchange(os.getpid())) % 10_000
         torch.distributed.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=1 - self.other, world_size=2)
-        # A group has its own connection and thread.
+        # One group for each concurrent copy, because each group has its own connection and thread.
         self.groups = [torch.distributed.new_group() for _ in range(32)]
 
     def mover(self, case: Case, lane: Lane, group: Any, sending: bool) -> Callable[[], None]:

@@ -1,4 +1,4 @@
-"""Runs cases of one transport and memory through an engine, between two processes. Prints a JSON line for each."""
+"""Runs cases with one library between two processes, and prints a JSON line for each. All use one transport."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ import torch
 from cases import Case
 from engines import ENGINES, Engine, Exchange, Lane, Start
 
-# An engine that would need many seconds for the pages of one case gets fewer of them.
+# Each case is first timed with this many pages. A library too slow for the full case then gets fewer pages.
 PROBE_PIECES = 1024
 
 
 def repeat(starts: list[Start], seconds: float) -> tuple[list[float], float]:
-    """Keeps every lane busy. Returns each copy's time and the total."""
+    """Restarts each copy as it finishes, for `seconds`. Returns each copy's duration and the total time."""
     began, times = time.perf_counter(), []
     flying = deque((start, time.perf_counter(), start()) for start in starts)
     while flying:
@@ -88,14 +88,14 @@ def end(name: str, cases: list[Case], seconds: float, initiator: bool, pipe: Con
         figure = run(engine, buffer, case, pieces, seconds, initiator, exchange)
         if initiator:
             print(json.dumps({"title": case.title, "figure": figure, "pieces": pieces}), flush=True)
-    os._exit(0)  # some engines hang as they shut down
+    os._exit(0)  # some libraries hang during a normal shutdown
 
 
 if __name__ == "__main__":
     engine_name, duration, described = sys.argv[1:]
     work = engine_name, [Case(**fields) for fields in json.loads(described)], float(duration)
     first, second = multiprocessing.Pipe()
-    # Forked before CUDA or any engine has started.
+    # Fork before CUDA or any library is initialized, since they do not survive a fork.
     if os.fork() == 0:
         first.close()
         end(*work, False, second)

@@ -26,7 +26,7 @@ def main(folder: Path) -> None:
     for prompt in PROMPTS:
         tokens = tokenizer((Path(__file__).parents[2] / prompt).read_text(), return_tensors="pt").input_ids[:, :TOKENS]
         for layer in model.model(tokens, use_cache=True).past_key_values.layers:
-            # Token by token, as in a paged pool.
+            # Order the values by token and then by head, as in a paged KV cache.
             cache += [layer.keys.transpose(1, 2), layer.values.transpose(1, 2)]
     save(folder / "weights.bf16", list(model.parameters()), torch.bfloat16)
     for name, dtype in {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}.items():

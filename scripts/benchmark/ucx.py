@@ -16,17 +16,17 @@ LARGE_SEGMENTS = {"UCX_TCP_TX_SEG_SIZE": "1M", "UCX_TCP_RX_SEG_SIZE": "1M"}
 
 
 def environment(case: Case, tuned: bool) -> dict[str, str]:
-    """NIXL takes the same, since it runs on UCX."""
+    """UCX's environment variables for a case. They also apply to NIXL, which runs on UCX."""
     transports = {"shm": "sm,tcp", "tcp": "tcp,cuda_copy" if case.gpu else "tcp", "cuda-ipc": "tcp,cuda_copy,cuda_ipc"}
     segments = LARGE_SEGMENTS if tuned and case.transport == "tcp" and case.piece >= MIB else {}
     return {"UCX_TLS": transports[case.transport], "UCX_NET_DEVICES": "lo", **segments}
 
 
 def operations(case: Case) -> int:
-    """About a second's worth. UCX moves one piece with each, and is not made to shuffle them."""
+    """How many operations take about a second. Each moves one piece, and UCX's pieces are not shuffled."""
     if case.piece < MIB:
         return 5_000 if case.latency and case.gpu else 20_000
-    # Its read over cuda-ipc is thousands of times slower than its write.
+    # UCX's read over cuda-ipc is thousands of times slower than its write.
     on_one_gpu = case.transport == "cuda-ipc" and case.op == "write"
     return 1_000 if on_one_gpu else max(1, (512 if case.gpu else 2_048) * MIB // case.piece)
 
@@ -44,7 +44,7 @@ def measure(perftest: str, case: Case, tuned: bool) -> float:
         finally:
             server.kill()
     columns = output.strip().splitlines()[-1].split()
-    # Its latency is half a round trip, and its "MB" is a MiB.
+    # ucx_perftest reports half a round trip as the latency, and its "MB" is a MiB.
     return 2 * float(columns[1]) if case.latency else float(columns[5]) * MIB
 
 

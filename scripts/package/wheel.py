@@ -1,4 +1,4 @@
-"""Writes a wheel of the Python package with a runtime in it. wheel.mjs describes it, as JSON on stdin."""
+"""Writes the Python wheel, including the node's runtime. wheel.mjs passes the list of files as JSON on stdin."""
 
 import base64
 import hashlib

@@ -25,7 +25,7 @@ def logs(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def expected():
-    """Transformers' greedy tokens."""
+    """A function that returns the reference tokens for a model and a prompt, from greedy decoding in Transformers."""
 
     @functools.cache
     def load(name):
@@ -74,5 +74,5 @@ def gpt2s(logs):
 
 
 def pytest_collection_modifyitems(items):
-    """The MLX server's test kills a producer for good, so its file comes last."""
+    """Runs test_mlx.py last, because it kills a producer that the other files need."""
     items.sort(key=lambda item: item.path.name == "test_mlx.py")

@@ -15,7 +15,7 @@ PREFILLED = re.compile(r"prefilled (\d+) tokens in (\d+) ms, and (\d+) bytes cam
 
 
 def time_new_prompts(server):
-    """The first request only warms the server up. No prompt begins like another, so no cache helps."""
+    """The median time to first token, after one warm-up request. The prompts share no prefix, so no cache helps."""
     prompts = [f"{number}. {ships(28, number)}" for number in range(1 + ROUNDS)]
     first_token_ms(server.up(), model=server.model, prompt=prompts[0][:40])
     return statistics.median(first_token_ms(server, model=server.model, prompt=prompt) for prompt in prompts[1:])

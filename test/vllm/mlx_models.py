@@ -10,7 +10,7 @@ def save_for_mlx(name, folder):
     """Saves a model in float32, as vLLM runs it here, and with the names that mlx-lm expects."""
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     (model.transformer if name == GPT2 else model).save_pretrained(folder)
-    # mlx-lm does not find the RoPE base where this version of Transformers saves it.
+    # Use the original config.json: this version of Transformers saves the RoPE base where mlx-lm does not look.
     shutil.copy(huggingface_hub.hf_hub_download(name, "config.json"), folder)
     transformers.AutoTokenizer.from_pretrained(name).save_pretrained(folder)
     return folder

@@ -29,7 +29,7 @@ ENVIRONMENT = {
     "UCX_NET_DEVICES": "lo",
     "OMP_NUM_THREADS": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "PYTHONDONTWRITEBYTECODE": "",  # or every start compiles PyTorch and vLLM again
+    "PYTHONDONTWRITEBYTECODE": "",  # allow .pyc files, or every start recompiles PyTorch and vLLM
 }
 
 http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -41,7 +41,7 @@ def free_port():
 
 
 def ships(count, seed=0):
-    """A prompt of about 14 tokens for each ship."""
+    """A prompt of `count` sentences, each about 14 tokens long."""
     lines = [f"Ship {i} left the harbour with {(i * 7 + seed) % 23} crates of tea." for i in range(count)]
     return " ".join(lines) + " The captain said"
 
@@ -58,7 +58,7 @@ class Refused(Exception):
 
 
 class Server:
-    """A program in its own process group."""
+    """An HTTP server that runs in its own process group."""
 
     def __init__(self, log, port, command, model, **environment):
         self.log, self.port, self.url, self.model = log, port, f"http://127.0.0.1:{port}", model
@@ -128,7 +128,7 @@ class Server:
         return self.complete(prompt, **options)["choices"][0]["token_ids"]
 
     def prefill(self, prompt, **options):
-        """Does a router's first step, and returns what the decoder needs."""
+        """Requests a prefill, as a router would, and returns the `kv_transfer_params` for the decoder."""
         options = {"max_tokens": 1, "kv_transfer_params": {"do_remote_decode": True}} | options
         return self.complete(prompt, **options)["kv_transfer_params"]
 

@@ -44,7 +44,7 @@ def group_of(spec, names, manager="FullAttentionManager"):
 def engine(
     node, layout, ranks=1, block=16, heads=4, dtype=torch.bfloat16, kind=AttentionSpec, groups=1, kernel=None, **more
 ):
-    """Cache groups overlay each other in one allocation, as in vLLM."""
+    """Builds an `Engine` with random KV caches. As in vLLM, all cache groups alias one allocation."""
     spec = kind(block_size=block, num_kv_heads=max(heads // ranks, 1), head_size=8, dtype=dtype, **more)
     layout, page = KVCacheLayout[layout], spec.page_size_bytes
     names = [[f"model.layers.{layer * groups + group}.attn" for layer in range(LAYERS)] for group in range(groups)]

@@ -52,7 +52,7 @@ def test_the_server(llamas, folders, logs):
         assert second < first / 3
         eventually(lambda: prefill.tokens("a", max_tokens=1) and not prefill.metric("kv_cache_usage_perc"))
 
-        # While one request waits for vLLM, another is answered. Then the first one's client leaves.
+        # A request that waits for the suspended vLLM must not block another. The waiting client then disconnects.
         prefill.signal(signal.SIGSTOP)
         waiting = http.client.HTTPConnection("127.0.0.1", mac.port)
         waiting.request("POST", "/v1/completions", json.dumps({"prompt": "Later. " + ships(20, 9)}))

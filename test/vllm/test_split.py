@@ -45,7 +45,7 @@ def test_the_router_gives_the_tokens_of_transformers(llamas, logs, expected):
 
 @pytest.mark.parametrize("is_spoiled", [False, True])
 def test_the_decoder_uses_the_blocks_that_it_reads(llamas, expected, is_spoiled):
-    """The test stands between the two, and passes the lease on under its own address."""
+    """The test copies the lease, optionally corrupts it, and offers the copy to the decoder from its own node."""
     prefill, decode = llamas
     prompt, options = "The capital of France is", fresh()
     params = prefill.prefill(prompt, **options)
@@ -113,7 +113,7 @@ def test_params_that_are_not_this_requests_never_give_an_answer(gpt2s, expected)
     params = prefill.prefill(japan, **options)
     assert decode.tokens(japan, kv_transfer_params=params, **options) == expected(GPT2, japan)
     assert_nothing_is_held(prefill)
-    for prompt in (japan, france):  # a replay
+    for prompt in (japan, france):  # the params were already used, so both must fail
         with pytest.raises(Refused, match="500"):
             decode.tokens(prompt, kv_transfer_params=params, **options)
     assert_nothing_is_held(decode)
@@ -133,7 +133,7 @@ def test_a_queued_request_keeps_its_lease_and_an_aborted_one_gives_it_back(gpt2s
     decode, prefill = gpt2s
     prompt, options = ships(20), fresh()
     expired = prefill.metric("farbuf_leases_expired_total")
-    decode.prefill(ships(32), **fresh())  # nobody reads it, so it fills the pool until it expires
+    decode.prefill(ships(32), **fresh())  # this lease is never read, so it fills the pool until it expires
     filler = {"model": GPT2, "prompt": ships(32, 1), "max_tokens": 60, "stream": True, "ignore_eos": True, **fresh()}
     with decode.open("/v1/completions", filler), ThreadPoolExecutor() as pool:
         waiting = pool.submit(decode.tokens, prompt, kv_transfer_params=prefill.prefill(prompt, **options), **options)

@@ -1,4 +1,4 @@
-"""Weight updates on a real vLLM server with two ranks, driven by the trainer's half of the backend."""
+"""Weight updates on a real vLLM server with two ranks, sent by `FarbufTrainerEngine`."""
 
 import pytest
 import requests
@@ -21,7 +21,7 @@ def load():
 
 
 def retrain(model):
-    """Changes the first layer and the last, so that a mixture would have other tokens than either version."""
+    """Changes the first and last layers, so that a partial update gives tokens unlike either version's."""
     generator = torch.Generator().manual_seed(1)
     for layer in (0, 5):
         weight = model.transformer.h[layer].mlp.c_proj.weight.data
@@ -106,6 +106,6 @@ def test_the_server_gives_the_tokens_of_each_update(server, expected):
 
     model.load_state_dict(load().state_dict())
     trainer.prepare()
-    trainer.shutdown()  # all has arrived, so the pause needs nothing of the trainer's node
+    trainer.shutdown()  # the workers have the weights, so the update no longer needs the trainer's node
     while_paused(server, trainer.send_weights)
     assert server.tokens(PROMPT) == expected(GPT2, PROMPT)

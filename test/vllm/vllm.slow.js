@@ -14,7 +14,7 @@ describe('vLLM and mlx-lm on a CPU, with farbuf from its wheel', () => {
       this.test.title += ' (skipped: needs Linux on x86-64, and micromamba)';
       this.skip();
     }
-    // The list is complete. With its dependencies, vLLM would bring several GB of CUDA libraries.
+    // requirements.txt lists every package needed. Without --no-deps, vLLM would install several GB of CUDA libraries.
     const pinned = readFileSync(join(cwd, 'rig/requirements.txt'), 'utf8').match(/^\w\S+/gm);
     const python = join(pythonEnvironment('vllm', ['--no-deps', ...pinned]), 'bin/python');
     // Built from a copy, because a build leaves files beside its source.

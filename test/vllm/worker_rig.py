@@ -1,4 +1,4 @@
-"""Moves one request between two engines' pools as the connector's workers do, and checks the result with PyTorch."""
+"""Copies one request's KV cache between two pools as the connector does, and checks the result with PyTorch."""
 
 import random
 import secrets
@@ -11,14 +11,14 @@ from farbuf._kv.producer import lease_of
 
 
 class Engine:
-    """`caches` has each rank's tensors."""
+    """Simulates a vLLM server's KV cache. `caches` has a dict of tensors for each rank."""
 
     def __init__(self, node, caches, specs):
         self.node, self.caches, self.specs = node, caches, specs
         self.pools = [Pool(node, each, specs, rank, len(caches)) for rank, each in enumerate(caches)]
 
     def allocate(self, tokens, window_starts):
-        """Random blocks for each cache group. Groups share the pool, so no two have the same."""
+        """Picks random blocks for each cache group. The groups share the pool, so no block is picked twice."""
         name, spec = next(iter(self.specs.items()))
         size, tensor = spec.block_tokens, self.caches[0][name]
         free = random.sample(
@@ -27,7 +27,7 @@ class Engine:
         return [[0 if at + size <= start else free.pop() for at in range(0, tokens, size)] for start in window_starts]
 
     def read(self, rank, name, blocks, tokens):
-        """`[token, head, bytes]`, by plain indexing."""
+        """Reads the tokens' entries as `[token, head, bytes]` by plain indexing, independently of farbuf."""
         spec, tensor = self.specs[name], self.caches[rank][name]
         token, ids = torch.tensor(tokens), torch.tensor(blocks[spec.group])
         slot = ids[token // spec.block_tokens] * spec.block_tokens + token % spec.block_tokens
@@ -43,7 +43,7 @@ class Engine:
 def assert_moves(theirs, ours, tokens, window_starts=None, **options):
     groups = len({spec.group for spec in theirs.specs.values()})
     source, destination = [each.allocate(tokens.stop, window_starts or [0] * groups) for each in (theirs, ours)]
-    for rank in range(1, len(theirs.caches)):  # copies of a head are equal, as they are in a model
+    for rank in range(1, len(theirs.caches)):  # make the replicas of a head equal, as in a real model
         for name, tensor in theirs.caches[rank].items():
             if theirs.heads(rank, name) == theirs.heads(rank - 1, name):
                 tensor.view(torch.uint8).copy_(theirs.caches[rank - 1][name].view(torch.uint8))

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Addresses:
-    """Finds the region that an array lies in. Each change is one call into C, so it needs no lock."""
+    """Finds the region that contains an array. Each update is one atomic call into C, so no lock is needed."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []
@@ -36,7 +36,7 @@ class Addresses:
             region, offset = self._regions.get(start), array.address - start
             if region is None or region._freed or not 0 <= offset <= region.size - array.span:
                 continue
-            # What was written to a read-only mapping lies in private pages, which the region does not have.
+            # A read-only region is mapped copy-on-write, so a writable array over it may differ from the region.
             if region.read_only and not writable and not array.read_only:
                 continue
             return rows_of(region if array.span == region.size else region.slice(offset, array.span), array.rows)

@@ -1,4 +1,4 @@
-"""Where the bytes of other libraries' arrays are."""
+"""Finds the address and layout of other libraries' arrays."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _STRIDES_AND_FORMAT = 0x1C  # PyBUF_RECORDS_RO
 
 
 class Rows(NamedTuple):
-    """A strided array's runs: run i is `size` bytes at `indices[i] * stride`."""
+    """The contiguous rows of a strided array: row i is `size` bytes at `indices[i] * stride`."""
 
     size: int
     stride: int
@@ -29,9 +29,9 @@ class Rows(NamedTuple):
 class Located(NamedTuple):
     address: int
     span: int
-    """From its lowest byte to its highest, gaps included."""
+    """The number of bytes from the array's lowest address to its highest, gaps included."""
     rows: Rows | None
-    """None if it is contiguous."""
+    """None if the array is contiguous."""
     gpu: int | None
     """The CUDA device's ordinal, or None for host memory."""
     read_only: bool
@@ -86,7 +86,7 @@ def require(array: Any) -> Located:
 
 
 def host_runs(located: Located) -> list[memoryview]:
-    """An array's own memory as bytes. The results keep it alive."""
+    """A memoryview of each contiguous range of a host array. The memoryviews keep the array alive."""
     if located.gpu is not None:
         raise FarbufError(
             "INVALID", "a GPU tensor cannot be staged", "Call node.wrap(tensor) once, and copy the region"
@@ -112,7 +112,7 @@ def _buffer_of(array: Any) -> memoryview | None:
         return None
 
 
-# NumPy gives neither a buffer nor DLPack for dtypes that other packages add, such as bfloat16.
+# NumPy supports neither the buffer protocol nor DLPack for dtypes that other packages add, such as bfloat16.
 def _locate_by_interface(array: Any, facts: dict[str, Any]) -> Located:
     if "O" in facts["typestr"] or getattr(getattr(array, "dtype", None), "hasobject", False):
         raise _only_pointers()
@@ -138,7 +138,7 @@ def _locate_by_dlpack(array: Any) -> Located | None:
     return _located((tensor.data or 0) + tensor.byte_offset, shape, strides, item_size, gpu, read_only, capsule)
 
 
-# Not by DLPack, which PyTorch refuses for parameters and for tensors of a GPU that is not the current one.
+# Avoids DLPack, which PyTorch refuses for parameters and for tensors on a GPU other than the current device.
 def _locate_torch(torch: Any, tensor: Any) -> Located | None:
     if not (tensor.is_cpu or (tensor.is_cuda and torch.version.cuda)):
         return None

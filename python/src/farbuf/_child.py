@@ -1,4 +1,4 @@
-"""A private node in a process of its own."""
+"""Runs a private node as a child process."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Child(subprocess.Popen[bytes]):
         return FarbufError("UNAVAILABLE", reason, 'Run "farbuf doctor"')
 
     def stop(self) -> None:
-        # It gets a chance to close first: killing a process that holds an RDMA device can leave a Mac's ports dead.
+        # Let the node close first: killing a process that has an RDMA device open can leave a Mac's ports dead.
         self.send_signal(signal.SIGCONT)
         self.finish(5)
 
@@ -46,12 +46,12 @@ class Child(subprocess.Popen[bytes]):
 
 
 def start(wanted: str, options: Message) -> tuple[socket.socket, Child]:
-    """The node ends when the socket closes, so it never outlives this process."""
+    """Starts the child. It exits when the returned socket closes, so it never outlives this process."""
     command = ["node", wanted] if wanted.endswith(".js") else [shutil.which(wanted) or wanted]
     text = json.dumps(options, default=os.fspath).encode()
     ours, theirs = socket.socketpair()
     try:
-        # The options go by stdin since they may hold the key. In a session of its own it is spared Ctrl-C.
+        # The options go through stdin because they may contain the key. A new process session keeps Ctrl-C away.
         process = Child(
             [*command, "private-node", str(theirs.fileno())],
             bufsize=0,
@@ -62,7 +62,7 @@ def start(wanted: str, options: Message) -> tuple[socket.socket, Child]:
         )
     except OSError as error:
         ours.close()
-        if error.errno is None:  # a signal handler's
+        if error.errno is None:  # raised by a signal handler, not by the system
             raise
         reason = f'cannot run "{command[0]}" to start a node ({error.strerror})'
         fix = "Install farbuf's wheel, put the farbuf executable on PATH, or name it in FARBUF_EXECUTABLE"

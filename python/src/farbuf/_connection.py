@@ -23,19 +23,19 @@ from ._wire import Message
 T = TypeVar("T")
 
 SILENCE_SECONDS = 30.0
-"""How long a node may answer nothing, not even a ping, while something waits for it."""
+"""How long the node may stay silent, even to a ping, while a request is pending. Then the connection fails."""
 
 _START_SECONDS = 120
 _FENCE_SECONDS = 10
-# The node enforces a call's timeout and names the peer. This extra time covers a node that is frozen or too old.
+# Added to a call's timeout so that the node's error, which names the peer, comes first, unless it is frozen or old.
 _GRACE_SECONDS = 1.0
-# Waking a sleeping thread costs as much as a small copy, but polling pays only if the node has cores of its own.
+# How long a copy spins before sleeping. A wake-up costs as much as a small copy, but spinning needs spare cores.
 _POLL_SECONDS = 250e-6 if (os.cpu_count() or 1) >= 4 else 0.0
 
 _connections: set[Connection] = set()
 
 never_released: list[object] = []
-"""Arrays that could not be fenced. Their allocator must never hand their memory out again."""
+"""Arrays that may still be written to because a fence failed. They are leaked so that their memory is never reused."""
 
 
 def result_of(answer: Message) -> Any:
@@ -45,7 +45,7 @@ def result_of(answer: Message) -> Any:
 
 
 class Connection:
-    """Requests to the node. A thread reads the first lane; a blocking copy reads the second itself."""
+    """Sends requests to the node. A background thread reads `_main`; a blocking copy uses and reads `_quick` itself."""
 
     def __init__(self, connected: socket.socket, process: _launch.PrivateNode | None) -> None:
         self.events = Events()
@@ -57,19 +57,19 @@ class Connection:
         self.is_embedded = process is not None and process.is_embedded
         self.is_closing = False
         self.shared_arrays: dict[int, object] = {}
-        """Arrays that shares are made of, by each share's id, until the node has let go of them."""
+        """Keeps each share's arrays alive, by share id, until the node reports that it no longer uses them."""
         self.descriptor_socket = connected
         self.facts: Message = {}
         self._forgotten: deque[int] = deque()
         self._let_go: Outcome[bool] = Outcome()
         self._lanes: list[Lane] = []
-        self._quick_user: dict[None, object] = {}  # claimed by setdefault, which also records who holds it
+        self._quick_user: dict[None, object] = {}  # a lock on `_quick`: setdefault takes it and records the owner
         self._reader: int | None = None
         self._threads: list[int] = []
         self._silence = 0.0
 
     def start(self) -> None:
-        """If it raises, call `abandon`."""
+        """Performs the handshake and starts the reader thread. If this raises, the caller must call `abandon`."""
         _connections.add(self)
         if not self._greet():
             if self.process:
@@ -82,11 +82,11 @@ class Connection:
         self._main, self._quick = self._lanes
         self._quick_poll = select.poll()
         self._quick_poll.register(self._quick.socket, select.POLLIN)
-        self._threads += map(_thread.start_new_thread, (self._read,), ((),))  # stored before an interrupt can come
-        self.tell({"op": "ping"})  # the node holds on to this end of the lanes until it hears something
+        self._threads += map(_thread.start_new_thread, (self._read,), ((),))  # `+= map` leaves no gap for a signal
+        self.tell({"op": "ping"})  # the node keeps its copies of our sockets open until the first request
 
     def abandon(self) -> None:
-        """Undoes as much of `start` as was done. It can be repeated."""
+        """Cleans up after a `start` that failed part-way. Idempotent."""
         if self._threads:
             self.close()
         else:
@@ -96,7 +96,7 @@ class Connection:
         return Request(self.next_id(), message, data)
 
     def send(self, request: Request, lane: Lane | None = None) -> Request:
-        """It can be repeated. Unless this raises a FarbufError, the request will settle."""
+        """Sends the request at most once, even if called again. It will settle unless this raises a FarbufError."""
         self.check()
         lane = lane or self._main
         if self._forgotten:
@@ -105,13 +105,13 @@ class Connection:
         if request.lane is None:
             self.check()
         if _thread.get_ident() == self._reader:
-            lane.push()  # the reading thread sends the rest between its reads
+            lane.push()  # the reader thread must not block, so it sends any remainder between reads
         else:
             lane.flush()
         return request
 
     def tell(self, message: Message, lane: Lane | None = None, keep: object = None) -> Request | None:
-        """Sends a cleanup request. It is ignored if the connection has ended."""
+        """Sends a request without waiting for the answer. Does nothing if the connection has ended."""
         request = self.request(message)
         request.keep = keep
         try:
@@ -120,13 +120,13 @@ class Connection:
             return None
 
     def wait(self, watched: Watched, ready: Callable[[], object], timeout: float | None = None) -> bool:
-        """Every wait for the node goes through here. Returns whether `ready` came true in time."""
+        """Blocks until `ready()` is true, or returns False on timeout. Every wait for the node must use this."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while not ready():
             self.check_process()
             if not (left := deadline - time.monotonic()) > 0:
                 return False
-            if _thread.get_ident() == self._reader:  # a finalizer runs on the reading thread, which must read on
+            if _thread.get_ident() == self._reader:  # a finalizer on the reader thread: no other thread will read
                 self._read_once(min(left, 0.01))
             else:
                 watched.wait_until(ready, left)
@@ -139,7 +139,7 @@ class Connection:
     def call(
         self, message: Message, data: bytes | bytearray = b"", timeout: float | None = None, keep: object = None
     ) -> Any:
-        """An interrupt or the timeout cancels it. `keep` lives until the node has answered."""
+        """Sends a request and waits. An interrupt or a timeout cancels it. `keep` stays alive until the answer."""
         request = self.request(with_timeout(message, timeout), data)
         request.keep = keep
         return self._call(request, timeout)
@@ -161,7 +161,7 @@ class Connection:
                     lambda _: "error" in request.value and not self.ended and self.shared_arrays.pop(request.id, None)
                 )
                 self.shared_arrays[request.id] = arrays
-            if (facts := self._call(request, timeout)) is None:  # an older node, during close()
+            if (facts := self._call(request, timeout)) is None:  # an older node's answer during close()
                 raise FarbufError("CLOSED", "the node was closed")
             return build(request.id, facts)
         except BaseException:
@@ -170,7 +170,7 @@ class Connection:
             raise
 
     def take_back(self, request: Request) -> None:
-        """Sends a `free` or a `revoke`, and waits for its fence. It can be repeated."""
+        """Sends a `free` or `revoke` request, and waits until the memory is fenced. Idempotent."""
         try:
             self.answer(self.send(request))
         except FarbufError:
@@ -178,15 +178,15 @@ class Connection:
                 raise
 
     def forget(self, request: Request) -> None:
-        """An `undo` for views."""
+        """Tells the node to drop the view that `request` creates. Serves as the `undo` of `make`."""
         request.then(lambda _: self.tell({"op": "ping", "forget": [request.id]}))
 
     def forget_when_dropped(self, number: int) -> Finalizer:
-        """The node hears of it with the next request, or within seconds."""
+        """Returns a finalizer that makes the node drop this id, with the next request or within a few seconds."""
         return Finalizer(self._forgotten.append, number)
 
     def copy(self, message: Message, data: bytes | bytearray) -> Any:
-        """A blocking copy. If it is interrupted, it is fenced before the interrupt goes on."""
+        """Runs a blocking copy. On an interrupt, the copy is cancelled and fenced before the exception propagates."""
         request = self.request(message, data)
         try:
             is_quick = _thread.get_ident() != self._reader and self._quick_user.setdefault(None, request) is request
@@ -212,11 +212,11 @@ class Connection:
             self.check()
 
     def has_let_go(self) -> bool:
-        """For a connection that has ended: whether the node is certain not to touch this process's memory again."""
+        """Waits for the connection's teardown. True if the node is certain never to touch our memory again."""
         return not self.inherited and self.wait(self._let_go, self._let_go.done) and self._let_go.value
 
     def close(self) -> None:
-        """It can be repeated."""
+        """Idempotent, so it can be retried after an interrupt."""
         self.ended = self.ended or FarbufError("CLOSED", "the node was closed")
         self._main.shut_down()
         self.has_let_go()
@@ -240,7 +240,7 @@ class Connection:
                 pass
             while not request.settled:
                 if not self._quick.read():
-                    self._main.shut_down()  # the reading thread then settles every request
+                    self._main.shut_down()  # the reader thread then fails every pending request
                     break
         if request.lane and not request.settled:
             self.wait(request, request.done)
@@ -304,7 +304,7 @@ class Connection:
         elif events or not (lane.pending or self._quick_user):
             self._silence = 0.0
         else:
-            # Count only the requested wait, since this process may itself have been suspended.
+            # Count at most `seconds` as silence, because this process may have been suspended during the poll.
             is_first, self._silence = not self._silence, self._silence + min(seconds, time.monotonic() - started)
             if is_first:
                 self.tell({"op": "ping"})
@@ -332,15 +332,15 @@ class Connection:
             self.facts = message
 
     def _end(self, reason: FarbufError) -> None:
-        """On the reading thread. It can be repeated."""
+        """Tears the connection down and fails every pending request. Runs on the reader thread. Idempotent."""
         if self._let_go.settled:
             return
         if self._quick_user.setdefault(None, self) is self:
-            self._quick.read(socket.MSG_DONTWAIT)  # it may hold a `dropped` event
+            self._quick.read(socket.MSG_DONTWAIT)  # an unread `dropped` event would say why the node hung up
         self.ended = self.ended or reason
         for lane in self._lanes:
             lane.shut_down()
-        # The node closes this socket last, once it has fenced all that this process held.
+        # The node closes the descriptor socket last, after it has fenced all of this process's memory.
         let_go = self.drain_descriptors(min(_FENCE_SECONDS, SILENCE_SECONDS))
         for lane in self._lanes:
             for request in lane.take_pending():
@@ -355,7 +355,7 @@ class Connection:
         self._let_go.settle(let_go)
 
     def drain_descriptors(self, seconds: float) -> bool:
-        """Closes the descriptors that arrive. Returns whether the node has closed the socket."""
+        """Discards incoming descriptors until none comes for `seconds`. True if the node closed the socket."""
         if (fd := self.descriptor_socket.fileno()) < 0:
             return False
         poll = select.poll()
@@ -375,7 +375,7 @@ class Connection:
         _connections.discard(self)
 
     def _disown(self) -> None:
-        """A forked child that kept the sockets would hide its parent's death from the node."""
+        """Runs in a forked child. If the child kept the sockets open, the node would not notice the parent's exit."""
         self._close_sockets()
         self.inherited = True
         self.process = self._reader = None

@@ -50,7 +50,7 @@ def notification_bytes(data: bytes | str) -> bytes:
 
 
 class Order:
-    """One call's arguments, taken on the caller's thread, which is where its current stream is known."""
+    """The arguments of one copy. Built on the caller's thread, because the current CUDA stream is per thread."""
 
     __slots__ = ("connection", "deadline", "destinations", "marks", "notify", "options", "sources", "staged")
 
@@ -58,7 +58,7 @@ class Order:
         self.connection = regions.connection
         self.options = options
         self.staged = 0
-        """How many of the two sides have host arrays that the node cannot reach."""
+        """How many of source and destination (0 to 2) contain host arrays that need staging."""
         self.sources: list[End] = [source]
         self.destinations: list[End] = [destination]
         if not (isinstance(source, View) and isinstance(destination, View)):
@@ -96,7 +96,7 @@ class Order:
         return attachments.complete(message), attachments
 
     def direct_request(self) -> tuple[bytes, int] | None:
-        """The copy in binary form and its size, unless only the node can take it."""
+        """Encodes the copy for `DirectCopies`, and returns it with its size. None if it needs a JSON request."""
         options, size = self.options, 0
         transport = options.get("transport")
         if options.get("verify") or not (
@@ -117,7 +117,7 @@ class Order:
         return _direct.request(programs, timeout, self.notify, (transport or "").encode(), zero_copy, compress), size
 
     def failed(self, error: FarbufError) -> FarbufError:
-        """Keeps the arrays of a copy that this process's engine may still be working on."""
+        """Returns `error`. Leaks the copy's arrays if the embedded node's engine may still be using them."""
         if (
             error.fenced is False
             and self.connection.is_embedded
@@ -135,7 +135,7 @@ class Order:
     def _take_sides(self, regions: Regions, source: Any, destination: Any) -> None:
         if isinstance(source, Mapping) and isinstance(destination, Mapping):
             source = _sides.in_order_of(destination, source)
-        # The peer's process cannot map an ordinary array, so a transport that maps needs it staged.
+        # A peer cannot map an ordinary array, so the array is staged if the chosen transport maps memory, as shm does.
         in_place = self.options.get("transport") not in self.connection.mapping_transports
         self.sources = _sides.ends_of(regions, source, writable=False, in_place=in_place)
         if isinstance(destination, Mapping):
@@ -159,7 +159,7 @@ class Order:
 
 
 class Copies:
-    """A copy from start to finish: wait for the stream, stage what needs it, and ask the node."""
+    """Runs copies: waits for the CUDA stream, stages arrays if necessary, and submits the copy to the node."""
 
     def __init__(self, connection: Connection, regions: Regions) -> None:
         self._connection = connection
@@ -198,7 +198,7 @@ class Copies:
             else:
                 begin(order, transfer)
             if order.staged or order.marks:
-                self._connection.check()  # after close(), no worker would take it
+                self._connection.check()  # after close(), no worker thread would run the queued copy
         except BaseException:
             despite_interrupts(transfer._fence if order.staged or order.marks else transfer._abandon)
             raise
@@ -229,7 +229,7 @@ class Copies:
         transfer._direct = (direct, record, size)
         if not direct.start(record, encoded, settle):
             return False
-        if transfer._stopping:  # `_stop` may have come too early to see it running
+        if transfer._stopping:  # a concurrent `_stop` may have run before the copy started
             direct.cancel(record)
         return True
 
@@ -244,7 +244,7 @@ class Copies:
 
         message, attachments = order.request(order.sources, order.destinations, last=True)
         request = self._connection.request(message, attachments.data)
-        request.keep = order  # the node drops a view once Python has
+        request.keep = order  # keeps the views alive: the node drops any that Python garbage-collects
         request.then(settle)
         transfer._send(request)
 
@@ -277,7 +277,7 @@ class Copies:
                 sources, outgoing = _staging.stand_in(source, slot, 0)
                 destinations, incoming = _staging.stand_in(destination, slot, _staging.PIECE_BYTES)
                 if left <= 0 and total > _staging.PIECE_BYTES and order.notify is not None:
-                    # The node notifies the peers that a request names, so the last one names them all.
+                    # The node notifies only the peers in the last request, so add an empty slice of every remote view.
                     sources[:0], destinations[:0] = _empty_remotes(order.sources), _empty_remotes(order.destinations)
                 for array, staged in outgoing:
                     staged[:] = array
@@ -317,4 +317,4 @@ def _empty_remotes(ends: Sequence[End]) -> list[View]:
 def _run_jobs(jobs: queue.SimpleQueue[Callable[[], None] | None]) -> None:
     while job := jobs.get():
         job()
-        del job  # it holds the caller's arrays
+        del job  # or the caller's arrays would stay alive until the next job

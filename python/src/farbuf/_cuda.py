@@ -123,14 +123,14 @@ class Device:
         _driver().cuCtxPopCurrent_v2(byref(c_void_p()))
 
     def export_ipc(self, address: int, size: int) -> tuple[bytes, int]:
-        """The handle of the allocation that holds the bytes, and their offset in it."""
+        """Returns the IPC handle of the allocation that contains the range, and the range's offset in it."""
         fix = "Memory that is managed, imported or from cudaMallocAsync cannot be wrapped: use node.alloc()"
         with self:
             base = self.allocation_of(address, size)
             return bytes(_get(_IpcHandle, "cuIpcGetMemHandle", base, fix=fix)), address - base
 
     def allocation_of(self, address: int, size: int) -> int:
-        """The start of the one allocation that holds the bytes."""
+        """Returns the base address of the allocation that contains the range. Raises if the range overruns it."""
         with self:
             base, whole = _allocation_at(address)
         if address + size > base + whole:
@@ -138,7 +138,7 @@ class Device:
         return base
 
     def is_virtual(self, address: int) -> bool:
-        """Whether it was allocated by the virtual memory API, for which there are no IPC handles."""
+        """Whether the address comes from CUDA's virtual memory API, which has no IPC handles."""
         physical = c_uint64()
         with self:
             if _driver().cuMemRetainAllocationHandle(byref(physical), address) != 0:
@@ -147,7 +147,7 @@ class Device:
         return True
 
     def export_segments(self, address: int, size: int) -> tuple[list[tuple[int, int]], int] | None:
-        """For the virtual memory API: each allocation's descriptor and size, and the offset in the first."""
+        """Returns (descriptor, size) of each allocation under the range, and its offset. None unless `is_virtual`."""
         fix = "Allocate it with a file descriptor handle type; in PyTorch, set TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC=1"
         with self, ExitStack() as on_failure:
             if not self.is_virtual(address):
@@ -169,7 +169,7 @@ class Device:
             return segments, address - spans[0][0]
 
     def export_dmabuf(self, address: int, size: int) -> tuple[int, int] | None:
-        """A descriptor for NICs and the bytes' offset in it, where the driver and the GPU can make one."""
+        """Returns a dma-buf descriptor for NICs and the range's offset in it, or None if that is unsupported."""
         offset = address % mmap.PAGESIZE
         length = offset + size + -(offset + size) % mmap.PAGESIZE
         export = getattr(_driver(), "cuMemGetHandleForAddressRange", None)
@@ -180,7 +180,7 @@ class Device:
             )
 
     def map_ipc(self, handle: bytes) -> tuple[int, Callable[[], None]]:
-        """The allocation's address here, and a function that unmaps it."""
+        """Maps another process's allocation. Returns its address in this process, and a function that unmaps it."""
         with self, ExitStack() as undo:
             base = _get(c_uint64, "cuIpcOpenMemHandle_v2", _IpcHandle.from_buffer_copy(handle), _LAZY_PEER_ACCESS)
             undo.callback(_driver().cuIpcCloseMemHandle, base)
@@ -202,7 +202,7 @@ class Device:
             return base, functools.partial(self._unmap, undo.pop_all())
 
     def mark(self, stream: int) -> Mark | None:
-        """The end of the work that is now on a stream, unless it has none."""
+        """Records a CUDA event after the work now queued on the stream. Returns None if the stream is idle."""
         with self:
             result = _driver().cuStreamQuery(stream)
             if result != _NOT_READY:

@@ -24,7 +24,7 @@ class Descriptors:
         self._busy = False
 
     def send(self, fds: Sequence[int], request: Callable[[], T]) -> T:
-        """Sends them, and then makes the request that names them."""
+        """Sends the descriptors to the node, then calls `request`, which refers to them by position."""
 
         def exchange() -> T:
             for start in range(0, len(fds), _AT_ONCE):
@@ -37,7 +37,7 @@ class Descriptors:
         return self._alone(exchange)
 
     def export(self, region: int, use: Callable[[Message, list[int]], T]) -> T:
-        """Gives `use` the way to map a region and its descriptors, and closes them afterwards."""
+        """Fetches a region's mapping details and descriptors, passes both to `use`, and closes the descriptors."""
         connection = self._connection
         fds: list[int] = []
 
@@ -45,7 +45,7 @@ class Descriptors:
             how: Message = connection.call({"op": "export", "region": region})
             _wire.make_room_for_descriptors(how["descriptors"])
             while (count := min(how["descriptors"] - len(fds), _AT_ONCE)) > 0:
-                connection.drain_descriptors(0)  # those of an interrupted call
+                connection.drain_descriptors(0)  # discard descriptors left over from an interrupted call
                 connection.call({"op": "get", "start": len(fds), "count": count})
                 for _ in range(count):
                     fds.append(_wire.receive_descriptor(connection.descriptor_socket))
@@ -54,7 +54,7 @@ class Descriptors:
         try:
             return use(self._alone(exchange), fds)
         except OSError as error:
-            if error.errno is None:  # a signal handler's
+            if error.errno is None:  # raised by a signal handler, not by the system
                 raise
             raise FarbufError("LIMIT", f"cannot map the region ({error.strerror})") from None
         finally:
@@ -71,7 +71,7 @@ class Descriptors:
                 return exchange()
             except OSError as error:
                 if is_hang_up(error):
-                    self._connection.call({"op": "ping"})  # which fails with the reason
+                    self._connection.call({"op": "ping"})  # raises the error that ended the connection
                 raise
             finally:
                 self._busy = False

@@ -1,6 +1,6 @@
-"""Copies on known routes, started in an embedded node's engine without JSON or JavaScript.
+"""Starts copies directly in an embedded node's engine, without JSON or JavaScript, when it already has a route.
 
-The structures are those of native/engine/direct_copies.h. Every call releases the GIL.
+The structures mirror native/engine/direct_copies.h. Every call into the engine releases the GIL.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from ._waiting import despite_interrupts
 
 NOT_STARTED, RUNNING, SETTLED = range(3)
 
-# Python handles a signal only between two waits.
+# Waits in the engine are this short because Python cannot run signal handlers during them.
 WAIT_MILLISECONDS = 20
 
 _ANNOUNCE = -1
@@ -31,7 +31,7 @@ _HEADER = struct.Struct("<qqIHH")
 
 
 class Record(ctypes.Structure):
-    """One copy. The engine writes to it until its state is SETTLED."""
+    """The state and result of one copy. It must stay alive until `state` is SETTLED, as the engine writes to it."""
 
     _fields_ = (
         ("state", c_uint32),
@@ -82,7 +82,7 @@ class DirectCopies:
         self._has_thread = False
 
     def copy(self, encoded: bytes, size: int) -> Receipt | FarbufError | None:
-        """Blocks. None if the node must take the copy. An interrupted copy is fenced before the interrupt goes on."""
+        """Runs a blocking copy, and fences it if interrupted. None means that it needs a JSON request instead."""
         self._connection.check()
         record = Record()
         try:
@@ -97,7 +97,7 @@ class DirectCopies:
         return self.outcome(record, size) if state == SETTLED else None
 
     def start(self, record: Record, encoded: bytes, on_settled: Callable[[], None]) -> bool:
-        """False if the node must take the copy. Otherwise another thread will call `on_settled`."""
+        """Starts a copy; another thread calls `on_settled` when it ends. False if it needs a JSON request instead."""
         self._connection.check()
         if not self._has_thread:
             _thread.start_new_thread(self._announce, ())
@@ -124,7 +124,7 @@ class DirectCopies:
             self.wait(record, WAIT_MILLISECONDS)
 
     def outcome(self, record: Record, size: int) -> Receipt | FarbufError | None:
-        """Of a settled copy. None if its transport turned out to be unusable, so that the node should find another."""
+        """The result of a finished copy. None if the transport was unusable, so a JSON request should retry it."""
         if record.code:
             return None if record.code == b"NO_PATH" and record.fenced else self._failure(record)
         path, bounces, _, codec = self._route(record.route)
@@ -138,7 +138,7 @@ class DirectCopies:
         if code == "FENCE_FAILED":
             fix = "Do not reuse that memory"
         elif code == "DEVICE" and (coded := re.fullmatch(r"(?s)(.*) \[(IO|STALE)\](?: (.*))?", reason)):
-            reason, code, fix = coded.groups()  # as core/native/provider-failures.ts writes them
+            reason, code, fix = coded.groups()  # the format of core/native/provider-failures.ts
         elif code == "ABORTED" and self._connection.is_closing:
             code, reason = "CLOSED", "the node was closed"
         return FarbufError(code, reason, fix, self._route(record.route).peer, bool(record.fenced))

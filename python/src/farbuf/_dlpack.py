@@ -48,9 +48,9 @@ _new_capsule = ctypes.PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p)(("PyCa
 _is_named = ctypes.PYFUNCTYPE(ctypes.c_int, py_object, c_char_p)(("PyCapsule_IsValid", ctypes.pythonapi))
 _pointer_in = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
-# A consumer calls the deleter on any thread, while an exception unwinds or the interpreter exits; a Python callback
-# survives none of these. So the deleter is libc's time(), which overwrites the first word of what it is given, and
-# `collect` looks for that.
+# A DLPack consumer may call the deleter on any thread, during an exception or at interpreter exit, where a Python
+# callback is unsafe. So the deleter is libc's time(): it overwrites the first word of the structure passed to it,
+# and `collect` detects the change.
 _DELETER = ctypes.cast(ctypes.CDLL(None).time, c_void_p).value
 
 
@@ -66,18 +66,18 @@ class _Loan:
     def is_over(self) -> bool:
         if self.first_word.value != self.untouched:
             return True
-        # Nobody else holds the capsule, and nobody took the tensor out of it, which would have renamed it.
+        # The capsule was dropped unused: only this object refers to it, and a consumer would have renamed it.
         return sys.getrefcount(self.capsule) <= 2 and bool(_is_named(self.capsule, self.name))
 
 
 _loans: set[_Loan] = set()
 _collect_at = 64
-# Tensors can outlive this module at exit.
+# Leak the set, because tensors can outlive this module at interpreter exit.
 ctypes.pythonapi.Py_IncRef(py_object(_loans))
 
 
 def lend(owner: object, address: int, size: int, device: tuple[int, int], versioned: bool, read_only: bool) -> Any:
-    """A capsule over bytes. `owner` is kept until the consumer is done with them and `collect` has run."""
+    """Wraps memory in a DLPack capsule. `owner` stays alive until the consumer is done and `collect` has run."""
     if len(_loans) >= _collect_at:
         collect()
     tensor = Tensor(address, *device, 1, _UINT, 8, 1, (c_int64 * 1)(size), (c_int64 * 1)(1), 0)
@@ -91,7 +91,7 @@ def lend(owner: object, address: int, size: int, device: tuple[int, int], versio
 
 
 def collect() -> set[int]:
-    """Drops the loans that consumers have released. Returns the ids of the owners that still have one."""
+    """Forgets the capsules that consumers have released. Returns `id(owner)` for each capsule still in use."""
     global _collect_at
     _loans.difference_update([loan for loan in _loans.copy() if loan.is_over()])
     _collect_at = 64 + 2 * len(_loans)
@@ -102,7 +102,7 @@ def borrow(array: Any) -> tuple[Any, Tensor, bool]:
     """An array's capsule, its tensor, and whether it is read-only. The tensor lasts as long as the capsule."""
     try:
         capsule = array.__dlpack__(max_version=(1, 0))
-    except TypeError:  # from before DLPack 1.0
+    except TypeError:  # the array's library predates DLPack 1.0
         capsule = array.__dlpack__()
     if _is_named(capsule, _VERSIONED):
         managed = _Versioned.from_address(_pointer_in(capsule, _VERSIONED))

@@ -1,4 +1,4 @@
-"""A private node as a thread of this process. native/embed/guest.cc is the other half."""
+"""Runs a private node as a thread of this process. The native side is native/embed/guest.cc."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from ._wire import Message
 RUNTIME = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_runtime")
 
 _LIBRARY = os.path.join(RUNTIME, "guest.so")
-_PRIVATE_MARK = 61  # as `mark_as_private` in native/base/platform_linux.cc sets it
+_PRIVATE_MARK = 61  # the tag that `mark_as_private` in native/base/platform_linux.cc puts on the node's sockets
 _F_SETSIG, _F_GETSIG = 10, 11
 
 _loaded_by: int | None = None
 
 
 def obstacle() -> FarbufError | None:
-    """Why this process cannot embed a node, if it cannot."""
+    """The reason why this process cannot embed a node, or None if it can."""
     if not os.path.exists(_LIBRARY):
         return FarbufError("UNAVAILABLE", "this package cannot embed a node", "Install farbuf's wheel for Linux x86-64")
     if _loaded_by not in (None, os.getpid()):
@@ -37,9 +37,8 @@ def obstacle() -> FarbufError | None:
 def _library() -> ctypes.CDLL:
     global _loaded_by
     try:
-        library = ctypes.CDLL(
-            _LIBRARY, ctypes.RTLD_GLOBAL
-        )  # addons look up Node-API there; all other names are private
+        # RTLD_GLOBAL lets addons resolve the Node-API symbols. The library's other symbols are private.
+        library = ctypes.CDLL(_LIBRARY, ctypes.RTLD_GLOBAL)
     except OSError as error:
         if error.errno is None and not isinstance(error, TimeoutError):
             raise FarbufError(
@@ -82,7 +81,7 @@ class Guest:
 
 
 def start(options: Message) -> tuple[socket.socket, Guest]:
-    """The node ends when the socket closes."""
+    """Starts the node's thread, which exits when the returned socket closes."""
     library, guest = _library(), Guest()
     try:
         cwd = os.getcwd()
@@ -103,7 +102,7 @@ def start(options: Message) -> tuple[socket.socket, Guest]:
 
 
 def _drop_sockets() -> None:
-    """A forked child that kept the node's sockets would hold its port, and hide its end from peers."""
+    """Runs in a forked child. Inherited sockets would keep the node's port bound, and hide its exit from peers."""
     with suppress(OSError), open(os.devnull, "rb") as nothing:
         for fd in map(int, os.listdir("/proc/self/fd")):
             with suppress(OSError):

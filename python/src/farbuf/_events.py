@@ -11,7 +11,7 @@ from ._waiting import Watched
 class Notification(NamedTuple):
     peer: str
     name: str | None
-    """The share that was copied to or from; None for `node.notify()`."""
+    """The name of the share that was copied to or from; None for `node.notify()`."""
     data: bytes
 
 
@@ -32,7 +32,7 @@ Event = Notification | PeerLost | ShareEnded
 
 
 class Events(Watched):
-    """A queue that threads and coroutines can both wait on. Once empty, it raises the error that ended it."""
+    """An event queue for threads and coroutines. After a failure it yields the remaining events, then raises."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class Events(Watched):
 
     def take(self) -> Event | None:
         if self._queue:
-            event = self._queue[0]  # an interrupt could come as popleft() returns, and lose the event
+            event = self._queue[0]  # not popleft(): an interrupt just after that call would lose the event
             del self._queue[0]
             return event
         if self._end:

@@ -16,22 +16,22 @@ class Export:
     memory: str
     """One of the node's kinds of memory, by name or by its device's id."""
     type: str
-    """The sort of handle, as the provider's `adopt` knows it, such as "fd" or "cuda-ipc"."""
+    """The type of handle, as the memory provider's `adopt` names it, such as "fd" or "cuda-ipc"."""
     size: int
     offset: int = 0
     handle: bytes | None = field(default=None, repr=False)
     fd: int | None = None
     segments: Sequence[tuple[int, int]] = ()
-    """For memory that is several allocations laid end to end: each one's descriptor and size."""
+    """The descriptor and size of each allocation, if the memory is several allocations mapped end to end."""
     dmabuf: tuple[int, int] | None = None
-    """A dma-buf for NICs, and where the array begins in it."""
+    """A dma-buf descriptor for NICs, and the array's offset in it."""
     address: int | None = None
-    """With the type "address", for an embedded node."""
+    """The array's address, if `type` is "address". Only an embedded node accepts that type."""
     read_only: bool = False
     unmappable: bool = False
-    """No other process can map it, so a copy from it takes a transport that does not."""
+    """True if no other process can map the memory. Copies then avoid transports that map, such as shm."""
     keep: object = field(default=None, repr=False)
-    """Kept, like the array itself, until the region is freed."""
+    """An object to keep alive, along with the array, until the region is freed."""
 
 
 Exporter = Callable[[Any], Export | None]
@@ -41,7 +41,7 @@ _exporters: list[Exporter] = []
 
 
 def register_exporter(exporter: Exporter) -> Exporter:
-    """Teaches `wrap` a sort of array. An exporter returns None for other sorts, and the newest is asked first."""
+    """Adds a type of array to `wrap`. An exporter returns None for other types. The newest is tried first."""
     _exporters.insert(0, exporter)
     return exporter
 
@@ -51,7 +51,7 @@ def export_registered(array: Any) -> Export | None:
 
 
 def export_located(located: Located, same_process: bool) -> Export | None:
-    """None for host memory that a node in another process cannot reach."""
+    """Describes an array for the node to adopt. Returns None for host memory, unless the node is embedded."""
     address, size, _, gpu, read_only, keep = located
     handles: dict[str, Any] = {"type": "address", "address": address}
     if gpu is None:
@@ -60,7 +60,7 @@ def export_located(located: Located, same_process: bool) -> Export | None:
         raise FarbufError("INVALID", "an empty tensor has no memory to wrap")
     device = _cuda.devices()[gpu]
     own = Export(memory=device.id, size=size, read_only=read_only, keep=keep, **handles)
-    # Other processes can map virtual memory only by its descriptors, so even an embedded node wants them.
+    # Even an embedded node needs descriptors for memory from CUDA's virtual memory API, so that peers can map it.
     try:
         found = device.export_segments(address, size)
     except FarbufError as error:

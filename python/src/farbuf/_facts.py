@@ -1,4 +1,4 @@
-"""The node's answers in Python's terms."""
+"""Converts the node's JSON answers to Python's naming and units."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from ._errors import error_from
 from ._receipts import path_from
 
-# Their keys are data, such as the names of services, and stay as they are.
+# Fields that are not converted, because their keys are data, such as the names of services.
 _OPAQUE = ("meta", "services", "versions")
 _SECONDS_PER_UNIT = {"_us": 1e-6, "_ms": 1e-3}
 

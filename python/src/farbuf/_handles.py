@@ -6,7 +6,7 @@ T = TypeVar("T")
 
 
 class Handle:
-    """Something that a node holds for this process."""
+    """Refers to a resource in a node. It is valid only in this process, so it cannot be pickled."""
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(

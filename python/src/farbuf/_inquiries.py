@@ -1,4 +1,4 @@
-"""The calls of a node that leave this process holding nothing."""
+"""The methods of `Node` that return plain data rather than a handle."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Listing(NamedTuple):
 
 
 def _place(given: str | os.PathLike[str]) -> str:
-    """Makes a path absolute, since the node may have another working folder."""
+    """Makes a path absolute, because the node may have a different working directory. URLs are left unchanged."""
     text = os.fspath(given)
     return text if not text or text.lower().startswith("far:") else os.path.join(os.getcwd(), text)
 
@@ -40,7 +40,7 @@ class Inquiries:
     _regions: Regions
 
     def list(self, url: str, *, timeout: float | None = None) -> builtins.list[Listing]:
-        """A node's named shares; with a name in the URL, those that begin with it."""
+        """Lists a node's named shares. A name in the URL acts as a prefix filter."""
         found = self._connection.call({"op": "list", "url": url}, timeout=timeout)
         return [Listing(*[entry[field] for field in Listing._fields]) for entry in found]
 
@@ -83,19 +83,19 @@ class Inquiries:
         self._connection.call({"op": "notify", "peer": peer}, notification_bytes(data), timeout)
 
     def members(self, *, timeout: float | None = None) -> builtins.list[Facts]:
-        """The rc file's targets, and the nodes in the directory. None is contacted."""
+        """Lists the rc file's targets and the nodes in the directory, without contacting them."""
         return builtins.list(self._ask("members", timeout))
 
     def describe(self, peer: str, *, timeout: float | None = None) -> Facts:
-        """Connects to a peer and says what it has."""
+        """Connects to a peer, and returns its name, kinds of memory and transports."""
         return Facts(self._ask("describe", timeout, peer=peer))
 
     def status(self, peer: str | None = None, *, timeout: float | None = None) -> Facts:
-        """What this node or a peer is and holds."""
+        """Reports the current state of this node or a peer, as `farbuf status` does."""
         return Facts(self._ask("status", timeout, peer=peer))
 
     def diagnose(self, peer: str, *, timeout: float | None = None) -> builtins.list[Facts]:
-        """What doctor's checks find on a peer that runs `farbuf serve`."""
+        """Runs the checks of `farbuf doctor` on a peer that runs `farbuf serve`, and returns the findings."""
         return builtins.list(self._ask("diagnose", timeout, peer=peer))
 
     def usage(self, peer: str | None = None, *, timeout: float | None = None) -> Facts:
@@ -103,7 +103,7 @@ class Inquiries:
         return Facts(self._ask("usage", timeout, peer=peer))
 
     def survey(self, peer: str | None = None, *, route: Message | None = None, timeout: float | None = None) -> Facts:
-        """What this node or a peer runs on. With a route's `transport` and `memory`, also the ports for it."""
+        """Describes this node's or a peer's machine. With `route` (`transport`, `memory`), adds the ports for it."""
         return Facts(self._ask("survey", timeout, peer=peer, route=route))
 
     def room(self, peer: str, *, memory: str | None = None, timeout: float | None = None) -> Facts:
@@ -111,11 +111,11 @@ class Inquiries:
         return Facts(self._ask("room", timeout, peer=peer, memory=memory))
 
     def gpu(self, memory: str) -> Facts:
-        """The device that owns a kind of memory. Kernels are launched by the program's own framework."""
+        """Describes the GPU behind a kind of memory. To launch kernels on it, use a framework such as PyTorch."""
         return Facts(self._ask("gpu", None, memory=memory))
 
     def drain(self) -> bool:
-        """Refuses peers' new work, and waits for what has begun. False if time ran out. Call `close()` next."""
+        """Refuses new work from peers, and waits for work in progress. False on timeout. Call `close()` next."""
         return bool(self._ask("drain", None))
 
     def service(self, operation: str, *, timeout: float | None = None, **arguments: Any) -> Any:
@@ -123,7 +123,7 @@ class Inquiries:
         return self._connection.call({**arguments, "op": operation}, timeout=timeout)
 
     def equal(self, a: Any, b: Any, *, transport: str | None = None, timeout: float | None = None) -> bool:
-        """Whether two sides hold the same bytes, by their checksums. No payload moves."""
+        """Compares two views or arrays by checksum, without transferring their contents."""
         return bool(self._ask("equal", timeout, {"from": a, "to": b}, transport=transport))
 
     def broadcast(
@@ -138,7 +138,7 @@ class Inquiries:
         transport: str | None = None,
         timeout: float | None = None,
     ) -> Facts:
-        """Makes `far://a,b,c/NAME` on each node. One that fails does not stop the rest: see the result's `failed`."""
+        """Copies `source` to each node of `far://a,b,c/NAME`. Nodes that fail are listed in the result's `failed`."""
         options = {
             "url": url,
             "memory": memory,
@@ -165,7 +165,7 @@ class Inquiries:
     def ceiling(
         self, source: ViewLike, destination: ViewLike, *, remote: View, transport: str, seconds: float
     ) -> float | None:
-        """Bytes per second between two local views by a transport's own means, without farbuf's protocol."""
+        """Measures a transport's raw speed between two local views, without farbuf's protocol, in bytes per second."""
         sides = {"from": source, "to": destination, "remote": remote}
         rate: float | None = self._ask(
             "ceiling", None, sides, transport=transport, milliseconds=milliseconds("seconds", seconds)
@@ -181,7 +181,7 @@ class Inquiries:
             return facts_from(self._connection.call(attachments.complete(message), attachments.data, timeout, views))
 
     def _readable(self, side: Any, temporary: ExitStack) -> builtins.list[View]:
-        """Arrays that the node cannot reach are copied into regions first."""
+        """Returns views from which the node can read `side`. Arrays that it cannot reach are copied into regions."""
         views = []
         for end in _sides.ends_of(self._regions, side, writable=False):
             if not isinstance(end, View):

@@ -1,4 +1,4 @@
-"""One stream of frames to the node. It keeps the rules of `_waiting`, so an interrupt never loses or repeats a byte."""
+"""One socket that carries frames to and from the node. It follows the interrupt rules in `_waiting.py`."""
 
 from __future__ import annotations
 
@@ -18,17 +18,17 @@ _CLOSED = (errno.EPIPE, errno.ECONNRESET, errno.ENOTCONN, errno.EBADF)
 
 
 def is_hang_up(error: OSError) -> bool:
-    """False for an OSError from a signal handler, such as TimeoutError."""
+    """Whether the error means that the socket closed. False for a signal handler's OSError, such as TimeoutError."""
     return error.errno in _CLOSED
 
 
 class Request(Outcome[Message]):
-    """Its value is the node's answer."""
+    """A request to the node. `value` becomes the node's answer."""
 
     lane: Lane | None = None
-    """Set once it is certain to be sent."""
+    """Set when the request is queued, after which it is certain to be sent."""
     keep: object = None
-    """Kept alive until the answer comes."""
+    """An object to keep alive until the answer arrives."""
 
     def __init__(self, number: int, message: Message, data: bytes | bytearray) -> None:
         self._wakers = set()
@@ -37,22 +37,22 @@ class Request(Outcome[Message]):
 
 
 class Lane:
-    """Any thread may send. One thread at a time reads, and a finalizer may enter that reading again."""
+    """Any thread may send. Only one thread reads at a time, but a finalizer on that thread may re-enter `read`."""
 
     def __init__(self, connected: socket.socket, on_event: Callable[[Message, bytes], None]) -> None:
         self.socket = connected
         self.pending: dict[int, Request] = {}
         self.unsent = bytearray()
         self._on_event = on_event
-        self._lock = threading.RLock()  # nothing is called under it, so no signal handler runs while it is held
+        self._lock = threading.RLock()  # no function is called under this lock, so no signal handler runs there
         self._is_open = True
-        self._sent: list[int] | None = None  # the last send's count, until those bytes have left `unsent`
+        self._sent: list[int] | None = None  # bytes sent but not yet removed from `unsent`
         self._chunks: list[bytes] = []
         self._held = bytearray()
         self._frames_read = 0
 
     def enqueue(self, request: Request) -> None:
-        """Takes a request at most once, and none after `take_pending`."""
+        """Queues the request, unless it is already queued or `take_pending` has closed the queue."""
         with self._lock:
             if self._is_open and request.lane is None:
                 self.unsent += request.framed
@@ -60,16 +60,16 @@ class Lane:
                 request.lane, request.framed = self, b""
 
     def push(self) -> None:
-        """Sends as much as the socket takes now."""
+        """Sends as much as the socket accepts without blocking."""
         sending = map(self.socket.send, (self.unsent,), _SEND_FLAGS)
         count: list[int] = []
         try:
             with self._lock:
                 if self._sent is None:
-                    count += sending  # unlike a call, this stores the result before an interrupt can come
+                    count += sending  # unlike a direct call, this stores the count before a signal handler can run
                     self._sent = count
         except OSError as error:
-            if is_hang_up(error):  # the reading thread reports it
+            if is_hang_up(error):  # the reader thread will report the hang-up
                 self.unsent = bytearray()
             elif error.errno != errno.EAGAIN:
                 raise
@@ -99,7 +99,7 @@ class Lane:
         chunks, held = self._chunks, self._held
         try:
             if not chunks:
-                chunks += map(self.socket.recv, _READ_BYTES, (flags,))  # stored before an interrupt can come
+                chunks += map(self.socket.recv, _READ_BYTES, (flags,))  # `+= map` leaves no gap for a signal
         except OSError as error:
             if error.errno != errno.EAGAIN and not is_hang_up(error):
                 raise
@@ -113,7 +113,7 @@ class Lane:
         return True
 
     def deliver(self) -> None:
-        """Delivers the frames that were received. An answer leaves the buffer only after its request has it."""
+        """Dispatches the complete frames. An answer stays buffered until delivered, so an interrupt cannot lose it."""
         held, header = self._held, _wire.HEADER
         while True:
             position, head = self._frames_read, held[: header.size]
@@ -125,7 +125,7 @@ class Lane:
             if position == self._frames_read and len(held) < whole.stop:
                 return
             framed = held[whole]
-            if position != self._frames_read:  # a finalizer has read on
+            if position != self._frames_read:  # a finalizer re-entered and consumed this frame
                 continue
             message = _wire.decode(framed[header.size : text_end].decode())[0]
             if request := self.pending.get(message.get("id", 0)):

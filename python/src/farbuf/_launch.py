@@ -1,4 +1,4 @@
-"""Finds this user's node, or starts a private one."""
+"""Connects to this user's `farbuf serve`, or starts a private node."""
 
 from __future__ import annotations
 
@@ -17,20 +17,20 @@ _COMMAND = os.path.join(_embedded.RUNTIME, "farbuf")
 
 
 class PrivateNode(Protocol):
-    """A node that was started for this process, as a child or as a thread."""
+    """A node that was started for this process alone, as a child process or as a thread."""
 
     is_embedded: bool
 
     def on_ready(self) -> None: ...
 
     def failure(self) -> FarbufError:
-        """Why it ended before it was ready."""
+        """The reason why the node exited during start-up."""
 
     def finish(self) -> None:
-        """Waits for it to end, and ends it if that takes too long."""
+        """Waits for the node to exit, and forces it to if that takes too long."""
 
     def stop(self) -> None:
-        """Ends it soon, though it answers nothing. Its sockets are shut down."""
+        """Forces an unresponsive node to exit. The caller has already shut down the node's sockets."""
 
 
 def default_socket() -> str:
@@ -44,7 +44,7 @@ def _user_of(connected: socket.socket) -> int:
         level, option, size = 0, 1, 76  # SOL_LOCAL, LOCAL_PEERCRED, struct xucred
     else:
         level, option, size = socket.SOL_SOCKET, socket.SO_PEERCRED, 12
-    # The user is the second word of both.
+    # The user id is the second 32-bit word of both platforms' structures.
     return int(struct.unpack_from("II", connected.getsockopt(level, option, size))[1])
 
 
@@ -56,7 +56,7 @@ def attach(path: str) -> socket.socket:
             raise PermissionError("it belongs to another user")
     except OSError as error:
         connected.close()
-        if isinstance(error, TimeoutError) and error.errno is None:  # a signal handler's
+        if isinstance(error, TimeoutError) and error.errno is None:  # raised by a signal handler, not by the system
             raise
         code = "DENIED" if isinstance(error, PermissionError) else "NOT_FOUND"
         reason = f"cannot use the node at {path} ({error.strerror or error})"
@@ -78,5 +78,5 @@ def start(executable: str | None, embedded: bool | None, options: Message) -> tu
 
 def run_command() -> NoReturn:
     """The wheel's `farbuf` command."""
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that would outlast the exec
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores SIGPIPE, and the command would inherit that
     os.execv(_COMMAND, [_COMMAND, *sys.argv[1:]])

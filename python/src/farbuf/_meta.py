@@ -1,4 +1,4 @@
-"""`meta` crosses as JSON, in which every number is a 64-bit float. A value that would arrive changed is refused."""
+"""Validates `meta`, which is sent as JSON with 64-bit floats for numbers. Values that would change are refused."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def checked(meta: Any) -> Any:
 
 
 def received(meta: Any) -> Any:
-    """The node writes a large float without its exponent, and Python would read that as another integer."""
+    """Restores large floats: JavaScript writes them without an exponent, so Python parses them as integers."""
     if isinstance(meta, list):
         return [received(item) for item in meta]
     if isinstance(meta, dict):
@@ -33,7 +33,7 @@ def _check(value: Any, where: str, depth: int) -> None:
             if not isinstance(key, str):
                 raise _refusal(where, f"has the key {key!r}", "Use text for keys")
             _check(item, f"{where}[{key!r}]", depth + 1)
-    elif isinstance(value, (list, tuple)):  # shapes are tuples
+    elif isinstance(value, (list, tuple)):  # tuples arrive as lists, but are allowed for array shapes
         for index, item in enumerate(value):
             _check(item, f"{where}[{index}]", depth + 1)
     elif isinstance(value, int):

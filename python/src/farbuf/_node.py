@@ -38,19 +38,19 @@ StrPath = str | os.PathLike[str]
 
 
 class Share(Handle):
-    """It lasts until it is revoked, its memory is freed, its `ttl` runs out or this process ends."""
+    """Memory that peers can access until it is revoked or freed, its `ttl` expires, or this process exits."""
 
     def __init__(self, connection: Connection, number: int, facts: Message) -> None:
         self._connection = connection
         self._id = number
         self.name: str = facts["name"]
         self.url: str = facts["url"]
-        """What a peer looks up."""
+        """The URL that a peer passes to `lookup`."""
         self.size: int = facts["size"]
         self.access: str = facts["access"]
 
     def revoke(self) -> None:
-        """Once this returns, no peer's byte lands and none is read."""
+        """Ends the share. Once this returns, no peer can read or write the memory."""
         despite_interrupts(functools.partial(_revoke, self._connection, self._id))
 
     def __repr__(self) -> str:
@@ -68,7 +68,7 @@ def _revoke(connection: Connection, share: int) -> None:
 
 
 class Node(Versions, Handle):
-    """This process's use of a node, from `farbuf.open()`. Any thread may call it."""
+    """A connection to a node, returned by `farbuf.open()`. It is thread-safe."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -89,13 +89,13 @@ class Node(Versions, Handle):
         atexit.register(self.close)
 
     def alloc(self, size: SupportsIndex | str, *, memory: str | None = None) -> Region:
-        """Zeroed memory. `size` is a number of bytes or text such as "1GiB"."""
+        """Allocates a zeroed region. `size` is a number of bytes or text such as "1GiB"."""
         return self._regions.obtain(given(op="alloc", size=_size(size), memory=memory))
 
     def wrap(self, tensor: Any) -> Region:
         """A region that aliases an array's own memory, and keeps the array alive until it is freed.
 
-        A host array needs an embedded node. An array over a region gives that region, or a view of that part of it.
+        A host array needs an embedded node. For an array inside a region, this returns that region or a slice of it.
         """
         return cast(Region, self._regions.wrap(tensor))
 
@@ -104,7 +104,7 @@ class Node(Versions, Handle):
         return self._regions.adopt(foreign)
 
     def map(self, url: str, *, timeout: float | None = None) -> Region:
-        """A share's memory as a local region, on one host. It outlives the name until it is freed."""
+        """Maps a share of a node on this machine as a region. The region stays valid after the share has ended."""
         return self._regions.obtain({"op": "map", "url": url}, timeout)
 
     def share(
@@ -118,10 +118,10 @@ class Node(Versions, Handle):
         stream: Any = None,
         events: bool = False,
     ) -> Share:
-        """Offers a view or an array, or a list or dict of them, once the CUDA stream has done its earlier work.
+        """Shares a view or an array, or a list or dict of them, after the CUDA stream's earlier work has finished.
 
-        ttl: makes it a lease, which ends after this many seconds or when its reader releases it.
-        events: `next_event` then gives a ShareEnded when the lease is released or expires.
+        ttl: makes the share a lease, which ends after this many seconds or when its reader releases it.
+        events: if true, `next_event` returns a ShareEnded when the lease is released or expires.
         """
         lifetime = None if ttl is None else milliseconds("ttl", ttl, positive=True)
         meta = _meta.checked(meta)
@@ -160,16 +160,16 @@ class Node(Versions, Handle):
         return _remote.start_lookup(self._connection, url, timeout)
 
     def tensors(self, url: str, *, timeout: float | None = None) -> dict[str, Tensor]:
-        """The tensors of a safetensors share, of an index's shards or of a folder, in the order of their bytes."""
+        """Lists the tensors of a safetensors file, shard index or folder on a peer, in storage order."""
         return open_tensors(self._connection, url, timeout)
 
     def copy(self, source: Any, destination: Any, **options: Unpack[CopyOptions]) -> Receipt:
         """Returns when every byte is in the destination. Each side is a view or an array, or a list or dict of them.
 
         notify: bytes for the process that made the remote share, delivered after the data.
-        timeout: seconds in all; by default the copy fails after 30 without progress.
-        stream: the CUDA stream whose earlier work comes first; by default the current one, and False for none.
-        transport: this one or none.
+        timeout: seconds for the whole copy; by default it fails after 30 seconds without progress.
+        stream: the CUDA stream to wait for before copying; by default the current stream. False skips the wait.
+        transport: use this transport, or fail.
         zero_copy: refuse a path with host copies.
         verify: compare checksums of both sides afterwards.
         compress: "auto", True or False; by default the node's setting.
@@ -177,7 +177,7 @@ class Node(Versions, Handle):
         return self._copies.run(Order(self._regions, source, destination, options))
 
     def start_copy(self, source: Any, destination: Any, **options: Unpack[CopyOptions]) -> Transfer:
-        """Like `copy`, but returns at once. Leave both sides alone until the transfer has settled."""
+        """Like `copy`, but returns at once. Do not touch the source or destination until the transfer is done."""
         return self._copies.start(Order(self._regions, source, destination, options))
 
     def create(
@@ -190,7 +190,7 @@ class Node(Versions, Handle):
         in_place: bool | None = None,
         timeout: float | None = None,
     ) -> Draft:
-        """Allocates on a peer. The name appears at `commit()`."""
+        """Allocates a draft on a peer. Its name becomes visible at `commit()`."""
         message = given(
             op="create", url=url, size=_size(size), memory=memory, meta=_meta.checked(meta), inPlace=in_place
         )
@@ -198,11 +198,11 @@ class Node(Versions, Handle):
         return self._connection.make(message, build, self._connection.forget, timeout=timeout)
 
     def next_event(self, timeout: float | None = None) -> Event | None:
-        """The oldest event that has not been taken, or None after `timeout` seconds; 0 polls."""
+        """Removes and returns the oldest event, or None after `timeout` seconds. A timeout of 0 does not block."""
         events = self._connection.events
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while self._connection.wait(events, events.is_ready, deadline - time.monotonic()):
-            if event := events.take():  # another thread may have been first
+            if event := events.take():  # another thread may have taken the event
                 return event
         return None
 
@@ -217,7 +217,7 @@ class Node(Versions, Handle):
         despite_interrupts(self._close)
 
     def _close(self) -> None:
-        """It can be repeated, and several threads can run it at once."""
+        """Idempotent, and safe to run on several threads at once."""
         failure = None
         self._connection.is_closing = True
         if not self._connection.inherited:
@@ -225,7 +225,7 @@ class Node(Versions, Handle):
                 self._regions.close()
             except FarbufError as error:
                 failure = error
-            with suppress(FarbufError):  # the regions have reported what matters
+            with suppress(FarbufError):  # a failed fence was already caught above
                 self._connection.call({"op": "close"})
             self._connection.close()
             self._copies.close()
@@ -315,11 +315,11 @@ def open(
 ) -> Node:
     """Uses this user's `farbuf serve` if one runs, and otherwise starts a private node.
 
-    With `socket`, it is that node or an error. `private=True`, or any setting from `config` on, starts a private
-    node. The settings are those of the rc file, with timeouts in seconds.
+    With `socket`, it connects to that node or fails. `private=True`, or any argument from `config` onwards, starts a
+    private node. The settings are those of the rc file, with timeouts in seconds.
 
-    A private node is a thread of this process where the package can do that and no executable is named, and otherwise
-    a child process. `embedded` insists on one or the other.
+    A private node runs as a thread of this process if the package supports that and no executable is named, and
+    otherwise as a child process. `embedded=True` requires a thread; False, a child process.
     """
     settings = given(
         config=config,

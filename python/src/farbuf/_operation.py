@@ -21,26 +21,26 @@ class Operation(Coroutine[Any, Any, T], Handle):
         self._outcome: Outcome[T | Exception] = Outcome()
         self._stopping = False
         self._request: Request | None = None
-        self._first: dict[None, str] = {}  # whether "start" or "stop" came first
+        self._first: dict[None, str] = {}  # setdefault records whether "start" or "stop" won the race
         self._waits: dict[object, Coroutine[Any, Any, T]] = {}
 
     def done(self) -> bool:
-        """Whether it has succeeded or failed."""
+        """Whether the operation has finished, successfully or not."""
         return self._outcome.settled
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Whether it has settled within that many seconds. If not, it goes on."""
+        """Waits up to `timeout` seconds, and returns whether the operation finished. A timeout does not cancel it."""
         return self._connection.wait(self._outcome, self.done, timeout)
 
     def result(self) -> T:
-        """Blocks until it has succeeded, or raises why not."""
+        """Blocks until the operation finishes, then returns its result or raises its error."""
         self.wait()
         if isinstance(value := self._outcome.value, Exception):
             raise value
         return value
 
     def cancel(self) -> bool:
-        """Returns once no further byte can land, or raises. False if the copy had already succeeded."""
+        """Cancels the operation and waits for its fence; raises if that fails. False if it had already succeeded."""
         despite_interrupts(self._fence)
         return self._check_fence()
 
@@ -51,25 +51,23 @@ class Operation(Coroutine[Any, Any, T], Handle):
     def __await__(self) -> Generator[Any, None, T]:
         return self._await(None).__await__()
 
-    # Any other awaitable is wrapped in a coroutine by asyncio, and never hears of a task that is cancelled before its
-    # first step. A coroutine does, by `throw`.
+    # This class is a coroutine so that `throw` tells it when its task is cancelled before the first step. asyncio
+    # wraps any other awaitable in a coroutine of its own, which would swallow that cancellation.
 
     def send(self, value: Any, /) -> Any:
-        """For asyncio."""
         return self._step(None)
 
     def throw(self, kind: Any, value: Any = None, traceback: Any = None, /) -> Any:
-        """For asyncio."""
         return self._step(value or (kind() if isinstance(kind, type) else kind))
 
     def close(self) -> None:
-        """For asyncio. It cancels the copy."""
+        """Cancels the operation. Part of the coroutine protocol, like `send` and `throw`."""
         self.cancel()
 
     def _step(self, thrown: BaseException | None) -> Any:
-        import asyncio  # slow to import, and already there if this runs
+        import asyncio  # slow to import, but already loaded whenever this runs
 
-        task = asyncio.current_task()  # several may wait for one transfer
+        task = asyncio.current_task()  # several tasks may await the same operation
         if (waiting := self._waits.pop(task, None)) is None:
             waiting, thrown = self._await(thrown), None
         future = waiting.send(None) if thrown is None else waiting.throw(thrown)
@@ -77,7 +75,7 @@ class Operation(Coroutine[Any, Any, T], Handle):
         return future
 
     async def _await(self, thrown: BaseException | None) -> T:
-        """A task that ends here stops the copy, and ends only once it is fenced."""
+        """Awaits the result. If the task is cancelled, stops the operation and awaits its fence before re-raising."""
         import asyncio
 
         try:
@@ -93,7 +91,7 @@ class Operation(Coroutine[Any, Any, T], Handle):
                         await self._outcome.until(self.done)
                 raise
         except BaseException:
-            self.cancel()  # it blocks only for an interrupt or a closed coroutine, which cannot await
+            self.cancel()  # blocks only after an interrupt or GeneratorExit, when awaiting is impossible
             raise
         return self.result()
 
@@ -108,7 +106,7 @@ class Operation(Coroutine[Any, Any, T], Handle):
         self.wait()
 
     def _stop(self) -> None:
-        """It can be repeated."""
+        """Requests cancellation without waiting for it. Idempotent."""
         self._stopping = True
         if self._connection.inherited:
             return
@@ -118,7 +116,7 @@ class Operation(Coroutine[Any, Any, T], Handle):
             self._connection.cancel(self._request)
 
     def _start(self) -> bool:
-        """False if it was stopped first. Otherwise the caller must settle it."""
+        """Returns False if `_stop` came first. After True, the caller must settle `_outcome`."""
         return self._first.setdefault(None, "start") == "start"
 
     def _check(self) -> None:
@@ -130,12 +128,12 @@ class Operation(Coroutine[Any, Any, T], Handle):
         self._check()
         self._request = request
         self._connection.send(request)
-        if self._stopping:  # `_stop` may have come too early to see the request
+        if self._stopping:  # a concurrent `_stop` may have run before the request was sent
             self._connection.cancel(request)
         return request
 
     def _abandon(self) -> None:
-        """For an interrupted `start_copy`, whose caller never gets the transfer. It can be repeated."""
+        """Stops the copy of an interrupted `start_copy`, whose caller never receives the transfer. Idempotent."""
         self._stop()
         if (request := self._request) and request.lane:
             self._connection.wait(request, request.done)

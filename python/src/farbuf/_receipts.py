@@ -18,7 +18,7 @@ class _PathFields(NamedTuple):
     """Each faster path, and why it was not taken."""
 
 
-# Programs unpack these tuples, so newer fields are attributes beside the tuple.
+# Programs unpack `Path` and `Receipt` as tuples, so fields added later are attributes outside the tuple.
 class Path(_PathFields):
     codec: str | None = None
     """The codec that compressed some of the payload."""
@@ -26,7 +26,7 @@ class Path(_PathFields):
     placement: dict[str, Any] | None = None
     """On RDMA with several ports: the `ports` that carried the copy, and a `reason` if they are not the nearest."""
     registration: dict[str, Any] | None = None
-    """On RDMA: how the NICs reached the `source` and the `destination`."""
+    """On RDMA: how the `source` and `destination` memory was registered with the NICs."""
 
     def changed(self, host_copies: int, codec: str | None) -> Path:
         path = self._replace(host_copies=host_copies)

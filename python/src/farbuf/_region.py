@@ -21,13 +21,13 @@ if TYPE_CHECKING:
 
 
 class Mapping:
-    """A region's memory in this process. Host pages go with the last reference; a GPU's need `unmap`."""
+    """A region's memory, mapped into this process. Host pages are garbage-collected; GPU memory needs `unmap`."""
 
     address: int
     device = (_dlpack.CPU, 0)
     host: memoryview | None = None
     pages: Callable[[], object] | None = None
-    """A weak reference."""
+    """A weak reference to the owner of the host pages, which stays alive while any array uses them."""
     unmap: Callable[[], None] | None = None
 
 
@@ -45,7 +45,7 @@ _mmap = ctypes.CFUNCTYPE(
 
 
 def _overlay(pages: mmap.mmap, fd: int, offset: int, protection: int, flags: int) -> int:
-    """Puts a file's pages in place of anonymous ones. Python's own mapping of a file would hold a descriptor open."""
+    """Maps a file over the anonymous `pages`. Python's own mmap of a file would keep a descriptor open."""
     address = _arrays.address_of(pages)
     if _mmap(address, len(pages), protection, flags | _MAP_FIXED, fd, offset) != address:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -58,12 +58,12 @@ def _map_host(fd: int, offset: int, size: int, read_only: bool) -> Mapping:
     overlay = functools.partial(_overlay, pages, fd, offset - skipped)
     mapping = Mapping()
     try:
-        # PyTorch has no read-only tensors, so a write must not fault: it goes to a private copy of the page.
+        # Map read-only memory copy-on-write: PyTorch has no read-only tensors, and a write must not crash the process.
         start = overlay(mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE if read_only else mmap.MAP_SHARED)
     except OSError as error:
         if not read_only or error.errno != errno.EINVAL:
             raise
-        start = overlay(mmap.PROT_READ, mmap.MAP_SHARED)  # macOS has no such mapping, so there it does fault
+        start = overlay(mmap.PROT_READ, mmap.MAP_SHARED)  # macOS refuses copy-on-write here, so a write does crash
     mapping.address = start + skipped
     mapping.pages = weakref.ref(pages)
     view = memoryview(pages)[skipped : skipped + size]
@@ -96,11 +96,11 @@ def _map_cuda(device: _cuda.Device, how: Message, fds: list[int]) -> Mapping:
 class Region(Root):
     """One allocation that the node can reach. It lasts until it is freed or the node is closed.
 
-    It speaks DLPack and, in host memory, the buffer protocol: as bytes, and without a copy.
+    It supports DLPack and, in host memory, the buffer protocol. Both expose it as bytes, without a copy.
     """
 
     _addresses: tuple[int, ...] = ()
-    """Where arrays over it may lie."""
+    """The addresses at which the region is mapped in this process."""
     _is_strided = False
 
     def __init__(self, regions: Regions, number: int, facts: Message, wrapped: object = None) -> None:
@@ -116,11 +116,11 @@ class Region(Root):
 
     @property
     def address(self) -> int:
-        """Where it lies in this process, for libraries that take a pointer. Valid until `free()`."""
+        """The region's address in this process, for libraries that take a pointer. Valid until `free()`."""
         return self._mapped().address
 
     def bytes(self, offset: SupportsIndex = 0, length: SupportsIndex | None = None) -> memoryview:
-        """The memory itself, where the CPU can reach it."""
+        """Returns a memoryview of the region, without a copy. The memory must be accessible to the CPU."""
         offset, length = checked_range(offset, length, self.size)
         host = self._mapped().host if self._regions.kinds[self.memory]["cpu"] else None
         if host is None:
@@ -128,7 +128,7 @@ class Region(Root):
         return host[offset : offset + length]
 
     def free(self) -> None:
-        """Revokes its shares and stops its copies. Tensors over it stay usable, and keep its memory until they go."""
+        """Revokes the region's shares and stops its copies. The memory stays valid until its last tensor is dropped."""
         self._regions.free(self)
 
     def __enter__(self) -> Region:
@@ -151,7 +151,7 @@ class Region(Root):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        # The stream needs nothing: a copy that has finished is already visible to the GPU.
+        # `stream` is ignored: the bytes of a finished copy are already visible to every CUDA stream.
         mapping = self._mapped()
         if copy or (dl_device is not None and tuple(dl_device) != mapping.device):
             raise BufferError("a region gives only its own memory, on its own device")
@@ -196,7 +196,7 @@ class Region(Root):
         return _map_cuda(self._regions.use_gpu(self.memory), how, fds)
 
     def _unmap(self, lent: set[int]) -> bool:
-        """False while arrays still use the memory. `lent` has the ids of the mappings that DLPack consumers hold."""
+        """Unmaps the region, or returns False if arrays still use it. `lent` is the result of `_dlpack.collect`."""
         if self._mappers:
             return False
         if (mapping := self._mapping) is None:
@@ -214,7 +214,7 @@ class Region(Root):
 
 
 class BufferRegion(Region, mmap.mmap):  # type: ignore[misc]
-    """Before Python 3.12 a class can have the buffer protocol only by inheriting it."""
+    """A region that inherits the buffer protocol from mmap, because Python before 3.12 ignores `__buffer__`."""
 
     _buffer_address: int
 

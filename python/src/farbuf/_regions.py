@@ -25,7 +25,7 @@ class Regions:
         self.connection = connection
         self.kinds: dict[str, Message] = {kind["name"]: kind for kind in connection.facts["memories"]}
         self.gpus: dict[str, _cuda.Device] = {}
-        """The kinds of memory in which this process's own kernels can be at work."""
+        """The GPUs, by kind of memory, that this process's kernels may be using. Copies wait for their streams."""
         self._live: dict[int, Region] = {}
         self._freeing: dict[int, Request] = {}
         self._still_mapped: dict[int, Region] = {}
@@ -55,7 +55,7 @@ class Regions:
         raise FarbufError("NO_PATH", f"the memory of this {type(array).__name__} cannot be mapped by the node", fix)
 
     def view_of(self, array: Located, writable: bool, in_place: bool = True) -> View | None:
-        """None if the array must be staged."""
+        """Returns a view through which the node reaches the array in place, or None if the array must be staged."""
         if writable and array.read_only:
             raise FarbufError("DENIED", "the destination array is read-only")
         if view := self.addresses.view_of(array, writable):
@@ -117,7 +117,7 @@ class Regions:
 
     def use_gpu(self, memory: str) -> _cuda.Device:
         device = _cuda.device_with_id(self.kinds[memory].get("deviceId"))
-        self.gpus = {**self.gpus, memory: device}  # a new dict, since other threads walk it
+        self.gpus = {**self.gpus, memory: device}  # a new dict, because other threads may be iterating over the old
         return device
 
     def free(self, region: Region) -> None:
@@ -159,7 +159,7 @@ class Regions:
         made.then(lambda _: self.connection.tell({"op": "free", "region": made.id, "mapped": False}, keep=wrapped))
 
     def _free(self, region: Region) -> None:
-        """It can be repeated. Threads that free one region together wait for one fence."""
+        """Idempotent. Threads that free the same region concurrently wait for the same request."""
         region._freed = True
         if (number := region._id) not in self._live:
             return

@@ -28,7 +28,7 @@ class Remote(Root):
 
     @property
     def parts(self) -> tuple[View, ...]:
-        """One view for each element of a shared list, or each layer; just one for any other share."""
+        """One view for each element of a shared list, or for each layer. Any other share has a single part."""
         if self._parts is None:
             ends = zip(accumulate(self._sizes), self._sizes, strict=True)
             self._parts = tuple([self.slice(end - size, size) for end, size in ends])
@@ -39,7 +39,7 @@ class Remote(Root):
         self._connection.call({"op": "release", "remote": self._id}, timeout=timeout)
 
     def renew(self, *, timeout: float | None = None) -> None:
-        """Starts a lease's `ttl` again. Fails with STALE if it has ended."""
+        """Restarts a lease's `ttl`. Fails with STALE if the lease has ended."""
         self._connection.call({"op": "renew", "remote": self._id}, timeout=timeout)
 
     def __repr__(self) -> str:
@@ -52,7 +52,7 @@ class Draft(Remote):
     """Memory allocated on a peer. It is freed if it is dropped, or this process ends, before `commit()`."""
 
     def commit(self, *, timeout: float | None = None) -> None:
-        """Makes the name appear, in place of one that a peer created earlier."""
+        """Makes the draft visible under its name, replacing any earlier draft committed under that name."""
         self._connection.call({"op": "commit", "draft": self._id}, timeout=timeout)
 
     def discard(self, *, timeout: float | None = None) -> None:

@@ -27,7 +27,7 @@ def ends_of(regions: Regions, nested: Any, writable: bool, in_place: bool = True
 
 
 def in_order_of(names: Mapping[Any, Any], arrays: Mapping[Any, Any]) -> list[Any]:
-    """Between two dicts, each array goes to the one with its name."""
+    """Orders `arrays` by the keys of `names`, so that a copy between two dicts matches arrays by name."""
     if different := sorted(map(str, names.keys() ^ arrays.keys())):
         more = f" and {len(different) - _NAMES_SHOWN} more" if len(different) > _NAMES_SHOWN else ""
         raise FarbufError("INVALID", f"only one side has {', '.join(different[:_NAMES_SHOWN])}{more}")
@@ -35,7 +35,7 @@ def in_order_of(names: Mapping[Any, Any], arrays: Mapping[Any, Any]) -> list[Any
 
 
 def fill_once(regions: Regions, sources: list[End], arrays: Mapping[Any, Any]) -> tuple[list[End], list[End]]:
-    """Both sides of a copy into a `state_dict`, without the second and later names of tied weights."""
+    """Returns the source and destination of a copy into a `state_dict`, so that tied weights are written once."""
     destinations: list[End] = []
     wanted: list[tuple[int, int]] = []
     seen: set[tuple[int, int]] = set()

@@ -1,4 +1,4 @@
-"""Copies to and from host arrays that the node cannot map, through a fixed pool of memory that it can."""
+"""Stages host arrays that the node cannot map through a fixed pool of regions."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ PIECE_BYTES = 4 << 20
 
 
 class Slots(Watched):
-    """Each slot has room for one piece of a source and one of a destination."""
+    """The pool of staging regions. Each has room for `PIECE_BYTES` of a source and as much of a destination."""
 
     def __init__(self, regions: Regions) -> None:
         super().__init__()
@@ -62,7 +62,7 @@ class Slots(Watched):
 
 
 def check_overlap(sources: Sequence[End], destinations: Sequence[End]) -> None:
-    """Refuses for host arrays what the node refuses for views."""
+    """Raises if destination arrays overlap each other or a source. The node cannot see this once they are staged."""
     written = sorted(_spans(destinations))
     for (_, end), (start, _) in pairwise(written):
         if start < end:
@@ -87,7 +87,7 @@ def part_of(end: End, offset: int, length: int) -> End:
 
 
 def pieces(ends: Sequence[End]) -> Iterator[list[End]]:
-    """Cuts a run of bytes into pieces that fit a slot. There is always at least one."""
+    """Splits `ends` into chunks of at most `PIECE_BYTES`. Yields at least one chunk, even for an empty copy."""
     piece: list[End] = []
     room = PIECE_BYTES
     for end in ends:
@@ -105,7 +105,7 @@ def pieces(ends: Sequence[End]) -> Iterator[list[End]]:
 
 
 def stand_in(piece: Sequence[End], slot: Region, at: int) -> tuple[list[View], list[tuple[memoryview, memoryview]]]:
-    """The piece with parts of the slot in its arrays' places, and each array beside its part."""
+    """Replaces each array in `piece` with a slice of `slot`. Returns the views, and the (array, slice) pairs."""
     views, pairs = [], []
     for end in piece:
         if isinstance(end, View):

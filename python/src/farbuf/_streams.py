@@ -1,4 +1,4 @@
-"""Holds copies back until the caller's CUDA stream has done the work that came before them."""
+"""Delays a copy until the work queued earlier on the caller's CUDA stream has finished."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _current_stream(ordinal: int) -> int:
 
 
 def mark_streams(devices: Iterable[_cuda.Device], stream: Any) -> list[_cuda.Mark]:
-    """Marks the given stream, or else each device's current one. A stream with no work needs no mark."""
+    """Records an event on `stream`, or by default on each device's current stream. Idle streams are skipped."""
     if stream is False:
         return []
     if stream is None:
@@ -37,7 +37,7 @@ def mark_streams(devices: Iterable[_cuda.Device], stream: Any) -> list[_cuda.Mar
 
 
 def _pause(waited: float) -> None:
-    """Polled, since the driver's own wait cannot be cancelled or given a deadline."""
+    """Sleeps between polls. Polling is needed because the driver's own wait has no cancellation or deadline."""
     time.sleep(min(max(waited / 20, 10e-6), 1e-3))
 
 
@@ -66,7 +66,7 @@ Gated = tuple[Gate, Callable[[], None], Callable[[Exception], None]]
 
 
 def watch_gates(arrivals: queue.SimpleQueue[Gated | None]) -> None:
-    """Watches any number of gates on one thread."""
+    """Polls all pending gates on one thread, and runs each gate's action when its CUDA events have completed."""
     waiting: list[Gated] = []
     is_open = True
     while is_open or waiting:

@@ -24,7 +24,7 @@ _DTYPE_NAMES = {
 
 
 class _Set:
-    """The node's record of one model, which lasts while any of its tensors does."""
+    """Keeps the node's list of a model's tensors alive while any `Tensor` refers to it."""
 
     def __init__(self, connection: Connection, number: int) -> None:
         self.connection = connection
@@ -41,12 +41,12 @@ class Tensor(View):
         self._origin = origin
         self.name: str = facts["name"]
         self.dtype: str = facts["dtype"]
-        """As safetensors spells it, such as "BF16"."""
+        """The safetensors name of the type, such as "BF16"."""
         self.shape: tuple[int, ...] = tuple(facts["shape"])
 
     @property
     def dtype_name(self) -> str:
-        """As PyTorch, MLX and NumPy spell it, such as "bfloat16"."""
+        """The dtype's name in PyTorch, MLX and NumPy, such as "bfloat16"."""
         if self.dtype not in _DTYPE_NAMES:
             raise FarbufError("INVALID", f"array libraries have no common name for {self.dtype}", "Take it as bytes")
         return _DTYPE_NAMES[self.dtype]

@@ -12,7 +12,7 @@ class Transfer(Operation[Receipt]):
     """A copy that is under way. Poll it with `done()`, block on `result()`, or await it."""
 
     _direct: tuple[DirectCopies, Record, int] | None = None
-    """Set while the engine has it as a direct copy, with its size."""
+    """Set if the copy was started directly in the engine. The last item is the copy's size."""
 
     def done(self) -> bool:
         if (direct := self._direct) and direct[1].state == SETTLED and not direct[1].code and not self._outcome.settled:
@@ -22,9 +22,9 @@ class Transfer(Operation[Receipt]):
         return self._outcome.settled
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Whether it has settled within that many seconds. If not, it goes on."""
+        """Waits up to `timeout` seconds, and returns whether the copy finished. A timeout does not cancel it."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        # Waiting in the engine saves waking a second thread.
+        # Wait inside the engine, which is faster than being woken by the thread that collects finished copies.
         while (direct := self._direct) and direct[1].state == RUNNING and (left := deadline - time.monotonic()) > 1e-3:
             direct[0].wait(direct[1], int(min(left * 1000, WAIT_MILLISECONDS)))
         return super().wait(None if timeout is None else deadline - time.monotonic())

@@ -1,4 +1,4 @@
-"""Weights that follow a trainer."""
+"""Publishes versions of a model's weights, and keeps other processes' tensors up to date with them."""
 
 from __future__ import annotations
 
@@ -28,17 +28,17 @@ Offsets = Mapping[str, Sequence[int]]
 class Version(NamedTuple):
     number: int
     url: str
-    """What followers follow. It is the same for all versions."""
+    """The URL to pass to `follow`. It is the same for all versions."""
 
 
 class _Tensor(NamedTuple):
     names: list[str]
     array: Any
     at: Located | None
-    """None for a view."""
+    """The array's location in memory, or None if `array` is a farbuf view."""
 
     def kind(self) -> tuple[Any, ...]:
-        """Its names, dtype, shape and span."""
+        """The properties that must stay the same between versions: names, dtype, shape and span."""
         names, array, at = self
         dtype = getattr(array, "dtype_name", None) or getattr(array, "dtype", None)
         return names, dtype, getattr(array, "shape", None), at and at.span
@@ -60,7 +60,7 @@ class _Tensor(NamedTuple):
 
 
 def _distinct(tensors: NamedTensors) -> list[_Tensor]:
-    """Names whose arrays are the same memory become one tensor."""
+    """Groups the names by memory, so that tied weights become one tensor with several names."""
     try:
         named = dict(tensors)
     except (TypeError, ValueError):
@@ -76,27 +76,27 @@ def _distinct(tensors: NamedTensors) -> list[_Tensor]:
 
 
 class _Published:
-    """The tensors of a name's first version. Later ones that match go as one view, which the node keeps."""
+    """Describes a name's first version. A later version with the same tensors is sent as one view, which is faster."""
 
     def __init__(self, kinds: list[Any]) -> None:
         self.kinds = kinds
         self._last: tuple[list[Any], View | None] = ([], None)
 
     def whole(self, tensors: list[_Tensor], zones: Zones) -> View | None:
-        """None unless they are contiguous arrays in one kind of memory."""
+        """Joins the tensors into one view. None unless all are contiguous arrays in the same kind of memory."""
         places = [at and (at.address, at.rows, at.gpu) for _, _, at in tensors]
         last, whole = self._last
         if places != last:
             views = [zones.view_of(at) for _, _, at in tensors if at is None or at.span]
             is_joinable = None not in views and len({view.memory for view in views if view}) == 1
             if whole := concat(cast(list[View], views)) if is_joinable else None:
-                whole._used = True  # so that the node keeps it at once
+                whole._used = True  # makes the node cache the view on its first use, not its second
             self._last = places, whole
         return whole
 
 
 class Update(Handle):
-    """A version that has arrived whole and was checked. The tensors are untouched until `apply`."""
+    """A version that has been fully received and verified. The follower's tensors do not change until `apply`."""
 
     def __init__(self, follower: Follower, facts: Message) -> None:
         self._follower, self._id = follower, facts["id"]
@@ -104,17 +104,17 @@ class Update(Handle):
         self.bytes: int = facts["bytes"]
         self.wire_bytes: int = facts["wireBytes"]
         self.tensors: dict[str, Facts] = {name: facts_from(each) for name, each in facts.get("tensors", {}).items()}
-        """The `size`, `dtype` and `shape` of each tensor that is followed whole."""
+        """The `size`, `dtype` and `shape` of each tensor that is followed in full, not as a slice."""
 
     def apply(self) -> None:
-        """Makes the tensors exactly this version, whatever they hold, after the CUDA stream's earlier work.
+        """Overwrites the follower's tensors with this version, after the CUDA stream's earlier work.
 
-        An interrupt does not stop it, since that would leave a mixture.
+        An interrupt is deferred until it finishes, because stopping would leave a mixture of versions.
         """
         despite_interrupts(functools.partial(self._follower._apply, self._id))
 
     def read(self, name: str, array: Any) -> None:
-        """Copies one of `tensors` of this version to an array of its size."""
+        """Copies the named tensor of this version into an array of the same size."""
         self._follower._read(self._id, name, array)
 
     def __repr__(self) -> str:
@@ -122,7 +122,7 @@ class Update(Handle):
 
 
 class Follower(Handle):
-    """It holds one more copy of the tensors, until it is closed."""
+    """Receives the versions published at a URL. It keeps an extra copy of the tensors until it is closed."""
 
     def __init__(
         self, node: Versions, url: str, tensors: NamedTensors | None, offsets: Offsets, options: Message
@@ -151,16 +151,16 @@ class Follower(Handle):
             self._regions = regions.pop_all()
 
     def next(self, timeout: float | None = None) -> Update | None:
-        """The newest version, once there is another than the last one returned. None if there is none in time.
+        """Waits for a version other than the last one returned, and returns the newest. None on timeout.
 
-        A transfer that has begun is finished. A publisher that is not there is waited for.
+        The timeout does not stop a transfer in progress. If the publisher is unreachable, this waits for it.
         """
         wait = None if timeout is None else milliseconds("timeout", timeout)
         facts = self._node._connection.call(given(op="next", follower=self._id, wait=wait))
         return None if facts is None else Update(self, facts)
 
     def close(self) -> None:
-        with self._regions, suppress(FarbufError):  # a node that has ended holds nothing
+        with self._regions, suppress(FarbufError):  # if the node has closed, there is nothing left to release
             self._node._connection.call({"op": "unfollow", "follower": self._id})
 
     def __enter__(self) -> Follower:
@@ -173,7 +173,7 @@ class Follower(Handle):
         return f"<farbuf.Follower of {self._url}>"
 
     def _reach(self, array: Any, owned: ExitStack, staged: list[tuple[Region, Any]]) -> View:
-        """A view of the array itself, or of a region that stands in for one that the node cannot reach."""
+        """Returns a view of the array. If the node cannot reach it, returns a staging region, noted in `staged`."""
         if isinstance(array, View):
             return array
         regions, located = self._node._regions, _arrays.require(array)
@@ -204,7 +204,7 @@ class Follower(Handle):
             self._unstage(staged)
 
     def _apply(self, update: int) -> None:
-        """It can be repeated, and then waits for the request that it has already sent."""
+        """If called again after an interrupt, waits for the request already sent instead of sending another."""
         node = self._node
         if self._applying is None:
             node._wait_for_stream(self._views, None)
@@ -226,9 +226,9 @@ class Versions(Inquiries):
     def publish(
         self, name: str, tensors: NamedTensors, *, memory: str | None = None, timeout: float | None = None
     ) -> Version:
-        """Takes a snapshot as the next version of a name, once the CUDA stream has done its earlier work.
+        """Publishes a snapshot of the tensors as the next version of `name`, after the CUDA stream's earlier work.
 
-        `memory` is where the snapshots are kept: by default with the tensors, if there is room.
+        `memory` is where the snapshots are kept: by default in the same kind as the tensors, if there is room.
         """
         attachments, distinct = Attachments(self._connection), _distinct(tensors)
         kinds = [tensor.kind() for tensor in distinct]
@@ -261,10 +261,10 @@ class Versions(Inquiries):
         transport: str | None = None,
         compress: Literal["auto"] | bool | None = None,
     ) -> Follower:
-        """Keeps tensors in step with a published name. Nothing is contacted until `next()`.
+        """Returns a follower that updates `tensors` from a published name. It first connects in `next()`.
 
-        A tensor with `offsets` is the part of the published one that has its shape and starts there. With `partial`,
-        published tensors may be left out. With no tensors, it follows whatever is published, for `update.read()`.
+        A tensor named in `offsets` receives the slice of the published tensor that starts at those indices. `partial`
+        allows leaving published tensors out. Without `tensors`, everything is fetched, for use with `update.read()`.
         """
         options = {"partial": partial, "memory": memory, "transport": transport, "compress": compress}
         return Follower(self, url, tensors, offsets or {}, options)

@@ -22,14 +22,14 @@ _INDEX_TYPES = {
     for size in (4, 8)
 }
 
-# The binary form of views, for direct copies. docs/local-protocol.md describes it.
+# The binary encoding of views that `_direct.py` passes to the engine. docs/local-protocol.md describes it.
 _NUMBER, _RANGE, _PAGES = struct.Struct("<cQ"), struct.Struct("<cQQ"), struct.Struct("<cQQQQQQ")
 _WIDTH_AND_LARGEST = {"u32": (4, 2**32 - 1), "i32": (4, 2**31 - 1), "u64": (8, 2**32 - 1), "i64": (8, 2**32 - 1)}
 _NEEDS_THE_NODE = b"?"
 
 
 class Attachments:
-    """A request's binary part, and the views that it asks the node to keep."""
+    """Collects a request's binary data, and the views that the request asks the node to cache."""
 
     __slots__ = ("_last", "_span", "arrays", "connection", "data", "defined")
 
@@ -41,7 +41,7 @@ class Attachments:
         self._last, self._span = b"", (0, 0)
 
     def add(self, data: bytes) -> tuple[int, int]:
-        if data != self._last:  # the layers of a cache usually have one index table
+        if data != self._last:  # the layers of a KV cache usually repeat one index table, so send it once
             self._last, self._span = data, (len(self.data), len(data))
             self.data += data
         return self._span
@@ -53,13 +53,13 @@ class Attachments:
         return views[0]._spec(self) if len(views) == 1 else [view._spec(self) for view in views]
 
     def complete(self, message: Message) -> Message:
-        """Call it after the last `describe`."""
+        """Adds the arrays that the views refer to. Call this after the last `describe`."""
         if self.arrays:
             message["arrays"] = self.arrays
         return message
 
     def confirm(self) -> None:
-        """The node has carried out the request, so it has those views."""
+        """Call this when the request has succeeded: later requests then refer to the cached views by id."""
         for view in self.defined:
             view._known = True
 
@@ -67,7 +67,7 @@ class Attachments:
 class View(Handle):
     """An ordered run of bytes, here or on a peer. It never changes, and can be used for any number of copies."""
 
-    # The node builds a view when it is used, and keeps it from its second use on.
+    # A view is described in full in each request until its second use, when the node caches it under `_id`.
     _id = 0
     _known = False
     _used = False
@@ -95,9 +95,9 @@ class View(Handle):
         return f"<farbuf view of {self.size} bytes of {'local' if self._local else 'remote'} {self.memory} memory>"
 
     def _keep_as(self, number: int) -> None:
-        """The node keeps the view under that id, until this object is dropped."""
+        """Records the id under which the node caches this view. The node drops it when this object is collected."""
         finalizer = self._connection.forget_when_dropped(number)
-        if not self._id:  # another thread may have been first
+        if not self._id:  # another thread may have assigned an id already
             self._id, self._finalizer = number, finalizer
 
     def _spec(self, attachments: Attachments, nested: bool = False) -> int | Message:
@@ -105,7 +105,7 @@ class View(Handle):
             return self._id
         arrays = len(attachments.arrays)
         spec = self._recipe(attachments)
-        if self._used and len(attachments.arrays) == arrays:  # an array's region ends with its request
+        if self._used and len(attachments.arrays) == arrays:  # views of arrays last one request: never cache
             if not self._id:
                 self._keep_as(self._connection.next_id())
             spec["id"] = self._id
@@ -242,7 +242,7 @@ def rows_of(span: View, rows: Rows | None) -> View:
 
 
 def layers(views: Iterable[ViewLike]) -> Layers:
-    """Make it once, from views of one kind of memory or of one share. A list among them is one layer."""
+    """Groups views as `Layers`, for reuse. They must be in one kind of memory or one share. A list is one layer."""
     if (items := items_of(views)) is None:
         raise FarbufError("INVALID", "expected a list of views, one for each layer")
     parts = [concat(layer) for layer in items]
@@ -251,7 +251,7 @@ def layers(views: Iterable[ViewLike]) -> Layers:
 
 
 def concat(views: ViewLike) -> View:
-    """Joins views of one kind of memory, or of one share. `copy` does this for a list each time; this does it once."""
+    """Joins views of one kind of memory, or of one share. Reusing the result is faster than passing a list."""
     parts = flatten(views)
     if not all(isinstance(part, View) for part in parts):
         raise FarbufError("INVALID", "expected a region, a view or a list of them", "Use alloc(), wrap() or lookup()")

@@ -1,4 +1,4 @@
-"""What every vLLM process runs at start-up, by an entry point. It is outside `farbuf.vllm`, which is slow to import."""
+"""The entry point that every vLLM process runs at start-up. It is outside `farbuf.vllm`, which is slow to import."""
 
 
 def register() -> None:

@@ -5,7 +5,7 @@ threads, when a function starts, when a call returns and when a loop repeats. Ha
 farbuf again. So code on a caller's thread follows three rules:
 
 - A change of shared state has no call in its middle, or is a single call into C.
-- Cleanup can be repeated, and runs under `despite_interrupts`.
+- Cleanup is idempotent, and runs under `despite_interrupts`.
 - It uses no Condition, Semaphore, Future or executor, since an interrupt can leave their locks held.
 """
 
@@ -30,7 +30,7 @@ def despite_interrupts(step: Callable[[], object]) -> None:
     """Repeats `step` until it ends without an interrupt, and then raises the first interrupt."""
     interrupts: list[BaseException] = []
     try:
-        while len(interrupts) < _MOST_INTERRUPTS:  # an exception that always comes back is no interrupt
+        while len(interrupts) < _MOST_INTERRUPTS:  # the limit stops a step that always raises from looping forever
             try:
                 step()
                 return
@@ -44,7 +44,7 @@ def despite_interrupts(step: Callable[[], object]) -> None:
 
 
 class Finalizer(functools.partial[object]):
-    """Calls a C function when it is dropped. A `__del__` in Python would swallow an interrupt that came during it."""
+    """Calls a C function when garbage-collected. A `__del__` written in Python would swallow an interrupt."""
 
     __del__ = functools.partial.__call__
 
@@ -73,12 +73,12 @@ class Watched:
             self._wakers.discard(wake)
 
     async def until(self, ready: Callable[[], object]) -> None:
-        import asyncio  # slow to import, and already there if this runs
+        import asyncio  # slow to import, but already loaded whenever this runs
 
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
 
         def wake(_: None) -> None:
-            with suppress(RuntimeError):  # the loop was closed under its task
+            with suppress(RuntimeError):  # the event loop was closed while the task was waiting
                 loop.call_soon_threadsafe(woken.set)
 
         try:
@@ -91,7 +91,7 @@ class Watched:
 
 
 class Outcome(Watched, Generic[T]):
-    """A value that comes later. The first `settle` decides it."""
+    """A minimal future that is safe under interrupts. Only the first `settle` sets the value."""
 
     value: T
     settled = False
@@ -107,14 +107,14 @@ class Outcome(Watched, Generic[T]):
             self._wakers.clear()
 
     def then(self, action: Callable[[None], object]) -> None:
-        """Runs `action` at least once, when the value is there."""
+        """Calls `action` when the value is set. A race may call it more than once."""
         self._wakers.add(action)
         if self.settled:
             action(None)
 
 
 class Workers(Generic[T]):
-    """Daemon threads that read one queue, so that they never hold up the interpreter's exit. None ends them."""
+    """Threads that serve one queue until they read None. They are daemons, so they never delay interpreter exit."""
 
     def __init__(self, count: int, serve: Callable[[queue.SimpleQueue[T | None]], None]) -> None:
         self._jobs: queue.SimpleQueue[T | None] = queue.SimpleQueue()
@@ -132,4 +132,4 @@ class Workers(Generic[T]):
 
     def _run(self) -> None:
         self._serve(self._jobs)
-        self.close()  # for the next thread
+        self.close()  # passes the None on, so that the other threads exit too

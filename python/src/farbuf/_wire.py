@@ -28,7 +28,7 @@ def frame(message: Message, data: bytes | bytearray = b"") -> bytes:
         text = _encode(message).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise FarbufError("INVALID", f"an argument is not JSON: {error}") from None
-    text += b" " * (-len(text) % 8)  # so that the node can use index tables where they lie
+    text += b" " * (-len(text) % 8)  # aligns `data`, so that the node reads index tables in place
     if HEADER.size + len(text) + len(data) > _LARGEST_FRAME:
         raise FarbufError("LIMIT", f"a request holds at most {_LARGEST_FRAME} bytes, index tables included")
     return HEADER.pack(len(text), len(data)) + text + data
@@ -39,7 +39,7 @@ def given(**arguments: Any) -> Message:
 
 
 def milliseconds(name: str, seconds: float, positive: bool = False) -> float:
-    """Every time that goes to the node is checked here, so that an error speaks of seconds."""
+    """Validates a duration and converts it. Checking here lets the error use the caller's unit, seconds."""
     if not isinstance(seconds, (int, float)) or not 0 <= seconds < 1e300 or (positive and seconds == 0):
         kind = "a positive number" if positive else "a number"
         raise FarbufError("INVALID", f"{name} must be {kind} of seconds, not {seconds!r}")
@@ -65,7 +65,7 @@ def receive_descriptor(over: socket.socket) -> int:
 
 
 def make_room_for_descriptors(count: int) -> None:
-    """A large tensor in expandable segments needs a descriptor for each 20 MiB, and the usual limit is 1024."""
+    """Raises the open-file limit if needed: PyTorch's expandable segments take one descriptor per 20 MiB."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if count > soft // 4 > 0:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft + count if hard < 0 else min(soft + count, hard), hard))

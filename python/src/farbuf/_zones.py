@@ -1,7 +1,7 @@
-"""Views of a whole model's arrays, for an embedded node.
+"""Cheap views of a whole model's arrays, for an embedded node.
 
-A region for each array would cost more time than a GPU takes to copy it. So the arrays are slices of a few regions that
-cover whole zones of the address space. Nothing but those slices is ever read.
+Creating a region for each array would take longer than a GPU takes to copy it. So each array is a slice of one of a
+few huge regions, each covering a 512 GiB zone of the address space. Only those slices are ever read.
 """
 
 from __future__ import annotations
@@ -21,13 +21,13 @@ class Zones:
         self._known: dict[tuple[int | None, int], View] = {}
 
     def view_of(self, array: Located | None) -> View | None:
-        """A view to read from, which does not keep the array alive. None unless the array is one run of bytes."""
+        """A read-only view that does not keep the array alive. None unless it is contiguous and the node embedded."""
         if not (self._regions.connection.is_embedded and array and not array.rows and 0 < array.span <= _ZONE):
             return None
         start = max(array.address - array.address % _ZONE, 1)
         if (zone := self._known.get((array.gpu, start))) is None:
             memory = "host" if array.gpu is None else _cuda.devices()[array.gpu].id
-            # It reaches into the next zone, for an array that lies across the border.
+            # The region also covers the next zone, because an array may cross the boundary.
             export = Export(
                 memory=memory, type="address", size=2 * _ZONE, address=start, read_only=True, unmappable=True
             )

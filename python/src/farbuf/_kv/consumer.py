@@ -1,4 +1,4 @@
-"""The decode side of one rank. It works on a thread of its own, so that no step of the engine waits for a peer."""
+"""Loads KV caches into one decoder rank, on a background thread so that inference never waits for a peer."""
 
 from __future__ import annotations
 
@@ -33,12 +33,12 @@ class Load(NamedTuple):
 class Loaded(NamedTuple):
     request: str
     receipt: Receipt | None
-    """None if it failed or was cancelled. Either way, no further byte lands."""
+    """None if the load failed or was cancelled. In either case no more bytes will be written to its blocks."""
     seconds: float = 0.0
 
 
 class _Claim:
-    """One request's leases, from its arrival until they are released."""
+    """Tracks one request's leases, from the request's arrival until they are released."""
 
     def __init__(self, finding: asyncio.Task[list[Remote]], digest: str) -> None:
         self.finding, self.digest = finding, digest
@@ -47,7 +47,7 @@ class _Claim:
 
 
 class Consumer:
-    """Every method returns at once. Rank 0 renews and releases leases for all ranks."""
+    """No method blocks. Rank 0 renews and releases the leases on behalf of all ranks."""
 
     def __init__(self, node: Node, model: dict[str, Any], rank: int, on_loaded: Callable[[Loaded], None]) -> None:
         self.pool: Pool | None = None
@@ -60,18 +60,18 @@ class Consumer:
         threading.Thread(target=self._loop.run_forever, name="farbuf-loads", daemon=True).start()
 
     def claim(self, request: str, ticket: Ticket | FarbufError, digest: str) -> None:
-        """Looks the leases up, and keeps them alive while the request waits. With an error, its load will fail."""
+        """Looks up the request's leases and keeps renewing them. If `ticket` is an error, the later load fails."""
         self._loop.call_soon_threadsafe(self._claim, request, ticket, digest)
 
     def load(self, load: Load) -> None:
-        """`on_loaded` follows exactly once."""
+        """Starts reading a request's KV cache. `on_loaded` is called once with the result."""
         self._loop.call_soon_threadsafe(self._start_load, load)
 
     def cancel(self, request: str) -> None:
         self._loop.call_soon_threadsafe(self._cancel, request)
 
     def release(self, request: str, is_refused: bool = False) -> None:
-        """For when no rank reads any more. The engine gives a request that it refused no prompt to compare."""
+        """Releases the leases after all ranks are done. A refused request has no prompt, so no digest is checked."""
         self._loop.call_soon_threadsafe(self._release, request, is_refused)
 
     def _claim(self, request: str, ticket: Ticket | FarbufError, digest: str) -> None:
@@ -84,10 +84,10 @@ class Consumer:
         claim.renewing = self._loop.create_task(self._renew(claim))
 
     async def _renew(self, claim: _Claim) -> None:
-        with suppress(FarbufError):  # the load reports it
+        with suppress(FarbufError):  # `_read` meets the same error and reports it
             leases = await asyncio.shield(claim.finding)
             reading.check_request(leases, claim.digest)
-            # The first renewal comes soon, since some of the lease has passed on the request's way here.
+            # Renew early the first time: part of the ttl has passed while the request travelled to this decoder.
             pause = min(leases[0].meta["seconds"] / 4, 1.0)
             while self._rank == 0:
                 await asyncio.sleep(pause)
@@ -116,7 +116,7 @@ class Consumer:
         if self.pool is None:
             raise FarbufError("STALE", "the KV cache is asleep")
         sources, destinations = reading.pieces_to_read(leases, self.pool.parts, load.blocks, load.tokens, self._rank)
-        # No wait for the stream: the scheduler gives a load only blocks that no queued kernel uses.
+        # No need to wait for the CUDA stream: the scheduler loads only into blocks that no queued kernel uses.
         receipt = await self._node.start_copy(sources, destinations, stream=False)
         self._log_path(leases[0].peer, receipt)
         return receipt
@@ -130,7 +130,7 @@ class Consumer:
             with suppress(FarbufError):  # a lease that cannot be released expires
                 leases = await claim.finding
                 if not is_refused:
-                    reading.check_request(leases, claim.digest)  # another request's lease is left for that request
+                    reading.check_request(leases, claim.digest)  # raises rather than release another request's lease
                 if self._rank == 0:
                     await self._ask_each(leases, Remote.release)
 

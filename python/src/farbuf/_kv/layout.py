@@ -1,4 +1,4 @@
-"""Where each token and head of a KV cache lies, and which bytes of one cache belong where in another."""
+"""Computes the byte offsets of tokens and heads in a KV cache, and matches them between two caches' layouts."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ class Geometry(NamedTuple):
     heads: int
     entry_bytes: int
     head_major: bool
-    """Whether a head's tokens lie together. Otherwise a token's heads do."""
+    """True if a page is ordered [head, token], False if [token, head]."""
     first_head: int
-    """Among all the layer's heads."""
+    """The index of this rank's first head among the layer's `total_heads`."""
     total_heads: int
     packed: bool = False
     """The attention backend has its own format inside a page, so only whole pages can move."""
@@ -39,7 +39,7 @@ class Placement(NamedTuple):
 
     geometry: Geometry
     first_token: int
-    """The token with which `pages[0]` begins. Earlier ones have left a sliding window."""
+    """The position of the first token in `pages[0]`. Earlier tokens have dropped out of a sliding window."""
     pages: NDArray[np.int64]
     page_stride: int
 
@@ -57,12 +57,12 @@ class Selection(NamedTuple):
 
 
 def first_head_of(rank: int, ranks: int, total_heads: int) -> int:
-    """Ranks split the heads. When there are more ranks than heads, neighbours hold the same head."""
+    """The first KV head of a rank. With more ranks than heads, adjacent ranks have copies of the same head."""
     return rank * total_heads // ranks
 
 
 def assign_heads(sources: list[Geometry], destination: Geometry, rank: int) -> dict[int, range]:
-    """Returns the heads to read from each source rank. Where several hold a head, `rank` chooses among them."""
+    """Returns the heads to read from each source rank. If several have a head, `rank` picks one to spread the load."""
     assigned: dict[int, range] = {}
     head, end = destination.head_range.start, destination.head_range.stop
     while head < end:
@@ -76,7 +76,7 @@ def assign_heads(sources: list[Geometry], destination: Geometry, rank: int) -> d
 
 
 def select(source: Placement, destination: Placement, tokens: range, heads: range) -> tuple[Selection, Selection]:
-    """Matching pieces of both layers, as long as their layouts allow. The tokens are rounded up to whole pieces."""
+    """Selects the tokens and heads in both layers, in the largest pieces possible. `tokens` is rounded up to fit."""
     theirs, ours = source.geometry, destination.geometry
     if (theirs.entry_bytes, theirs.total_heads) != (ours.entry_bytes, ours.total_heads):
         raise mismatch("the two caches differ in their number of heads, head size or dtype")
@@ -92,7 +92,7 @@ def select(source: Placement, destination: Placement, tokens: range, heads: rang
     if (theirs.packed or ours.packed) and not (theirs == ours._replace(first_head=theirs.first_head) and whole_pages):
         raise mismatch("this cache format moves only in whole pages", "Use one block size and one number of ranks")
 
-    # How many tokens and heads lie together at both ends.
+    # Find how many tokens and heads are contiguous in both caches: those form one piece.
     tokens_adjoin = [geometry.head_major or geometry.heads == 1 for geometry in (theirs, ours)]
     if same_order and (whole_pages if ours.head_major else all_heads):
         token_step, head_step = chunk, len(heads)

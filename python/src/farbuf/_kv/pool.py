@@ -1,4 +1,4 @@
-"""An engine's KV cache as farbuf views, wrapped in place."""
+"""Wraps an inference server's KV cache as farbuf views, without copying it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .layout import Geometry, Placement, Selection, first_head_of
 _LARGEST_VIEW = 1 << 40
 
 Blocks = Sequence[Sequence[int]]
-"""A request's block ids in each cache group. Block 0 stands for one that has left a sliding window."""
+"""A request's block ids in each cache group. Id 0 marks a block that has dropped out of a sliding window."""
 
 
 class LayerSpec(NamedTuple):
@@ -28,11 +28,11 @@ class LayerSpec(NamedTuple):
 
 
 class Part:
-    """Layers of one cache group that have one geometry, and so share an index table."""
+    """The layers of a cache group that have the same geometry, so that one index table selects pages in all."""
 
     def __init__(self, spec: LayerSpec, geometry: Geometry, stride: int, numbers: list[int], views: list[View]) -> None:
         self.spec, self.geometry, self.stride, self.numbers = spec, geometry, stride, numbers
-        # When blocks are outermost, each layer spans nearly the whole pool, and together they can pass a view's limit.
+        # In a block-major layout each layer spans nearly the whole pool, so their sum can exceed a view's maximum size.
         self._stacks = [layers(views)] if sum(view.size for view in views) <= _LARGEST_VIEW else views
 
     def place(self, blocks: Blocks) -> Placement:
@@ -50,7 +50,7 @@ class Part:
 
 
 class Pool:
-    """`caches` has a PyTorch tensor `[page, head, token, key and value]` for each layer's name."""
+    """One rank's KV cache. `caches` maps each layer's name to a PyTorch tensor `[page, head, token, key and value]`."""
 
     def __init__(
         self, node: Node, caches: Mapping[str, Any], specs: Mapping[str, LayerSpec], rank: int, ranks: int

@@ -1,4 +1,4 @@
-"""The prefill side of one rank: a lease for each request, until its reader releases it or it expires."""
+"""Shares each request's KV cache from one prefill rank as a lease, until the decoder releases it or it expires."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .pool import Blocks, Pool
 from .ticket import VERSION
 
 COUNTER = "kv/leases"
-"""A share of 8 bytes with the last lease's sequence number, to tell a late lease from one that has ended."""
+"""The name of a share with the latest lease's sequence number. It tells a lease not yet made from an ended lease."""
 
 _log = logging.getLogger("farbuf")
 
@@ -27,7 +27,7 @@ def lease_name(lease: str) -> str:
 
 
 def lease_of(pool: Pool, blocks: Blocks) -> tuple[list[View], list[dict[str, Any]]]:
-    """A request's pages in each part of the pool, and how a reader finds its way in them."""
+    """Returns a view of a request's pages for each `Part` of the pool, and the metadata that describes their layout."""
     views, parts = [], []
     for part in pool.parts:
         geometry, first_token, pages, stride = part.place(blocks)
@@ -46,7 +46,7 @@ class Offer(NamedTuple):
 
 
 class Producer:
-    """No method waits for the node, apart from `use`. `on_ended` gets each lease once, fenced, with the reason."""
+    """Only `use` blocks. `on_ended(lease, reason)` is called once for each lease, after its memory is fenced."""
 
     def __init__(self, node: Node, model: dict[str, Any], seconds: float, on_ended: Callable[[str, str], None]) -> None:
         self._node, self._model, self._seconds, self._on_ended = node, model, seconds, on_ended
@@ -61,7 +61,7 @@ class Producer:
             threading.Thread(target=target, name=name, daemon=True).start()
 
     def use(self, pool: Pool | None) -> None:
-        """Revokes every lease of the earlier pool."""
+        """Switches to another pool, or to none, and revokes all existing leases."""
         with self._lock:
             self._pool = pool
         for lease in list(self._shares):
@@ -91,7 +91,7 @@ class Producer:
             raise FarbufError("STALE", "the KV cache is asleep")
         views, parts = lease_of(self._pool, offer.blocks)
         meta = {"kv": VERSION, "digest": offer.digest, "model": self._model, "seconds": self._seconds, "parts": parts}
-        # No wait for the stream: the lease's name is given out only once the prefill's token has reached the host.
+        # No need to wait for the CUDA stream: a decoder learns the lease's name only after the prefill has finished.
         return self._node.share(
             views, name=lease_name(offer.lease), ttl=self._seconds, meta=meta, stream=False, events=True
         )
@@ -110,11 +110,11 @@ class Producer:
             while True:
                 if isinstance(event := self._node.next_event(), ShareEnded):
                     self._end(event.name.removeprefix(lease_name("")), event.reason)
-        except FarbufError:  # the node has ended
+        except FarbufError:  # the node has closed, so every lease is over
             self.use(None)
 
     def _end(self, lease: str, reason: str) -> None:
-        with self._lock:  # a lease can end before `share` has returned
+        with self._lock:  # waits for `_share`: a lease can end before it is stored in `_shares`
             was_held = self._shares.pop(lease, None) is not None
         if was_held:
             self._on_ended(lease, reason)

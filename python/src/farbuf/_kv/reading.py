@@ -1,4 +1,4 @@
-"""Finds a request's leases, checks that they are that request's, and selects what one rank reads from them."""
+"""Looks up a request's leases, validates them, and selects the bytes that one decoder rank reads."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .ticket import VERSION, Ticket
 
 LOOKUP_SECONDS = 10.0
 
-# A lease comes late when its producer is in the middle of a long step.
+# How long to wait for a lease to appear. A producer in the middle of a long step creates it late.
 _LATEST_SECONDS = 60.0
 
 
@@ -75,7 +75,7 @@ def check_model(leases: Sequence[Remote], model: dict[str, Any]) -> None:
 def pieces_to_read(
     leases: Sequence[Remote], parts: Sequence[Part], blocks: Blocks, tokens: range, rank: int
 ) -> tuple[list[View], list[View]]:
-    """Both sides of the one copy that fills `blocks` with those tokens."""
+    """Returns the source and destination views of a single copy that fills `blocks` with `tokens`."""
     if any([each["layers"] for each in lease.meta["parts"]] != [part.numbers for part in parts] for lease in leases):
         raise mismatch(
             "the producer groups its layers differently", "Use the hybrid KV cache manager on both or on neither"
@@ -94,6 +94,6 @@ def pieces_to_read(
 
 
 def placement_in(part: dict[str, Any]) -> Placement:
-    """A lease has each layer's pages end to end."""
+    """The layout of a layer inside a lease, where the request's pages are consecutive."""
     geometry = Geometry(**part["geometry"])
     return Placement(geometry, part["first_token"], np.arange(part["pages"]), geometry.page_bytes)

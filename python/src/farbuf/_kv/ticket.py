@@ -1,4 +1,4 @@
-"""What travels with a request from the engine that prefilled it to the one that decodes it."""
+"""The ticket in a request's `kv_transfer_params`, which tells the decoder where to read the prefilled KV cache."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .._errors import FarbufError
 
 VERSION = 1
-"""Of `kv_transfer_params["farbuf"]`, and of a lease's meta."""
+"""The format version of `kv_transfer_params["farbuf"]` and of a lease's `meta`."""
 
 _MOST_RANKS = 256
 _NODE = re.compile(r"far://(?:[\w.-]{1,128}@)?(?P<host>[\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\])(?::\d{1,5})?", re.ASCII)
@@ -24,9 +24,9 @@ class Ticket(NamedTuple):
     nodes: tuple[str, ...]
     """The URL of each of the producer's ranks."""
     lease: str
-    """A random name, which every rank gives its lease."""
+    """The lease's random name, which is the same on every rank."""
     sequence: int
-    """How many leases the producer had ordered, this one included."""
+    """The lease's sequence number at its producer, counted from 1."""
 
     def params(self) -> dict[str, Any]:
         fields = {"version": VERSION, "nodes": list(self.nodes), "lease": self.lease, "sequence": self.sequence}
@@ -34,7 +34,7 @@ class Ticket(NamedTuple):
 
 
 class Producers:
-    """The hosts that a decoder may dial: names, addresses and networks such as 10.0.0.0/8. None allows any."""
+    """The hosts that a decoder may connect to: names, addresses and networks such as 10.0.0.0/8. None allows all."""
 
     def __init__(self, allowed: Iterable[str] | None) -> None:
         self._names = None if allowed is None else {entry.lower() for entry in allowed}
@@ -59,7 +59,7 @@ class Producers:
 
 
 def read_ticket(params: Any, producers: Producers) -> Ticket:
-    """`params` come from an HTTP client."""
+    """Parses and validates `params`, which are untrusted because they come from an HTTP client."""
     fields = params.get("farbuf") if isinstance(params, dict) else None
     if not isinstance(fields, dict):
         raise FarbufError(
@@ -84,7 +84,7 @@ def read_ticket(params: Any, producers: Producers) -> Ticket:
 
 
 def digest_of(tokens: Sequence[int], context: Sequence[object] = (), embeddings: bytes = b"") -> str:
-    """Of all that a request's KV cache depends on apart from the model. `context` has its adapter, salt and images."""
+    """Hashes every input of a request's KV cache except the model. `context` lists the adapter, salt and images."""
     digest = hashlib.sha256(json.dumps([len(tokens), [each for each in context if each is not None]]).encode())
     digest.update(array("q", tokens))
     digest.update(embeddings)

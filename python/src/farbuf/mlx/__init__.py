@@ -1,4 +1,4 @@
-"""vLLM prefills a prompt, and mlx-lm decodes it. docs/mlx.md says how."""
+"""Prefills a prompt on a vLLM server, and decodes it with mlx-lm. See docs/mlx.md."""
 
 from ._arrays import as_array
 from ._prefiller import Prefiller, prefill

@@ -20,7 +20,7 @@ def as_array(
     shape = (region.size // dtype.size,) if shape is None else tuple(shape)
     if not shape or min(shape) < 1 or math.prod(shape) * dtype.size != region.size:
         raise FarbufError("INVALID", f"{region.size} bytes are not an array of {dtype} with the shape {shape}")
-    # MLX counts each dimension in 32 bits, so the bytes get the array's shape first.
+    # MLX's dimensions are 32-bit, so shape the bytes into rows first: a flat array could be too long.
     rows = (*shape[:-1], shape[-1] * dtype.size)
     if max(rows) >= 1 << 31:
         raise FarbufError("LIMIT", "MLX takes no row of 2 GiB or more", "Give a shape with more dimensions")

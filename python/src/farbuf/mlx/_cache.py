@@ -19,12 +19,12 @@ from ._arrays import as_array
 
 
 class Pages(NamedTuple):
-    """Keys and values as vLLM laid them out, from token `first` on."""
+    """Keys and values in vLLM's page layout, starting at token `first`."""
 
     first: int
     geometry: Geometry
     array: Any
-    """`[layer, page, bytes]`, as the dtype."""
+    """An MLX array `[layer, page, element]` in vLLM's dtype. Page 0 is unused."""
     receipt: Receipt
 
     def append_to(self, cache: Sequence[Any], end: int, key_size: int, dtype: Any) -> None:
@@ -59,10 +59,10 @@ def read_pages(node: Node, leases: Sequence[Remote], tokens: range) -> Pages:
     count = -(-tokens.stop // geometry.tokens) - skipped
     numbers, dtype = parts[0]["layers"], getattr(mx, model["dtype"])
 
-    # As in vLLM, page 0 stands for those that are left out.
+    # Allocate one extra page: as in vLLM, page 0 is a placeholder for the pages that are skipped.
     shape = (len(numbers), count + 1, geometry.page_bytes)
     layer_bytes, first = shape[1] * shape[2], skipped * geometry.tokens
-    # A node in another process cannot reach MLX's memory, so there MLX takes over a region's.
+    # An embedded node writes straight into an MLX array. Any other node writes to a region, which MLX then wraps.
     landed: Any = mx.zeros(shape, mx.uint8) if node.embedded else None
     mx.eval(landed)
     with node.wrap(landed) if node.embedded else node.alloc(shape[0] * layer_bytes, memory="host") as region:

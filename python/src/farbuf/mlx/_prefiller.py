@@ -29,17 +29,17 @@ _PROBE = " ".join(f"Crate {n} of the café's {n * 37} teas left Kraków at {n}:1
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5.0, 120.0
 _LEAST_PATIENCE_SECONDS = 30.0
 
-# The least mean cosine between the two ends' values for the probe. Quantized weights give only similar ones.
+# The minimum cosine similarity of the local and remote KV caches for `_PROBE`. Quantized weights match less well.
 _SAME, _SAME_IF_QUANTIZED = 0.99, 0.7
 
 
 class Prefiller:
-    """Has a vLLM server prefill prompts for one MLX model. Make it on the thread that runs the model.
+    """Prefills one MLX model's prompts on a vLLM server. Create it on the thread that runs the model.
 
     It raises CONFIG if the model's cache is not supported, or the server runs another model or tokenizer. If the server
-    cannot be reached, that check is made when it first answers.
+    is unreachable, that check is made when it first answers.
 
-    least_tokens: prefill there when at least so many tokens are missing. By default the measured speeds decide.
+    least_tokens: use vLLM when at least this many tokens are not cached. By default, measured speeds decide.
     """
 
     def __init__(
@@ -71,9 +71,9 @@ class Prefiller:
             self._failed(error)
 
     def fetch(self, tokens: Sequence[int], cached: int, has_left: Callable[[], bool] | None = None) -> Pages | None:
-        """Any thread may call it. None if the model should prefill by itself.
+        """Fetches the KV cache after the first `cached` tokens, on any thread. None means: prefill locally.
 
-        has_left: polled while vLLM works. Once it is true, the request is withdrawn and `Unwanted` is raised.
+        has_left: polled while vLLM works. If it returns true, the request is cancelled and `Unwanted` is raised.
         """
         if not self._pays(len(tokens) - 1 - cached) or time.monotonic() < self._retry_at:
             return None
@@ -88,13 +88,13 @@ class Prefiller:
             self._failed(error)
             return None
         seconds = max(time.perf_counter() - started - self._round_trip_seconds, 0) / (len(tokens) - cached)
-        # Only a faster result is believed at once: a slow one may have waited in vLLM's queue.
+        # Lower the estimate at once, but raise it by at most 10%: a slow request may have waited in vLLM's queue.
         self._remote_seconds = min(seconds, self._remote_seconds * 1.1)
         self._pause, self._last_failure = 0.0, ""
         return pages
 
     def fill(self, cache: Sequence[Any], pages: Pages, tokens: Sequence[int]) -> None:
-        """On the thread that runs the model. It leaves the last token, which the model needs in order to sample."""
+        """Adds all but the last token to `cache`; sampling needs that token as input. Call on the model's thread."""
         pages.append_to(cache, len(tokens) - 1, self._key_size, self._dtype)
 
     def _pays(self, missing: int) -> bool:
@@ -106,7 +106,7 @@ class Prefiller:
         self, tokens: Sequence[int], cached: int, salt: str | None = None, has_left: Callable[[], bool] | None = None
     ) -> tuple[Pages, Any]:
         started = time.perf_counter()
-        # Waiting longer than the model would take by itself gains nothing.
+        # Wait for vLLM only about as long as a local prefill would take.
         patience = max(len(tokens) * self._local_seconds, _LEAST_PATIENCE_SECONDS)
         params = self._vllm.prefill(tokens, patience, salt, has_left)
         prefilled = time.perf_counter()
@@ -116,7 +116,7 @@ class Prefiller:
             pages = read_pages(self._node, leases, range(cached, len(tokens)))
         finally:
             for lease in leases:
-                with suppress(FarbufError):  # it then expires
+                with suppress(FarbufError):  # a lease that cannot be released expires
                     lease.release(timeout=reading.LOOKUP_SECONDS)
         _log.log(
             logging.DEBUG if salt else logging.INFO,
@@ -131,14 +131,14 @@ class Prefiller:
         return pages, leases[0].meta["model"]
 
     def _check(self) -> None:
-        """Compares what both ends compute for one text. Names prove little, since MLX's weights are converted."""
+        """Checks that vLLM runs the same model, by comparing KV caches. Names differ for MLX's converted weights."""
         with self._checking:
             if self._checked_model is not None:
                 return
             if self._vllm.tokenize(_PROBE, _LEAST_PATIENCE_SECONDS) != self._probe:
                 raise FarbufError("CONFIG", "vLLM has another tokenizer", "Serve the same model at both ends")
             times = []
-            for tokens in (self._probe[:2], self._probe[:2], self._probe):  # the first also connects
+            for tokens in (self._probe[:2], self._probe[:2], self._probe):  # the first run includes connecting
                 started = time.perf_counter()
                 pages, model = self._pull(tokens, 0, salt=secrets.token_hex(8))
                 times.append(time.perf_counter() - started)
@@ -182,13 +182,14 @@ def prefill(
 ) -> tuple[list[Any], list[int]]:
     """Returns a cache and the tokens that are left, for `mlx_lm.generate(model, tokenizer, left, prompt_cache=cache)`.
 
-    A `cache` must hold a beginning of the prompt. If vLLM fails, a warning is logged and the model does the work.
+    A given `cache` must contain a prefix of the prompt. If vLLM fails, this logs a warning and leaves every token that
+    is not cached to the local model.
     """
     if (key := (id(model), url)) not in _prefillers:
         _prefillers[key] = Prefiller(model, tokenizer, url, least_tokens=1)
         weakref.finalize(model, lambda: _prefillers.pop(key)._node.close())
     prefiller = _prefillers[key]
-    if isinstance(prompt, str):  # as mlx_lm.generate does: a chat template may have put the first token in already
+    if isinstance(prompt, str):  # like mlx_lm.generate, add no BOS token if a chat template already has
         has_first = tokenizer.bos_token is not None and prompt.startswith(tokenizer.bos_token)
         prompt = tokenizer.encode(prompt, add_special_tokens=not has_first)
     tokens = list(prompt)

@@ -1,4 +1,4 @@
-"""mlx-lm's own server. It has no hook for a remote prefill, so subclasses take the place of four of its classes."""
+"""Runs mlx-lm's server with remote prefill. The server has no hook for that, so four of its classes are replaced."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _log = logging.getLogger("farbuf")
 
 
 class Provider(server.ModelProvider):
-    """Makes the prefiller on the generation thread, once that has loaded the model."""
+    """Creates the `Prefiller` on the generation thread, after that thread has loaded the model."""
 
     options: argparse.Namespace
 
@@ -53,7 +53,7 @@ class Provider(server.ModelProvider):
 
 
 class PromptCache(server.LRUPromptCache):
-    """Adds fetched pages to what the local cache has. Its lock lets request threads ask how much that is."""
+    """Extends a locally cached prefix with pages from vLLM. The lock lets request threads call `count_cached`."""
 
     provider: Provider
 
@@ -75,9 +75,8 @@ class PromptCache(server.LRUPromptCache):
         with self._lock:
             cache, rest = super().fetch_nearest_cache(model, tokens)
         pages = self.fetched.pop(tuple(tokens), None) if model == self.provider.prefilled_key else None
-        if (
-            pages is None or len(rest) <= 1 or len(tokens) - len(rest) < pages.first
-        ):  # the local part may be gone by now
+        # The locally cached prefix may have been evicted since the fetch, which would leave a gap before the pages.
+        if pages is None or len(rest) <= 1 or len(tokens) - len(rest) < pages.first:
             return cache, rest
         cache = cache or new_cache(self.provider.model)
         self.provider.prefiller.fill(cache, pages, tokens)
@@ -93,7 +92,7 @@ class PromptCache(server.LRUPromptCache):
 
 
 class Handler(server.APIHandler):
-    """Lets the generator see whether the client of its thread's request is still there."""
+    """Lets `Generator` check whether the HTTP client of the current thread's request has disconnected."""
 
     current = threading.local()
 
@@ -112,7 +111,7 @@ class Handler(server.APIHandler):
 
 
 class Generator(server.ResponseGenerator):
-    """Fetches on each request's own thread, so that other requests keep generating."""
+    """Fetches KV caches from vLLM on each request's own thread, so that other requests keep generating."""
 
     def __init__(self, provider: Provider, cache: PromptCache) -> None:
         cache.provider = provider
@@ -135,7 +134,7 @@ class Generator(server.ResponseGenerator):
             raise
 
     def _plain_tokens(self, request: Any, arguments: Any) -> list[int]:
-        """Empty unless it is a request of text for the model that vLLM runs."""
+        """Returns the prompt's tokens, or [] unless the request is text-only and for the model that vLLM runs."""
         provider, wanted = self.model_provider, arguments.model
         tokenizer, is_loaded = provider.tokenizer, provider.model_key == provider.prefilled_key
         if (
@@ -147,7 +146,7 @@ class Generator(server.ResponseGenerator):
             return []
         try:
             tokens, *_, images = self._tokenize(tokenizer, copy.deepcopy(request), arguments)
-        except Exception:  # the generation thread meets the same error, and answers with it
+        except Exception:  # the generation thread will hit the same error and report it to the client
             return []
         return [] if images else list(tokens)
 

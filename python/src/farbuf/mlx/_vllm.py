@@ -20,7 +20,7 @@ _LOOK_SECONDS = 0.1
 
 
 class Unwanted(BaseException):
-    """Whoever asked for the prefill has left. mlx-lm would try to answer an Exception."""
+    """The HTTP client has disconnected. Not an Exception, because mlx-lm would try to send an error reply."""
 
 
 class Vllm:
@@ -37,7 +37,7 @@ class Vllm:
     def prefill(
         self, tokens: Sequence[int], timeout: float, salt: str | None, has_left: Callable[[], bool] | None
     ) -> Any:
-        """Returns the reply's `kv_transfer_params`. Giving up closes the connection, so vLLM frees its blocks."""
+        """Returns the reply's `kv_transfer_params`. A timeout closes the connection, so that vLLM frees its blocks."""
         body = {
             "prompt": list(tokens),
             "max_tokens": 1,

@@ -1,9 +1,9 @@
-"""farbuf in vLLM. docs/vllm.md says how to select it."""
+"""farbuf's KV connector and weight transfer backend for vLLM. See docs/vllm.md."""
 
 from .._vllm_plugin import register
 from ._connector import FarbufConnector
 from ._weight_trainer import FarbufTrainerEngine, FarbufTrainerInitInfo
 
-register()  # a trainer's process loads no plugins
+register()  # vLLM does not load its plugins in a trainer's process
 
 __all__ = ["FarbufConnector", "FarbufTrainerEngine", "FarbufTrainerInitInfo"]

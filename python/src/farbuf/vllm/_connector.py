@@ -1,4 +1,4 @@
-"""vLLM's hooks, each passed on to the scheduler's half or the worker's."""
+"""Implements vLLM's KV connector interface by delegating to `_scheduler.py` and `_worker.py`."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ class FarbufConnector(KVConnectorBase_V1, SupportsHMA):
         return orders
 
     def has_pending_push_work(self) -> bool:
-        return not self._orders.is_empty()  # an idle engine would otherwise never pass them on
+        return not self._orders.is_empty()  # otherwise an idle vLLM would never send the orders to its workers
 
     def update_connector_output(self, connector_output: Any) -> None:
         self._decodes.loaded(connector_output.finished_recving or (), self._orders)
@@ -136,13 +136,13 @@ class FarbufConnector(KVConnectorBase_V1, SupportsHMA):
         cast(Worker, self._worker).start_loads(self._get_connector_metadata())
 
     def wait_for_layer_load(self, layer_name: str) -> None:
-        """A request runs only once all its layers are there."""
+        """Nothing to wait for: a request is scheduled only after all its layers have loaded."""
 
     def save_kv_layer(self, layer_name: str, kv_layer: Any, attn_metadata: Any, **kwargs: Any) -> None:
-        """The decoder reads the pool itself."""
+        """Nothing to save: the decoder reads directly from the producer's KV cache."""
 
     def wait_for_save(self) -> None:
-        """The decoder reads the pool itself."""
+        """Nothing to save: the decoder reads directly from the producer's KV cache."""
 
     def get_transfer_results(self, finished_req_ids: set[str]) -> KVConnectorTransferResults:
         return cast(Worker, self._worker).take_results()

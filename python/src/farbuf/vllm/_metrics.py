@@ -1,4 +1,4 @@
-"""Bytes, times, failures and leases, in vLLM's log and on its /metrics page."""
+"""The connector's statistics, for vLLM's log and its /metrics page."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 
 
 class Stats(KVConnectorStats):
-    """`data` has the counters that are not zero, and `seconds`, a list with each load's time. Each rank counts."""
+    """`data` has the non-zero counters, and each load's duration under `seconds`. Totals are summed over ranks."""
 
     data: dict[str, Any]
 

@@ -1,4 +1,4 @@
-"""What the connector needs to know of vLLM's model and cache, and what it refuses."""
+"""Inspects vLLM's model and cache configuration, and rejects what the connector does not support."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def layer_specs(cache: Any, ranks: int, model_heads: int) -> dict[str, LayerSpec
 
 
 def _total_heads(spec: Any, ranks: int, model_heads: int) -> int:
-    """One head on a rank may be a copy of another rank's."""
+    """Counts a layer's distinct KV heads over all ranks. A rank's only head may be a replica of another rank's."""
     shards = 1 if isinstance(spec, MLAAttentionSpec) else ranks
     if spec.num_kv_heads == 1:
         shards = min(shards, spec.max_tp_shards or model_heads)
@@ -73,7 +73,7 @@ def _is_packed(spec: Any) -> bool:
 
 
 def describe_model(config: Any, backend: str) -> dict[str, Any]:
-    """Two engines exchange KV caches only if this is equal."""
+    """Identifies the model. Two servers exchange KV caches only if their descriptions are equal."""
     model = config.model_config
     architecture = {
         key: value

@@ -1,4 +1,4 @@
-"""`kv_connector_extra_config`, and the nodes that the adapters open."""
+"""Parses `kv_connector_extra_config`, and opens the nodes for the connector and the weight transfer backend."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Options:
         self.producers = Producers(producers)
 
     def open(self, worker: int, is_producer: bool) -> Node:
-        """`worker` counts the server's ranks. Each takes the next port after the one that is set."""
+        """Opens a worker's node. If a listen port is set, the worker's index is added to it."""
         settings = dict(self.settings)
         listen = settings.get("listen", os.environ.get("FARBUF_LISTEN"))
         if isinstance(listen, str):
@@ -52,7 +52,7 @@ def own_address() -> str:
 
 
 def open_reachable(settings: dict[str, Any], given_in: str) -> Node:
-    """A node that other machines read from. Unless a setting says where, it listens at vLLM's address."""
+    """Opens a node that other machines can read from. By default it listens on vLLM's address."""
     node = open_node(private=True, **settings)
     if not node._connection.facts.get("listenIsSet"):
         node.close()

@@ -1,4 +1,4 @@
-"""What the scheduler's connector and the workers' connectors tell each other. Everything here is pickled."""
+"""The messages between the connector in vLLM's scheduler and those in its workers. All must be picklable."""
 
 from __future__ import annotations
 
@@ -19,19 +19,19 @@ class Handshake(KVConnectorHandshakeMetadata):
 
 @dataclass
 class Orders(KVConnectorMetadata):
-    """One step's orders."""
+    """The scheduler's instructions to the workers for one step."""
 
     offers: list[Offer] = field(default_factory=list)
     holds: dict[str, str] = field(default_factory=dict)
-    """For each lease, the finished request whose blocks are kept until it ends."""
+    """Maps a lease to the finished request whose blocks vLLM must keep until the lease ends."""
     revokes: list[str] = field(default_factory=list)
 
     claims: list[tuple[str, Ticket | FarbufError, str]] = field(default_factory=list)
-    """A request, its ticket or what is wrong with that, and its digest."""
+    """Each item is (request id, its ticket or the error from parsing the ticket, its digest)."""
     loads: list[Load] = field(default_factory=list)
     cancels: list[str] = field(default_factory=list)
     releases: list[tuple[str, bool]] = field(default_factory=list)
-    """A request, and whether the engine refused it."""
+    """Each item is (request id, whether vLLM refused the request)."""
 
     def is_empty(self) -> bool:
         return not any(vars(self).values())

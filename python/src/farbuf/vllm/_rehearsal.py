@@ -1,6 +1,6 @@
-"""Finds out whether a set of tensors would replace all of a model's weights, without changing any.
+"""Dry-runs a weight update, to check that it would replace all of a model's weights.
 
-vLLM has no rollback, and notices a missing or misshapen tensor only after it has loaded those before it.
+vLLM has no rollback, and notices a missing or misshapen tensor only after it has loaded the earlier tensors.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def _storage_of(tensor: torch.Tensor) -> int:
 
 
 class _CountedWrites(TorchDispatchMode):
-    """Skips each write to the given tensors' memory, and counts its values."""
+    """Intercepts PyTorch's writes to the given tensors: counts the elements instead of writing them."""
 
     def __init__(self, kept: Iterable[torch.Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -40,14 +40,14 @@ class _CountedWrites(TorchDispatchMode):
             is_written = argument.alias_info is not None and argument.alias_info.is_write
             if is_written and isinstance(value, torch.Tensor) and _storage_of(value) in self._kept:
                 if func is torch.ops.aten.copy_.default:
-                    args[1].expand_as(value)  # fails as the copy would
+                    args[1].expand_as(value)  # raises on a shape mismatch, as the real copy would
                 self.counts[_storage_of(value)] += value.numel()
                 return value
         return func(*args, **kwargs)
 
 
 def _is_as_built(model: torch.nn.Module) -> bool:
-    """False if the weights were quantized or repacked after loading. Their loaders then need a real reload."""
+    """False if the weights were quantized or repacked after loading, in which case a dry run is impossible."""
     return all(
         (now := module._parameters.get(name)) is not None and (now.shape, now.dtype) == (built.shape, built.dtype)
         for module in model.modules()
@@ -56,7 +56,7 @@ def _is_as_built(model: torch.nn.Module) -> bool:
 
 
 def rehearse(model: Any, tensors: Iterable[tuple[str, torch.Tensor]]) -> None:
-    """Raises unless loading tensors like these would succeed, and write every weight. Their values do not matter."""
+    """Raises unless loading `tensors` would succeed and write every weight. Only names, shapes and dtypes matter."""
     if not _is_as_built(model):
         _log.warning("the model's weights are repacked, so farbuf cannot check that an update has all that they need")
         return
@@ -72,10 +72,10 @@ def rehearse(model: Any, tensors: Iterable[tuple[str, torch.Tensor]]) -> None:
             if _storage_of(tensor) != _storage_of(data):
                 tensor.data = data
 
-    required = getattr(model, "_required_params", None)  # what the checkpoint gave at start-up, if vLLM noted it
+    required = getattr(model, "_required_params", None)  # the names loaded at start-up, if vLLM recorded them
 
     def is_missing(name: str, parameter: torch.Tensor) -> bool:
-        least = 1 if getattr(parameter, "fill_on_reload", False) else parameter.numel()  # loaders skip its padding
+        least = 1 if getattr(parameter, "fill_on_reload", False) else parameter.numel()  # its padding is not loaded
         is_short = writes.counts[_storage_of(parameter)] < min(least, parameter.numel())
         return is_short and id(parameter) not in replaced and (not required or name in required)
 

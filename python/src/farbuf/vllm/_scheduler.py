@@ -1,4 +1,4 @@
-"""The connector's half in vLLM's scheduler. It only keeps books and gives orders."""
+"""The part of the connector that runs in vLLM's scheduler. It tracks requests and fills `Orders` for the workers."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .._kv.ticket import Producers, Ticket, read_ticket
 from ._model import digest_of_request
 from ._orders import Orders
 
-_REFUSED_PROMPT = [0]  # what vLLM puts in a request that it only passes on for cleanup
+_REFUSED_PROMPT = [0]  # vLLM's placeholder prompt for a refused request, which it passes on only for cleanup
 
 
 def _asks_for(request: Any, flag: str) -> bool:
@@ -24,7 +24,7 @@ def _asks_for(request: Any, flag: str) -> bool:
 
 
 class Prefills:
-    """The producer's requests."""
+    """Tracks the requests that this server prefills for a remote decoder."""
 
     def __init__(self, block_sizes: list[int]) -> None:
         self.nodes: tuple[str, ...] = ()
@@ -38,9 +38,9 @@ class Prefills:
             self._running[request.request_id] = request
 
     def offer_early(self, step: Any, manager: Any, orders: Orders) -> None:
-        """Leases a prompt's blocks in the step that completes it, so that the lease is there before the reply leaves.
+        """Leases a prompt's blocks in its last prefill step, so that the lease exists before the reply is sent.
 
-        Nobody knows its name until `finish`, so the blocks may still be preempted and reused.
+        No decoder knows the lease's name until `finish`, so vLLM may still preempt the request and reuse the blocks.
         """
         for request_id, count in step.num_scheduled_tokens.items():
             request = self._running.get(request_id)
@@ -50,7 +50,7 @@ class Prefills:
                 self._offered[request_id] = self._offer(request, manager.get_block_ids(request_id), orders)
 
     def finish(self, request: Any, blocks: Blocks, orders: Orders) -> Ticket | None:
-        """With a ticket, the blocks are kept until every worker reports that its lease has ended."""
+        """Returns a ticket if the prefill completed. vLLM then keeps the blocks until every worker's lease ends."""
         offer = self._offered.pop(request.request_id, None)
         is_complete = (
             self._running.pop(request.request_id, None) is not None
@@ -82,7 +82,7 @@ class Prefills:
 
 
 class Decodes:
-    """The decoder's requests. Each has a claim on its leases from its arrival until no rank reads them any more."""
+    """Tracks the requests whose KV cache is remote. Their leases are renewed until every rank has finished reading."""
 
     def __init__(self, producers: Producers) -> None:
         self._producers = producers
@@ -111,7 +111,7 @@ class Decodes:
         return max(int(request.num_prompt_tokens) - local_tokens, 0)
 
     def allocated(self, request: Any, blocks: Any, tokens: int, orders: Orders) -> None:
-        """Only the first allocation loads. After a preemption or a failure, the engine computes the prompt itself."""
+        """Orders a load at a request's first allocation. After a preemption or a failure, vLLM prefills locally."""
         if (first := self._waiting.pop(request.request_id, None)) is None:
             return
         request.kv_transfer_params["do_remote_prefill"] = False

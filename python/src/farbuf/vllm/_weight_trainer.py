@@ -1,4 +1,4 @@
-"""The trainer's half of the weight transfer backend."""
+"""The part of the weight transfer backend that runs in the trainer."""
 
 from __future__ import annotations
 
@@ -57,10 +57,10 @@ class FarbufTrainerEngine(TrainerWeightTransferEngine):
         return engine
 
     def prepare(self) -> None:
-        """Publishes the weights, and returns once every worker holds them and has checked them. No weight changes."""
+        """Publishes the weights, and waits until every worker has received and checked them. None is loaded yet."""
         self._prepared = None
         if not self._node:
-            for _ in self.source.iter_full():  # it may gather across the ranks
+            for _ in self.source.iter_full():  # iterating may run a collective, which every rank must join
                 pass
             self._prepared = 0
             return
@@ -73,7 +73,7 @@ class FarbufTrainerEngine(TrainerWeightTransferEngine):
         self._prepared = version
 
     def send_weights(self) -> None:
-        """Has the servers load what `prepare()` sent. Without that call, it first sends the present weights."""
+        """Makes the servers load the weights that `prepare()` sent. Calls `prepare()` first if necessary."""
         if self._prepared is None:
             self.prepare()
         version, self._prepared = self._prepared, None
@@ -95,7 +95,7 @@ class FarbufTrainerEngine(TrainerWeightTransferEngine):
         )
 
     def _wait_for_workers(self, node: Node, version: int) -> None:
-        """Each worker has said that it is fetching before its server answered, so those events are already queued."""
+        """Waits until all workers have the version. Their "fetching" reports are already queued, and identify them."""
         deadline = time.monotonic() + self._info.timeout
         fetching: set[str] = set()
         while event := node.next_event(max(deadline - time.monotonic(), 0) if fetching else 0):

@@ -1,7 +1,7 @@
 """The weight transfer backend in each of vLLM's workers.
 
 `init_transfer_engine` starts a fetch while the server runs. Only `finish_weight_update` changes weights, once all ranks
-agree that they hold the version.
+agree that they have received the version.
 """
 
 from __future__ import annotations
@@ -86,7 +86,7 @@ class _Subscription:
             raise
 
     def forget(self) -> None:
-        """A restarted trainer uses the same numbers, so the next request for a version must fetch it anew."""
+        """Discards the fetched version. A restarted trainer reuses version numbers, so it could be stale."""
         self._fetch = self._latest = None
 
     def close(self) -> None:
@@ -97,7 +97,7 @@ class _Subscription:
         deadline = time.monotonic() + self.info.timeout
         try:
             while (update := self._latest) is None or update.version < version:
-                self._latest = None  # the next fetch overwrites it, even if it fails
+                self._latest = None  # `next` invalidates the previous update, even when it fails
                 self._latest = self._follower.next(max(deadline - time.monotonic(), 0))
                 if self._latest is None:
                     raise FarbufError("TIMEOUT", f"version {version} did not come within {self.info.timeout:g} s")
@@ -111,7 +111,7 @@ class _Subscription:
 
     def _report(self, version: int, state: str, **details: str) -> None:
         if self.info.report:
-            with suppress(FarbufError):  # a trainer that cannot be told fails the fetch too, or stops waiting
+            with suppress(FarbufError):  # if the trainer is unreachable, the fetch fails or the trainer times out
                 self._node.notify(self.info.url, json.dumps({"version": version, "state": state, **details}))
 
 
@@ -123,10 +123,10 @@ class FarbufWeightTransferEngine(WeightTransferEngine):
     _subscription: _Subscription | None = None
     _requested: dict[str, Any] | None = None
     _rehearsed: object = None
-    """The names, shapes and dtypes that the model is known to take."""
+    """The names, shapes and dtypes of the last update that passed `rehearse`."""
 
     def parse_init_info(self, init_dict: dict[str, Any]) -> dict[str, Any]:
-        """Requests are parsed later, where a bad one can fail safely."""
+        """Defers parsing to `_on_all_ranks`, where a malformed request fails on every rank together."""
         return init_dict
 
     parse_update_info = parse_init_info
@@ -138,7 +138,7 @@ class FarbufWeightTransferEngine(WeightTransferEngine):
         self._requested = None
 
     def receive_weights(self, update_info: dict[str, Any]) -> None:
-        """It must not fail, since vLLM would then end the update on only the rank that raised."""
+        """Only stores the request. If this raised, vLLM would end the update on the failing rank alone."""
         self._requested = update_info
 
     def finish_weight_update(self) -> None:
@@ -154,10 +154,10 @@ class FarbufWeightTransferEngine(WeightTransferEngine):
             subscription.close()
 
     def _on_all_ranks(self, work: Callable[[], T]) -> T | None:
-        """If the work fails on any rank, it fails on all: by an exception, or else by returning None.
+        """Runs `work` on this rank. If it fails on any rank, every rank raises or returns None.
 
-        vLLM's multiprocess executor reads the ranks' answers in order and stops at the first exception. It would take
-        the others for answers to its next call, and die. So there only the last rank raises.
+        With vLLM's multiprocess executor only the last rank raises. That executor stops reading replies at the first
+        exception, and would crash when it mistook the unread replies for answers to its next call.
         """
         result, reasons = None, []
         try:
@@ -193,7 +193,7 @@ class FarbufWeightTransferEngine(WeightTransferEngine):
             self._subscription.start(info.version)
 
     def _checked(self, version: int) -> Update:
-        """The version, once it is whole here and fits the model."""
+        """Waits until the version has been received, and checks that it fits the model."""
         if self._subscription is None:
             raise FarbufError("INVALID", "no trainer is followed", "Post /init_weight_transfer_engine first")
         update = self._subscription.result(version)
@@ -209,7 +209,7 @@ class FarbufWeightTransferEngine(WeightTransferEngine):
         finish_reload(self.model, self.model_config, self.device)
 
     def _tensors_of(self, update: Update, with_values: bool) -> Iterator[tuple[str, Any]]:
-        """One at a time, so that the device needs room only for the largest."""
+        """Yields the update's tensors one at a time, so that the device needs free memory only for the largest."""
         for name, facts in update.tensors.items():
             dtype = getattr(torch, facts.get("dtype", ""), None)
             if not isinstance(dtype, torch.dtype) or "shape" not in facts:

@@ -1,4 +1,4 @@
-"""The connector's half in each of vLLM's workers. It carries out orders, and collects what has finished."""
+"""The part of the connector that runs in each vLLM worker. It executes `Orders`, and collects the results."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Worker:
         self._results, self._stats = KVConnectorTransferResults(), Stats()
         self._holds: dict[str, str] = {}
         self._undecided: dict[str, bool] = {}
-        """Leases that the scheduler has neither held nor revoked yet, and whether each has ended."""
+        """Maps each lease that has not yet appeared in `Orders.holds` or `Orders.revokes` to whether it has ended."""
 
     def wrap(self, caches: dict[str, Any], specs: dict[str, LayerSpec]) -> None:
         if self._pool is None:
