@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from . import _launch, _wire
 from ._errors import FarbufError, error_from
 from ._events import Events, Notification, PeerLost, ShareEnded
-from ._lane import Lane, Request, is_hang_up
+from ._lane import Lane, Request, is_hang_up, poll_socket
 from ._waiting import Finalizer, Outcome, Watched, despite_interrupts
 from ._wire import Message
 
@@ -254,11 +254,10 @@ class Connection:
         self._finish_copy(request)
 
     def _greet(self) -> bool:
-        poll = select.poll()
-        poll.register(self.descriptor_socket, select.POLLIN)
+        seconds = _START_SECONDS if self.process else SILENCE_SECONDS
         try:
             while len(self._lanes) < 2:
-                if not poll.poll(1000 * (_START_SECONDS if self.process else SILENCE_SECONDS)):
+                if not poll_socket(self.descriptor_socket, select.POLLIN, seconds):
                     return False
                 connected = socket.socket(fileno=_wire.receive_descriptor(self.descriptor_socket))
                 self._lanes.append(Lane(connected, self._on_event))
@@ -296,7 +295,7 @@ class Connection:
         lane = self._main
         lane.deliver()
         started = time.monotonic()
-        events = lane.poll(select.POLLIN | (select.POLLOUT if lane.unsent else 0), seconds)
+        events = poll_socket(lane.socket, select.POLLIN | (select.POLLOUT if lane.unsent else 0), seconds)
         if events & select.POLLOUT:
             lane.push()
         if events & ~select.POLLOUT and not lane.read(socket.MSG_DONTWAIT):
@@ -356,12 +355,10 @@ class Connection:
 
     def drain_descriptors(self, seconds: float) -> bool:
         """Discards incoming descriptors until none comes for `seconds`. True if the node closed the socket."""
-        if (fd := self.descriptor_socket.fileno()) < 0:
+        if self.descriptor_socket.fileno() < 0:
             return False
-        poll = select.poll()
-        poll.register(fd, select.POLLIN)
         try:
-            while poll.poll(seconds * 1000):
+            while poll_socket(self.descriptor_socket, select.POLLIN, seconds):
                 os.close(_wire.receive_descriptor(self.descriptor_socket))
         except OSError as error:
             if not is_hang_up(error):

@@ -22,6 +22,15 @@ def is_hang_up(error: OSError) -> bool:
     return error.errno in _CLOSED
 
 
+def poll_socket(connected: socket.socket, events: int, seconds: float) -> int:
+    """Waits up to `seconds` for the poll events, and returns those that occurred. A closed socket reports them all."""
+    if (fd := connected.fileno()) < 0:
+        return events
+    poll = select.poll()
+    poll.register(fd, events)
+    return sum(happened for _, happened in poll.poll(seconds * 1000))
+
+
 class Request(Outcome[Message]):
     """A request to the node. `value` becomes the node's answer."""
 
@@ -83,16 +92,8 @@ class Lane:
     def flush(self) -> None:
         self.push()
         while self.unsent:
-            self.poll(select.POLLOUT, 0.1)
+            poll_socket(self.socket, select.POLLOUT, 0.1)
             self.push()
-
-    def poll(self, events: int, seconds: float) -> int:
-        """The events that came within that time. A closed socket has them all."""
-        if (fd := self.socket.fileno()) < 0:
-            return events
-        poll = select.poll()
-        poll.register(fd, events)
-        return sum(happened for _, happened in poll.poll(seconds * 1000))
 
     def read(self, flags: int = 0) -> bool:
         """Receives once and delivers every whole frame. False once the node has hung up."""

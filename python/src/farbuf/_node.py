@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from socket import socket as Socket
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, cast
 
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 
 
-class Share(Handle):
+class Share(Handle, AbstractContextManager["Share"]):
     """Memory that peers can access until it is revoked or freed, its `ttl` expires, or this process exits."""
 
     def __init__(self, connection: Connection, number: int, facts: Message) -> None:
@@ -56,9 +56,6 @@ class Share(Handle):
     def __repr__(self) -> str:
         return f"<farbuf.Share {self.name!r} of {self.size} bytes, {self.access}>"
 
-    def __enter__(self) -> Share:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.revoke()
 
@@ -67,7 +64,7 @@ def _revoke(connection: Connection, share: int) -> None:
     connection.take_back(connection.request({"op": "revoke", "share": share}))
 
 
-class Node(Versions, Handle):
+class Node(Versions, Handle, AbstractContextManager["Node"]):
     """A connection to a node, returned by `farbuf.open()`. It is thread-safe."""
 
     def __init__(self, connection: Connection) -> None:
@@ -248,9 +245,6 @@ class Node(Versions, Handle):
     def __repr__(self) -> str:
         sort = "embedded" if self.embedded else "private" if self.private else "shared"
         return f"<farbuf.Node {self.name!r}, {'closed' if self._connection.ended else sort}>"
-
-    def __enter__(self) -> Node:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

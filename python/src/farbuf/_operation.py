@@ -42,7 +42,10 @@ class Operation(Coroutine[Any, Any, T], Handle):
     def cancel(self) -> bool:
         """Cancels the operation and waits for its fence; raises if that fails. False if it had already succeeded."""
         despite_interrupts(self._fence)
-        return self._check_fence()
+        error = self._outcome.value
+        if isinstance(error, FarbufError) and error.fenced is False:
+            raise error
+        return isinstance(error, Exception)
 
     def __repr__(self) -> str:
         state = "running" if not self.done() else "failed" if isinstance(self._outcome.value, Exception) else "done"
@@ -94,12 +97,6 @@ class Operation(Coroutine[Any, Any, T], Handle):
             self.cancel()  # blocks only after an interrupt or GeneratorExit, when awaiting is impossible
             raise
         return self.result()
-
-    def _check_fence(self) -> bool:
-        error = self._outcome.value
-        if isinstance(error, FarbufError) and error.fenced is False:
-            raise error
-        return isinstance(error, Exception)
 
     def _fence(self) -> None:
         self._stop()

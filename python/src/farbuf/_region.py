@@ -9,6 +9,8 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from ctypes import CFUNCTYPE, c_int, c_int64, c_size_t, c_void_p
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from . import _arrays, _cuda, _dlpack
@@ -20,11 +22,12 @@ if TYPE_CHECKING:
     from ._regions import Regions
 
 
+@dataclass(eq=False)
 class Mapping:
     """A region's memory, mapped into this process. Host pages are garbage-collected; GPU memory needs `unmap`."""
 
     address: int
-    device = (_dlpack.CPU, 0)
+    device: tuple[int, int] = (_dlpack.CPU, 0)
     host: memoryview | None = None
     pages: Callable[[], object] | None = None
     """A weak reference to the owner of the host pages, which stays alive while any array uses them."""
@@ -32,16 +35,8 @@ class Mapping:
 
 
 _MAP_FIXED = 0x10
-_mmap = ctypes.CFUNCTYPE(
-    ctypes.c_void_p,
-    ctypes.c_void_p,
-    ctypes.c_size_t,
-    ctypes.c_int,
-    ctypes.c_int,
-    ctypes.c_int,
-    ctypes.c_int64,
-    use_errno=True,
-)(("mmap", ctypes.CDLL(None)))
+_Mmap = CFUNCTYPE(c_void_p, c_void_p, c_size_t, c_int, c_int, c_int, c_int64, use_errno=True)
+_mmap = _Mmap(("mmap", ctypes.CDLL(None)))
 
 
 def _overlay(pages: mmap.mmap, fd: int, offset: int, protection: int, flags: int) -> int:
@@ -56,7 +51,6 @@ def _map_host(fd: int, offset: int, size: int, read_only: bool) -> Mapping:
     skipped = offset % mmap.ALLOCATIONGRANULARITY
     pages = mmap.mmap(-1, max(skipped + size, 1))
     overlay = functools.partial(_overlay, pages, fd, offset - skipped)
-    mapping = Mapping()
     try:
         # Map read-only memory copy-on-write: PyTorch has no read-only tensors, and a write must not crash the process.
         start = overlay(mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE if read_only else mmap.MAP_SHARED)
@@ -64,33 +58,24 @@ def _map_host(fd: int, offset: int, size: int, read_only: bool) -> Mapping:
         if not read_only or error.errno != errno.EINVAL:
             raise
         start = overlay(mmap.PROT_READ, mmap.MAP_SHARED)  # macOS refuses copy-on-write here, so a write does crash
-    mapping.address = start + skipped
-    mapping.pages = weakref.ref(pages)
     view = memoryview(pages)[skipped : skipped + size]
-    mapping.host = view.toreadonly() if read_only else view
-    return mapping
+    return Mapping(start + skipped, host=view.toreadonly() if read_only else view, pages=weakref.ref(pages))
 
 
 def _map_own(address: int, size: int, read_only: bool, keep: object) -> Mapping:
-    mapping = Mapping()
-    mapping.address = address
     view = _arrays.bytes_at(address, size, keep)
-    mapping.pages = weakref.ref(view.obj) if size else None
-    mapping.host = view.toreadonly() if read_only else view
-    return mapping
+    pages = weakref.ref(view.obj) if size else None
+    return Mapping(address, host=view.toreadonly() if read_only else view, pages=pages)
 
 
 def _map_cuda(device: _cuda.Device, how: Message, fds: list[int]) -> Mapping:
-    mapping = Mapping()
     if how["type"] == "address":
-        base = how["address"]
+        base, unmap = how["address"], None
     elif how["type"] == "cuda-ipc":
-        base, mapping.unmap = device.map_ipc(bytes.fromhex(how["handle"]))
+        base, unmap = device.map_ipc(bytes.fromhex(how["handle"]))
     else:
-        base, mapping.unmap = device.map_segments(fds, how["sizes"])
-    mapping.address = base + how["offset"]
-    mapping.device = (_dlpack.CUDA, device.ordinal)
-    return mapping
+        base, unmap = device.map_segments(fds, how["sizes"])
+    return Mapping(base + how["offset"], device=(_dlpack.CUDA, device.ordinal), unmap=unmap)
 
 
 class Region(Root):

@@ -37,9 +37,6 @@ class Regions:
         self._collect()
         return self.connection.make(message, self._build, self._undo, timeout=timeout)
 
-    def live(self) -> list[Region]:
-        return list(self._live.copy().values())
-
     def wrap(self, array: Any) -> View:
         if export := _exporters.export_registered(array):
             return self.adopt(export, array)
@@ -76,6 +73,10 @@ class Regions:
             fds.append(fd)
             return len(fds) - 1
 
+        def describe_rows(rows: Rows) -> Message:
+            indices = attachments.add(rows.indices.tobytes())
+            return {"pages": (rows.size, rows.stride, 0), "type": "u32", "indices": indices}
+
         message = _wire.given(
             op="adopt",
             type=export.type,
@@ -85,12 +86,7 @@ class Regions:
             address=export.address,
             readOnly=export.read_only or None,
             unmappable=export.unmappable or None,
-            rows=rows
-            and {
-                "pages": (rows.size, rows.stride, 0),
-                "type": "u32",
-                "indices": attachments.add(rows.indices.tobytes()),
-            },
+            rows=rows and describe_rows(rows),
             fd=None if export.fd is None else position_of(export.fd),
             segments=[{"fd": position_of(fd), "size": size} for fd, size in export.segments] or None,
             dmabuf=export.dmabuf and {"fd": position_of(export.dmabuf[0]), "offset": export.dmabuf[1]},
@@ -127,7 +123,7 @@ class Regions:
     def close(self) -> None:
         """Frees every region, and raises the first failure."""
         failures = []
-        for region in self.live():
+        for region in self._live.copy().values():
             try:
                 region.free()
             except FarbufError as error:

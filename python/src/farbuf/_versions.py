@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Any, Literal, NamedTuple, cast
 
 from . import _arrays
@@ -121,7 +121,7 @@ class Update(Handle):
         return f"<farbuf.Update to version {self.version}, {self.wire_bytes} bytes on the wire for {self.bytes}>"
 
 
-class Follower(Handle):
+class Follower(Handle, AbstractContextManager["Follower"]):
     """Receives the versions published at a URL. It keeps an extra copy of the tensors until it is closed."""
 
     def __init__(
@@ -162,9 +162,6 @@ class Follower(Handle):
     def close(self) -> None:
         with self._regions, suppress(FarbufError):  # if the node has closed, there is nothing left to release
             self._node._connection.call({"op": "unfollow", "follower": self._id})
-
-    def __enter__(self) -> Follower:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

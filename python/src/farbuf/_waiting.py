@@ -59,14 +59,14 @@ class Watched:
         for wake in self._wakers.copy():
             wake(None)
 
-    def wait_until(self, ready: Callable[[], object], timeout: float | None) -> None:
+    def wait_until(self, ready: Callable[[], object], timeout: float) -> None:
         """Returns after the next `wake_all` or the timeout, or at once if `ready`."""
         woken: queue.SimpleQueue[None] = queue.SimpleQueue()
         wake = woken.put
         try:
             self._wakers.add(wake)
             if not ready():
-                woken.get(timeout=None if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX / 2))
+                woken.get(timeout=min(timeout, threading.TIMEOUT_MAX / 2))
         except queue.Empty:
             pass
         finally:

@@ -62,14 +62,9 @@ def check_request(leases: Sequence[Remote], digest: str) -> None:
 def check_model(leases: Sequence[Remote], model: dict[str, Any]) -> None:
     for lease in leases:
         theirs = lease.meta["model"]
-        if differences := [
-            f"{key} is {theirs.get(key)!r} there and {model[key]!r} here"
-            for key in model
-            if theirs.get(key) != model[key]
-        ]:
-            raise mismatch(
-                f"the producer runs another model: {'; '.join(differences)}", "Start both with the same options"
-            )
+        if keys := [key for key in model if theirs.get(key) != model[key]]:
+            differences = "; ".join(f"{key} is {theirs.get(key)!r} there and {model[key]!r} here" for key in keys)
+            raise mismatch(f"the producer runs another model: {differences}", "Start both with the same options")
 
 
 def pieces_to_read(

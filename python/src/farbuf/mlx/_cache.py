@@ -32,9 +32,8 @@ class Pages(NamedTuple):
         tokens, heads, head_major = self.geometry.tokens, self.geometry.heads, self.geometry.head_major
         for layer, pages in zip(cache, self.array, strict=True):
             pages = pages[1:].reshape(len(pages) - 1, *((heads, tokens) if head_major else (tokens, heads)), -1)
-            by_head = pages.transpose(*((1, 0, 2, 3) if head_major else (2, 0, 1, 3))).reshape(
-                1, heads, -1, pages.shape[3]
-            )
+            by_head = pages.transpose(*((1, 0, 2, 3) if head_major else (2, 0, 1, 3)))
+            by_head = by_head.reshape(1, heads, -1, pages.shape[3])
             entries = by_head[:, :, layer.offset - self.first : end - self.first].astype(dtype)
             layer.update_and_fetch(entries[..., :key_size], entries[..., key_size:])
 
@@ -50,10 +49,8 @@ def read_pages(node: Node, leases: Sequence[Remote], tokens: range) -> Pages:
     model, parts = leases[0].meta["model"], leases[0].meta["parts"]
     theirs = reading.placement_in(parts[0]).geometry
     if model["cache_dtype"] not in ("auto", model["dtype"]) or theirs.packed or len(parts) != 1:
-        raise mismatch(
-            f"vLLM's cache ({model['cache_dtype']}, in {len(parts)} groups) is not supported",
-            "Use --kv-cache-dtype auto",
-        )
+        reason = f"vLLM's cache ({model['cache_dtype']}, in {len(parts)} groups) is not supported"
+        raise mismatch(reason, "Use --kv-cache-dtype auto")
     geometry = theirs._replace(heads=theirs.total_heads, first_head=0)
     skipped = tokens.start // geometry.tokens
     count = -(-tokens.stop // geometry.tokens) - skipped

@@ -155,17 +155,11 @@ class Prefiller:
             return 0.0
         cache = [KVCache() for _ in self._expected]
         pages.append_to(cache, len(self._probe), self._key_size, mx.float32)
-        pairs = [
-            list(zip(layer.keys_and_values(), ours, strict=True))
-            for layer, ours in zip(cache, self._expected, strict=True)
-        ]
-        cosines = mx.array(
-            [
-                [nn.losses.cosine_similarity_loss(a, b.astype(mx.float32), axis=3).mean() for a, b in pair]
-                for pair in pairs
-            ]
-        )
-        return float(mx.nan_to_num(cosines.mean(0).min()))
+        cosines = []
+        for layer, expected in zip(cache, self._expected, strict=True):
+            pairs = zip(layer.keys_and_values(), expected, strict=True)
+            cosines.append([nn.losses.cosine_similarity_loss(a, b.astype(mx.float32), axis=3).mean() for a, b in pairs])
+        return float(mx.nan_to_num(mx.array(cosines).mean(0).min()))
 
     def _failed(self, error: FarbufError) -> None:
         if error.code != self._last_failure:

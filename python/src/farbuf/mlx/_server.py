@@ -65,11 +65,9 @@ class PromptCache(server.LRUPromptCache):
     def count_cached(self, model: Any, tokens: list[int]) -> int:
         with self._lock:
             found = self._trie.search(model, tokens)
-        return (
-            len(tokens)
-            if found.exact
-            else int(max(len(found.shorter or ()), found.common_prefix if found.longer else 0))
-        )
+        if found.exact:
+            return len(tokens)
+        return int(max(len(found.shorter or ()), found.common_prefix if found.longer else 0))
 
     def fetch_nearest_cache(self, model: Any, tokens: list[int]) -> tuple[Any, list[int]]:
         with self._lock:
@@ -137,12 +135,8 @@ class Generator(server.ResponseGenerator):
         """Returns the prompt's tokens, or [] unless the request is text-only and for the model that vLLM runs."""
         provider, wanted = self.model_provider, arguments.model
         tokenizer, is_loaded = provider.tokenizer, provider.model_key == provider.prefilled_key
-        if (
-            not is_loaded
-            or wanted.adapter
-            or wanted.model not in ("default_model", provider.cli_args.model)
-            or wanted.draft != "default_model"
-        ):
+        is_same_model = wanted.model in ("default_model", provider.cli_args.model)
+        if not is_loaded or not is_same_model or wanted.adapter or wanted.draft != "default_model":
             return []
         try:
             tokens, *_, images = self._tokenize(tokenizer, copy.deepcopy(request), arguments)

@@ -75,11 +75,8 @@ def _is_packed(spec: Any) -> bool:
 def describe_model(config: Any, backend: str) -> dict[str, Any]:
     """Identifies the model. Two servers exchange KV caches only if their descriptions are equal."""
     model = config.model_config
-    architecture = {
-        key: value
-        for key, value in model.hf_config.to_dict().items()
-        if key not in ("_name_or_path", "transformers_version")
-    }
+    ignored = ("_name_or_path", "transformers_version")
+    architecture = {key: value for key, value in model.hf_config.to_dict().items() if key not in ignored}
     return {
         "name": model.served_model_name,
         "revision": model.revision,
