@@ -4,7 +4,7 @@ import socket
 import threading
 
 
-class Forwarder:
+class Forwarder(contextlib.AbstractContextManager):
     """A TCP proxy on loopback that counts what it carries, both ways. After `most` bytes it cuts every connection."""
 
     def __init__(self, address, most=math.inf):
@@ -13,9 +13,6 @@ class Forwarder:
         self._sockets = [socket.create_server(("127.0.0.1", 0))]
         self.address = f"127.0.0.1:{self._sockets[0].getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
-
-    def __enter__(self):
-        return self
 
     def __exit__(self, *_):
         self._cut(self._sockets)

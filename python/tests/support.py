@@ -30,10 +30,10 @@ def command():
     return ["node", executable] if executable.endswith(".js") else [executable]
 
 
-def run(program, *arguments, **options):
+def run(program, *arguments, timeout=240, **options):
     """Runs Python source in a new process, with `farbuf`, `os` and `sys` imported, and asserts that it succeeds."""
     line = [sys.executable, "-c", f"import farbuf, os, sys\n{textwrap.dedent(program)}", *map(str, arguments)]
-    done = subprocess.run(line, capture_output=True, text=True, timeout=240, check=False, **options)
+    done = subprocess.run(line, capture_output=True, text=True, timeout=timeout, check=False, **options)
     assert done.returncode == 0, done.stderr
     return done
 
@@ -91,6 +91,13 @@ def shared(owner, reader, size, **options):
     """Allocates and shares a region on `owner`. Returns it as a NumPy array, and `reader`'s view of it."""
     region = owner.alloc(size)
     return np.from_dlpack(region), reader.lookup(owner.share(region, **{"access": "write", **options}).url)
+
+
+def has_room(client, owner, size):
+    """Whether `owner`'s limit lets `client` create a draft of that size."""
+    with contextlib.suppress(farbuf.FarbufError):
+        client.create(f"{owner.url}/probe", size).discard()
+        return True
 
 
 def _obey(pipe, environment, options):

@@ -1,12 +1,10 @@
 """Programs that copy at random while they fork, take Ctrl-C and drop their transfers, and then exit in mid-copy."""
 
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
-from support import MiB, noise
+from support import MiB, noise, run
 
 PROGRAM = """
 import gc, os, random, signal, sys, threading, time
@@ -77,8 +75,6 @@ def test_no_wrong_byte_no_late_byte_and_a_clean_exit(other, seed):
     with other.alloc(16 * MiB) as region, other.alloc(16 * MiB) as inbox:
         region.bytes()[:] = noise(16 * MiB) | 1
         urls = [other.share(region).url, other.share(inbox, access="write").url]
-        done = subprocess.run([sys.executable, "-c", PROGRAM, *urls, seed], capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stderr
-        assert int(done.stdout) > 0
+        assert int(run(PROGRAM, *urls, seed, timeout=None).stdout) > 0
         np.from_dlpack(inbox)[:] = 0
         assert other.equal(inbox, np.zeros(16 * MiB, np.uint8))

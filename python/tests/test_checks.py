@@ -1,13 +1,12 @@
 """Invalid arguments, and the error codes and messages that they produce."""
 
-import contextlib
 import math
 import os
 import signal
 
 import numpy as np
 import pytest
-from support import EMBEDDED, MiB, event_of, eventually, fails, noise, shared
+from support import EMBEDDED, MiB, event_of, eventually, fails, has_room, noise, shared
 
 import farbuf
 
@@ -97,15 +96,10 @@ def test_a_staged_copy_notifies_every_peer(node, other, size):
 
 def test_a_dropped_draft_is_freed_while_its_client_is_idle(node, other):
     with farbuf.open(limits={"memory": "4MiB"}) as owner:
-
-        def has_room():
-            with contextlib.suppress(farbuf.FarbufError):
-                return other.create(f"{owner.url}/second", "3MiB")
-
         draft = node.create(f"{owner.url}/first", "3MiB")
-        assert not has_room()
+        assert not has_room(other, owner, "3MiB")
         del draft
-        eventually(has_room)
+        eventually(lambda: has_room(other, owner, "3MiB"))
 
 
 def test_a_client_that_is_dropped_for_unread_messages_is_told_so(serve, start_peer, node):

@@ -8,6 +8,8 @@ from support import fails, frozen, needs_embedded, noise, run, shared
 
 import farbuf
 
+pytestmark = needs_embedded
+
 
 def plugin(folder, setup):
     path = folder / "plugin.mjs"
@@ -15,21 +17,6 @@ def plugin(folder, setup):
     return path
 
 
-def test_723_regions_leave_room_for_files():
-    run("""
-        import resource, numpy as np
-        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-        node = farbuf.open(private=True)
-        arrays = [np.from_dlpack(node.alloc(4096)) for _ in range(723)]
-        files = [open(os.devnull) for _ in range(200)]
-    """)
-
-
-def test_importing_loads_nothing_slow():
-    run("assert not {'asyncio', 'subprocess', 'numpy', 'torch'} & set(sys.modules)")
-
-
-@needs_embedded
 def test_which_sort_of_node_opens(node, other):
     assert (node.embedded, node.private, other.embedded) == (True, True, False)
     with farbuf.open(embedded=False) as child:
@@ -38,7 +25,6 @@ def test_which_sort_of_node_opens(node, other):
         farbuf.open(embedded=True, executable="farbuf")
 
 
-@needs_embedded
 def test_nodes_close_and_open_again_and_leave_nothing():
     run("""
         counts = []
@@ -53,7 +39,6 @@ def test_nodes_close_and_open_again_and_leave_nothing():
     """)
 
 
-@needs_embedded
 @pytest.mark.parametrize("fault", ["throw new Error('boom')", "process.exit(3)", "Promise.reject(new Error('boom'))"])
 def test_no_failure_of_the_node_ends_the_program(tmp_path, fault):
     trigger = tmp_path / "now"
@@ -76,7 +61,6 @@ def test_no_failure_of_the_node_ends_the_program(tmp_path, fault):
     )
 
 
-@needs_embedded
 @pytest.mark.parametrize(("text", "code"), [("throw new Error('boom')", "CONFIG"), ("process.exit(1)", "UNAVAILABLE")])
 def test_a_bad_rc_file_is_an_error(tmp_path, text, code):
     (tmp_path / "farbuf.config.mjs").write_text(text)
@@ -84,7 +68,6 @@ def test_a_bad_rc_file_is_an_error(tmp_path, text, code):
         farbuf.open(config=tmp_path / "farbuf.config.mjs")
 
 
-@needs_embedded
 def test_the_program_keeps_what_is_its_own(tmp_path):
     meddling = """
         process.env.MEDDLED = '1'; process.on('SIGTERM', () => {}); process.on('SIGINT', () => {});
@@ -112,7 +95,6 @@ def test_the_program_keeps_what_is_its_own(tmp_path):
     assert "from the plugin" in done.stderr
 
 
-@needs_embedded
 def test_it_lives_beside_other_libraries():
     run("""
         import ctypes, ctypes.util, hashlib, ssl, asyncio, grpc, torch, uvloop
@@ -140,7 +122,6 @@ def test_it_lives_beside_other_libraries():
     """)
 
 
-@needs_embedded
 def test_a_forked_child_gets_a_process_and_holds_no_port():
     run("""
         node = farbuf.open()
@@ -161,7 +142,6 @@ def test_a_forked_child_gets_a_process_and_holds_no_port():
     """)
 
 
-@needs_embedded
 def test_a_copy_on_a_known_route_needs_no_javascript(other, tmp_path):
     blocked, freed = tmp_path / "blocked", tmp_path / "freed"
     blocking = f"""

@@ -96,14 +96,15 @@ def test_a_cancelled_gather(stuck):
     asyncio.run(main())
 
 
-def test_a_coroutine_that_is_closed_with_its_loop(stuck):
-    async def request():
-        await transfer
+async def awaiting(transfer):
+    await transfer
 
+
+def test_a_coroutine_that_is_closed_with_its_loop(stuck):
     async def first_step():
         coroutine.send(None)
 
-    transfer, coroutine = stuck(), request()
+    coroutine = awaiting(transfer := stuck())
     asyncio.run(first_step())
     coroutine.close()
     assert transfer.done()
@@ -115,10 +116,6 @@ def test_several_tasks_await_one_transfer(node):
         return await asyncio.gather(asyncio.ensure_future(transfer), asyncio.ensure_future(transfer))
 
     assert [receipt.bytes for receipt in asyncio.run(main())] == [8, 8]
-
-
-async def awaiting(transfer):
-    await transfer
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

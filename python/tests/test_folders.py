@@ -1,8 +1,6 @@
 import os
 
-import pytest
-
-import farbuf
+from support import fails
 
 
 def test_sync_takes_relative_paths_and_the_options_of_cp(node, other, tmp_path, monkeypatch):
@@ -17,5 +15,5 @@ def test_sync_takes_relative_paths_and_the_options_of_cp(node, other, tmp_path, 
     assert (again.bytes, again.wire_bytes, again.deleted) == (0, 0, ["gone"])
     assert node.sync(url, tmp_path / "out").verified
     assert {each.name: each.read_text() for each in (tmp_path / "out").iterdir()} == {"kept": "kept"}
-    with pytest.raises(farbuf.FarbufError, match="absent"):
+    with fails("NOT_FOUND", "absent"):
         node.sync("absent", url)

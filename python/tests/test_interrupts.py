@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from interrupts import interrupt_everywhere, run_with_handler
-from support import MiB, event_of, eventually, fails, frozen, noise, open_node, shared
+from support import MiB, event_of, eventually, fails, frozen, has_room, noise, open_node, shared
 
 import farbuf
 
@@ -134,14 +134,8 @@ def test_an_interrupted_free_can_be_repeated(node, other):
 
 def test_an_interrupted_create_gives_the_room_back(node):
     with farbuf.open(limits={"memory": "4MiB"}) as owner:
-
-        def has_room():
-            with contextlib.suppress(farbuf.FarbufError):
-                node.create(f"{owner.url}/probe", "3MiB").discard()
-                return True
-
         for _ in interrupt_everywhere(lambda: node.create(f"{owner.url}/draft", "3MiB")):
-            eventually(has_room)
+            eventually(lambda: has_room(node, owner, "3MiB"))
 
 
 def test_an_interrupted_next_event_loses_no_event(node, other):

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from huggingface_hub import snapshot_download
 from support import command, fails
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -25,11 +26,8 @@ def run_example(name, *arguments):
 
 @pytest.fixture(scope="module")
 def folder():
-    from huggingface_hub import snapshot_download
-
-    return os.environ.get("FARBUF_TEST_MODEL") or snapshot_download(
-        MODEL, allow_patterns=["*.json", "model.safetensors"]
-    )
+    patterns = ["*.json", "model.safetensors"]
+    return os.environ.get("FARBUF_TEST_MODEL") or snapshot_download(MODEL, allow_patterns=patterns)
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import MiB, command, event_of, eventually, fails, shared
+from support import MiB, command, event_of, eventually, fails, run, shared
 
 import farbuf
 from farbuf import _connection, _wire
@@ -185,6 +185,20 @@ def test_host_regions_keep_no_descriptor_in_the_client():
         before = len(os.listdir("/dev/fd"))
         views = [node.alloc(8).bytes() for _ in range(300)]
         assert len(os.listdir("/dev/fd")) < before + len(views) // 10
+
+
+def test_723_regions_leave_room_for_files():
+    run("""
+        import resource, numpy as np
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+        node = farbuf.open(private=True)
+        arrays = [np.from_dlpack(node.alloc(4096)) for _ in range(723)]
+        files = [open(os.devnull) for _ in range(200)]
+    """)
+
+
+def test_importing_loads_nothing_slow():
+    run("assert not {'asyncio', 'subprocess', 'numpy', 'torch'} & set(sys.modules)")
 
 
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGKILL, "PEER_LOST"), (signal.SIGSTOP, "TIMEOUT")])

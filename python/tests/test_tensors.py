@@ -31,11 +31,10 @@ def test_mlx_reads_and_is_written(node):
     mx = pytest.importorskip("mlx.core")
     region = node.alloc(24)
     node.copy((mx.arange(12) * 0.5).astype(mx.bfloat16).reshape(3, 4), region)
-    assert torch.from_dlpack(region).view(torch.bfloat16).tolist() == [i / 2 for i in range(12)]
+    halves = [i / 2 for i in range(12)]
+    assert torch.from_dlpack(region).view(torch.bfloat16).tolist() == halves
     node.copy(region, target := mx.zeros((3, 4), mx.bfloat16))
-    assert (
-        target.flatten().tolist() == mx.array(region.bytes()).view(mx.bfloat16).tolist() == [i / 2 for i in range(12)]
-    )
+    assert target.flatten().tolist() == mx.array(region.bytes()).view(mx.bfloat16).tolist() == halves
     with fails("INVALID", "not contiguous"):
         node.copy(target.T, region)
 
