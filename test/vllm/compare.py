@@ -27,25 +27,20 @@ def first_token_ms(server, **options):
 
 
 def compare(logs):
+    flag = "--no-enable-prefix-caching"
     for name, (connector, metric) in CONNECTORS.items():
         with (
-            vllm(
-                logs / "prefill.log", LLAMA, connector | {"kv_role": "kv_producer"}, "--no-enable-prefix-caching"
-            ) as prefill,
-            vllm(
-                logs / "decode.log", LLAMA, connector | {"kv_role": "kv_consumer"}, "--no-enable-prefix-caching"
-            ) as decode,
+            vllm(logs / "prefill.log", LLAMA, connector | {"kv_role": "kv_producer"}, flag) as prefill,
+            vllm(logs / "decode.log", LLAMA, connector | {"kv_role": "kv_consumer"}, flag) as decode,
             router(logs / "router.log", prefill.up(), decode.up()) as front,
         ):
             first_token_ms(front.up())
-            before = [decode.metric(f"{metric}_{part}") for part in ("sum", "count")]
+            before = {part: decode.metric(f"{metric}_{part}") for part in ("sum", "count")}
             routed = statistics.median(first_token_ms(front) for _ in range(ROUNDS))
             after = statistics.median(
                 first_token_ms(decode, kv_transfer_params=prefill.prefill(PROMPT)) for _ in range(ROUNDS)
             )
-            seconds, count = [
-                decode.metric(f"{metric}_{part}") - start for part, start in zip(("sum", "count"), before, strict=True)
-            ]
+            seconds, count = [decode.metric(f"{metric}_{part}") - start for part, start in before.items()]
             print(
                 f"{name}: first token {routed:.0f} ms, {after:.0f} ms after the prefill;",
                 f"transfer {seconds / count * 1000:.1f} ms",

@@ -57,12 +57,13 @@ class Refused(Exception):
     """An HTTP error."""
 
 
-class Server:
-    """An HTTP server that runs in its own process group."""
+class Server(contextlib.AbstractContextManager):
+    """An HTTP server on a free loopback port, in its own process group. `command` must accept --host and --port."""
 
-    def __init__(self, log, port, command, model, **environment):
-        self.log, self.port, self.url, self.model = log, port, f"http://127.0.0.1:{port}", model
-        self.command, self.environment = [str(word) for word in command], environment
+    def __init__(self, log, command, model, **environment):
+        self.log, self.port, self.model, self.environment = log, free_port(), model, environment
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.command = [str(word) for word in (*command, "--host", "127.0.0.1", "--port", self.port)]
         self.start()
 
     def start(self):
@@ -91,9 +92,6 @@ class Server:
         self.signal(signal.SIGKILL)
         self.process.wait()
 
-    def __enter__(self):
-        return self
-
     def __exit__(self, *_):
         self.kill()
 
@@ -115,14 +113,8 @@ class Server:
             return json.load(reply)
 
     def complete(self, prompt, max_tokens=12, timeout=600, **options):
-        body = {
-            "model": self.model,
-            "prompt": prompt,
-            "temperature": 0,
-            "max_tokens": max_tokens,
-            "return_token_ids": True,
-        }
-        return self.post("/v1/completions", body | options, timeout)
+        body = {"model": self.model, "prompt": prompt, "max_tokens": max_tokens}
+        return self.post("/v1/completions", body | {"temperature": 0, "return_token_ids": True} | options, timeout)
 
     def tokens(self, prompt, **options):
         return self.complete(prompt, **options)["choices"][0]["token_ids"]
@@ -132,50 +124,28 @@ class Server:
         options = {"max_tokens": 1, "kv_transfer_params": {"do_remote_decode": True}} | options
         return self.complete(prompt, **options)["kv_transfer_params"]
 
-    def metric(self, name, label=""):
+    def is_pool_empty(self):
+        """Sends a request first, because an idle vLLM does not update its metrics."""
+        return self.tokens("a", max_tokens=1) and not self.metric("kv_cache_usage_perc")
+
+    def metric(self, name):
         with http.open(self.url + "/metrics", timeout=60) as reply:
-            return sum(map(float, re.findall(rf"^vllm:{name}{{.*{label}.*}} (\S+)$", reply.read().decode(), re.M)))
+            return sum(map(float, re.findall(rf"^vllm:{name}{{.*}} (\S+)$", reply.read().decode(), re.M)))
 
 
 def vllm(log, model, connector, *options, **environment):
-    port = free_port()
-    command = [
-        BIN / "vllm",
-        "serve",
-        model,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        port,
-        "--dtype",
-        "float32",
-        "--enforce-eager",
-    ]
+    command = [BIN / "vllm", "serve", model, "--dtype", "float32", "--enforce-eager"]
     command += ["--max-model-len", 1024, "--max-num-seqs", 8, "--kv-cache-memory-bytes", 400_000_000]
-    command += ["--kv-transfer-config", json.dumps(connector)] if connector else []
-    return Server(log, port, [*command, *options], model, VLLM_NIXL_SIDE_CHANNEL_PORT=str(free_port()), **environment)
+    command += ["--kv-transfer-config", json.dumps(connector), *options]
+    return Server(log, command, model, VLLM_NIXL_SIDE_CHANNEL_PORT=str(free_port()), **environment)
 
 
 def router(log, prefill, decode):
-    port = free_port()
-    command = [BIN / "vllm-router", "--host", "127.0.0.1", "--port", port, "--policy", "round_robin"]
-    command += [
-        "--prometheus-host",
-        "127.0.0.1",
-        "--prometheus-port",
-        free_port(),
-        "--worker-startup-check-interval",
-        1,
-    ]
-    return Server(
-        log,
-        port,
-        [*command, "--vllm-pd-disaggregation", "--prefill", prefill.url, "--decode", decode.url],
-        prefill.model,
-    )
+    command = [BIN / "vllm-router", "--policy", "round_robin", "--worker-startup-check-interval", 1]
+    command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()]
+    command += ["--vllm-pd-disaggregation", "--prefill", prefill.url, "--decode", decode.url]
+    return Server(log, command, prefill.model)
 
 
 def mlx_server(log, model, *options):
-    port = free_port()
-    command = [sys.executable, "-m", "farbuf.mlx", "--model", model, "--host", "127.0.0.1", "--port", port, *options]
-    return Server(log, port, command, "default_model")
+    return Server(log, [sys.executable, "-m", "farbuf.mlx", "--model", model, *options], "default_model")

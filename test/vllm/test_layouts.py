@@ -60,6 +60,7 @@ def engine(
 
 
 LAYOUTS = ["LBNHC", "LBHNC", "BLNHC", "BLHNC"]
+MLA = {"kind": MLAAttentionSpec, "heads": 1}
 
 
 @pytest.mark.parametrize(("theirs", "ours"), list(itertools.product(LAYOUTS, repeat=2)))
@@ -67,20 +68,14 @@ LAYOUTS = ["LBNHC", "LBHNC", "BLNHC", "BLHNC"]
     ("ranks", "blocks"), [((1, 1), (16, 16)), ((2, 1), (16, 64)), ((1, 4), (64, 16)), ((8, 2), (48, 32))]
 )
 def test_any_layout_ranks_and_block_size(nodes, theirs, ours, ranks, blocks):
-    assert_moves(
-        engine(nodes[0], theirs, ranks[0], blocks[0]),
-        engine(nodes[1], ours, ranks[1], blocks[1]),
-        range(blocks[1], 301),
-    )
+    producer, decoder = map(engine, nodes, (theirs, ours), ranks, blocks)
+    assert_moves(producer, decoder, range(blocks[1], 301))
 
 
 @pytest.mark.parametrize(
     ("theirs", "ours"),
     [
-        (
-            {"kind": MLAAttentionSpec, "heads": 1, "ranks": 4},
-            {"kind": MLAAttentionSpec, "heads": 1, "ranks": 2, "block": 32},
-        ),
+        (MLA | {"ranks": 4}, MLA | {"ranks": 2, "block": 32}),
         ({"heads": 2, "ranks": 8}, {"heads": 2, "ranks": 4}),
         ({"heads": 6, "ranks": 3}, {"heads": 6, "ranks": 2}),
         ({"dtype": torch.float8_e4m3fn}, {"dtype": torch.float8_e4m3fn, "ranks": 2}),

@@ -50,7 +50,7 @@ def test_the_server(llamas, folders, logs):
             ]
         first, second = map(int, re.findall(r"(\d+) bytes came", mac.log.read_text())[-2:])
         assert second < first / 3
-        eventually(lambda: prefill.tokens("a", max_tokens=1) and not prefill.metric("kv_cache_usage_perc"))
+        eventually(prefill.is_pool_empty)
 
         # A request that waits for the suspended vLLM must not block another. The waiting client then disconnects.
         prefill.signal(signal.SIGSTOP)
@@ -60,7 +60,7 @@ def test_the_server(llamas, folders, logs):
         waiting.close()
         eventually(lambda: "a client left" in mac.log.read_text())
         prefill.signal(signal.SIGCONT)
-        eventually(lambda: prefill.tokens("a", max_tokens=1) and not prefill.metric("kv_cache_usage_perc"))
+        eventually(prefill.is_pool_empty)
 
         prefill.kill()
         for seed in (5, 6):
@@ -119,12 +119,10 @@ def test_quantized_weights_in_another_dtype(gpt2s, folders):
     model, tokenizer = mlx_lm.load(folders[GPT2])
     model.set_dtype(mx.float16)
     nn.quantize(model, bits=8)
-    cache, left = farbuf.mlx.prefill(model, tokenizer, "The capital of France is", gpt2s[0].url)
+    prompt = "The capital of France is"
+    cache, left = farbuf.mlx.prefill(model, tokenizer, prompt, gpt2s[0].url)
     assert (len(left), cache[0].keys.dtype) == (1, mx.float16)
-    assert (
-        mlx_lm.generate(model, tokenizer, left, max_tokens=1, prompt_cache=cache)
-        == text_of(gpt2s[0], "The capital of France is")[0][:3]
-    )
+    assert mlx_lm.generate(model, tokenizer, left, max_tokens=1, prompt_cache=cache) == text_of(gpt2s[0], prompt)[0][:3]
 
 
 def test_another_model_tokenizer_or_cache_is_refused(gpt2s, folders):

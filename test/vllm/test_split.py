@@ -24,10 +24,7 @@ def leases_held(server):
 
 def assert_nothing_is_held(*servers):
     for server in servers:
-        # An idle engine publishes no metrics, so give it a request.
-        eventually(
-            lambda s=server: s.tokens("a", max_tokens=1) and not s.metric("kv_cache_usage_perc") and not leases_held(s)
-        )
+        eventually(lambda server=server: server.is_pool_empty() and not leases_held(server))
 
 
 def test_the_router_gives_the_tokens_of_transformers(llamas, logs, expected):

@@ -4,16 +4,14 @@ import { capture, root, run } from '../../scripts/lib/commands.mjs';
 import { pythonEnvironment } from '../../scripts/lib/install.mjs';
 import { embedsNode, packagedWheel } from '../support/executable.js';
 import { useFolder } from '../support/folder.js';
+import { skipUnless } from '../support/skip.js';
 
 describe('vLLM and mlx-lm on a CPU, with farbuf from its wheel', () => {
   const cwd = join(root, 'test/vllm');
   const box = useFolder();
 
   it('pass the tests of the KV connector and of the MLX server', function () {
-    if (!embedsNode) {
-      this.test.title += ' (skipped: needs Linux on x86-64, and micromamba)';
-      this.skip();
-    }
+    skipUnless(this, embedsNode, 'Linux on x86-64, and micromamba');
     // requirements.txt lists every package needed. Without --no-deps, vLLM would install several GB of CUDA libraries.
     const pinned = readFileSync(join(cwd, 'rig/requirements.txt'), 'utf8').match(/^\w\S+/gm);
     const python = join(pythonEnvironment('vllm', ['--no-deps', ...pinned]), 'bin/python');

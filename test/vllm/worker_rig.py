@@ -41,8 +41,8 @@ class Engine:
 
 
 def assert_moves(theirs, ours, tokens, window_starts=None, **options):
-    groups = len({spec.group for spec in theirs.specs.values()})
-    source, destination = [each.allocate(tokens.stop, window_starts or [0] * groups) for each in (theirs, ours)]
+    window_starts = window_starts or [0] * len({spec.group for spec in theirs.specs.values()})
+    source, destination = [each.allocate(tokens.stop, window_starts) for each in (theirs, ours)]
     for rank in range(1, len(theirs.caches)):  # make the replicas of a head equal, as in a real model
         for name, tensor in theirs.caches[rank].items():
             if theirs.heads(rank, name) == theirs.heads(rank - 1, name):
@@ -57,28 +57,23 @@ def assert_moves(theirs, ours, tokens, window_starts=None, **options):
     ]
     leases = [ours.node.lookup(share.url) for share in shares]
     for rank, pool in enumerate(ours.pools):
-        receipt = ours.node.copy(*reading.pieces_to_read(leases, pool.parts, destination, tokens, rank), **options)
+        ours.node.copy(*reading.pieces_to_read(leases, pool.parts, destination, tokens, rank), **options)
 
     for rank, name in [(rank, name) for rank in range(len(ours.caches)) for name in ours.specs]:
         spec = ours.specs[name]
-        wanted = range(max(tokens.start, (window_starts or [0] * groups)[spec.group]), tokens.stop)
+        wanted = range(max(tokens.start, window_starts[spec.group]), tokens.stop)
         whole = {
             head: theirs.read(each, name, source, wanted)[:, index]
             for each in range(len(theirs.caches))
             for index, head in enumerate(theirs.heads(each, name))
         }
-        assert torch.equal(
-            ours.read(rank, name, destination, wanted), torch.stack([whole[head] for head in ours.heads(rank, name)], 1)
-        )
+        expected = torch.stack([whole[head] for head in ours.heads(rank, name)], 1)
+        assert torch.equal(ours.read(rank, name, destination, wanted), expected)
         tensor = ours.caches[rank][name].view(torch.uint8)
-        changed = (
-            (tensor != before[rank][name]).flatten(1).any(1).nonzero().flatten() * tensor.shape[2] // spec.block_tokens
-        )
-        assert set(changed.tolist()) <= {
-            block for ids in destination for block in ids[tokens.start // spec.block_tokens :] if block
-        }
+        changed_pages = (tensor != before[rank][name]).flatten(1).any(1).nonzero().flatten()
+        allowed = {block for ids in destination for block in ids[tokens.start // spec.block_tokens :] if block}
+        assert set((changed_pages * tensor.shape[2] // spec.block_tokens).tolist()) <= allowed
     for share in shares:
         share.revoke()
     for pool in (*theirs.pools, *ours.pools):
         pool.free()
-    return receipt
