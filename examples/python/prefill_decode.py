@@ -39,10 +39,7 @@ def prefill(node, model, tokens, url):
 
     def send_layer(*_):
         index = len(transfers)
-        pair = [
-            cache.layers[index].keys.contiguous(),
-            cache.layers[index].values.contiguous(),
-        ]
+        pair = [cache.layers[index].keys.contiguous(), cache.layers[index].values.contiguous()]
         if pair[0].is_cuda:
             pair = [node.wrap(tensor) for tensor in pair]
             regions.extend(pair)
@@ -60,10 +57,7 @@ def prefill(node, model, tokens, url):
     first = json.dumps({"token": logits[0, -1].argmax().item()})
     node.copy(b"", remote.slice(0, 0), notify=first)
     total = sum(receipt.bytes for receipt in receipts)
-    print(
-        f"sent {len(receipts)} layers, {total} bytes, by {receipts[0].path.transport}",
-        file=sys.stderr,
-    )
+    print(f"sent {len(receipts)} layers, {total} bytes, by {receipts[0].path.transport}", file=sys.stderr)
 
 
 @torch.no_grad()
@@ -71,18 +65,11 @@ def decode(node, model, room, count, announce):
     layout = layout_of(model, room)
     layer_bytes = torch.Size(layout["shape"]).numel() * model.dtype.itemsize
     layers = range(model.config.num_hidden_layers)
-    region = node.alloc(
-        len(layers) * layer_bytes,
-        memory="cuda:0" if model.device.type == "cuda" else "host",
-    )
+    region = node.alloc(len(layers) * layer_bytes, memory="cuda:0" if model.device.type == "cuda" else "host")
     landed = torch.from_dlpack(region).view(model.dtype).view(len(layers), *layout["shape"])
 
     cache, tokens = DynamicCache(config=model.config), []
-    with node.share(
-        [region.slice(i * layer_bytes, layer_bytes) for i in layers],
-        access="write",
-        meta=layout,
-    ) as share:
+    with node.share([region.slice(i * layer_bytes, layer_bytes) for i in layers], access="write", meta=layout) as share:
         announce(share.url)
         while not tokens:
             event = node.next_event(timeout=600)
@@ -104,11 +91,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("role", nargs="?", choices=["prefill", "decode"])
     parser.add_argument("url", nargs="?")
-    parser.add_argument(
-        "--model",
-        default="HuggingFaceTB/SmolLM2-135M-Instruct",
-        help="one of the Llama family",
-    )
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="one of the Llama family")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--prompt", default="The three largest cities of Japan, by population, are")
     parser.add_argument("--tokens", type=int, default=24, help="how many to generate")
@@ -124,18 +107,11 @@ def main():
         else:
             subprocess.run([sys.executable, __file__, "prefill", url, *sys.argv[1:]], check=True)
 
-    model, tokenizer = (
-        load(args.model, args.device),
-        AutoTokenizer.from_pretrained(args.model),
-    )
+    model = load(args.model, args.device)
+    tokenizer = AutoTokenizer.from_pretrained(args.model)
     with farbuf.open(listen=args.listen) as node:
         if args.role == "prefill":
-            prefill(
-                node,
-                model,
-                tokenizer(args.prompt, return_tensors="pt").input_ids,
-                args.url,
-            )
+            prefill(node, model, tokenizer(args.prompt, return_tensors="pt").input_ids, args.url)
         else:
             tokens = decode(node, model, args.room, args.tokens, announce)
             print(json.dumps({"tokens": tokens, "text": tokenizer.decode(tokens)}))
