@@ -7,7 +7,7 @@
 
 static void* pointer_to(uint64_t address) { return (void*)(uintptr_t)address; }
 
-/* The engine calls read_span and write_span from several threads at once. To fail, fill in error->message and return 1. */
+/* The engine calls read_span and write_span from several threads at once. To fail, set error->message and return 1. */
 static int read_span(void* self, farbuf_span from, void* host, farbuf_error* error) {
   char* next = host;
   for (farbuf_extent extent; farbuf_span_next(&from, &extent); next += extent.length) {
