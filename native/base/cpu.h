@@ -1,4 +1,4 @@
-// What x86-64 and arm64 do differently.
+// Functions that have one implementation for x86-64 and another for arm64.
 #pragma once
 
 #include <cstddef>
@@ -12,8 +12,8 @@ bool has_byte_vectors();
 // Extends `crc` (0 at the start) over more bytes, with the CPU's CRC32C instruction.
 uint32_t crc32c(uint32_t crc, const uint8_t* data, size_t size);
 
-// memcpy with non-temporal stores, for one slice of a copy that is too large for the caches. Plain memcpy sees only the
-// small slice, so it would read each cache line before overwriting it.
+// memcpy with non-temporal stores, for one slice of a copy that is too large for the caches. Plain memcpy would choose
+// cached stores, because it sees only the small slice.
 void copy_past_caches(uint8_t* to, const uint8_t* from, size_t size);
 
 }  // namespace farbuf

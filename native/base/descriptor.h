@@ -30,7 +30,7 @@ class Descriptor {
     return Descriptor(copy);
   }
 
-  // For a descriptor that its owner keeps open for longer than this object lives.
+  // Wraps `fd` without ever closing it. The caller must keep it open while this object lives.
   static Descriptor borrow(int fd) {
     Descriptor borrowed(fd);
     borrowed.owned_ = false;

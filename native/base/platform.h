@@ -1,4 +1,4 @@
-// What Linux and macOS do differently. The build picks one platform_*.cc.
+// Functions that have one implementation for Linux and another for macOS. The build picks one platform_*.cc.
 #pragma once
 
 #include <sys/types.h>
@@ -25,14 +25,15 @@ extern const int kReceiveCloseOnExec;
 // Makes malloc reuse blocks of a few MiB, such as index tables, instead of faulting in fresh pages each time.
 void reuse_large_blocks();
 
-// Marks a socket that a child of Python's fork() should close. Its peer would otherwise never see it end.
+// Marks a socket so that a forked Python child closes it. If the child kept it open, the peer would never see the
+// connection end.
 void mark_as_private(int socket);
 
 // The kernel's estimate of how many bytes a second a TCP socket delivers, or 0 if it has none.
 double delivery_rate(int socket);
 
-// Pins all current and future threads to the permitted cores among `cpus`. Returns whether memory was bound too, which
-// many containers forbid.
+// Pins all current and future threads to the permitted cores among `cpus`, and binds memory to the NUMA node. Returns
+// false if the memory could not be bound, which many containers forbid.
 bool bind_to_numa_node(unsigned node, std::span<const unsigned> cpus);
 
 // Memory policy is per thread, so a thread started before bind_to_numa_node() must call this before it allocates.

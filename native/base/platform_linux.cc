@@ -70,7 +70,8 @@ void reuse_large_blocks() {
   std::free(block);
 }
 
-// The mark is the signal for asynchronous I/O, which farbuf never turns on. Python's `_embedded.py` looks for it.
+// The mark is an unusual F_SETSIG value, which is harmless because farbuf never turns on signal-driven I/O. Python's
+// `_embedded.py` looks for it.
 void mark_as_private(int socket) { ::fcntl(socket, F_SETSIG, 61); }
 
 double delivery_rate(int socket) {
@@ -80,7 +81,7 @@ double delivery_rate(int socket) {
                                                                         : 0;
 }
 
-void suppress_sigpipe(int) {}  // MSG_NOSIGNAL is enough here
+void suppress_sigpipe(int) {}  // on Linux, sending with MSG_NOSIGNAL is enough
 
 uid_t peer_user(int socket) {
   ucred credentials{};

@@ -29,9 +29,9 @@ bool is_safe_to_map(int fd, uint64_t size) {
   return ::fstat(fd, &info) == 0 && static_cast<uint64_t>(info.st_size) >= size;
 }
 
-void reuse_large_blocks() {}  // macOS's malloc already reuses them
+void reuse_large_blocks() {}  // macOS's malloc already reuses large blocks
 
-void mark_as_private(int) {}  // the node is never embedded on macOS
+void mark_as_private(int) {}  // only a node inside Python needs the mark, and macOS has none
 
 double delivery_rate(int) { return 0; }
 

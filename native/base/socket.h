@@ -17,7 +17,8 @@ class Socket {
   explicit Socket(Descriptor descriptor);
   static std::pair<Descriptor, Descriptor> pair();
 
-  // Both return 0 where they would block. A descriptor travels with the first byte.
+  // These two return the number of bytes moved, or 0 if they would block. `passed` is a file descriptor that is sent
+  // along with the first byte.
   size_t send_some(std::span<iovec> vectors, int passed = -1);
   size_t receive_some(std::span<iovec> vectors, Descriptor* passed = nullptr);
 

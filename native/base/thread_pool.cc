@@ -38,7 +38,7 @@ void ThreadPool::work(State& state) {
     state.tasks.pop_front();
     lock.unlock();
     task();
-    task = nullptr;  // destroy it unlocked, since its captures' destructors may call run()
+    task = nullptr;  // destroy the task outside the lock, since its captures' destructors may call run()
     lock.lock();
   }
   if (--state.threads == 0) state.empty.notify_all();

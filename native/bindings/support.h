@@ -19,7 +19,7 @@ constexpr napi_type_tag kQueueTableTag{FARBUF_QUEUE_TAG_LOWER, FARBUF_QUEUE_TAG_
 constexpr napi_type_tag kPosterTableTag{FARBUF_POSTER_TAG_LOWER, FARBUF_POSTER_TAG_UPPER};
 constexpr napi_type_tag kGrantTableTag{FARBUF_GRANT_TAG_LOWER, FARBUF_GRANT_TAG_UPPER};
 
-// The loader puts `createError` on the exports before the addon runs.
+// Stores the `createError` function that the TypeScript loader has put on the exports, for make_error() to call.
 inline void adopt_error_factory(Napi::Env env, Napi::Object exports) {
   env.SetInstanceData(new Napi::FunctionReference(Napi::Persistent(exports.Get("createError").As<Napi::Function>())));
 }
@@ -57,7 +57,7 @@ inline int to_int(const Napi::Value& value) { return value.As<Napi::Number>().In
 inline std::string to_string(const Napi::Value& value) { return value.As<Napi::String>(); }
 inline void* to_pointer(const Napi::Value& address) { return reinterpret_cast<void*>(to_u64(address)); }
 
-// A typed array's own elements. They are valid only during the call: `copy_of` gives elements that can be kept.
+// A typed array's elements, without a copy. They are valid only during the call; use `copy_of` to keep them.
 template <typename T = uint8_t>
 std::span<T> to_span(const Napi::Value& value) {
   auto array = value.As<Napi::TypedArrayOf<T>>();

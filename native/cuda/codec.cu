@@ -7,10 +7,10 @@ namespace farbuf::cuda {
 
 using namespace codec;
 
-// A block with more escapes than this gains next to nothing, and is stored raw.
+// A block with more escape codes than this would barely shrink, so it is stored raw.
 constexpr u32 kMostEscapes = 8192;
 
-// The groups that one thread works on.
+// The range of a block's 32-value groups that the current thread handles.
 struct OwnGroups {
   u32 first, end;
 
@@ -29,13 +29,13 @@ __device__ __forceinline__ u32 value_at(Format format, u32 group, u32 index) {
   return format.phase + (group * kGroupValues + index) * format.width;
 }
 
-// A bit for each value whose code is the escape.
+// Returns a bit mask of the values in a group whose exponent code is the escape code.
 __device__ __forceinline__ u32 escaped_in(u64 block, Format format, u32 group) {
   u64 codes = group_at(block, format, group) + planes_offset(format);
   return *at<u32>(codes) & *at<u32>(codes + 4) & *at<u32>(codes + 8);
 }
 
-// Where the nth of a block's edge bytes lies once decoded.
+// Returns the decoded offset of a block's nth edge byte. Edge bytes are those before the first group or after the last.
 __device__ __forceinline__ u32 edge_at(const BlockHeader& header, u32 n) {
   return n < header.format.phase ? n : n - header.format.phase + values_end(header);
 }
@@ -48,7 +48,7 @@ struct Encoder {
   u32 nibbles[kMostEscapes / 8];
 };
 
-// Each thread takes one sample and then tries one base, in every format.
+// Chooses the block's float format and base exponent. Each thread samples one value, then scores one base, per format.
 __device__ __forceinline__ BlockHeader choose_model(Encoder& shared, u32 size) {
   static_assert(kSamples == kBlockThreads && kBlockThreads == 256);
   u32 thread = threadIdx.x;
@@ -75,7 +75,7 @@ __device__ __forceinline__ BlockHeader choose_model(Encoder& shared, u32 size) {
   return {Kind::Floats, candidate(shared.best >> 8 & 255), static_cast<u8>(shared.best), 0, header.size, 0, 0};
 }
 
-// Returns the group's escapes, plus its outliers times 65,536.
+// Encodes one group. Returns its number of escapes in the low 16 bits, and its number of outliers in the high 16.
 __device__ __forceinline__ u32 encode_group(Tile& tile, const BlockHeader& header, u64 slot, u32 group) {
   Format format = header.format;
   u64 to = group_at(slot, format, group);
@@ -139,7 +139,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads) farbuf_encode(Encode
   u64 slot = job.slots + blockIdx.x * kSlotBytes;
   for (u32 index = 0; index < kCandidates; index++) shared.counts[index][thread] = 0;
   for (u32 word = thread; word < kMostEscapes / 8; word += kBlockThreads) shared.nibbles[word] = 0;
-  // The padding of a raw block must not carry what another kernel left in shared memory.
+  // Also zero the last word, so that a raw block's padding cannot leak what another kernel left in shared memory.
   if (thread == 0) shared.best = shared.has_data = shared.tile.word(size / 4) = 0;
   __syncthreads();
   if (shared.tile.gather(job.from, position, size)) atomicOr(&shared.has_data, 1);
@@ -177,7 +177,7 @@ struct Decoder {
   u32 escapes[kBlockThreads], outliers[kBlockThreads];
 };
 
-// Where a thread is among a block's nibbles and outliers.
+// A thread's read position in a block's escape nibbles and outlier bytes.
 struct Escapes {
   u64 nibbles;
   u32 next;
@@ -219,7 +219,7 @@ __device__ __forceinline__ void decode_group(Tile& tile, const BlockHeader& head
   }
 }
 
-// Returns false if the block has other numbers of escapes or outliers than its header says.
+// Returns false if the block's counts of escapes or outliers differ from those in its header.
 __device__ __forceinline__ bool decode_floats(Decoder& shared, const BlockHeader& header, u64 block) {
   OwnGroups own(header);
   Sections parts = sections_of(header);

@@ -6,7 +6,8 @@
 
 namespace farbuf::cuda {
 
-// Each block is first encoded into a slot of its own, since its place depends on the sizes of those before it.
+// Each block is first encoded into a scratch slot of this size, since its final offset depends on earlier blocks'
+// sizes.
 constexpr u32 kSlotBytes = sizeof(codec::BlockHeader) + codec::kBlockBytes;
 
 struct EncodeArguments {
@@ -16,7 +17,8 @@ struct EncodeArguments {
   u32 length;
 };
 
-// Writes the slots' total size to `total`, and joins them at `to` if that is at most `room`.
+// farbuf_join writes the encoded blocks' total size to `total`. If that is at most `room`, it concatenates them at
+// `to`.
 struct JoinArguments {
   u64 slots;
   u64 sizes;
@@ -26,8 +28,8 @@ struct JoinArguments {
 };
 
 struct BlockPlace {
-  u32 offset;    // among the encoded bytes
-  u32 position;  // in the span
+  u32 offset;    // of the block within the encoded bytes
+  u32 position;  // of its decoded bytes within the destination span
 };
 
 // The host has checked each block's header. A block that contradicts its header sets the u32 at `malformed`.

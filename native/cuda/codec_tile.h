@@ -1,4 +1,4 @@
-// One block's decoded bytes in shared memory, and how a thread block moves them from and to a span's pieces.
+// A codec block's decoded bytes in shared memory, with functions that gather and scatter them over a span's pieces.
 #pragma once
 
 #include "codec_arguments.h"
@@ -8,7 +8,7 @@ namespace farbuf::cuda {
 
 using codec::u8;
 
-// Each thread works on 128 bytes in a row. An unused word after every 128 bytes keeps them in different banks.
+// Each thread handles 128 consecutive bytes. A padding word after every 128 bytes avoids shared-memory bank conflicts.
 constexpr u32 kTileBytesPerThread = codec::kBlockBytes / kBlockThreads;
 
 struct Tile {
@@ -17,12 +17,13 @@ struct Tile {
   __device__ u32& word(u32 index) { return words[index + index / 32]; }
   __device__ u8& byte(u32 offset) { return reinterpret_cast<u8*>(&word(offset / 4))[offset % 4]; }
 
-  // The four bytes at any offset.
+  // Reads four bytes at an offset that need not be aligned.
   __device__ u32 value(u32 offset) {
     return static_cast<u32>((static_cast<u64>(word(offset / 4 + 1)) << 32 | word(offset / 4)) >> offset % 4 * 8);
   }
 
-  // Calls whole(word index, address) for 16 bytes that are contiguous and aligned, and else single(offset, address).
+  // Calls whole(word index, address) for each 16 bytes that are contiguous and aligned, and single(offset, address) for
+  // every other byte.
   template <typename Whole, typename Single>
   __device__ __forceinline__ static void each_part(DeviceSpan span, u32 position, u32 size, Whole whole,
                                                    Single single) {
@@ -66,7 +67,7 @@ struct Sums {
   u32 before, total;
 };
 
-// Adds up a number from each thread of the block. Every thread must call it, and each call needs its own `shared`.
+// A prefix sum of `own` over the block's threads. Every thread must call it, and each call needs its own `shared`.
 __device__ __forceinline__ Sums sum_over_threads(u32* shared, u32 own) {
   shared[threadIdx.x] = own;
   __syncthreads();

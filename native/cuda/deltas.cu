@@ -1,9 +1,9 @@
 // Makes and applies deltas on the GPU, in the format of payload/value_delta.h. services/versions/gpu-deltas.ts launches
 // these kernels. After a change here, run `node scripts/ptx.mjs` and commit deltas.ptx.
 //
-// Values are cut into chunks, each with a delta of its own after a u32 length, and chunks into tiles. `size` is the
-// values' even number of bytes, and they start on a multiple of 16. `starts` is a u32 table: where each chunk's length
-// lies in `delta`, and then the end of the last chunk.
+// The values are cut into chunks, and chunks into tiles. Each chunk has its own delta, preceded by a u32 length. `size`
+// is the values' byte count, which must be even, and their address must be a multiple of 16. `starts` is a u32 table of
+// each chunk's offset in `delta`, followed by the end of the last chunk.
 #include "global_memory.h"
 #include "kernel_arguments.h"
 
@@ -17,14 +17,15 @@ constexpr u32 kTileBytes = 1024;
 constexpr u32 kTilesInChunk = kChunkBytes / kTileBytes;
 constexpr u32 kThreads = 128;
 
-// What `delta_measure` leaves in a tile's slot. Indices count the tile's values.
+// The result of `delta_measure` for one tile. `first` and `next` are indices of values within the tile.
 struct alignas(8) Measured {
   u16 first;
   u16 next;   // the index after the last change, or 0 if there is none
-  u32 bytes;  // without the first change's gap, which depends on earlier tiles
+  u32 bytes;  // the encoded size, without the first change's gap, which depends on earlier tiles
 };
 
-// What `delta_place` puts there instead. Both count from the start of the chunk.
+// `delta_place` replaces each Measured with this: the tile's byte offset in its chunk's delta, and the index in the
+// chunk after the last earlier change.
 struct alignas(8) Placed {
   u32 offset;
   u32 next;
@@ -52,13 +53,13 @@ __device__ __forceinline__ u32 read_varint(u64& address, u64 end) {
   return number;
 }
 
-// A bit for each of the two values in a word, or the eight in four words, that differ.
+// Returns a bit mask of the 16-bit values that differ: two bits for a word, and eight for four words.
 __device__ __forceinline__ u32 changed(u32 a, u32 b) { return ((a ^ b) << 16 != 0) | ((a ^ b) >> 16 != 0) << 1; }
 __device__ __forceinline__ u32 changed(uint4 a, uint4 b) {
   return changed(a.x, b.x) | changed(a.y, b.y) << 2 | changed(a.z, b.z) << 4 | changed(a.w, b.w) << 6;
 }
 
-// Calls `visit` with the index and the zigzag of the step of each value that changed in a tile.
+// Calls visit(index, zigzag-encoded difference) for each value that changed in a tile.
 template <typename Visit>
 __device__ __forceinline__ void each_change(u64 before, u64 after, u64 size, u64 tile, Visit visit) {
   constexpr u32 kGroupBytes = 64;
@@ -83,7 +84,7 @@ __device__ __forceinline__ void each_change(u64 before, u64 after, u64 size, u64
   }
 }
 
-// A thread for each tile. `tiles` has a slot of 8 bytes for each.
+// Measures each tile's delta. Launch a thread for each tile. `tiles` has an 8-byte slot for each.
 extern "C" __global__ void __launch_bounds__(kThreads) delta_measure(u64 before, u64 after, u64 size, u64 tiles) {
   u64 tile = thread_index();
   if (tile * kTileBytes >= size) return;
@@ -96,7 +97,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) delta_measure(u64 before,
   *at<Measured>(tiles + tile * sizeof found) = found;
 }
 
-// A thread for each chunk. It stores the chunk's length in `lengths`, a u32 table.
+// Computes each tile's offset, and stores each chunk's length in the u32 table `lengths`. Launch a thread for each
+// chunk.
 extern "C" __global__ void __launch_bounds__(kThreads) delta_place(u64 size, u64 tiles, u64 lengths) {
   u64 chunk = thread_index();
   if (chunk * kChunkBytes >= size) return;
@@ -112,7 +114,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) delta_place(u64 size, u64
   *at<u32>(lengths + chunk * sizeof(u32)) = place.offset;
 }
 
-// A thread for each tile. The values must be as `delta_measure` saw them.
+// Writes the delta. Launch a thread for each tile. The values must not have changed since `delta_measure`.
 extern "C" __global__ void __launch_bounds__(kThreads)
     delta_write(u64 before, u64 after, u64 size, u64 tiles, u64 starts, u64 delta) {
   u64 tile = thread_index();
@@ -143,8 +145,8 @@ __device__ __forceinline__ u32 sum_before(u32 own) {
   return sum;
 }
 
-// A block for each chunk. Each thread takes the changes that start in its share of the bytes, which it finds by
-// counting the varints before them. A malformed delta gives wrong values, but never reaches outside its chunk.
+// Applies a delta. Launch a block for each chunk. Each thread applies the changes that start in its part of the delta,
+// and finds the first by counting earlier varints. A malformed delta gives wrong values, but only within its chunk.
 extern "C" __global__ void __launch_bounds__(kThreads) delta_apply(u64 values, u64 size, u64 starts, u64 delta) {
   u64 chunk = blockIdx.x, entry = starts + chunk * sizeof(u32);
   u64 begin = delta + *at<const u32>(entry) + sizeof(u32), end = delta + *at<const u32>(entry + sizeof(u32));

@@ -72,11 +72,11 @@ class Device {
 
   // The methods below need this device's context to be current.
   const Kernels& kernels();
-  // A module of their own, so that a node that never compresses never loads them.
+  // The codec's kernels are a separate module, so that a node that never compresses never loads them.
   const CodecKernels& codec_kernels();
   StreamHandle launch_stream() { return lazy_stream(launch_stream_); }
-  // Large copies share this stream to run one at a time: in parallel they compete for bandwidth and take longer
-  // overall.
+  // Large copies share this stream so that they run one at a time, which is faster overall than competing for
+  // bandwidth.
   StreamHandle bulk_stream() { return lazy_stream(bulk_stream_); }
 
  private:

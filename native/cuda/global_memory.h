@@ -1,4 +1,4 @@
-// How kernels reach memory. The tests' CPU build has its own `at`, which checks each access.
+// Kernels access global memory only through `at`. The tests' CPU build has its own `at`, which checks each access.
 #pragma once
 
 #ifdef __CUDA_ARCH__

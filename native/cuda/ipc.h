@@ -9,7 +9,7 @@ namespace farbuf::cuda {
 Address map_ipc(Device& device, const IpcHandle& handle, uint64_t offset, uint64_t size);
 void unmap_ipc(Device& device, Address address);
 
-// The handle of the allocation that holds the address, and the address's offset in it.
+// Returns the IPC handle of the allocation that contains `address`, and the offset of `address` within it.
 std::pair<IpcHandle, uint64_t> ipc_handle_of(Device& device, Address address);
 
 farbuf_handle export_handle(Device& device, Address address);

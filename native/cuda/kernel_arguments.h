@@ -14,7 +14,7 @@ constexpr u32 kCopyBytesPerThread = 128;
 constexpr u32 kChecksumBytesPerThread = 2048;
 constexpr u32 kChecksumBlock = 64u << 10;
 
-// The part of a farbuf_run that one launch covers: the launch's bytes [begin, end).
+// The part of a farbuf_run that one launch covers. `begin` and `end` are its offsets among the launch's bytes.
 struct DeviceRun {
   u64 address;
   u64 stride;
@@ -34,11 +34,11 @@ struct CopyArguments {
   DeviceSpan from;
   DeviceSpan to;
   u32 length;
-  u32 lanes;  // threads that share a tile: a power of two, up to a warp
+  u32 lanes;  // how many threads work together on each tile: a power of two, at most 32
 };
 
-// `span` is bytes [offset, offset + length) of `total` bytes. Block checksums accumulate in `sums`, which starts
-// zeroed.
+// One launch checksums `span`, which is the bytes [offset, offset + length) of a range of `total` bytes. It XORs its
+// results into `sums`, which must start zeroed.
 struct ChecksumArguments {
   DeviceSpan span;
   u64 sums;

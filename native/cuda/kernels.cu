@@ -36,7 +36,8 @@ __device__ __forceinline__ void copy_aligned(u64 from, u64 to, u32 bytes, u32 la
   }
 }
 
-// Each group of `lanes` threads copies one tile of the logical bytes, wherever its pieces lie.
+// Each group of `lanes` threads copies one tile: a range of consecutive bytes of the view, which may span several
+// pieces.
 extern "C" __global__ void __launch_bounds__(kBlockThreads) farbuf_copy(CopyArguments job) {
   u32 thread = blockIdx.x * blockDim.x + threadIdx.x;
   u32 lane = thread & (job.lanes - 1);
@@ -103,7 +104,7 @@ __device__ __forceinline__ u32 absorb_extent(u32 crc, u64 address, u32 bytes) {
   return crc;
 }
 
-// Like `advance`, but faster for a constant.
+// Like `advance`, but faster, since the number of bytes is known at compile time.
 template <u32 kBytes>
 __device__ __forceinline__ u32 advance_by(u32 crc) {
   constexpr u32 kPower = x_to_the(8 * kBytes);
@@ -113,8 +114,8 @@ __device__ __forceinline__ u32 advance_by(u32 crc) {
   return product;
 }
 
-// The terms that the last 32 words of a long division add to the word at `row`. Those nearer than `nearest` are left
-// out.
+// One step of polynomial long division: returns the XOR of the earlier words in `ring` that the CRC polynomial feeds
+// into the word at `row`. Words fewer than `nearest` rows back are left out.
 __device__ __forceinline__ u32 feedback(const u32 (&ring)[32], u32 row, u32 nearest) {
   u32 sum = 0;
 #pragma unroll
@@ -126,7 +127,7 @@ __device__ __forceinline__ u32 feedback(const u32 (&ring)[32], u32 row, u32 near
 
 constexpr u32 kRowBytes = 32 * sizeof(u32);
 
-// What advances a word of each of 32 rows to the last of them.
+// For each of 32 rows, the power of x that advances a CRC from that row to the last row.
 struct RowPowers {
   u32 of[32] = {};
   __device__ constexpr RowPowers() {
@@ -135,7 +136,8 @@ struct RowPowers {
   }
 };
 
-// The sum of the words, each times its row's power. Taking one bit of all the powers at a time leaves mostly XORs.
+// Multiplies each word by its row's power of x, and sums the products. Going bit by bit over all rows needs mostly
+// XORs.
 __device__ __forceinline__ u32 join_rows(const u32 (&words)[32]) {
   constexpr RowPowers kPowers;
   u32 sum = 0;
@@ -148,7 +150,7 @@ __device__ __forceinline__ u32 join_rows(const u32 (&words)[32]) {
   return sum;
 }
 
-// One column's share of the CRC of a contiguous block, seen as rows of 32 words.
+// Treats a contiguous block as rows of 32 words, and returns one column's contribution to its CRC.
 //
 // A column's words lie x^1024 apart, and over GF(2) P(x^1024) is a multiple of P(x). So the column can be divided by P
 // with whole words as its digits, which takes only XORs. Just the remainder's 32 words are then multiplied.

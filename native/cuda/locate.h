@@ -1,4 +1,4 @@
-// Finds a span's pieces from a kernel.
+// Lets a kernel turn an offset within a span into a device address.
 #pragma once
 
 #include "global_memory.h"
@@ -13,7 +13,7 @@ struct Extent {
 
 __device__ __forceinline__ u32 smaller(u32 a, u32 b) { return a < b ? a : b; }
 
-// The contiguous bytes that start at `position`.
+// Returns the address of the byte at `position`, and how many bytes from there on are contiguous.
 __device__ __forceinline__ Extent locate(DeviceSpan span, u32 position) {
   u32 low = 0, high = span.count - 1;
   while (low < high) {

@@ -6,7 +6,7 @@
 namespace farbuf::cuda {
 namespace {
 
-// The leading bytes of a span that one DeviceRun describes.
+// The first part of a span: as much as a single DeviceRun can describe.
 struct Part {
   DeviceRun run;
   const uint32_t* indices;

@@ -8,14 +8,15 @@
 
 namespace farbuf::cuda {
 
-// Builds one launch's span descriptions in a host buffer. Its pointers are valid once it is uploaded to `device`.
+// Builds the tables that describe one launch's spans, in a host buffer. Pointers within them are device addresses,
+// valid once the buffer is uploaded to `device`.
 class PieceTable {
  public:
   static constexpr size_t kBytes = 4 << 20;
 
   PieceTable(uint8_t* host, Address device) : host_(host), device_(device) {}
 
-  // How many leading bytes of a span one launch can take. Two such spans fit in a table.
+  // Returns how many bytes from the start of a span can be described in half a table, so that two spans always fit.
   static u32 fitting(farbuf_span span);
 
   // Adds the first `length` bytes of a span, which must fit.
@@ -27,7 +28,7 @@ class PieceTable {
     Address device;
   };
 
-  // Adds room for other data, in place of a second span.
+  // Reserves table space for other data. A launch that does this may add only one span.
   template <typename T>
   Reserved<T> reserve(size_t count) {
     size_t offset = std::exchange(size_, size_ + count * sizeof(T));

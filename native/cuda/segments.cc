@@ -44,7 +44,7 @@ struct Reservation {
 std::mutex mutex;
 auto& reservations = *new std::list<Reservation>;
 
-// Peer access does not apply to this memory, so each GPU is granted access explicitly.
+// cuCtxEnablePeerAccess does not cover memory from the virtual memory API, so each GPU is granted access explicitly.
 void grant_access(const Reservation& reservation, Device& owner) {
   const auto& devices = Device::all();
   for (size_t ordinal = 0; ordinal < devices.size(); ordinal++) {

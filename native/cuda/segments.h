@@ -18,7 +18,7 @@ struct Segment {
 using Segments = std::shared_ptr<const std::vector<Segment>>;
 using Secret = std::array<uint32_t, 4>;
 
-// What another process of this user needs to fetch the descriptors.
+// What another process needs to fetch the segments' descriptors: the socket's name, and the mapping's secret.
 struct SegmentsTicket {
   Secret lender;
   Secret mapping;

@@ -93,7 +93,7 @@ const farbuf_memory& device_table(size_t ordinal) {
                        .open_handle = open_region,
                        .close_handle = close_region,
                        .holds = holds_region,
-                       // The kernels write straight into the staging buffer.
+                       // The codec's kernels write to the host staging buffer, by its host address.
                        .encode = device->info().uses_host_pointers ? encode : nullptr,
                        .decode = device->info().uses_host_pointers ? decode : nullptr});
     }

@@ -16,7 +16,7 @@ constexpr int kCopyEngineExtents = 32;
 
 constexpr uint64_t kBulkBytes = 64 << 20;
 
-// Enough for one slice, also as the codec's slots.
+// The GPU staging buffer's size: enough for one slice, either raw or spread over the codec's slots.
 constexpr uint64_t kStagingBytes = FARBUF_STAGING_BYTES / codec::kBlockBytes * kSlotBytes;
 
 uint64_t divide_up(uint64_t a, uint64_t b) { return (a + b - 1) / b; }

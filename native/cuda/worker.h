@@ -8,8 +8,8 @@ namespace farbuf::cuda {
 
 class Device;
 
-// A stream and its buffers, used by one thread at a time with the device's context current. Methods queue work and
-// `finish` completes it. Workers last as long as the process, so they release nothing.
+// A CUDA stream and its buffers, used by one thread at a time with the device's context current. Methods queue work and
+// `finish` waits for it. Workers last as long as the process, so they free nothing.
 class Worker {
  public:
   explicit Worker(Device& device);
@@ -21,7 +21,7 @@ class Worker {
   void checksum(farbuf_span span, uint32_t* sums);
   Result finish();
 
-  // These two complete their work. farbuf.h gives their rules.
+  // Unlike the methods above, these two are synchronous. farbuf.h describes their arguments.
   size_t encode(farbuf_span from, uint8_t* pinned, size_t room);
   void decode(farbuf_span to, std::span<const uint8_t> encoded);
 

@@ -6,7 +6,7 @@
 namespace farbuf::cuda {
 namespace {
 
-// Keeps the list of blocks within its half of a PieceTable, however small a peer makes them.
+// The most blocks in one launch, so that their list fits in half a PieceTable even if a peer sends tiny blocks.
 constexpr size_t kMostBlocksInLaunch = 4096;
 
 Address address_of(const void* pinned) { return reinterpret_cast<Address>(pinned); }
@@ -36,7 +36,7 @@ void Worker::decode(farbuf_span to, std::span<const uint8_t> encoded) {
   places.push_back({0, static_cast<u32>(to.length)});
   check(api().upload(staging(), encoded.data(), encoded.size(), stream_), "copy to the GPU");
 
-  // One launch does it all, unless the span has very many pieces. A table always has room for one block's.
+  // One launch is enough unless the span has very many pieces. Each launch decodes at least one block.
   for (auto first = places.begin(), end = first; to.length > 0; first = end) {
     u32 start = first->position, fitting = PieceTable::fitting(to);
     while (end + 1 != places.end() && end[1].position - start <= fitting && size_t(end - first) < kMostBlocksInLaunch)

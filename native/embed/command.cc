@@ -1,4 +1,4 @@
-// The wheel's `farbuf` command: Node, started on the boot.cjs that lies beside this program.
+// The wheel's `farbuf` command. It starts Node on the boot.cjs in the same folder as this program.
 #include <node.h>
 
 #include <filesystem>

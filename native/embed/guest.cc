@@ -1,4 +1,4 @@
-// Runs Node on a thread of another program, as a guest: it takes no signal, and nothing in it ends the process.
+// Runs Node on a thread of a host program, such as Python. This "guest" handles no signals and never ends the process.
 #include <node.h>
 #include <pthread.h>
 #include <signal.h>
@@ -16,7 +16,7 @@ namespace {
 // One Node environment. It is never destroyed, since any thread of the host may still wait for it.
 struct Guest {
   std::vector<std::string> arguments;
-  int socket;  // the node's end of the connection with the host
+  int socket;  // the guest's end of its socket pair with the host program
 
   std::mutex mutex{};
   std::condition_variable changed{};
@@ -25,7 +25,7 @@ struct Guest {
   std::string report{};
 };
 
-// V8 starts once in a process and never stops.
+// V8 can be initialized only once in a process, so all guests share it and it is never shut down.
 const node::InitializationResult& start_process(const std::string& program) {
   using namespace node::ProcessInitializationFlags;
   // Memory protection keys would let only the descendants of this thread run JavaScript.
@@ -46,7 +46,8 @@ void report_from_script(const v8::FunctionCallbackInfo<v8::Value>& call) {
              *v8::String::Utf8Value(call.GetIsolate(), call[0]));
 }
 
-// V8 aborts the process when its heap is full. This ends the guest instead, with enough room to unwind.
+// V8 would abort the process when its heap is full. This callback stops the guest instead, and raises the limit so that
+// it can unwind.
 size_t stop_for_memory(void* environment, size_t limit, size_t) {
   node::Stop(static_cast<node::Environment*>(environment));
   return 2 * limit;
@@ -94,7 +95,7 @@ void run(Guest* guest) {
   pthread_setname_np(pthread_self(), "farbuf");
 
   run_environment(*guest);
-  // The engine has stopped by now, so the host may take the hang-up as a fence.
+  // The engine has stopped by now, so when the host sees this socket close, it knows that no copy touches its memory.
   ::shutdown(guest->socket, SHUT_RDWR);
   ::close(guest->socket);
   std::lock_guard lock(guest->mutex);
@@ -105,8 +106,8 @@ void run(Guest* guest) {
 
 }  // namespace
 
-// Node's static objects are never destroyed: its threads still run when the host exits, and a forked child has none of
-// them.
+// Replaces __cxa_atexit, so that Node's static destructors never run. Node's threads are still running when the host
+// exits, and do not exist in a forked child.
 int farbuf_at_exit(void (*)(void*), void*, void*) { return 0; }
 
 // Runs the script `arguments[1]`, and takes over `socket`. Leaves `*started` null if no thread can be started.
@@ -127,7 +128,7 @@ FARBUF_EXPORT void farbuf_stop(void* started) {
   if (guest.environment) node::Stop(guest.environment);
 }
 
-// Returns what the guest reported if it has ended within that time, and otherwise null.
+// Waits for the guest to end, and returns the error that it reported, or an empty string. Returns null on timeout.
 FARBUF_EXPORT const char* farbuf_wait(void* started, int milliseconds) {
   auto& guest = *static_cast<Guest*>(started);
   std::unique_lock lock(guest.mutex);

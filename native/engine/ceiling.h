@@ -1,4 +1,4 @@
-// Measures ceilings: how fast the machine moves bytes without farbuf's protocol, in bytes per second.
+// Measures baselines: how fast the machine moves bytes without farbuf's protocol, in bytes per second.
 #pragma once
 
 #include "base/clock.h"

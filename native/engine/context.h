@@ -7,7 +7,7 @@
 
 namespace farbuf {
 
-// What all the links of one engine share.
+// The state and services that all the links of one engine share.
 struct Context {
   Context(std::function<void()> wake, Clock::duration polling_time) : polling(polling_time), events(std::move(wake)) {}
 

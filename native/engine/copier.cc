@@ -17,7 +17,7 @@ constexpr uint64_t kInlineBytes = 128 << 10;
 // Copies of this size or more would not fit in the caches, so they bypass them.
 constexpr uint64_t kUncachedBytes = 32 << 20;
 
-// Returns the table of a side that can copy directly between the two memories, or null.
+// Returns the C table of whichever memory can copy directly between the two, or null if neither can.
 const farbuf_memory* device_for(const Memory& from, const Memory& to) {
   if (!from.table() || !to.table()) return nullptr;
   for (auto [side, other] : {std::pair{to.table(), from.table()}, std::pair{from.table(), to.table()}}) {

@@ -20,10 +20,10 @@ class Copier {
 
   explicit Copier(ThreadPool& threads);
 
-  // Fills the job's layout from `source`.
+  // Copies `source` into the job's memory.
   void copy(const JobPtr& job, LayoutPtr source, Progress progress);
 
-  // Leaves one CRC32C for each block of the job's layout in `sums`.
+  // Writes one CRC32C for each block of the job's memory to `sums`.
   void checksum(const JobPtr& job, std::shared_ptr<std::vector<uint32_t>> sums, Progress progress);
 
  private:
@@ -38,7 +38,8 @@ class Copier {
   static void perform(const Queue::Slice& slice);
 
   ThreadPool& threads_;
-  // A pool separate from the links' pools. A copy takes buffers inside touch(), where it must never wait for a peer.
+  // The links' staging pools are not used here. A slow peer can hold their buffers, and a copy must never wait for a
+  // peer while it is inside Job::touch().
   StagingPool staging_;
   Queue queue_;
   std::mutex mutex_;

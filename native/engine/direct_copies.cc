@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t kRememberedRoutes = 4096;
 
-// Above every ticket that JavaScript can count to.
+// These tickets start above 2^53, so they never collide with those that JavaScript issues.
 std::atomic<Ticket> last_ticket = Ticket{1} << 60;
 
 struct RequestHeader {
@@ -17,7 +17,7 @@ struct RequestHeader {
   uint16_t zero_copy, compression;
 };
 
-// The same bytes as `encodeNotification` in core/peers/notification.ts.
+// Encodes a notification exactly as `encodeNotification` in core/peers/notification.ts does.
 Bytes notification(const std::string& name, std::span<const uint8_t> data) {
   Bytes message;
   append(message, static_cast<uint16_t>(name.size()));
@@ -97,7 +97,7 @@ Order DirectCopies::read_order(Reader& request, uint32_t& far_side, std::string&
 void DirectCopies::start(DirectCopy& copy, std::span<const uint8_t> request, bool announce) {
   std::shared_lock in_use(engine_mutex_);
   if (closed_) return;
-  // The planner takes a copy that is refused here, and explains what is wrong with it.
+  // Errors are ignored: the copy stays NotStarted, so the caller passes it to the planner, which reports the cause.
   attempt([&] {
     Reader reader(request);
     uint32_t far_side;
@@ -142,7 +142,7 @@ void DirectCopies::wait(const DirectCopy& copy, Milliseconds most) {
 }
 
 void DirectCopies::cancel(const DirectCopy& copy) {
-  // Exclusive, so that a copy which another thread is starting has reached its link.
+  // The exclusive lock waits for any start() in progress, so that the copy has reached its link and can be found there.
   std::unique_lock in_use(engine_mutex_);
   if (engine_ && copy.state == DirectCopy::Running) engine_->cancel(copy.link, copy.ticket);
 }

@@ -20,14 +20,14 @@ struct DirectCopy {
   std::atomic<State> state;
   uint32_t route;
   Ticket ticket, link;
-  uint64_t saved;       // by compression
-  int32_t host_copies;  // that a message link made, or -1
+  uint64_t saved;       // bytes that compression saved
+  int32_t host_copies;  // how many ends of a message link staged the bytes, or -1 on other links
   uint32_t fenced;
-  char code[16];  // empty for a success
+  char code[16];  // the error's code, or empty after a success
   char reason[456];
 };
 
-// Lets any thread of this process start copies on known routes, without the thread that plans them.
+// Lets any thread of this process, such as Python's, start a copy on a stored route without involving JavaScript.
 class DirectCopies {
  public:
   // The methods below as C functions, for callers in other languages. Each takes `self` first.
@@ -51,16 +51,17 @@ class DirectCopies {
   void start(DirectCopy& copy, std::span<const uint8_t> request, bool announce);
   void wait(const DirectCopy& copy, Milliseconds most);
   void cancel(const DirectCopy& copy);
-  // Blocks. Returns null once this is closed and every copy has been returned.
+  // Blocks until a copy that was started with `announce` settles, and returns it. Returns null after close(), once none
+  // is left.
   DirectCopy* next_settled();
-  // The planner's text for the receipts of a route that a copy has taken.
+  // Returns the text that the planner stored with a route, from which the caller builds a copy's receipt.
   std::string describe_route(uint32_t route);
 
-  // Cancels every copy, and starts no more. Each still settles when it is fenced.
+  // Cancels every running copy and refuses new ones. Each cancelled copy still settles once it is fenced.
   void close();
-  // For the engine, before it stops: nothing calls it afterwards.
+  // The engine calls this before it stops. Afterwards this object never calls the engine.
   void detach();
-  // For the engine, after it has stopped: fails the copies that it never settled.
+  // The engine calls this after it has stopped. It fails the copies that are still unsettled.
   void abandon();
 
  private:
@@ -83,7 +84,7 @@ class DirectCopies {
   std::mutex views_mutex_;
   ViewProgram::Known views_;
 
-  // The engine takes this under a link's lock, so it is never held while calling the engine.
+  // settle() locks this while a link's lock is held. To avoid a deadlock, never hold it while calling the engine.
   std::mutex mutex_;
   std::condition_variable settled_, announced_;
   std::unordered_map<Ticket, Running> running_;

@@ -60,7 +60,7 @@ JobPtr Engine::add_grant(uint64_t share, const farbuf_grant& grant) {
   grant.retain(grant.self);
   auto revoke = [grant, hold] {
     farbuf_error error;
-    // If the key still works, the job must never end, so that its memory is not reused.
+    // If the key could not be revoked, leak the hold on purpose: the job then never ends, and its memory is not reused.
     if (grant.revoke(grant.self, &error) != 0) new std::shared_ptr<void>(hold);
     grant.release(grant.self);
   };
@@ -128,6 +128,7 @@ void Engine::submit(Ticket link, Order order) {
 
 std::optional<Route> Engine::transfer(uint32_t far_side, std::string transport, Order order,
                                       const std::function<void(const Route&)>& starting) {
+  // An invalid copy counts as having no route, so that the planner gets it and reports the error.
   bool writes = order.type == wire::Type::Write;
   const Layout& local = *order.local;
   if (local.size() == 0 || local.size() != order.selection->size()) return std::nullopt;

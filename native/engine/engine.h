@@ -9,8 +9,8 @@
 
 namespace farbuf {
 
-// Moves bytes along routes that its owner plans. Results arrive as events, matched by ticket. Any thread may call
-// transfer() and cancel(); the other methods belong to the owner's thread.
+// Moves bytes along routes that TypeScript plans. Results arrive as events, matched by ticket. Any thread may call
+// transfer() and cancel(); only the thread that created the engine may call the other methods.
 class Engine {
  public:
   // `wake` is called, from any thread, when take_events() has something new.
@@ -27,10 +27,11 @@ class Engine {
   void share(uint64_t id, LayoutPtr layout, bool writable) { context_.registry.share(id, std::move(layout), writable); }
   // Revokes a share when its ttl has passed.
   void lease(const Leases::Lease& lease) { context_.watcher.check_by(leases_.add(lease)); }
-  // Starts the ttl again. Returns false if the lease has ended.
+  // Restarts a lease's ttl. Returns false if the lease has already ended.
   bool renew(uint64_t id);
   void revoke(uint64_t id, Ticket fenced, bool expired = false);
-  // Makes a peer's key part of a share's fence. Failing the job that is returned revokes that key alone.
+  // Tracks an RDMA key that a peer was given, so that revoking the share also revokes the key. To revoke only this key,
+  // fail the returned job.
   JobPtr add_grant(uint64_t share, const farbuf_grant& grant);
 
   void open_stream_link(Ticket link, std::vector<Descriptor> sockets, const LinkOptions& options = {});
@@ -49,8 +50,7 @@ class Engine {
   Routes& routes() { return routes_; }
 
   // Starts a read or a write on its stored route, and returns the route. Does nothing if the order has no route or is
-  // invalid: the planner then finds a route, or reports the error.
-  // `starting` runs before the copy can settle.
+  // invalid: the planner then finds a route, or reports the error. `starting` is called just before the copy starts.
   std::optional<Route> transfer(uint32_t far_side, std::string transport, Order order,
                                 const std::function<void(const Route&)>& starting = nullptr);
   // The result is never destroyed, since its callers may outlive the engine.
@@ -64,14 +64,14 @@ class Engine {
     local_.checksum(ticket, std::move(layout), deadlines);
   }
 
-  // Link 0 means copies and checksums within this process.
+  // Pass 0 as `link` to cancel a copy or checksum within this process.
   void cancel(Ticket link, Ticket ticket);
   // Whether any of this node's own work is in flight.
   bool busy();
   Clock::duration unused_for(Ticket link);
   LinkCounters counters(Ticket link);
 
-  // If `expected` is set, spins briefly for an event first.
+  // Returns the queued events. If `expected` is set and there are none, spins briefly for one first.
   std::vector<Event> take_events(bool expected = false);
 
   // Stops everything and waits for the engine's threads.
@@ -88,7 +88,7 @@ class Engine {
   Routes routes_;
   uint64_t last_region_ = 0;
   std::vector<DirectCopies*> direct_;
-  std::unordered_map<uint64_t, Link::Unanswered> unanswered_;  // by peer
+  std::unordered_map<uint64_t, Link::Unanswered> unanswered_;  // keyed by peer
 
   std::mutex mutex_;
   std::unordered_map<Ticket, std::shared_ptr<Carrier>> links_;

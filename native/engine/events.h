@@ -11,7 +11,7 @@
 
 namespace farbuf {
 
-// Names an operation or a link in events. The caller chooses it.
+// A number that the caller chooses to identify an operation or a link. Events about either carry it.
 using Ticket = uint64_t;
 
 // Identifies a notification across links, so that a resent one is delivered only once. `origin` is random per link.
@@ -20,7 +20,7 @@ struct NotificationId {
 };
 
 struct Event {
-  // Undelivered: a link accepted a notification that the peer did not confirm. The program's thread must resend it.
+  // Undelivered: a link closed before the peer confirmed a notification, or the peer refused it. JavaScript resends it.
   enum class Kind { Settled, Notified, Closed, Undelivered };
 
   Kind kind = Kind::Settled;
@@ -30,14 +30,14 @@ struct Event {
   Bytes data{};
   RegionPtr region{};
   NotificationId notification{};
-  uint64_t saved = 0;  // by compression
+  uint64_t saved = 0;  // bytes that compression saved
 };
 
-// Receives a ticket's outcome instead of the event queue. It runs on an engine thread under a lock, so
-// it must not block.
+// An optional callback that gets an operation's outcome, which then bypasses the event queue. It runs on an engine
+// thread under a lock, so it must not block.
 using Completion = std::function<void(Event)>;
 
-// Collects events for the program's thread, which is woken once for each batch.
+// Collects events for the JavaScript thread, which is woken once for each batch.
 class EventQueue {
  public:
   explicit EventQueue(std::function<void()> wake) : wake_(std::move(wake)) {}

@@ -11,8 +11,8 @@ namespace farbuf {
 // These numbers travel on the wire.
 enum class Compression : uint8_t { Never, Auto, Always };
 
-// One end of a transfer, and its fence. Memory is accessed only inside touch(), which never waits for a peer, so a job
-// can always be stopped promptly.
+// This node's end of one transfer. Its memory is accessed only inside touch(), which never waits for a peer, so the job
+// can always be stopped, and the memory fenced, promptly.
 class Job : public std::enable_shared_from_this<Job> {
  public:
   using Ended = std::function<void(const Status&)>;
@@ -42,14 +42,14 @@ class Job : public std::enable_shared_from_this<Job> {
     return ran;
   }
 
-  // Keeps the job from ending until the token is released, for a device that uses the memory asynchronously. The holder
-  // must watch for failure and stop the device. Returns null if the job has finished.
+  // For a device that uses the memory asynchronously: returns a token that keeps the job from ending until it is
+  // destroyed, or null if the job has finished. The caller must stop the device if the job fails.
   std::shared_ptr<void> hold() {
     if (!enter()) return nullptr;
     return {this, [job = shared_from_this()](void*) { job->leave(); }};
   }
 
-  // Calls `stop` when the job fails, or at once if it has. This lets a holder stop its device without polling.
+  // Calls `stop` when the job fails, or at once if it already has. Callers of hold() use it to stop their device.
   void on_failure(Ended stop);
 
   // Counts bytes as moved, and finishes the job when none are left.
@@ -57,13 +57,13 @@ class Job : public std::enable_shared_from_this<Job> {
     if (left_.fetch_sub(bytes) == bytes) finish({});
   }
 
-  // Finishes the job; the first call sets its status. Once no thread is inside touch(), calls `ended` and releases the
-  // `fence` of every call.
+  // Finishes the job; the first call sets its status. Once no thread is inside touch(), calls `ended` and drops every
+  // `fence` token that was passed, which tells their owners that the memory is no longer in use.
   void finish(Status status, std::shared_ptr<void> fence = nullptr);
 
-  // Whether this end may encode what it sends. Set it before the payload starts.
+  // Whether this end may compress what it sends. Set it before the first byte is sent.
   Compression compression = Compression::Never;
-  // How many fewer bytes crossed the link because they were encoded.
+  // The number of bytes that compression saved on the link.
   std::atomic<uint64_t> saved = 0;
 
   uint64_t left() const { return left_; }

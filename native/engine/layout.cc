@@ -27,7 +27,8 @@ void add_mapped(LayoutBuilder& out, const RegionPtr& region, farbuf_run run, Map
   out.add(region, run, table);
 }
 
-// Fast path: adds a paged selection as a single run if it lies within one run of `base`. Returns false otherwise.
+// Fast path: adds the pages in `pick` as a single run, if they all lie within one run of `base`. Otherwise returns
+// false.
 bool select_pages(LayoutBuilder& out, const Layout& base, farbuf_run pick, const Layout::Origin& bounds) {
   const farbuf_run& host = *base.span(bounds.low, 1).runs;
   if (bounds.high > end_of(host) || pick.stride == 0) return false;

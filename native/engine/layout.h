@@ -14,11 +14,11 @@ namespace farbuf {
 class Layout;
 using LayoutPtr = std::shared_ptr<const Layout>;
 
-// An immutable, ordered list of byte ranges in regions of one memory. A selection is a layout without regions, whose
-// addresses are positions in another layout.
+// An immutable, ordered list of byte ranges in regions of one kind of memory. A "selection" is a layout without
+// regions: its addresses are byte offsets into some other layout.
 class Layout {
  public:
-  // The engine's own data about a run, which providers do not see.
+  // A run's region and address bounds. They are kept outside farbuf_run, which is all that memory providers see.
   struct Origin {
     RegionPtr region;
     IndexTablePtr table;  // keeps the run's indices alive
@@ -30,7 +30,7 @@ class Layout {
   static LayoutPtr pages(uint64_t offset, uint64_t piece_size, uint64_t stride, IndexTablePtr indices);
   static LayoutPtr concat(std::span<const LayoutPtr> parts);
 
-  // The bytes of this layout that `selection` picks.
+  // Returns the bytes of this layout at the offsets in `selection`.
   LayoutPtr select(const Layout& selection) const;
   // The bytes that `selection` picks from each layer in turn.
   static LayoutPtr select_each(std::span<const LayoutPtr> layers, const Layout& selection);
@@ -44,7 +44,7 @@ class Layout {
   const std::vector<RegionPtr>& regions() const { return regions_; }
   Memory& memory() const { return *regions_.front()->memory; }
 
-  // Calls visit(region, address, length) for each piece of a range; a selection has no region.
+  // Calls visit(region, address, length) for each piece of a range. For a selection, `region` is null.
   template <typename Visit>
   void each_piece(uint64_t position, uint64_t length, Visit&& visit) const {
     for (farbuf_span rest = span(position, length); rest.length > 0;) {

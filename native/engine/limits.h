@@ -18,13 +18,14 @@ constexpr uint32_t kFrameBodyBytes = 112 << 20;
 constexpr size_t kWindowRequests = 256;
 constexpr uint64_t kWindowBytes = 128 << 20;
 
-// The most memory for runs and checksums of the requests that one link is serving. Further requests are refused.
+// The most memory that a link may spend on the run tables and checksums of its peer's requests. Further requests are
+// refused.
 constexpr uint64_t kServedMemoryBytes = 512 << 20;
 
 // The most bytes of notifications that may be received and not yet handed to the program.
 constexpr uint64_t kUndeliveredBytes = 256 << 20;
 
-// Staging buffers for each direction, of FARBUF_STAGING_BYTES each.
+// The number of staging buffers in each pool. Each has FARBUF_STAGING_BYTES.
 constexpr size_t kStagingBuffers = 16;
 
 // How long a stream may hold a staging buffer while it waits for its peer, so that a slow peer cannot starve others.

@@ -18,7 +18,7 @@ JobPtr LocalWork::start(Ticket ticket, LayoutPtr layout, LayoutPtr source, std::
     settle(
         {.ticket = ticket, .status = status, .fenced = true, .data = sums && status.ok() ? bytes_of(*sums) : Bytes{}});
   };
-  std::unique_lock lock(mutex_);  // a job that ends at once must wait until its entry is stored
+  std::unique_lock lock(mutex_);  // held so that a job which ends at once cannot settle before its entry is stored
   JobPtr job = context_.registry.admit(std::move(layout), std::move(source), ended);
   running_[ticket] = {job, deadlines};
   lock.unlock();

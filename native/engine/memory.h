@@ -5,7 +5,7 @@
 namespace farbuf {
 
 // One kind of memory. The base class handles memory that the CPU can address; subclasses handle device memory. Calls
-// block until their work is complete, and throw when it fails.
+// are synchronous, and throw on failure.
 class Memory {
  public:
   virtual ~Memory() = default;
@@ -17,7 +17,7 @@ class Memory {
   // Whether read and write can use the given CPU memory directly, without a staging buffer.
   virtual bool reaches(const Memory&) const { return false; }
 
-  // The provider's C table, which has the optional functions. Null if there is none.
+  // The provider's C table, for its optional functions such as `copy` and `checksum`. Null if there is none.
   virtual const farbuf_memory* table() const { return nullptr; }
 };
 

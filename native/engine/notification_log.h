@@ -8,7 +8,8 @@
 
 namespace farbuf {
 
-// Delivers each notification once. Each origin sends in order, so its last sequence number is enough to spot repeats.
+// Delivers each notification once. Each sending link numbers its notifications in order, so remembering its last number
+// is enough to detect a repeat.
 class NotificationLog {
  public:
   explicit NotificationLog(EventQueue& events) : events_(events) {}

@@ -4,10 +4,10 @@
 
 namespace farbuf {
 
-// Whether two pieces of a layout hold the same byte.
+// Whether any byte belongs to more than one piece of the layout.
 bool overlaps_itself(const Layout& layout);
 
-// Whether two layouts in one address space hold the same byte.
+// Whether two layouts in one address space have any byte in common.
 bool overlap(const Layout& a, const Layout& b);
 
 }  // namespace farbuf

@@ -20,20 +20,20 @@ struct Region {
   // The shared memory file behind the region, if any. The region starts at its first byte, or at `arena_offset`.
   Descriptor file{};
 
-  // A token that links hold while their peer maps the region. The memory may be reused once all have released it.
+  // A link keeps a copy of this token while its peer maps the region. The memory may be reused once every copy is gone.
   std::shared_ptr<void> loan{};
 
-  // Keeps a peer's memory mapped.
+  // Set if this region is a mapping of a peer's memory. Dropping it unmaps the memory.
   std::shared_ptr<void> mapping{};
 
-  // The region's offset in `file`, set if the file is an arena whose parts the provider reuses.
+  // The region's offset in `file`. Set only if the file is an arena, from which the provider allocates many regions.
   std::optional<uint64_t> arena_offset{};
 
   // How another process of this host can map the region. Each value also allows what the values before it allow.
   enum class Mappable : uint8_t { No, ByHandle, ByFile } mappable = Mappable::No;
   bool read_only = false;
 
-  bool retired = false;  // guarded by the registry
+  bool retired = false;  // set once the region is freed; guarded by the registry's lock
 };
 
 using RegionPtr = std::shared_ptr<Region>;

@@ -7,7 +7,7 @@
 
 namespace farbuf {
 
-// Tracks shares and running jobs. All work is admitted and fenced here.
+// Tracks shares and running jobs. Every job starts here, so a revoke or a free can find and stop all that it affects.
 class Registry {
  public:
   void share(uint64_t id, LayoutPtr layout, bool writable);
@@ -18,13 +18,14 @@ class Registry {
   // Starts a job for a peer on the part of a share that `selection` picks.
   JobPtr admit_peer(uint64_t share, const Layout& selection, bool writing, Job::Ended ended);
 
-  // Starts a job that stands for a peer's key to a whole share.
+  // Starts a job that represents an RDMA key to a whole share. It lasts for as long as a peer can use the key.
   JobPtr admit_grant(uint64_t share);
 
   // Starts a job for this node. `source` is set for a copy between local views.
   JobPtr admit(LayoutPtr layout, LayoutPtr source, Job::Ended ended);
 
-  // Both stop the affected jobs, and release `fence` once none of them can touch memory.
+  // These two stop the jobs that use a share or a region. They drop the `fence` token once those jobs can no longer
+  // touch memory, which is the caller's signal.
   void revoke(uint64_t share, std::shared_ptr<void> fence, bool expired);
   void retire(const RegionPtr& region, std::shared_ptr<void> fence);
   void stop_all();
@@ -48,7 +49,7 @@ class Registry {
   std::mutex mutex_;
   std::unordered_map<uint64_t, Share> shares_;
   std::unordered_map<uint64_t, Entry> jobs_;
-  std::deque<uint64_t> expired_;  // the latest leases that ran out
+  std::deque<uint64_t> expired_;  // recently expired leases, so that errors can say "expired" and not "revoked"
   uint64_t last_job_ = 0;
 };
 

@@ -8,9 +8,9 @@
 
 namespace farbuf {
 
-// What decides a copy's path, apart from its size.
+// Everything that decides a copy's path, apart from its size.
 struct RouteKey {
-  // The planner's number for a peer, a kind of its memory, and how that memory can be mapped.
+  // An id from the planner for the remote side: the peer, its kind of memory, and how that memory can be mapped.
   uint32_t far_side;
   const Memory* memory;
   wire::Type type;
@@ -22,16 +22,18 @@ struct RouteKey {
   auto operator<=>(const RouteKey&) const = default;
 };
 
-// A plan that the engine keeps, so that later copies need no planner.
+// A planning result that the engine stores, so that later copies of the same kind skip the planner.
 struct Route {
-  // Which sizes of copy the route serves: any size, the same power-of-two class of bytes and pieces, or one exact size.
+  // Which copies the route serves: those of any size, those whose byte and piece counts round down to the same powers
+  // of two, or those of exactly the same size.
   enum class Sizes { Any, SameClass, Exact };
 
   uint32_t id;  // assigned by the planner
   Ticket link;
   Sizes sizes = Sizes::Any;
   Clock::time_point expires = kNever;
-  std::shared_ptr<const std::string> description{};  // for the receipts of direct copies
+  std::shared_ptr<const std::string>
+      description{};  // the planner's text, from which DirectCopies' callers build receipts
 };
 
 class Routes {

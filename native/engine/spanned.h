@@ -4,8 +4,8 @@
 
 namespace farbuf {
 
-// A layout as a one-sided transport needs it: the range that it spans in each region, and a selection that picks its
-// pieces from those ranges laid end to end.
+// A layout in the form that RDMA registration needs. `ranges` has the lowest and highest address used in each region.
+// `selection` gives the layout's pieces as offsets into those ranges laid end to end.
 struct Spanned {
   struct Range {
     RegionPtr region;

@@ -10,7 +10,7 @@
 
 namespace farbuf {
 
-// Keeps host memory pinned for each device that has used it.
+// Pins one host buffer for each device that uses it, and unpins it on destruction.
 class Pins {
  public:
   Pins(void* host, size_t size) : host_(host), size_(size) {}
@@ -57,8 +57,8 @@ class StagingPool {
     return buffer;
   }
 
-  // Waits for a buffer without holding up the job's fence. Returns false if the job has finished. If no buffer can be
-  // made, fails the job and returns false.
+  // Waits for a buffer outside Job::touch(), so that the wait cannot delay a fence. Returns false if the job has
+  // finished. If no buffer can be made, fails the job and returns false.
   bool borrow_for(Job& job, Loan& buffer) {
     if (job.finished()) return false;
     Status status = attempt([&] { buffer = borrow_for(job.layout().memory()); });

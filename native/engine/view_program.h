@@ -8,7 +8,7 @@
 
 namespace farbuf {
 
-// A peer's share, as far as a copy on a route needs it.
+// The facts about a peer's share that a copy on a stored route needs.
 struct FarShare {
   uint64_t id;
   uint32_t far_side;
@@ -16,7 +16,7 @@ struct FarShare {
   std::string name;
 };
 
-// A local view, or with `share`, a selection of a peer's share.
+// A local view. If `share` is set, `layout` is instead a selection of bytes from that peer's share.
 struct PlacedView {
   LayoutPtr layout;
   std::shared_ptr<const FarShare> share{};

@@ -18,14 +18,14 @@ class Watcher {
   explicit Watcher(EventQueue& events);
   ~Watcher() { stop(); }
 
-  // Calls `ready` once, on the watcher's thread. `ready` must keep the socket alive.
+  // Calls `ready` once, on the watcher's thread, when the socket becomes readable. `ready` must keep the socket alive.
   void when_readable(const Socket& socket, std::function<void()> ready);
 
-  // Sends a byte every `interval`, and reports the ticket as closed when none has come for `timeout`.
+  // Sends a byte every `interval`. Reports a Closed event for `ticket` if no byte arrives for `timeout`.
   void start_heartbeat(Ticket ticket, Descriptor socket, Milliseconds interval, Milliseconds timeout);
   void stop_heartbeat(Ticket ticket);
 
-  // `check` runs on the watcher's thread at the earliest time given to check_by() since it last ran.
+  // on_check() sets a callback for the watcher's thread. check_by() asks for it to be called no later than `time`.
   void on_check(std::function<void()> check);
   void check_by(Clock::time_point time);
 

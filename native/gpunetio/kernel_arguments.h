@@ -8,16 +8,16 @@ namespace farbuf::gpunetio {
 // The version of the DOCA headers that the kernel is compiled against: 2.0.2.
 constexpr uint32_t kDeviceCodeVersion = 0x020002;
 
-// One round of writes from this many threads must fit in the send ring.
+// The most threads that post at once. All of their writes must fit in the send ring together.
 constexpr uint32_t kMostPostingThreads = 512;
 
-// Bounds the bytes in flight, and so how long a cancelled copy takes to drain.
+// A unit is what one thread posts in one round. Its size bounds the bytes in flight, and so how long a cancel takes.
 constexpr uint32_t kLargestUnit = 256 << 10;
 
-// A unit is no larger than a piece of either side, so each side splits it at most once.
+// One thread's unit needs at most three writes: it is no larger than a piece, so each side splits it at most once.
 constexpr uint32_t kWritesPerUnit = 3;
 
-// Byte N is in piece (skip + N) / piece_size, which is at address + indices[piece] * stride.
+// One side of a copy. Its byte N is in piece (skip + N) / piece_size, which is at address + indices[piece] * stride.
 struct Side {
   uint64_t address, stride, piece_size, skip;
   // The device address of a u32 table, or 0 for contiguous bytes.
@@ -39,7 +39,7 @@ struct PostArguments {
   Queue queue;
   uint64_t segments, units;
   uint32_t segment_count;
-  // The kernel ends by reading a byte from `probe` into `sink`.
+  // The kernel ends by reading a byte from `probe` into `sink`, which completes only once its writes have landed.
   Window probe, sink;
 };
 

@@ -10,15 +10,15 @@
 
 namespace farbuf::gpunetio {
 
-// A queue pair and the copy kernel that posts on it. `post` and `drain` block, and must not overlap. After `cancel`,
-// they throw Aborted once the queue has drained. After any other error, only `close` stops the NIC.
+// A queue pair and the copy kernel that posts on it. `post` and `drain` block, and must not run concurrently. After a
+// cancel, they throw Aborted once the queue has drained. After any other error, only `close` stops the NIC.
 class Poster {
  public:
   struct Settings {
     void* domain;
     doca::Doorbell doorbell;
     uint32_t threads, timeout_ms;
-    // Registered scratch memory for read-backs.
+    // Registered scratch memory, which receives the read that confirms that writes have landed.
     Window sink;
   };
 
@@ -57,7 +57,7 @@ class Poster {
   Queue queue_{};
   std::optional<QueuePair> pair_;
   std::optional<Proxy> proxy_;
-  // Holds the mailbox, then the table. The matching GPU buffer holds the failure code, then the table.
+  // Pinned memory with the Mailbox and then a Table. The matching GPU buffer has the failure code and then the Table.
   Mapping host_;
   cuda::FunctionHandle kernel_ = nullptr;
   cuda::StreamHandle stream_ = nullptr;

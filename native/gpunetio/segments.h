@@ -14,10 +14,10 @@ struct Run {
   uint64_t offset, piece_size, stride, count, low, high;
 };
 
-// Walks one side of a copy.
+// Iterates over the runs of one side of a copy.
 class RunCursor {
  public:
-  // The leading bytes that one Side describes.
+  // The next part of the copy: as much as a single Side can describe.
   struct Part {
     Side side;
     const uint32_t* indices;

@@ -11,7 +11,7 @@ extern "C" {
 
 #define FARBUF_ABI_VERSION 1
 
-/* The most that one call of read or write is asked to move. */
+/* The most bytes that one call of a provider's read or write is asked to move. */
 #define FARBUF_STAGING_BYTES (4u << 20)
 
 /* Checksums are CRC32C over logical blocks of this size; the last block may be short. */
@@ -21,7 +21,7 @@ extern "C" {
 #define FARBUF_MEMORY_TAG_LOWER 0x6661726275662d6dULL
 #define FARBUF_MEMORY_TAG_UPPER 0x656d6f72792d7631ULL
 
-/* Equal pieces: piece i is at address + indices[i] * stride. With no indices there is one, at address. */
+/* Pieces of equal size: piece i is at address + indices[i] * stride. If indices is NULL, one piece at address. */
 typedef struct farbuf_run {
   uint64_t start; /* where the run begins among the bytes of its view */
   uint64_t address;
@@ -31,7 +31,7 @@ typedef struct farbuf_run {
   const uint32_t* indices;
 } farbuf_run;
 
-/* The bytes [position, position + length) of a view. runs[0] holds the first of them. */
+/* The bytes [position, position + length) of a view. runs[0] is the run that contains the first byte. */
 typedef struct farbuf_span {
   const farbuf_run* runs;
   uint64_t position;
@@ -70,14 +70,14 @@ typedef struct farbuf_memory {
   int (*read)(void* self, farbuf_span from, void* host, farbuf_error* error);
   int (*write)(void* self, farbuf_span to, const void* host, farbuf_error* error);
 
-  /* copy moves bytes without staging. Each side is memory for which reaches returned 1, which may be this one. */
+  /* reaches returns 1 if copy can access the other memory, which may be this one. copy moves bytes without staging. */
   int (*reaches)(void* self, const struct farbuf_memory* other);
   int (*copy)(void* self, farbuf_span from, farbuf_span to, farbuf_error* error);
 
   /* Writes one CRC32C for each block of the span. */
   int (*checksum)(void* self, farbuf_span span, uint32_t* sums, farbuf_error* error);
 
-  /* Prepares a staging buffer for read and write. */
+  /* Prepares a staging buffer for read and write, for example by page-locking it. */
   int (*pin)(void* self, void* host, size_t size, farbuf_error* error);
   void (*unpin)(void* self, void* host);
 
@@ -90,8 +90,8 @@ typedef struct farbuf_memory {
 
   /*
    * The codec of native/payload/float_format.h on the device, so that fewer bytes cross its bus. Give both or neither.
-   * `host` is a staging buffer. encode sets `size` to 0 if it needs more than `room` bytes. decode reads a peer's
-   * bytes, and must fail unless they are valid blocks that fill the span exactly.
+   * `host` is a staging buffer. encode sets `size` to 0 if it needs more than `room` bytes. decode's input comes from a
+   * peer, so it must fail unless the blocks are valid and fill the span exactly.
    */
   int (*encode)(void* self, farbuf_span from, void* host, size_t room, size_t* size, farbuf_error* error);
   int (*decode)(void* self, farbuf_span to, const void* host, size_t size, farbuf_error* error);
@@ -121,7 +121,7 @@ typedef struct farbuf_queue {
   uint32_t depth;          /* frames that may be posted in each direction; more than 2 * message_frames + 1 */
   uint32_t message_frames; /* frames in the longest message */
   uint32_t patience_ms;    /* a message that has not completed by then counts as lost */
-  void* staging;           /* 4 * depth frames that the device reaches */
+  void* staging;           /* a buffer of 4 * depth frames that the device can access */
 
   /* The engine owns the queue from retain until release. */
   void (*retain)(void* self);
@@ -141,7 +141,7 @@ typedef struct farbuf_queue {
   int (*create)(void* self, farbuf_handle* address, farbuf_error* error);
   int (*connect)(void* self, const farbuf_handle* peer, farbuf_error* error);
 
-  /* How long a stopped transfer's messages may take to complete before destroy fences them. It may be 0. */
+  /* How long the engine waits for a cancelled transfer's messages to complete before it calls destroy. May be 0. */
   uint32_t drain_ms;
 } farbuf_queue;
 
@@ -150,8 +150,8 @@ typedef struct farbuf_queue {
 #define FARBUF_POSTER_TAG_UPPER 0x6f737465722d7631ULL
 
 /*
- * One end of a move. `key` holds the words that the plugin gave the engine to keep; at the local end, those of each
- * region in turn. An extent's address is an offset into the memory that they reach, laid end to end.
+ * The local or remote side of an RDMA transfer. `key` is the words that the plugin gave the engine to cache; on the
+ * local side, those of all its regions in turn. An extent's address is an offset into the memory that the key covers.
  */
 typedef struct farbuf_move_end {
   const farbuf_extent* extents;
@@ -162,7 +162,7 @@ typedef struct farbuf_move_end {
 
 enum {
   FARBUF_MOVE_LANDED,  /* every byte is in place */
-  FARBUF_MOVE_STOPPED, /* it was cancelled or refused, and the peer acknowledged all that was sent */
+  FARBUF_MOVE_STOPPED, /* cancelled or refused, and the peer acknowledged all that was sent */
   FARBUF_MOVE_BROKEN   /* the link is broken, and the device no longer touches the local memory */
 };
 
@@ -173,11 +173,14 @@ typedef struct farbuf_move {
   farbuf_move_end local;
   farbuf_move_end remote;
   void* context;
-  /* Call it once, from any thread, when no more bytes can move. The message must not be NULL. */
+  /* The plugin calls this once, from any thread, when no more bytes can move. The message must not be NULL. */
   void (*done)(void* context, uint64_t id, int outcome, const char* message);
 } farbuf_move;
 
-/* The sending end of a one-sided link. Any thread may call these, and only stop blocks. Members are only appended. */
+/*
+ * The plugin's end of a one-sided link, which starts RDMA reads and writes. Any thread may call these functions, and
+ * only stop blocks. New members are only appended.
+ */
 typedef struct farbuf_poster {
   uint32_t abi_version;
   uint32_t struct_size;
@@ -188,11 +191,11 @@ typedef struct farbuf_poster {
   void (*release)(void* self);
 
   void (*start)(void* self, const farbuf_move* move);
-  /* Sends no more of a move. An unknown id is ignored. */
+  /* Stops posting the rest of a transfer. An unknown id is ignored. */
   void (*cancel)(void* self, uint64_t id);
-  /* Breaks the link, which ends every move. */
+  /* Breaks the link, which ends every transfer on it. */
   void (*sever)(void* self, const char* reason);
-  /* Like sever, but returns only once done will not be called again. */
+  /* Like sever, but returns only after the last call of any transfer's done. */
   void (*stop)(void* self);
   /* Returns a number that changes whenever bytes have moved. */
   uint64_t (*progress)(void* self);
@@ -202,7 +205,7 @@ typedef struct farbuf_poster {
 #define FARBUF_GRANT_TAG_LOWER 0x6661726275662d67ULL
 #define FARBUF_GRANT_TAG_UPPER 0x72616e742d2d7631ULL
 
-/* A key that a share's owner has given to a peer. Members are only appended. */
+/* An RDMA key that this node has given to a peer for one share. New members are only appended. */
 typedef struct farbuf_grant {
   uint32_t abi_version;
   uint32_t struct_size;

@@ -13,7 +13,7 @@ enum Failure : uint32_t { kNone, kNicError, kSilence, kStopped, kOutOfRange, kOt
 
 // Lives in pinned host memory, so that the host and running kernels both see it.
 struct Mailbox {
-  // Set by the host to end every wait at once.
+  // Set by the host to make every waiting kernel give up at once.
   uint32_t stop;
   // Set by the host to stop the copy kernel from posting more.
   uint32_t cancel;
@@ -26,7 +26,7 @@ struct Mailbox {
 
 struct Queue {
   uint32_t version;
-  // How long a wait may last with no completion.
+  // How long a kernel may wait without any completion before it fails.
   uint32_t patience_ms;
   // Addresses of DOCA's queue pair, the Mailbox, and a copy of the Failure in GPU memory.
   uint64_t pair, mailbox, failure;
@@ -38,7 +38,7 @@ struct Window {
   uint32_t key;
 };
 
-// What a kernel posts on to write from one local view to one remote view.
+// The argument with which a kernel writes from one local view to one remote view.
 struct Channel {
   Queue queue;
   Window local, remote;

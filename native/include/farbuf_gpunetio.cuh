@@ -2,7 +2,7 @@
 // any time. Each returns false once the channel has failed, and none waits forever.
 #pragma once
 
-// DOCA's headers, as NCCL ships them, expect these two.
+// DOCA's headers, as NCCL ships them, expect these two macros to be defined.
 #ifndef NVCC_PRAGMA_UNROLL
 #define NVCC_PRAGMA_UNROLL(n)
 #define NVCC_PRAGMA_UNROLL_DISABLED

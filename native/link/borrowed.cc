@@ -6,7 +6,7 @@
 namespace farbuf {
 namespace {
 
-// macOS has no copy-on-write mapping of shared memory, so there a stray write faults.
+// Whether the file can be mapped copy-on-write. On macOS shared memory cannot, so alias() maps it read-only instead.
 bool can_map_privately(int file) {
   void* page = ::mmap(nullptr, 1, PROT_READ, MAP_PRIVATE, file, 0);
   if (page == MAP_FAILED) return errno != EINVAL;

@@ -10,7 +10,7 @@ namespace farbuf {
 // A peer's region that this process may map. It is mapped on demand.
 class Borrowed {
  public:
-  // `receipt` is held for as long as any mapping of the region lasts.
+  // `receipt` is a token that is dropped when the last mapping of the region ends, which tells the peer.
   Borrowed(uint64_t offset, uint64_t size, const Bytes& handle, Descriptor file, std::shared_ptr<void> receipt);
 
   bool is_held_by(const Memory& memory) const;
@@ -18,7 +18,7 @@ class Borrowed {
   // Returns a cached read-only mapping to copy from.
   RegionPtr source(const std::shared_ptr<Memory>& opener);
 
-  // Returns a new mapping for the program. Unless `writable`, it is copy-on-write.
+  // Returns a new mapping for the user's program. Unless `writable`, it is copy-on-write.
   RegionPtr alias(const std::shared_ptr<Memory>& opener, bool writable) const;
 
  private:

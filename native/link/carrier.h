@@ -4,20 +4,20 @@
 
 namespace farbuf {
 
-// What the engine needs from a link of any sort.
+// The interface between the engine and a link of any type.
 class Carrier {
  public:
   virtual ~Carrier() = default;
 
   virtual bool accepts(const Order& order) = 0;
-  // The order's ticket settles exactly once.
+  // Starts an order. Exactly one outcome is reported for its ticket.
   virtual void submit(Order order) = 0;
   virtual void cancel(Ticket ticket) = 0;
   virtual void close(const Status& why) = 0;
   // Called after close(), as the engine ends. Once it returns, no thread of a plugin calls into the engine.
   virtual void detach() {}
 
-  // Asks the peer to unmap a region, if this link lent it.
+  // Asks the peer to unmap a region, if it was mapped through this link.
   virtual void recall(const Region&) {}
 
   // Stops orders that have missed a deadline. Returns the time of the next check.

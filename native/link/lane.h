@@ -28,7 +28,7 @@ class Lane {
     // Called after the header is read. The body and any payload are still in the pipe.
     virtual void on_frame(Lane& lane, const wire::Header& header) = 0;
     virtual void close(const Status& why) = 0;
-    // Returns the next bulk frame to send. Called when a data lane's queue is empty.
+    // Returns the next slice of a large payload. Data lanes pull their work through this, so a faster lane takes more.
     virtual std::optional<Outgoing> next_bulk() { return std::nullopt; }
     virtual void note_progress() = 0;
 
@@ -43,7 +43,7 @@ class Lane {
   Bytes receive_body(uint32_t size);
   // Reads a frame's payload into the job's memory. Discards the bytes if `job` is null or has finished.
   void receive_payload(const JobPtr& job, uint64_t position, uint64_t length);
-  // The same for a payload that was compressed to `encoded_size` bytes.
+  // Like receive_payload(), for a payload that was compressed to `encoded_size` bytes.
   void receive_encoded(const JobPtr& job, uint64_t position, uint64_t length, uint32_t encoded_size);
 
   // Frames are sent in enqueue() order. enqueue() may be called under a lock; flush() may not.
@@ -60,7 +60,7 @@ class Lane {
     uint64_t sent = 0;  // bytes sent so far, including the head
     StagingPool::Loan staged{};
     uint64_t staged_from = 0;  // where the staged bytes begin in the payload
-    EncodedSlice encoded{};    // if not empty, it is sent in the payload's place
+    EncodedSlice encoded{};    // the compressed payload, which is sent instead if it is not empty
 
     uint64_t payload_bytes() const { return encoded.size > 0 ? encoded.size : frame.length; }
     uint64_t payload_sent() const { return sent - std::min<uint64_t>(sent, frame.head.size()); }
@@ -92,7 +92,7 @@ class Lane {
   uint64_t queued_bytes_ = 0;
   bool sending_ = false;
   bool flush_wanted_ = false;
-  std::optional<Sending> current_;  // belongs to the thread that set sending_
+  std::optional<Sending> current_;  // only the thread that set sending_ may use it
 };
 
 }  // namespace farbuf

@@ -41,7 +41,7 @@ void Lane::send_frames(bool may_block) {
     }
   });
   if (status.ok()) return;
-  current_.reset();  // sending_ stays set: nothing more leaves on a broken lane
+  current_.reset();  // sending_ stays set, so that a broken lane never sends again
   owner_.close(status);
 }
 
@@ -81,7 +81,7 @@ bool Lane::send_current(bool may_block) {
       auto before = Clock::now();
       stage(sending);
       hold_until = Clock::now() + limits::kStagingTimeout;
-      started += Clock::now() - before;  // a slow device is no reason to compress
+      started += Clock::now() - before;  // exclude staging time, or a slow device would look like a slow link
     }
     size_t sent = 0;
     poll_for(may_block ? polling() : Clock::duration::zero(), [&] { return (sent = send_some(sending)) > 0; });
@@ -89,7 +89,8 @@ bool Lane::send_current(bool may_block) {
     if (sent > 0 && !express_) owner_.note_progress();
     if (sent > 0) continue;
     if (!may_block) return false;
-    // Only socket pipes carry staged payload, so it is safe to wait on the socket and not on the pipe.
+    // Give up the staging buffer only if the socket stays full. Staged payload never uses a RingPipe, so waiting on the
+    // socket is the same as waiting on the pipe.
     bool holds_staging = sending.staged || sending.encoded.is_staged();
     if (holds_staging && pipe_->socket().wait_writable(time_until(hold_until))) continue;
     sending.staged.reset();
@@ -100,7 +101,7 @@ bool Lane::send_current(bool may_block) {
   auto on_sent = std::move(sending.frame.on_sent);
   current_.reset();
   if (on_sent) on_sent();
-  if (job) job->advance(length);  // no effect on a padded frame, whose job has already failed
+  if (job) job->advance(length);  // does nothing if the job failed and its frame was padded with zeros
   return true;
 }
 
@@ -127,7 +128,8 @@ void Lane::compress(Sending& sending) {
   frame.job->saved += frame.length - body_size;
 }
 
-// A socket takes a few megabytes at once however slow its link is, so also ask the kernel how fast they leave.
+// How long a frame takes to send. The socket's buffer accepts megabytes at once even on a slow link, so the kernel's
+// delivery rate counts too.
 Clock::duration Lane::time_on_the_wire(const Sending& sending, Clock::time_point started) const {
   double rate = owner_.is_loopback ? 0 : platform::delivery_rate(pipe_->socket().fd());
   std::chrono::duration<double> draining(rate > 0 ? static_cast<double>(sending.sent) / rate : 0);

@@ -13,7 +13,7 @@ class LendableQueue : public std::enable_shared_from_this<LendableQueue> {
   virtual ~LendableQueue() = default;
 
   farbuf_queue* table() { return &table_; }
-  // Whether the engine has retained the queue, in which case the engine closes it.
+  // Whether the engine has taken over the queue. If so, the engine closes it, and the plugin must not.
   bool lent() const { return lent_; }
 
   virtual farbuf_handle create() = 0;

@@ -31,7 +31,8 @@ void Link::start(const LinkOptions& options, Unanswered unanswered) {
   for (auto& lane : lanes_) lane->start_receiving();
 }
 
-// A notification must not overtake one that is on its way on another link. The planner waits for that one.
+// Refuses a copy with a notification while an earlier notification is unconfirmed on another link to this peer. The
+// planner then waits for that one, which keeps them in order.
 bool Link::accepts(const Order& order) {
   if (order.message.empty() || *unanswered_ == 0) return open_;
   std::lock_guard lock(mutex_);

@@ -12,7 +12,7 @@ namespace farbuf {
 // Handles requests, answers, cancellation and fences with one peer, in both directions. Subclasses move the payload.
 class Link : public Carrier, public Lane::Owner {
  public:
-  // The promised notifications that a peer has not yet answered, on all of its links.
+  // Counts the notifications that a peer has not yet confirmed, over all links to it. See link_notifications.cc.
   using Unanswered = std::shared_ptr<std::atomic<uint64_t>>;
 
   void start(const LinkOptions& options, Unanswered unanswered);
@@ -29,25 +29,25 @@ class Link : public Carrier, public Lane::Owner {
   NotificationCounts notification_counts() override;
 
  protected:
-  // A striped request's progress when idle() last saw it move. Requests are served round-robin, so if a later one has
-  // succeeded since then, this one is stuck on one stream, however busy the others are.
+  // The state of a large request when idle() last saw it progress. Requests are served round-robin, so if a later
+  // request has succeeded since then, this one is stuck on a stalled stream, even if the other streams are busy.
   struct ProgressSample {
     uint64_t left = UINT64_MAX, last_sent = 0;
     std::optional<Clock::time_point> overtaken{};
   };
 
-  // One of this node's orders, in flight.
+  // An order of this node that has not finished.
   struct Request {
     Order order;
     JobPtr job{};
     Bytes body{};
     uint64_t cost = 0;
-    uint64_t id = 0;                             // 0 until sent
-    std::optional<Clock::time_point> striped{};  // when it was sent, if its payload is striped
+    uint64_t id = 0;                             // the id on the wire, or 0 until the request is sent
+    std::optional<Clock::time_point> striped{};  // the time of sending, if the payload is split over lanes
     ProgressSample sample{};
     Event outcome{};
     Clock::time_point since = order.deadlines.started;
-    Clock::time_point fence_by = kNever;  // set once it has failed
+    Clock::time_point fence_by = kNever;  // once the request has failed, the fence's deadline
     bool local_ended = false, answered = false, settled = false;
   };
   using RequestPtr = std::shared_ptr<Request>;
@@ -60,6 +60,7 @@ class Link : public Carrier, public Lane::Owner {
   virtual void describe(Request&) {}
   // Lets the subclass extend the request's frame just before it is queued. Called with the lock held.
   virtual void attach(Request&, Outgoing&) {}
+  // Called once the request's frame is queued. A stream link starts sending a large write's payload here.
   virtual void after_sending(const Request&) {}
   virtual void on_read_landed(uint64_t /*id*/) {}
 
@@ -70,7 +71,8 @@ class Link : public Carrier, public Lane::Owner {
 
   void send(wire::Header header, std::span<const uint8_t> body = {});
   RequestPtr find_request(uint64_t id);
-  // With `wait`, blocks until the request has arrived: its payload may overtake it on another lane.
+  // Returns the job of a peer's request. With `wait`, blocks until the request arrives, since its payload can come
+  // first on another lane.
   JobPtr find_served(uint64_t id, wire::Type type, bool wait = false);
   // Sets the body of a served request's Done frame.
   void set_result(uint64_t id, Bytes result);
@@ -117,7 +119,7 @@ class Link : public Carrier, public Lane::Owner {
   void answer(uint64_t id, const Status& status, const Bytes& result);
 
   const Ticket ticket_;
-  const uint64_t origin_;  // the `origin` in this link's NotificationIds
+  const uint64_t origin_;  // random; identifies this link as the sender of a notification
   Activity progress_, backlog_moved_, reported_;
 
   std::atomic<bool> open_ = true;

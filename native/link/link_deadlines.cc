@@ -28,11 +28,11 @@ Clock::time_point Link::enforce_deadlines(Clock::time_point now) {
   }
   lock.unlock();
   for (const auto& [request, why] : late) fail(request, why);
-  if (!stalled.ok()) close({Code::PeerLost, stalled.message});  // the next copy gets a new link
+  if (!stalled.ok()) close({Code::PeerLost, stalled.message});  // a stalled link is not trusted again
   return next;
 }
 
-// How long a request has gone without progress. It compares samples between calls. Called with the lock held.
+// How long a request has gone without progress, judged against the previous call's sample. Needs the lock.
 Clock::duration Link::idle(Request& request, Clock::time_point now) {
   if (!request.striped) return std::min(progress_.idle(), backlog_moved_.idle());
   ProgressSample& seen = request.sample;

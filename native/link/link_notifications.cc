@@ -6,8 +6,8 @@
 namespace farbuf {
 namespace {
 
-// With a larger notification, the copy waits for the peer's answer, so that the peer's limit on
-// undelivered bytes can slow the sender.
+// For a notification larger than this, the copy waits for the peer's answer. That lets a peer with too many unread
+// notifications slow the sender down.
 constexpr size_t kLargestUnawaited = 16 << 10;
 
 }  // namespace
@@ -46,7 +46,8 @@ Outgoing Link::notification_frame(const RequestPtr& request) {
   return frame;
 }
 
-// A version 1 peer cannot detect a resent notification, so nothing is promised to it: the copy waits for its answer.
+// Whether the copy may settle before the peer confirms its notification. Never with a version 1 peer, which could not
+// detect a resent one.
 bool Link::is_promised(const Request& request) const {
   return request.order.ends_copy && request.id != 0 && options_.version >= 2;
 }

@@ -11,7 +11,7 @@ void Link::submit(Order order) {
   if (options_.version < 2) request->order.compression = Compression::Never;
   if (request->order.type == Type::Notify) {
     request->body = request->order.message;
-    request->since = Clock::now();  // its deadlines may be those of a copy that began long ago
+    request->since = Clock::now();  // restart the stall timer: the deadlines may come from a copy that began long ago
   }
   request->local_ended = !request->order.local;
 
@@ -103,7 +103,7 @@ void Link::deliver_region(const RequestPtr& request, RegionPtr region) {
 }
 
 void Link::on_local_end(const RequestPtr& request, const Status& status) {
-  // Record the failure first: the peer may already have reported success for a frame that we padded.
+  // Record the failure first. The rest of a stopped frame is padded with zeros, so the peer may still report success.
   if (!status.ok()) {
     std::unique_lock lock(mutex_);  // waits until submit() has stored the job
     lock.unlock();

@@ -1,4 +1,4 @@
-// The serving side of a link. Nothing here waits for the program's thread.
+// The side of a link that serves the peer's requests. Nothing here waits for the JavaScript thread.
 #include "link/link.h"
 
 namespace farbuf {

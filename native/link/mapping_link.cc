@@ -28,7 +28,7 @@ MappingLink::MappingLink(Context& context, Ticket ticket, Descriptor socket, Des
 }
 
 void MappingLink::lend(Job& job, Bytes& description) {
-  // Lend inside touch(), so that a region is never lent after it was recalled.
+  // Send the regions' handles inside touch(), so that a region is never offered to the peer after it was freed.
   job.touch([&] {
     std::lock_guard lock(loans_mutex_);
     for (const RegionPtr& region : job.layout().regions()) {
@@ -38,7 +38,8 @@ void MappingLink::lend(Job& job, Bytes& description) {
       if (!opener_->table() && region->file && !region->mapping) {
         header.id = region->arena_offset.value_or(0);
         express().enqueue({wire::frame(header), Descriptor::duplicate(region->file.get())});
-        // Only arena memory needs the loan token: the kernel keeps mapped memory alive, but an arena could reuse it.
+        // Only arena memory needs the `loan` token. The kernel keeps mapped pages alive, but an arena could reallocate
+        // them.
         lent_[region->id] = region->arena_offset ? region->loan : nullptr;
       } else if (same_family(*region->memory, *opener_) && table->export_handle && !region->mapping) {
         farbuf_handle handle{};
@@ -55,7 +56,7 @@ void MappingLink::lend(Job& job, Bytes& description) {
 
 void MappingLink::describe(Request& request) {
   if (request.order.type == Type::Write) lend(*request.job, request.body);
-  // A pool thread polls after each task. Wake one now, so that it is ready for the device copy when the offer comes.
+  // Run an empty task, so that a pool thread is awake and spinning when the peer's Offer starts the device copy.
   bool will_use_device = request.order.type == Type::Read && !request.job->layout().memory().cpu_reachable();
   if (will_use_device && context_.polling > Clock::duration::zero()) context_.threads.run([] {});
 }
@@ -174,7 +175,7 @@ void MappingLink::on_closed() {
   auto ours = std::pair(std::exchange(borrowing_, nullptr), std::exchange(borrowed_, {}));
   auto lent = std::exchange(lent_, {});
   lock.unlock();
-  // A frozen peer may still map our regions, so keep the loans until it closes the lifeline or dies.
+  // A frozen peer may still map our regions, so keep their `loan` tokens until its end of the lifeline socket closes.
   context_.watcher.when_readable(*lifeline_, [lifeline = lifeline_, lent = std::move(lent)] {});
 }
 

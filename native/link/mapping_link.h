@@ -9,9 +9,9 @@ namespace farbuf {
 // owner can fence its memory without the peer's help.
 class MappingLink : public Link {
  public:
-  // `opener` maps the peer's regions: host memory for descriptors, or a device for its own handles. `lifeline` carries
-  // no data. Each end closes its half once it has unmapped all of the other's regions, even after the link broke.
-  // One of `siblings` takes the place of `opener` for memory that is on its device.
+  // `opener` maps the peer's regions: host memory for descriptors, or a device for its own handles. `siblings` are
+  // other devices of that kind, each of which maps the regions that lie on it. `lifeline` is a socket that carries no
+  // data: each end closes its half once it has unmapped all of the other's regions, even after the link broke.
   MappingLink(Context& context, Ticket ticket, Descriptor socket, Descriptor lifeline, std::shared_ptr<Memory> opener,
               std::vector<std::shared_ptr<Memory>> siblings);
 

@@ -9,7 +9,7 @@
 
 namespace farbuf {
 
-// Describes one end's memory without addresses: which stretches the device reaches directly, and which need staging.
+// Describes one end's memory to the other, as lengths that its NIC can reach directly and lengths that need staging.
 class Shape {
  public:
   struct Stretch {
@@ -30,23 +30,24 @@ class Shape {
   std::vector<Stretch> stretches_;
 };
 
-// One message of a transfer. Messages are whole frames, so a cut of any other length must be staged.
+// The range of a transfer that one message carries. Messages are whole frames, so any other length must be staged.
 struct Cut {
   uint64_t position;
   uint32_t length;
   uint16_t source_staged, destination_staged;
 };
 
-// A range of a transfer that is encoded as one. Its destination numbers it.
+// A range of a transfer that is compressed as a unit. The receiving node chooses `number` to identify it.
 struct NumberedSlice {
   uint64_t number, position, length;
 };
 
-// The range that the cuts cover, if it has no gap and each cut is staged at some end. Otherwise it is empty.
+// Returns the range that the cuts cover, if they are contiguous and none is zero-copy at both ends. Otherwise returns
+// an empty slice.
 NumberedSlice staged_slice(const std::vector<Cut>& cuts);
 
-// Sends large pieces directly and packs small ones together. If a large piece is not a whole number of frames, its last
-// message is its final `frame_bytes` bytes, which overlap the message before.
+// Splits a transfer into cuts: large pieces get their own, and small ones are packed together. If a large piece is not
+// a whole number of frames, its last cut is its final `frame_bytes` bytes, which overlap the cut before.
 class Cutter {
  public:
   Cutter(Shape source, Shape destination, uint64_t size, uint32_t frame_bytes, uint32_t message_bytes);
@@ -54,7 +55,7 @@ class Cutter {
   bool done() const { return position_ == size_ && !tail_; }
   Cut next();
 
-  // How many of the two ends have staged anything so far.
+  // The number of ends (0, 1 or 2) that stage any of the cuts made so far.
   uint8_t host_copies() const { return source_staged_ + destination_staged_; }
 
  private:

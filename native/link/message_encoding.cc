@@ -1,5 +1,5 @@
-// Compression on a message link. A receive must be as long as its send, so the destination asks the source to encode a
-// window's bytes, learns their size, and only then posts the receives.
+// Compression on a message link. A posted receive must have the length of its send. So the destination asks the source
+// to compress a window's bytes, learns the compressed size, and only then posts the receives.
 #include "link/message_link.h"
 
 namespace farbuf {
@@ -29,12 +29,12 @@ void MessageLink::on_encode(const wire::Header& header, const Bytes& body) {
   JobPtr job = find_source(header.id, header.type == Type::EncodeRead);
   if (slice.length == 0 || slice.length > FARBUF_STAGING_BYTES || (job && !lies_in(*job, slice.position, slice.length)))
     throw Error(Code::Protocol, "a slice to encode lies outside its transfer");
-  // The peer has given up on the oldest, or it would not ask for another.
+  // The peer never has more than kMostAsked requests open, so it must have abandoned the oldest.
   if (encodings_.size() == kMostAsked) encodings_.pop_front();
   encodings_.push_back({std::move(job), slice});
 }
 
-// Answers one request at a time, so that the queues are polled in between. Returns false if none is waiting.
+// Compresses one requested slice, and only one, so that the queues are polled in between. Returns false if none waits.
 bool MessageLink::encode_next() {
   auto is_waiting = [](const Encoding& encoding) { return encoding.encoded.size == 0; };
   std::erase_if(encodings_,
@@ -53,7 +53,7 @@ bool MessageLink::encode_next() {
 
 void MessageLink::on_encoded(const wire::Header& header) {
   auto found = std::ranges::find(asked_, header.id, [](const Asked& asked) { return asked.slice.number; });
-  if (found == asked_.end()) return;  // its transfer has ended
+  if (found == asked_.end()) return;  // the slice's transfer has ended
   if (found->is_answered || header.length >= found->slice.length)
     throw Error(Code::Protocol, "a slice was encoded twice, or is larger than its payload");
   found->is_answered = true;
@@ -81,8 +81,8 @@ Window MessageLink::credited_encoding(const MessageQueue& queue, Reader& in) {
   return window;
 }
 
-// Tells the compressor how long the device took over a window. The pump's own copying meanwhile does not count, or
-// encoding would make the link look slow enough to justify itself.
+// Tells the compression policy how long the NIC took to send a window. Time spent staging and compressing is left out,
+// or compression would make the link look slow, and so keep itself on.
 void MessageLink::note_sent(Rail& rail, const Window& window) {
   auto now = Clock::now() - copying_;
   auto time = now - std::exchange(rail.sending_since, now);

@@ -18,7 +18,8 @@ Clock::duration pause_after(Clock::duration quiet, Clock::duration polling) {
   return std::clamp<Clock::duration>(quiet / 4, Microseconds(20), Milliseconds(2));
 }
 
-// Credit returns a window at a time, so a deep queue is kept fuller by four windows than by two.
+// The frames in a window: about a quarter of the queue. Room is freed a whole window at a time, so four windows keep a
+// deep queue fuller than two.
 uint32_t usual_window(const MessageQueue& queue) {
   constexpr uint32_t kLeastFrames = 256;
   const farbuf_queue& table = queue.table();
@@ -171,7 +172,8 @@ void MessageLink::on_pump_frame(const wire::Header& header, const Bytes& body) {
   if (header.type == Type::Encoded) return on_encoded(header);
   Rail& rail = rails_[header.subject];
   if (header.type == Type::Renew || header.type == Type::Ready) return on_renewal(rail, header, body);
-  if (header.length != rail.generation || rail.state != Rail::State::Up) return;  // the frame is for an old queue
+  if (header.length != rail.generation || rail.state != Rail::State::Up)
+    return;  // the frame is for a queue since recreated
   if (header.type != Type::Sent) return on_credit(rail, header, body);
   rail.sent_through = header.id;
   rail.queue.inbound.moved = Clock::now();

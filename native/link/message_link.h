@@ -6,13 +6,13 @@
 
 namespace farbuf {
 
-// A transfer at its destination.
+// The receiving end's state for one transfer.
 struct Arrival {
   JobPtr job;
   uint64_t id;
   bool own_request;  // true for our Read, false for the peer's Write
   Cutter cutter;
-  std::deque<Cut> pending{};  // cuts that wait for a window, including those to resend
+  std::deque<Cut> pending{};  // cuts that are not yet in a window, including those to resend
   size_t windows = 0;
   bool waiting = false;
   SourceState source = SourceState::Raw;
@@ -27,13 +27,13 @@ struct Arrival {
 // to resynchronize, both ends destroy and recreate the queue, and other transfers' windows on it are sent again.
 class MessageLink : public Link {
  public:
-  // A second socket becomes the Shortcut.
+  // `sockets` has the control socket and, optionally, a second one for a Shortcut.
   static std::shared_ptr<MessageLink> open(Context& context, Ticket ticket, std::vector<Descriptor> sockets,
                                            std::span<const farbuf_queue> queues);
   MessageLink(Context& context, Ticket ticket, std::vector<Descriptor> sockets, std::span<const farbuf_queue> queues);
 
  private:
-  // How many slices a destination may have asked to be encoded, and not yet granted.
+  // The most slices that a destination may have asked the source to compress, and not yet posted receives for.
   static constexpr size_t kMostAsked = 8;
 
   // A queue and the state of its connection to the peer's queue.
@@ -48,26 +48,26 @@ class MessageLink : public Link {
     uint64_t generation = 0;
     std::deque<Window> credits;
     uint64_t sent_through = 0;          // the last window that the peer reports as sent
-    Clock::time_point sending_since{};  // on a clock that stops while the pump copies
+    Clock::time_point sending_since{};  // a time from which `copying_` has been subtracted
     Status why_down;
     Activity went_down;
   };
 
-  // A window that waits for its source to encode it, or for room in a queue.
+  // A window at the destination that waits for the source to compress it, and then for room in a queue.
   struct Asked {
     Window window;
     NumberedSlice slice;
     bool is_answered = false;
   };
 
-  // The source's side of that. `encoded` is empty until the request is answered.
+  // The source's record of a request to compress a slice. `encoded` is empty until the slice has been compressed.
   struct Encoding {
     JobPtr job;
     NumberedSlice slice;
     EncodedSlice encoded{};
   };
 
-  // Adds its lifetime to a total.
+  // A scope timer: adds the time between its construction and destruction to `total`.
   struct Timed {
     explicit Timed(Clock::duration& sum) : total(sum) {}
     ~Timed() { total += Clock::now() - started; }
@@ -137,7 +137,7 @@ class MessageLink : public Link {
   uint64_t last_asked_ = 0;
   Clock::duration copying_{};  // how long the pump has spent on staging and the codec
 
-  // Both sockets carry the pump's frames in the same order. Each is taken from the one that brings it first.
+  // The main socket and the shortcut carry the same frames in the same order. The first copy to arrive is used.
   std::shared_ptr<Shortcut> shortcut_;
   std::mutex taking_mutex_;
   uint64_t taken_ = 0, seen_on_lane_ = 0, seen_on_shortcut_ = 0;

@@ -11,18 +11,18 @@ namespace farbuf {
 
 struct Arrival;
 
-// The last message of a window. If it lands in the right receive, no earlier message was lost.
+// The last message of a window. If it arrives in the window's last receive, then no earlier message was lost.
 struct Trailer {
   uint64_t nonce;  // random, so that payload is never mistaken for a trailer
   uint64_t number;
 };
 
-// The byte after a Trailer. Released nodes leave it 0.
+// Sent in the byte after a Trailer: whether the source would compress, or has stopped. Older nodes always send 0.
 enum class SourceState : uint8_t { Raw, WouldEncode, Stopped };
 
 // A batch of one transfer's messages, followed by a trailer.
 struct Window {
-  JobPtr job{};  // null at a source whose transfer has stopped, which sends zeros
+  JobPtr job{};  // null if the source's transfer has stopped, in which case zeros are sent
   Trailer trailer{};
   std::vector<Cut> cuts{};
   uint32_t frames = 1;
@@ -31,14 +31,14 @@ struct Window {
   // If `encoded_size` is set, the messages hold `slice` in encoded form.
   NumberedSlice slice{};
   uint32_t encoded_size = 0;
-  EncodedSlice encoded{};       // at the source
-  std::vector<Cut> replaced{};  // at the receiver: the slice's own cuts, in case it must be sent again
+  EncodedSlice encoded{};       // set only at the source
+  std::vector<Cut> replaced{};  // at the receiver: the uncompressed cuts, in case the slice must be resent
 
   // Set when the window is posted:
   std::shared_ptr<void> hold{};
   uint8_t* staging = nullptr;
   size_t incomplete = 0;
-  Clock::time_point drained_by = kNever;  // set once its job is seen to have failed
+  Clock::time_point drained_by = kNever;  // if its job has failed, when to stop waiting for its messages
 };
 
 // Wraps one farbuf_queue. It counts posted frames itself, since a device may accept more than it can hold.
@@ -62,11 +62,11 @@ class MessageQueue {
   uint32_t largest_window() const { return std::min(table_.depth / 2, FARBUF_STAGING_BYTES / table_.frame_bytes); }
   uint32_t room(const Direction& direction) const { return table_.depth - direction.frames; }
 
-  // Makes the window's messages those of an encoded slice.
+  // Replaces the window's cuts with those that carry a slice compressed to `size` bytes.
   void carry_encoded(Window& window, const NumberedSlice& slice, uint32_t size) const;
 
-  // A window with a job must have its `hold` set. It must fit. If this throws, part of it may be posted, so destroy the
-  // queue.
+  // These two post a window's messages. The window must fit in the queue and, if it has a job, have its `hold` set. If
+  // they throw, part of the window may be posted, so destroy the queue.
   void post_receives(Window window);
   void post_sends(Window window, SourceState state);
 

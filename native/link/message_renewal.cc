@@ -5,7 +5,8 @@ namespace farbuf {
 
 using wire::Type;
 
-// The job's holds delay its failure until the queue is destroyed, so the copy can safely be retried on another path.
+// Fails a job and recreates the queue. The failure is reported only once the old queue is destroyed, so the copy can
+// safely be retried on another path.
 void MessageLink::fail_and_renew(Rail& rail, JobPtr job, const Status& why) {
   if (job) job->finish(why);
   renew(rail, rail.generation + 1);

@@ -4,8 +4,8 @@
 
 namespace farbuf {
 
-// A second socket of a message link, over a quicker route than its first. It repeats frames that also go on the first,
-// so nothing is lost when it fails, and the link goes on without it.
+// An optional second socket of a message link, with lower latency than the first. It carries copies of frames that also
+// go on the first socket, so the link keeps working if it fails.
 class Shortcut : public Lane::Owner {
  public:
   using Deliver = std::function<void(const wire::Header& header, Bytes body)>;
@@ -16,7 +16,7 @@ class Shortcut : public Lane::Owner {
   void start() { lane_.start_receiving(); }
 
   void send(Bytes frame) {
-    // A socket whose cable was pulled can take minutes to fail.
+    // Give up on the socket if frames pile up: after its cable is pulled, it can take minutes to report an error.
     if (is_open_ && ++unsent_ > kMostUnsent) close({});
     if (!is_open_) return;
     lane_.enqueue({.head = std::move(frame), .on_sent = [this] { unsent_--; }});

@@ -6,7 +6,7 @@ namespace {
 
 using wire::Type;
 
-// Whether a stopped transfer's window has had its time to complete.
+// Whether a window of a failed transfer is still posted after `drain`, so that the queue must be destroyed to stop it.
 bool must_be_fenced(MessageQueue::Direction& direction, Milliseconds drain) {
   return std::ranges::any_of(direction.posted, [&](Window& window) {
     if (!window.job || !window.job->failed()) return false;
@@ -43,7 +43,7 @@ void MessageLink::grant() {
   while (grant_asked() || grant_next()) continue;
 }
 
-// This and grant_next() return false if they must wait.
+// Grants the oldest window whose compression was requested. Like grant_next(), returns false if it has to wait.
 bool MessageLink::grant_asked() {
   if (asked_.empty()) return false;
   Window& window = asked_.front().window;
@@ -79,7 +79,7 @@ bool MessageLink::grant_next() {
   }
   NumberedSlice slice = arrival->source == SourceState::WouldEncode ? staged_slice(window.cuts) : NumberedSlice{};
   bool asks = slice.length > 0;
-  // A window that has been answered is first in line for room.
+  // A window that the source has already compressed gets room in the queue before any new window does.
   bool fits = window.frames <= rail->queue.room(rail->queue.inbound) && (asked_.empty() || !asked_.front().is_answered);
   if (asks ? asked_.size() == kMostAsked : !fits) return false;
 
@@ -144,8 +144,8 @@ void MessageLink::send_credited(Rail& rail) {
     rail.credits.pop_front();
     if (window.job && !(window.hold = window.job->hold())) window.job = nullptr;
     JobPtr job = window.job;
-    // The peer has posted receives for a transfer that has stopped. Either zeros fill them, or a new queue clears them.
-    // A peer of version 1 would take zeros for payload.
+    // The peer has posted receives for a transfer that has stopped. Fill them with zeros, or else recreate the queue to
+    // clear them. Zeros are not safe with a version 1 peer, which would take them for payload.
     if (!job && (rail.queue.table().drain_ms == 0 || options_.version < 2)) return renew(rail, rail.generation + 1);
     auto state = !job ? SourceState::Stopped : would_encode(*job) ? SourceState::WouldEncode : SourceState::Raw;
     if (rail.queue.outbound.posted.empty()) rail.sending_since = Clock::now() - copying_;
@@ -161,7 +161,7 @@ bool MessageLink::land(Rail& rail) {
     if (!rail.queue.whole(rail.queue.inbound.posted.front())) return false;
     Window window = MessageQueue::take(rail.queue.inbound);
     window.arrival->source = rail.queue.source_state(window);
-    if (window.arrival->source == SourceState::Stopped) continue;  // the reason follows on the socket
+    if (window.arrival->source == SourceState::Stopped) continue;  // the source sends its error on the socket
     Timed timed(copying_);
     if (window.encoded_size > 0) {
       decode_slice(context_.inbound, *window.job, window.slice.position, window.slice.length,
@@ -174,13 +174,13 @@ bool MessageLink::land(Rail& rail) {
   return true;
 }
 
-// Returns whether anything happened.
+// Sends, polls and unpacks on one queue, and recreates it after a fault. Returns whether anything happened.
 bool MessageLink::step(Rail& rail) {
   MessageQueue& queue = rail.queue;
   send_credited(rail);
   if (queue.inbound.posted.empty() && queue.outbound.posted.empty()) return false;
 
-  auto overdue = Clock::now() - Milliseconds(queue.table().patience_ms);  // read before polling, which may be delayed
+  auto overdue = Clock::now() - Milliseconds(queue.table().patience_ms);  // taken first, as poll() may be slow
   MessageQueue::Failure failure;
   bool moved = queue.poll(failure);
   if (moved) note_progress();
@@ -188,7 +188,7 @@ bool MessageLink::step(Rail& rail) {
     Window sent = MessageQueue::take(queue.outbound);
     note_sent(rail, sent);
     send_credited(rail);
-    // Tell the peer that the last window was sent: with nothing after it, only a timeout can reveal a loss.
+    // Tell the peer that the last window was sent. No later message could reveal its loss, so the peer starts a timer.
     if (queue.outbound.posted.empty())
       send_quickly({.type = Type::Sent, .id = sent.trailer.number, .subject = rail.index, .length = rail.generation});
   }

@@ -5,7 +5,7 @@
 namespace farbuf {
 namespace {
 
-// A peer does not say when its shares end, so the oldest keys are forgotten.
+// The most remote keys to cache. A peer does not report when its shares end, so the oldest keys are dropped.
 constexpr size_t kMostShares = 1024;
 
 void add_extent(std::vector<farbuf_extent>& extents, uint64_t offset, uint64_t length) {
@@ -26,7 +26,7 @@ void OneSidedKeys::keep_remote(uint64_t share, LayoutPtr layout, Words words) {
 }
 
 void OneSidedKeys::keep_local(uint64_t region, wire::Type type, Words words) {
-  // Moves in flight hold the old key, and a withdrawal must still find them.
+  // Update the key in place: transfers in flight point to it, and withdrawing it must still find them.
   LocalPtr& key = local_[{region, type}];
   if (!key) key = std::make_shared<Local>();
   key->words = std::move(words);

@@ -9,19 +9,19 @@
 
 namespace farbuf {
 
-// The memory keys that a one-sided link may use without asking its plugin. Only the plugin can read their words.
-// Not thread-safe.
+// The RDMA keys that a one-sided link caches, so that copies need not ask the plugin. Each key is a list of words that
+// only the plugin interprets. Not thread-safe.
 class OneSidedKeys {
  public:
   using Words = std::vector<uint64_t>;
 
   struct Local {
     Words words;
-    std::shared_ptr<void> fence{};  // set once the key is withdrawn, and released by the last move that uses it
+    std::shared_ptr<void> fence{};  // set when the key is withdrawn; dropped once no transfer uses the key
   };
   using LocalPtr = std::shared_ptr<Local>;
 
-  // An order's pieces and keys, in the form that farbuf_move gives them.
+  // An order's pieces and keys, in the form that a farbuf_move needs.
   struct Resolved {
     std::vector<farbuf_extent> local, remote;
     Words local_words, remote_words;
@@ -35,7 +35,7 @@ class OneSidedKeys {
   LocalPtr take_local(uint64_t region, wire::Type type);
 
   bool cover(const Order& order) const;
-  // The keys must cover the order.
+  // Call it only if cover() returned true.
   Resolved resolve(const Order& order) const;
 
  private:

@@ -85,7 +85,7 @@ void OneSidedLink::post(const MovePtr& move, const OneSidedKeys::Resolved& resol
       }};
   poster_.start(poster_.self, &posted);
 
-  // Another thread may have stopped the move before the poster knew of it.
+  // Another thread may have failed the transfer before the plugin knew its id, so cancel it again.
   std::unique_lock lock(mutex_);
   bool stopped = !move->done && !move->status.ok();
   lock.unlock();
@@ -127,7 +127,7 @@ void OneSidedLink::on_done(Ticket ticket, int outcome, const char* message) {
   lock.lock();
   last_used_ = Clock::now();
   move->done = true;
-  // Packets of a broken write may still be in the network. Those of a read have nowhere to land.
+  // A broken write needs the peer's confirmation, since its packets may still arrive. A broken read's cannot land.
   move->awaits_peer = outcome == FARBUF_MOVE_BROKEN && move->order.type == wire::Type::Write;
   if (outcome != FARBUF_MOVE_LANDED && move->status.ok()) move->status = {Code::NoPath, message};
   if (!move->status.ok() || move->order.message.empty()) return settle_if_ready(*move);
@@ -160,7 +160,7 @@ void OneSidedLink::settle_if_ready(Move& move) {
 
 void OneSidedLink::settle(Move& move, bool fenced) {
   if (std::exchange(move.settled, true)) return;
-  // Without a fence it is not safe to try again.
+  // NoPath would make the planner retry the copy, which is not safe without a fence.
   if (!fenced && move.status.code == Code::NoPath) move.status.code = Code::PeerLost;
   context_.events.settle(move.order.completion, {.ticket = move.order.ticket, .status = move.status, .fenced = fenced});
 }

@@ -6,11 +6,12 @@
 
 namespace farbuf {
 
-// Runs reads and writes on a plugin's farbuf_poster. It takes only orders whose keys it has. An order that a fault
-// interrupts settles as a fenced NoPath, so that the planner tries it again and finds the cause.
+// Runs RDMA reads and writes, called moves, through a plugin's farbuf_poster. It accepts only orders whose keys it has
+// cached. An order that a fault interrupts settles as a fenced NoPath, so that the planner retries it and finds the
+// cause.
 class OneSidedLink : public Carrier, public std::enable_shared_from_this<OneSidedLink> {
  public:
-  // How long a stopped move may take to drain before the link is severed instead.
+  // How long a cancelled transfer may stay in the NIC before the link is broken to stop it.
   static constexpr Milliseconds kDrain{250};
 
   OneSidedLink(Context& context, Ticket ticket, const farbuf_poster& poster);
@@ -18,11 +19,11 @@ class OneSidedLink : public Carrier, public std::enable_shared_from_this<OneSide
 
   void keep_remote_key(uint64_t share, LayoutPtr layout, OneSidedKeys::Words words);
   void keep_local_key(uint64_t region, wire::Type type, OneSidedKeys::Words words);
-  // Stops the moves that use the key, and releases `fence` once the device has finished with it.
+  // Stops the transfers that use a key, and drops the `fence` token once the NIC has finished with the key.
   void withdraw_local_key(uint64_t region, wire::Type type, std::shared_ptr<void> fence);
   // Sets the link that carries the notifications of copies.
   void notify_on(std::weak_ptr<Carrier> link);
-  // After close(): says whether the peer confirmed that its end has stopped. Interrupted writes wait for this.
+  // Called after close() with whether the peer confirmed that it has stopped. Interrupted writes settle only then.
   void report_peer(bool stopped);
 
   bool accepts(const Order& order) override;
@@ -37,14 +38,14 @@ class OneSidedLink : public Carrier, public std::enable_shared_from_this<OneSide
   struct Move {
     Order order;
     JobPtr job{};
-    // Both are held while the device can touch the memory.
+    // `hold` and `keys` are kept for as long as the NIC can access the memory.
     std::shared_ptr<void> hold{};
     std::vector<OneSidedKeys::LocalPtr> keys{};
     Status status{};
     Clock::time_point since = Clock::now(), sever_by = kNever, fence_by = kNever;
     bool done = false, awaits_peer = false, settled = false;
 
-    // False once it has a failure that the caller must see.
+    // False after a final failure. NoPath is not final, since the planner retries the copy.
     bool may_succeed() const { return status.ok() || status.code == Code::NoPath; }
   };
   using MovePtr = std::shared_ptr<Move>;
@@ -66,7 +67,7 @@ class OneSidedLink : public Carrier, public std::enable_shared_from_this<OneSide
   std::optional<bool> peer_stopped_;
   OneSidedKeys keys_;
   std::weak_ptr<Carrier> notifier_;
-  // Moves that have not settled, or that the device still has.
+  // Transfers that have not settled, or that the NIC has not finished with.
   std::unordered_map<Ticket, MovePtr> moves_;
   uint64_t progress_ = 0;
   Clock::time_point progressed_ = Clock::now(), last_used_ = Clock::now();

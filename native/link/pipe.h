@@ -13,11 +13,11 @@ class Pipe {
   explicit Pipe(Descriptor socket) : socket_(std::move(socket)) {}
   virtual ~Pipe() = default;
 
-  // Both return 0 where they would block. Only RingPipe passes descriptors.
+  // These two return the number of bytes moved, or 0 if they would block. Only RingPipe can pass a file descriptor.
   virtual size_t send_some(std::span<iovec> vectors, int passed) = 0;
   virtual size_t receive_some(std::span<iovec> vectors) = 0;
 
-  // After this times out, the caller may poll socket() instead: it becomes readable when the pipe does.
+  // Returns false on timeout. The caller may then poll socket() instead, which becomes readable when the pipe does.
   virtual bool wait_readable(Milliseconds timeout) = 0;
   virtual void wait_writable() = 0;
 

@@ -6,14 +6,14 @@
 namespace farbuf {
 namespace {
 
-// Each descriptor is sent just before its frame, so only a few are ever waiting.
+// The most received descriptors that may wait for their frames. Each is sent just before its frame, so few ever do.
 constexpr size_t kMaxDescriptors = 16;
 
 // When the ring is full, the sender sleeps for this long and retries. A full ring is rare, and the peer cannot wake the
 // sender, since the receiving thread would consume the wake-up byte.
 constexpr std::chrono::microseconds kFirstNap{20}, kLongestNap{20'000};
 
-// Calls `move` with each stretch of the vectors and its place in the ring, for at most `limit` bytes.
+// Calls move(address in the vectors, address in the ring, length) for each contiguous part, up to `limit` bytes in all.
 template <typename Move>
 uint64_t walk(RingPipe::Ring& ring, uint64_t count, uint64_t limit, std::span<iovec> vectors, Move move) {
   uint64_t moved = 0;
@@ -42,7 +42,7 @@ RingPipe::RingPipe(Descriptor socket) : Pipe(std::move(socket)) {
   if (!send_signal(kDescriptor, file.get())) throw Error(Code::NoPath, "cannot pass a descriptor to the peer");
 }
 
-// Reload the peer's counter only when the cached value is not enough, since that pulls its cache line.
+// Returns the free bytes in the ring. It reloads the peer's counter only if needed, since that costs a cache miss.
 uint64_t RingPipe::room(uint64_t wanted) {
   if (kCapacity - (written_ - peer_read_) < wanted) peer_read_ = ring_in(outgoing_).read.load();
   return kCapacity - checked_fill(written_, peer_read_);

@@ -23,6 +23,7 @@ StreamLink::StreamLink(Context& context, Ticket ticket, Pipes pipes) : Link(cont
   if (lanes_.size() < 2) throw Error(Code::Invalid, "a stream link needs at least two streams");
 }
 
+// A small write's payload follows its request at once, on the express lane.
 void StreamLink::attach(Request& request, Outgoing& frame) {
   if (request.job && !is_small(request.job)) request.striped = Clock::now();
   if (request.order.type != Type::Write || !is_small(request.job)) return;
@@ -43,6 +44,7 @@ void StreamLink::serve_read(uint64_t id, const JobPtr& job) {
   express().flush();
 }
 
+// Queues a large payload in slices, and wakes enough data lanes. Each lane then pulls slices through next_bulk().
 void StreamLink::stripe(wire::Header header, const JobPtr& job) {
   uint64_t size = job->layout().size(), lanes = lanes_.size() - 1;
   uint64_t share = (size / lanes + FARBUF_CHECKSUM_BLOCK) / FARBUF_CHECKSUM_BLOCK * FARBUF_CHECKSUM_BLOCK;

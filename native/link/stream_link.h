@@ -4,7 +4,8 @@
 
 namespace farbuf {
 
-// Carries payload in frames over ordered byte streams: small transfers on the first, large ones striped over the rest.
+// Carries payload in frames over ordered byte streams. Small transfers use the first stream, and large ones are split
+// over the rest.
 class StreamLink : public Link {
  public:
   StreamLink(Context& context, Ticket ticket, Pipes pipes);

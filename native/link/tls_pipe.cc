@@ -8,7 +8,7 @@ namespace {
 constexpr size_t kRecordBytes = 16 << 10;
 // Records cross the socket in batches that stay in the CPU's cache.
 constexpr size_t kBatchBytes = 256 << 10;
-// Well below the limit that RFC 8446 sets for one AES-GCM key, even in records of 32 bytes.
+// The key is changed after this many records, which is well below RFC 8446's limit for one AES-GCM key.
 constexpr uint64_t kRecordsPerKey = 1 << 22;
 
 const openssl::Api& ssl() { return *openssl::api(); }
@@ -104,7 +104,8 @@ bool TlsPipe::shake_hands() {
   return is_established_ = !is_waiting;
 }
 
-// Bytes count as sent only once their records have left. The caller offers them again until then, perhaps as padding.
+// Reports bytes as sent only once their TLS records are in the socket. Until then the caller passes the same number of
+// bytes again, and they are not encrypted twice.
 size_t TlsPipe::send_some(std::span<iovec> vectors, int) {
   if (unreported_ == 0) encrypt(vectors);
   if (!send_records()) return 0;
@@ -178,11 +179,11 @@ size_t TlsPipe::receive_some(std::span<iovec> vectors) {
   return received;
 }
 
-// Called by OpenSSL, so it keeps a failure for later. Returns 0 where it would block.
+// OpenSSL's read callback. It must not throw, so it stores a failure in `broken_`. Returns 0 if it would block.
 int TlsPipe::read_records(char* into, size_t size) {
   if (unread_.empty() && broken_.ok()) {
     broken_ = attempt([&] {
-      // No reading ahead in the handshake: afterwards a lane waits for the socket, and would not see what lay here.
+      // Do not read ahead during the handshake. The lane then polls the socket, and would miss bytes buffered here.
       incoming_.resize(is_established_ ? kBatchBytes : size);
       iovec room{incoming_.data(), incoming_.size()};
       unread_ = {incoming_.data(), socket_.receive_some({&room, 1})};

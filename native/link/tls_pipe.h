@@ -10,7 +10,7 @@ namespace farbuf {
 // A pipe over TLS 1.3 with a pre-shared key. OpenSSL gives out a record's bytes only once it has authenticated them.
 class TlsPipe : public Pipe {
  public:
-  // Makes one pipe for each socket and key. The handshakes run side by side, and this blocks until all have ended.
+  // Makes one pipe for each socket and key. The handshakes run concurrently, and this blocks until all are complete.
   static Pipes connect(std::vector<Descriptor> sockets, const std::vector<Bytes>& keys, bool is_client,
                        Milliseconds timeout);
 
@@ -28,28 +28,28 @@ class TlsPipe : public Pipe {
   static const Library& library();
   static TlsPipe& of(openssl::Bio* bio);
 
-  // Returns whether the handshake has ended.
+  // Advances the handshake, and returns whether it is complete.
   bool shake_hands();
   void encrypt(std::span<iovec> vectors);
   void write_record(const void* plain, size_t size);
-  // Returns whether all the ciphertext has left.
+  // Writes buffered ciphertext to the socket, and returns whether all of it was written.
   bool send_records();
   int read_records(char* into, size_t size);
 
   const Bytes key_;
   const bool is_client_;
 
-  // Guards the SSL object, which the sending and the receiving thread share, and what it writes.
+  // Guards `ssl_` and `outgoing_`, which the sending and the receiving thread share.
   std::mutex mutex_;
   openssl::Ssl* ssl_;
   Bytes outgoing_;
 
-  // The sending thread's.
+  // Only the sending thread uses these.
   size_t outgoing_sent_ = 0;
   size_t unreported_ = 0;  // plaintext that was encrypted, and that send_some() has not yet counted as sent
   uint64_t under_this_key_ = 0;
 
-  // The receiving thread's.
+  // Only the receiving thread uses these.
   Bytes incoming_;
   std::span<const uint8_t> unread_;
   bool is_established_ = false, may_have_more_ = false;

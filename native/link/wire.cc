@@ -7,7 +7,7 @@ namespace farbuf::wire {
 Bytes frame(Header header, std::span<const uint8_t> body) {
   header.body_size = static_cast<uint32_t>(body.size());
   Bytes out;
-  out.reserve(2 * sizeof header + body.size());  // a Data header often follows
+  out.reserve(2 * sizeof header + body.size());  // leave room for a Data header, often appended next
   append(out, header);
   append(out, body.data(), body.size());
   return out;

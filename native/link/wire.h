@@ -20,7 +20,7 @@ enum class Type : uint8_t {
   // Requests. Except in Notify, the header's `subject` is a share's id, and the body selects some of its bytes.
   Write = 1,  // on a mapping link, the source's layout follows the selection
   Read = 2,
-  Checksum = 3,  // Done carries the sums
+  Checksum = 3,  // the Done frame's body has the checksums
   Map = 4,       // answered by Offer
   Notify = 5,    // subject and length: a NotificationId, or zeros. The body is the message
 
@@ -28,8 +28,8 @@ enum class Type : uint8_t {
   Done = 17,      // body: the result, or the cause of the failure as text
   Progress = 18,  // a long request is still being worked on
 
-  // Stream links. subject: the position within the transfer. `length` bytes of payload follow.
-  // A frame with a body has no payload: the body is those bytes as blocks of payload/float_codec.h.
+  // Stream links. `subject` is the position within the transfer, and `length` bytes of payload follow the header. A
+  // compressed frame instead has those bytes in its body, as blocks of payload/float_codec.h.
   WriteData = 32,
   ReadData = 33,
 
@@ -37,7 +37,7 @@ enum class Type : uint8_t {
   // A Lend's id is where the region begins in the descriptor's memory.
   Lend = 48,      // subject: a region of `length` bytes. Its handle is the body, or a descriptor comes along
   Offer = 49,     // body: the layout that a Read or Map may take
-  Taken = 50,     // the reader has finished; Done then says whether the share outlived the copy
+  Taken = 50,     // the reader has finished; Done then says whether the share stayed valid throughout
   Recall = 51,    // subject: a region to unmap
   Returned = 52,  // subject: a region that is no longer mapped
 
@@ -50,8 +50,8 @@ enum class Type : uint8_t {
   Renew = 67,  // body: the new queue's address, or why there is none
   Ready = 68,  // the new queue is connected, or the body says why not
 
-  // Compression on message links. A source that can encode adds a byte to its Shape, and to each Trailer on the queue,
-  // which says whether it would. Only then is it asked. The destination is sent none of these unless it asked.
+  // Compression on message links. A source that can compress adds a byte to its Shape and to each Trailer, which says
+  // whether it wants to. The destination sends EncodeWrite or EncodeRead only if so, and the rest answer those.
   EncodeWrite = 69,  // body: a Slice
   EncodeRead = 70,
   Encoded = 71,        // id: the Slice's number. length: its encoded size, or 0 if it goes raw
@@ -61,7 +61,7 @@ enum class Type : uint8_t {
 
 struct Header {
   Type type;
-  uint8_t compression = 0;  // of a Read: what the reader wishes
+  uint8_t compression = 0;  // for a Read: the Compression that the reader asks for
   Code status = Code::Ok;
   uint32_t body_size = 0;
   uint64_t id = 0;

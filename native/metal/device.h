@@ -38,11 +38,11 @@ struct DeviceFacts {
   uint64_t registry_id, working_set, largest_buffer;
 };
 
-// The default GPU, with one queue whose work runs in order. Metal ends the process on a bad argument, so whatever
-// a user can get wrong is checked first. One thread submits; any may compile or wait.
+// The default GPU, with one queue whose work runs in order. Metal aborts the process on a bad argument, so users'
+// arguments are checked first. Only one thread may submit work; any may compile or wait.
 class Device {
  public:
-  // A launch past `queue_depth` unfinished ones blocks its thread.
+  // launch() blocks while `queue_depth` earlier launches are unfinished.
   explicit Device(uint64_t queue_depth);
 
   DeviceFacts facts() const;

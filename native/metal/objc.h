@@ -23,7 +23,8 @@ struct Runtime {
 };
 const Runtime& runtime();
 
-// The arguments must have the method's exact types. A variadic call would put them on the stack on arm64.
+// Calls an Objective-C method. The arguments must have the method's exact types, since objc_msgSend is cast to them: on
+// arm64, calling it as a variadic function would pass them in the wrong place.
 template <typename Result = void, typename... Arguments>
 Result send(Id receiver, const char* selector, Arguments... arguments) {
   auto method = reinterpret_cast<Result (*)(Id, void*, Arguments...)>(runtime().send);

@@ -7,7 +7,7 @@
 
 namespace farbuf::metal {
 
-// An IOSurface, and its pages as the CPU sees them.
+// An IOSurface, and the address at which the CPU can access it.
 class Surface {
  public:
   // Keys are the names of IOSurface's constants, such as kIOSurfaceAllocSize.

@@ -5,7 +5,7 @@
 namespace farbuf {
 namespace {
 
-// The most that a slice may take once encoded. Any more would not be worth decoding.
+// The largest encoded size that is accepted. A slice that shrinks by less than 1/32 is not worth decoding.
 uint64_t room_for(uint64_t length) { return length - length / 32 - 1; }
 
 uint8_t* block_buffer() {
@@ -13,7 +13,7 @@ uint8_t* block_buffer() {
   return own.data();
 }
 
-// Null if the range is not one piece.
+// Returns the address of a range, or null if it is not contiguous.
 uint8_t* contiguous(const Layout& layout, uint64_t position, uint64_t length) {
   farbuf_span span = layout.span(position, length);
   farbuf_extent front = farbuf_span_front(&span);
@@ -26,7 +26,7 @@ struct Slice {
   uint64_t position, length;
   uint8_t* staging;
 
-  // The block at `offset`: in place if it can be, and else read into a buffer.
+  // Returns the block at `offset`, in place if it is contiguous CPU memory, and otherwise copied to a buffer.
   std::span<const uint8_t> read_block(uint64_t offset) const {
     uint64_t size = std::min<uint64_t>(codec::kBlockBytes, length - offset);
     if (uint8_t* in_place = staging ? nullptr : contiguous(layout, position + offset, size)) return {in_place, size};
@@ -39,7 +39,7 @@ struct Slice {
     return codec::estimate_saving(read_block(length / 2 / codec::kBlockBytes * codec::kBlockBytes));
   }
 
-  // If there is a staging buffer, it must hold the slice.
+  // If `staging` is set, the caller must already have read the slice into it.
   size_t encode_on_cpu(std::span<uint8_t> out) const {
     if (staging) return codec::encode({staging, length}, out);
     size_t written = 0;
@@ -105,7 +105,7 @@ EncodedSlice Compressor::encode(StagingPool& pool, Job& job, uint64_t position, 
   job.try_touch([&] {
     bool needs_sample = job.compression == Compression::Auto && !policy.is_paying();
     if (needs_sample && !policy.note_saving(coder, slice.estimate_saving(), Clock::now())) return;
-    // A raw slice would be staged too, so that is no cost of encoding.
+    // Stage before the timer starts: an uncompressed slice would be staged too, so this is not a cost of encoding.
     if (staging && coder == Coder::Cpu) layout.memory().read(layout, position, length, slice.staging);
     auto started = Clock::now();
     encoded = coder == Coder::Cpu ? EncodedSlice(room_for(length)) : EncodedSlice(std::move(staging));

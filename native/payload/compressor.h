@@ -7,7 +7,7 @@
 
 namespace farbuf {
 
-// The blocks of one slice. They lie in a staging buffer if a device writes or reads them, and else on the heap.
+// A compressed slice. It is in a staging buffer if a device encodes or decodes it, and otherwise on the heap.
 class EncodedSlice {
  public:
   EncodedSlice() = default;
@@ -18,7 +18,7 @@ class EncodedSlice {
   std::span<const uint8_t> bytes() const { return {data(), size}; }
   bool is_staged() const { return staging_ != nullptr; }
 
-  // Moves to the heap, so that waiting for a slow peer keeps no staging buffer from others.
+  // Moves the bytes to the heap, so that no staging buffer is tied up while waiting for a slow peer.
   void leave_staging(size_t capacity);
 
   size_t size = 0;
@@ -41,8 +41,8 @@ class Compressor {
   CompressionPolicy policy;
 };
 
-// Returns whether the slice has landed. A malformed one fails the job. `is_staged` says that `encoded` already lies in
-// a staging buffer for the job's memory.
+// Decodes a slice into the job's memory, and returns whether it did. A malformed slice fails the job. `is_staged` says
+// that `encoded` is already in a staging buffer for that memory.
 bool decode_slice(StagingPool& pool, Job& job, uint64_t position, uint64_t length, std::span<const uint8_t> encoded,
                   bool is_staged = false);
 

@@ -32,7 +32,7 @@ struct Model {
 };
 
 Model fit(Format format, std::span<const uint8_t> block) {
-  // The counts are shifted up by one window, so that the first windows need no special case.
+  // The histogram is offset by kEscape entries, so that the sliding window below needs no special case at the start.
   u16 counts[kEscape + 256] = {};
   u32 step = sample_step(static_cast<u32>(block.size()), format);
   for (u32 sample = 0; sample < kSamples; sample++) {
@@ -49,7 +49,7 @@ Model fit(Format format, std::span<const uint8_t> block) {
   return {format, last - std::min(last, kEscape - 1), coded, bits_saved(format, coded)};
 }
 
-// Stops at the first format that fits well, since the later ones can save less.
+// Tries the formats in order, and stops at the first that fits well, since later ones save less.
 Model choose_model(std::span<const uint8_t> block) {
   Model best;
   if (block.size() < kSmallestCoded) return best;
@@ -59,7 +59,8 @@ Model choose_model(std::span<const uint8_t> block) {
   return best;
 }
 
-// Packs the escapes into nibbles in place, moves the outliers to `outliers`, and returns how many those are.
+// Packs the escaped exponents into nibbles in place. Those that need a whole byte go to `outliers`. Returns their
+// count.
 u32 pack_escapes(const BlockHeader& header, uint8_t* escapes, uint8_t* outliers) {
   const u32 count = header.escapes, base = header.base;
   u32 found = 0;
@@ -129,7 +130,7 @@ void decode_floats(const BlockHeader& header, const uint8_t* from, uint8_t* out,
     if (nibble == kOutlier && outlier == at.edges) refuse_block();
     escapes[index] = nibble == kOutlier ? from[outlier++] : static_cast<uint8_t>(exponent_of(nibble, base));
   }
-  // Groups with too many escapes read this, and not what an earlier block left in the buffer.
+  // A malformed block may read past `count` escapes. Zero those bytes, so that it cannot see an earlier block's data.
   std::memset(escapes + count, 0, groups_in(header) * kGroupValues - count);
   if (outlier != at.edges || loops.decode(header, from + sizeof header, escapes, out + phase) != count) refuse_block();
   std::memcpy(out, from + at.edges, phase);

@@ -7,10 +7,10 @@
 
 namespace farbuf::codec {
 
-// Both write the same bytes. Fastest uses vectors if the CPU has them.
+// Both variants write the same bytes. Fastest uses vector instructions if the CPU has them.
 enum class Variant { Plain, Fastest };
 
-// Estimates, from a sample, the share of a block's bytes that encoding would save.
+// Estimates, from a sample, the fraction of a block's bytes that encoding would save.
 double estimate_saving(std::span<const uint8_t> block);
 
 // Writes blocks to `out`, and returns their size, or 0 if they do not fit. A block that does not shrink is stored raw.
@@ -25,7 +25,7 @@ struct Block {
 // Throws Protocol if the next block is malformed, or decodes to more than `room` bytes.
 Block read_block(Reader& blocks, uint64_t room);
 
-// Throws Protocol if the block's escapes or outliers are not as many as its header says. `out` may then be written.
+// Throws Protocol if the block's counts of escapes or outliers differ from its header's. `out` is then undefined.
 void decode(const Block& block, uint8_t* out, Variant variant = Variant::Fastest);
 
 [[noreturn]] void refuse_block();

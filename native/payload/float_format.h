@@ -1,11 +1,11 @@
 // The float codec's blocks, version 1. The CPU and the GPU's kernels share this file, so it has no includes.
 //
 // The exponents of real weights and KV caches lie close together, and the other bits are nearly random. So each value
-// keeps its sign and mantissa, and its exponent becomes a 3-bit code for one of seven neighbours. The eighth code is an
-// escape to a nibble for fifteen more, and the last nibble is an escape to a whole byte, an outlier.
+// keeps its sign and mantissa, and its exponent becomes a 3-bit code for one of seven consecutive exponents. The eighth
+// code, the escape, means that a nibble gives the exponent. Nibble 15, an outlier, means that a whole byte gives it.
 //
-// The functions are static because one file that uses them is compiled for AVX2, and must not lend its copies to
-// others.
+// The functions are static, so that the linker cannot give other files the copies from the one that is compiled for
+// AVX2.
 #pragma once
 
 namespace farbuf::codec {
@@ -14,11 +14,11 @@ using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
 
-// The most bytes that a block decodes to. Each block stands alone.
+// The most bytes that a block decodes to. Each block can be decoded without the others.
 constexpr u32 kBlockBytes = 32 << 10;
 constexpr u32 kGroupValues = 32;
 constexpr u32 kCodeBits = 3, kEscape = 7;
-// Nibbles stand for this many exponents below the base, and then for those just above the codes.
+// The first kNibblesBelow nibble values mean the exponents just below the codes' range, and the next four those above.
 constexpr u32 kNibblesBelow = 11, kOutlier = 15;
 
 enum class Kind : u8 { Raw, Zeros, Floats };
@@ -34,12 +34,13 @@ struct BlockHeader {
   Format format;
   u8 base;  // the exponent of code 0
   u8 unused;
-  u16 size;  // once decoded
+  u16 size;  // in bytes, once decoded
   u16 escapes, outliers;
 };
 
-// A value is rotated left by one bit, which leaves its exponent on top of its other bits. A group of values then has 32
-// bytes for each whole byte of those other bits, and a 32-bit plane for each bit of the codes and each bit left over.
+// Each value is rotated left by one bit, which puts its exponent above its "other bits", the sign and mantissa. A group
+// of 32 values is stored as 32 bytes for each whole byte of other bits, followed by a 32-bit bit plane for each bit of
+// the exponent codes and each remaining other bit.
 static constexpr u32 other_bits(Format format) { return 8u * format.width - format.exponent_bits; }
 static constexpr u32 whole_bytes(Format format) { return other_bits(format) / 8; }
 static constexpr u32 planes(Format format) { return kCodeBits + other_bits(format) % 8; }
@@ -57,8 +58,8 @@ static constexpr u32 values_end(const BlockHeader& block) {
 
 static constexpr u32 padded(u32 bytes) { return (bytes + 3) / 4 * 4; }
 
-// Where the parts after the groups begin, counted from the header's first byte. The edges are the bytes before the
-// first group and after the last.
+// The offsets, from the start of the header, of the sections that follow the groups. The edges are the input bytes
+// before the first group and after the last, which are stored raw.
 struct Sections {
   u32 nibbles, outliers, edges, padding, end;
 };
@@ -103,13 +104,13 @@ static constexpr u32 exponent_of(u32 nibble, u32 base) {
   return static_cast<u8>(base - kNibblesBelow + nibble + (nibble < kNibblesBelow ? 0 : kEscape));
 }
 
-// The rest is how encoders choose a block's format, which a decoder need not know.
+// The rest of this file is for encoders, to choose a block's format. Decoders do not need it.
 
 // Smaller blocks stay raw.
 constexpr u32 kSmallestCoded = 2048;
 constexpr u32 kSamples = 256;
 
-// Each format at each phase, from the one that can save the most: bf16, fp8 e5m2, fp32, fp16 and fp8 e4m3.
+// The formats to try, at each possible byte offset, best saving first: bf16, fp8 e5m2, fp32, fp16 and fp8 e4m3.
 constexpr u32 kCandidates = 10;
 
 static constexpr Format candidate(u32 index) {
@@ -125,7 +126,7 @@ static constexpr u32 sample_step(u32 size, Format format) {
   return format.width * (((size - 4) / format.width / kSamples - 1) | 1);
 }
 
-// Estimates the bits saved in kSamples × 4 bytes, if `coded` of the samples have a code. Returns 0 for under 1 in 32.
+// Estimates the bits saved in kSamples × 4 bytes, if `coded` samples need no escape. A saving under 1/32 counts as 0.
 static constexpr u32 bits_saved(Format format, u32 coded) {
   u32 escape_bits = format.exponent_bits == 8 ? 8 : 4;  // only wide exponents have many outliers
   u32 spent = kSamples * kCodeBits + (kSamples - coded) * escape_bits, had = kSamples * format.exponent_bits;

@@ -5,8 +5,8 @@
 
 namespace farbuf::codec {
 
-// `escapes` has the exponents that have no code, in order, and must have room for every value and one group more. Both
-// return how many of them the groups have.
+// `escapes` lists, in order, the exponents that have no 3-bit code. It must have room for every value and one more
+// group. Both functions return the number of escapes in the groups.
 struct GroupLoops {
   u32 (*encode)(const BlockHeader& block, const u8* values, u8* groups, u8* escapes);
   u32 (*decode)(const BlockHeader& block, const u8* groups, const u8* escapes, u8* values);

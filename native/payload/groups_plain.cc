@@ -1,4 +1,4 @@
-// One value at a time: the tests' reference, and what x86-64 uses without AVX2.
+// The scalar codec loops: the tests' reference, and what x86-64 uses without AVX2.
 #include <cstring>
 
 #include "payload/groups.h"

@@ -1,4 +1,4 @@
-// A vector of values at a time, with no branch that depends on the data. On x86-64 this file is compiled for AVX2.
+// The SIMD codec loops, with no branch that depends on the data. On x86-64 this file is compiled for AVX2.
 #include <cstdint>
 #include <cstring>
 
@@ -49,14 +49,14 @@ u8* append_selected(u8* to, Vector bytes, Mask selected) {
   return to;
 }
 
-// The CPU's own prefetching would come too late for the samples that choose the next block's format.
+// Prefetches the next block, whose format is chosen from scattered samples that the CPU's own prefetcher would miss.
 template <u32 kWidth>
 void prefetch_next_block(const u8* values) {
   for (u32 line = 0; line < kWidth * kLanes; line += 64)
     __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(values) + kBlockBytes + line), 0, 2);
 }
 
-// Leaves byte k of each value in `bytes[k]`.
+// Rearranges the vectors so that `bytes[k]` has byte k of every value.
 template <u32 kWidth>
 void transpose(Vector (&bytes)[kWidth]) {
   if constexpr (kWidth >= 2) unzip(bytes[0], bytes[1]);

@@ -7,20 +7,20 @@ namespace {
 
 constexpr double kRememberedBytes = 32 << 20, kAssumedBytes = 2 << 20;
 
-// Of bf16 weights and KV caches.
+// The typical fraction of bytes saved on bf16 weights and KV caches.
 constexpr double kUsualSaving = 0.3;
-// A slice that saves less goes raw anyway.
+// A slice that shrinks by less than this fraction is sent uncompressed.
 constexpr double kLeastSaving = 1.0 / 32;
-// Seconds for each byte, by coder.
+// The typical encoding time in seconds per byte, indexed by Coder.
 constexpr double kUsualEncoding[] = {1 / 4e9, 1 / 25e9};
 
-// However slow staging is, encoding on a device still costs this share of its time.
+// Encoding on a device replaces staging, but is always charged at least this fraction of its own time.
 constexpr double kLeastShare = 0.125;
 
-// One slow slice, such as the first, for which the GPU's driver compiles the kernels, counts as this many usual ones.
+// A measured encoding time is capped at this many times the mean. The first slice on a GPU also compiles the kernels.
 constexpr double kMostSlowdown = 8;
 
-// A sample takes some tens of microseconds, so data that does not shrink loses a few thousandths of its time.
+// How often incompressible data is sampled again. A sample takes tens of microseconds, so this costs under 1%.
 constexpr Milliseconds kSampleEvery{10};
 
 size_t index_of(Coder coder) { return static_cast<size_t>(coder); }
@@ -38,7 +38,8 @@ void CompressionPolicy::Cost::add(double seconds_per_byte, double more_bytes) {
 }
 
 void CompressionPolicy::assume(LinkShape link) {
-  // Half the cores are left for the sockets and the program. On loopback, decoding takes from the same half.
+  // Assume that the codec gets half the cores, and sockets and the program the rest. On loopback the decoder shares
+  // them.
   crowding_ = std::max(1.0, 2.0 * link.lanes / link.cores) * (link.is_loopback ? 2 : 1);
   for (size_t coder = 0; coder < 2; coder++) encoding_[coder] = {kUsualEncoding[coder] * kAssumedBytes, kAssumedBytes};
   double break_even = encoding_[index_of(Coder::Cpu)].seconds * crowding_ / kUsualSaving;
@@ -85,7 +86,7 @@ void CompressionPolicy::note_sent(uint64_t wire_bytes, Clock::duration time) {
   std::lock_guard lock(mutex_);
   auto bytes = static_cast<double>(wire_bytes);
   sending_.add(seconds_per_byte(time, wire_bytes), bytes);
-  // Let slow encoding fade from memory, or one busy spell would keep the codec off for good.
+  // Pull the encoding cost back towards its usual value, or one busy spell would keep compression off for ever.
   for (size_t coder = 0; coder < 2; coder++) encoding_[coder].add(kUsualEncoding[coder], bytes / 32);
 }
 

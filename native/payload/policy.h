@@ -8,8 +8,8 @@ namespace farbuf {
 
 enum class Coder { Cpu, Device };
 
-// Decides for one link whether encoding makes slices arrive sooner. It does when the time that a lane saves in sending
-// is more than the time to encode, even if the codec must take its CPU time from the rest of the copy.
+// Decides whether compression makes one link faster: that is, whether the sending time saved exceeds the encoding time,
+// including the CPU time that encoding takes away from the rest of the copy.
 class CompressionPolicy {
  public:
   struct LinkShape {
@@ -17,29 +17,29 @@ class CompressionPolicy {
     unsigned lanes, cores;
   };
 
-  // Loopback is taken to be fast until it proves slow, and any other link the other way round.
+  // Until there are measurements, a loopback link is assumed to be fast, and any other link slow.
   explicit CompressionPolicy(LinkShape link = {true, 1, 1}) { assume(link); }
   void assume(LinkShape link);
 
-  // Whether data that shrinks well would pay, and the last data that did not is some time ago.
+  // Whether compressing typical floats would speed up this link. False for a short time after data that did not shrink.
   bool is_worth_trying(Coder coder, Clock::time_point now);
 
-  // Whether the last data paid, so that the next needs no sample first.
+  // Whether compressing the last slice was worthwhile. If so, the next is compressed without sampling it first.
   bool is_paying();
 
-  // Records the share of its bytes that some data saves or would save, and returns whether that pays.
+  // Records the fraction of bytes that a slice saved, or would save, and returns whether that is worthwhile.
   bool note_saving(Coder coder, double saving, Clock::time_point now);
 
   void note_encoded(Coder coder, uint64_t length, Clock::duration time);
 
-  // Records how long a raw slice took to leave its device. Encoding on the device takes the place of that.
+  // Records how long an uncompressed slice took to stage from its device. Encoding on the device replaces that step.
   void note_staged(uint64_t length, Clock::duration time);
 
   // Records how long one lane took to send this many bytes, encoded or not.
   void note_sent(uint64_t wire_bytes, Clock::duration time);
 
  private:
-  // A mean that follows the last few tens of megabytes.
+  // A moving average of time per byte, over the last few tens of megabytes.
   struct Cost {
     double seconds, bytes;
 
@@ -51,7 +51,7 @@ class CompressionPolicy {
 
   std::mutex mutex_;
   Cost sending_{}, encoding_[2]{}, staging_{};
-  // How many times its own duration a CPU's encoding may cost the copy.
+  // The factor by which encoding time on the CPU is multiplied, when it competes with the sockets for cores.
   double crowding_ = 1;
   bool is_paying_ = false;
   Clock::time_point next_try_{};

@@ -1,7 +1,8 @@
 // The difference between two equally long runs of 16-bit values, version 1.
 //
-// Each changed value is two varints: how many unchanged values precede it, and the zigzag of its step as an integer. A
-// float that moved a little has a small step. Wider values are several 16-bit ones, and an odd last byte is one too.
+// Each changed value is two varints: the number of unchanged values before it, and its zigzag-encoded difference as an
+// integer. A float that changed a little has a small difference. Wider values are treated as several 16-bit values, and
+// an odd last byte is padded with zero.
 #pragma once
 
 #include <optional>

@@ -19,7 +19,7 @@ inline Vector smaller(Vector a, Vector b) { return as_vector(_mm256_min_epu8(as_
 // Moves each lane's lowest bit to its highest, and clears the rest.
 inline Vector shift_to_top(Vector bytes) { return as_vector(_mm256_slli_epi16(as_native(bytes), 7)) & 0x80; }
 
-// Leaves the even bytes of both in `a`, and the odd ones in `b`.
+// De-interleaves two vectors: `a` gets the even bytes of both, and `b` the odd bytes.
 inline void unzip(Vector& a, Vector& b) {
   auto order = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15));
   __m256i first = _mm256_shuffle_epi8(as_native(a), order), second = _mm256_shuffle_epi8(as_native(b), order);
@@ -33,12 +33,12 @@ inline void zip(Vector& a, Vector& b) {
   b = as_vector(_mm256_unpackhi_epi8(even, odd));
 }
 
-// Collects one bit of each lane.
+// Returns bit number `bit` of every lane, as a mask.
 inline Mask bit_plane(Vector bytes, unsigned bit) {
   return static_cast<Mask>(_mm256_movemask_epi8(_mm256_slli_epi16(as_native(bytes), static_cast<int>(7 - bit))));
 }
 
-// Sets every bit of the lanes that the mask names.
+// Returns 0xff in each lane whose bit is set in `mask`, and 0 in the others.
 inline Vector spread(Mask mask) {
   auto byte_of_lane = _mm256_setr_epi64x(0, 0x0101010101010101, 0x0202020202020202, 0x0303030303030303);
   auto bit_of_lane = _mm256_set1_epi64x(static_cast<int64_t>(0x8040201008040201));
@@ -53,7 +53,7 @@ inline void shuffle_eight(const uint8_t* from, uint64_t order, uint8_t* to) {
 
 // Replaces the selected lanes with consecutive bytes of `from`. `selected` is spread(mask).
 inline Vector fill_selected(Vector bytes, Vector selected, Mask mask, const uint8_t* from) {
-  // Counts, negated, the selected lanes up to each one, within each half.
+  // A prefix sum within each 16-byte half: each lane gets minus the number of selected lanes up to and including it.
   __m256i counts = as_native(selected);
   counts = _mm256_add_epi8(counts, _mm256_slli_si256(counts, 1));
   counts = _mm256_add_epi8(counts, _mm256_slli_si256(counts, 2));

@@ -6,7 +6,7 @@
 namespace farbuf::thunderbolt {
 namespace {
 
-// Registrations that arenas may not use, reserved for the queues' staging buffers.
+// This many of a device's memory registrations are reserved for the queues' staging buffers.
 constexpr int kReservedRegistrations = 12;
 
 struct Exposed {
@@ -85,14 +85,15 @@ Port::Port(std::string name, ibv::Context* context) : name_(std::move(name)), co
 }
 
 void Port::fail(const std::string& action, int number) const {
-  // Calls return the error number, or its negative, or -1 with errno set.
+  // librdma reports errors in three ways: the error number, its negative, or -1 with errno set.
   number = number == -1 ? errno : std::abs(number);
   throw_errno(number == EBUSY ? Code::Limit : Code::Device, name_ + " cannot " + action, number);
 }
 
 bool Port::active() const { return active_number().has_value(); }
 
-// A device is one socket, but its active port is reported not always to be the first.
+// Returns the number of the active verbs port. A device is one Thunderbolt socket, but users report that the active
+// port is not always the first.
 std::optional<uint8_t> Port::active_number() const {
   for (int number = 1; number <= std::max<int>(limits_.phys_port_cnt, 1); number++) {
     ibv::PortAttr port{};

@@ -20,7 +20,7 @@ struct DeviceName {
 };
 std::vector<DeviceName> list_devices();
 
-// Makes memory available to every port. Each registers it on first use, in aligned parts of `part_bytes`.
+// Lets every port use a range of memory. A port registers it on first use, in aligned parts of `part_bytes`.
 void expose(uint64_t address, uint64_t size, uint64_t part_bytes);
 void withdraw(uint64_t address, uint64_t size);
 
@@ -29,7 +29,7 @@ struct PortState {
   uint8_t number = 1;
   uint16_t lid = 0;
   int mtu = 0;
-  std::optional<uint8_t> gid_index;  // of the IPv4 GID
+  std::optional<uint8_t> gid_index;  // the index of the IPv4 GID, if there is one
   ibv::Gid gid{};
 };
 
@@ -42,7 +42,7 @@ class Port {
   ibv::Context* context() const { return context_; }
   const ibv::DeviceAttr& limits() const { return limits_; }
 
-  // Both query the port each time, since its state changes when a cable is plugged in or has been idle.
+  // These two query the driver on every call, since the state changes when a cable is plugged in or has been idle.
   bool active() const;
   PortState state() const;
 
@@ -52,7 +52,7 @@ class Port {
   uint32_t register_range(uint64_t address, uint64_t size);
   void forget(uint64_t address, uint64_t size);
 
-  // How many bytes from an address lie in one registration, and that registration's key.
+  // The number of bytes from an address to the end of its registration, and that registration's key.
   struct Reach {
     uint64_t bytes = 0;
     uint32_t key = 0;
@@ -62,13 +62,13 @@ class Port {
   // Throws, naming the device and the system's reason.
   [[noreturn]] void fail(const std::string& action, int number = errno) const;
 
-  // Held to post, poll or destroy: posting while any queue pair of the device is being destroyed can crash.
+  // Lock this to post, poll or destroy: posting while any queue pair of the device is being destroyed can crash.
   std::mutex queues_mutex;
 
  private:
   struct Registration {
     uint64_t end;
-    ibv::Mr* region;  // null if the device refused
+    ibv::Mr* region;  // null if the registration failed
   };
 
   Port(std::string name, ibv::Context* context);

@@ -8,14 +8,14 @@
 namespace farbuf::thunderbolt {
 namespace {
 
-// What the other end needs to connect. Version 1.
+// The values that the other end needs to connect to this queue pair. Format version 1.
 struct Address {
   ibv::Gid gid;
   uint32_t pair, psn;
   uint16_t lid, mtu, version, reserved;
 };
 
-// The wr_id of a request. It carries these fields because a failed completion reports nothing else.
+// These fields are packed into a request's wr_id, because a failed completion reports nothing but the wr_id.
 struct WorkId {
   uint32_t length;
   uint16_t generation, sending;
@@ -116,7 +116,7 @@ void Queue::destroy() {
   for (ibv::Wc stale[64]; port_.context()->poll_cq(completions_, std::size(stale), stale) > 0;) continue;
 }
 
-// Apple requires this order: the queue pair, its memory, then its completion queue.
+// Apple requires this order of release: the queue pair (in destroy()), its memory, then its completion queue.
 void Queue::free_resources() {
   if (!staging_) return;
   port_.forget(staging_->address(), staging_->size());
@@ -171,7 +171,7 @@ uint32_t* Queue::proof_words(bool sending) const {
 void Queue::expect_proof(uint32_t depth, uint32_t message_frames) {
   if (message_frames == 0 || message_frames > depth || depth > settings_.capacity)
     throw Error(Code::Invalid, "a proof does not fit its queue");
-  // Destroying a queue pair with receives posted is suspected of panicking the kernel, so let them complete first.
+  // Give posted receives time to complete: destroying a queue pair that has some is suspected of panicking the kernel.
   uint32_t drain_ms = std::min(settings_.timeout_ms / 20, kLongestDrainMs);
   fill_table({kFrameBytes, depth, message_frames, settings_.timeout_ms, reinterpret_cast<void*>(staging_->address()),
               drain_ms});

@@ -10,7 +10,7 @@ namespace farbuf::thunderbolt {
 constexpr uint32_t kFrameBytes = 4096;
 
 struct QueueSettings {
-  uint32_t capacity;  // in frames: the deepest that a proof may make the queue
+  uint32_t capacity;  // in frames: the largest depth that expect_proof() may set
   uint32_t mtu_bytes, timeout_ms;
 };
 
@@ -27,7 +27,7 @@ class SafePages {
   uint64_t address_;
 };
 
-// One end of a cable: a completion queue, staging, and one unreliable queue pair at a time.
+// One end of a Thunderbolt cable: a completion queue, a staging buffer, and one unreliable queue pair at a time.
 class Queue : public LendableQueue {
  public:
   Queue(Port& port, QueueSettings settings);
@@ -36,8 +36,8 @@ class Queue : public LendableQueue {
   farbuf_handle create() override;
   void connect(const farbuf_handle& peer) override;
 
-  // A self-test that sends a full queue each way, since a new queue pair may work in only one direction, or be deeper
-  // than this Mac supports. The queue keeps the sizes of its last proof, which must be equal at both ends.
+  // A "proof" is a self-test that sends a full queue of messages each way, since a new queue pair may work in only one
+  // direction, or be deeper than this Mac supports. The last proof sets the queue's sizes, which must match the peer's.
   void expect_proof(uint32_t depth, uint32_t message_frames);
   void send_proof();
   bool proven();

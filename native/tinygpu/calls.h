@@ -1,4 +1,4 @@
-// What a TinyGPU client needs and Node cannot do: flock, and descriptors over a Unix socket.
+// System calls that a TinyGPU client needs and Node lacks: flock, and passing descriptors over a Unix socket.
 #pragma once
 
 #include <span>
@@ -15,8 +15,8 @@ Descriptor try_lock(const std::string& path);
 // Connects to a Unix socket without waiting. Returns an empty descriptor if nothing listens there.
 Descriptor try_connect(const std::string& path);
 
-// Both return false if the other end is idle for `timeout`. Each send starts a new write, and the kernel does not split
-// a write as small as a request's header.
+// These two return false if the other end is idle for `timeout`. Each send() is a separate write, so the server reads a
+// request's small header in one piece.
 bool send(Socket& socket, std::span<uint8_t> bytes, Milliseconds timeout, int passed = -1);
 bool receive(Socket& socket, std::span<uint8_t> bytes, Milliseconds timeout, Descriptor& passed);
 

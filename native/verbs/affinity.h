@@ -7,10 +7,10 @@
 
 namespace farbuf::verbs {
 
-// Moves a thread to those of `cpus` that the process may use, or to all that it may use if there are none.
+// Pins a thread to those of `cpus` that the process may use. If there are none, lets it use all of the process's CPUs.
 void run_near(std::thread& thread, std::span<const uint32_t> cpus);
 
-// Pages that are touched later come from that node while it has any. A negative node does nothing.
+// Makes Linux prefer a NUMA node for pages that are not yet faulted in. Does nothing if `node` is negative.
 void allocate_near(void* pages, size_t size, int node);
 
 }  // namespace farbuf::verbs

@@ -31,12 +31,12 @@ class Device {
   ibv_pd* domain() const { return domain_.get(); }
   const ibv_device_attr& limits() const { return limits_; }
 
-  // Both query the device each time. Ports count from 1.
+  // These two query the device on every call. Port numbers start at 1.
   ibv_port_attr port(int number) const;
   std::vector<ibv_gid_entry> gids() const;
 
-  // A NIC reuses a freed window's slot, whose keys differ in only 8 bits. So that a late peer's key cannot open a newer
-  // window, this returns one whose first binding gets none of the keys that were last retired.
+  // A NIC reuses a freed memory window's slot, and a slot has only 256 keys. new_window() skips slots whose next key
+  // was recently passed to retire(), so that a peer's stale key cannot open a newer window.
   Owned<ibv_mw> new_window();
   void retire(uint32_t window_key);
 
@@ -48,10 +48,10 @@ class Device {
   std::mutex windows_mutex_;
   std::unordered_set<uint32_t> retired_;
   std::deque<uint32_t> retired_in_order_;
-  std::deque<Owned<ibv_mw>> resting_;  // unbound windows that keep their slots out of use
+  std::deque<Owned<ibv_mw>> resting_;  // unbound windows, kept only so that the NIC cannot reuse their slots
 };
 
-// Memory that a NIC may reach, at addresses that begin at `iova`.
+// A memory registration. The NIC addresses its first byte as `iova`.
 class Registration {
  public:
   struct Request {

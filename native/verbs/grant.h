@@ -4,23 +4,23 @@
 
 namespace farbuf::verbs {
 
-// The keys that one peer has to one share. Any thread may use it.
+// The RDMA keys that one peer was given for one share. Thread-safe.
 class Grant {
  public:
   struct Window {
-    // It must allow binding, and stay registered until the grant is revoked.
+    // The registration must allow binding windows, and stay registered until the grant is revoked.
     std::shared_ptr<Registration> registration;
     uint64_t iova, length;
     unsigned access;
   };
 
-  // These two throw Stale once the grant is revoked. The new keys must then reach no peer.
+  // add() and bind() throw Stale if the grant was revoked. The caller must then not send the new keys to the peer.
   void add(std::shared_ptr<Registration> registration);
-  // Binds memory windows through a connected rail that nothing else is using, and returns their keys. After a failure
-  // none of them is left, and the rail may be unusable.
+  // Binds memory windows and returns their keys. `binder` must be connected and otherwise unused. After a failure no
+  // window stays bound, and `binder` may be unusable.
   std::vector<uint32_t> bind(Rail& binder, std::span<const Window> windows);
 
-  // Once this returns, no key moves a byte. It may be called repeatedly.
+  // Once this returns, none of the keys works any more. It may be called repeatedly.
   void revoke();
 
  private:

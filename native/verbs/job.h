@@ -9,14 +9,14 @@
 
 namespace farbuf::verbs {
 
-// Registered stretches of memory, laid end to end.
+// A list of registered address ranges with their keys, indexed by offset as if they were laid end to end.
 class KeyTable {
  public:
   struct Stretch {
     uint64_t address, length;
     uint32_t key;
 
-    // A hole only takes up room between other stretches.
+    // A hole is a placeholder for unregistered bytes, which keeps the offsets of later ranges right.
     bool is_hole() const { return address == 0 && key == 0; }
   };
 
@@ -25,7 +25,7 @@ class KeyTable {
 
   void add(const Stretch& stretch);
   uint64_t size() const { return ends_.empty() ? 0 : ends_.back(); }
-  // The rest of the stretch that holds `offset`.
+  // Returns the registered range from `offset` to the end of its registration.
   Stretch from(uint64_t offset) const;
   bool covers(uint64_t offset, uint64_t length) const;
   bool has_holes() const { return has_holes_; }
@@ -36,7 +36,7 @@ class KeyTable {
   bool has_holes_ = false;
 };
 
-// Walks pairs of offset and length.
+// Iterates over a copy's pieces, which are given as (offset, length) pairs.
 class Cursor {
  public:
   Cursor() = default;
@@ -53,7 +53,7 @@ class Cursor {
   uint64_t taken_ = 0;
 };
 
-// The memory keys of both ends for one rail.
+// The local and remote memory keys to use on one NIC connection. `rail` is its index in the Pump.
 struct RailKeys {
   size_t rail;
   KeyTable local, remote;
@@ -70,7 +70,7 @@ struct Job {
   // acknowledged, Device if this job broke the link, and PeerLost if something else broke the link.
   std::function<void(const Status&)> done;
 
-  uint64_t id = 0;  // by which it is cancelled
+  uint64_t id = 0;  // the id that Pump::cancel() takes
   size_t turn = 0;  // chooses the queue pair for its next batch
   unsigned batches_in_flight = 0;
 

@@ -15,7 +15,7 @@ constexpr unsigned kSpinsBeforeYielding = 4096;
 
 double since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
-// Keeps a number of messages in flight by sending one whenever one completes.
+// Keeps `depth` messages in flight on each rail, by sending a new one whenever one completes.
 class Stream {
  public:
   Stream(std::vector<std::shared_ptr<Rail>> rails, const std::vector<RailKeys>& rail_keys, const Workload& work)

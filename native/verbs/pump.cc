@@ -126,8 +126,8 @@ bool Pump::take_orders() {
   return !stopping;
 }
 
-// Jobs take turns, one batch each, so that a small copy does not wait for the end of a large one. A job whose NICs
-// are all busy is passed over.
+// Jobs take turns, one batch each, so that a small copy does not wait for the end of a large one. A job whose NICs are
+// all busy is skipped.
 bool Pump::post() {
   bool worked = false;
   for (size_t passed_over = 0; passed_over < waiting_.size();) {
@@ -164,7 +164,7 @@ bool Pump::post_batch(Job& job) {
   return false;
 }
 
-// Only the last request of a chain is signalled.
+// Posts up to `room` linked work requests. Only the last asks for a completion, which then stands for all of them.
 void Pump::post_chain(Job& job, const RailKeys& keys, unsigned queue_pair, unsigned room) {
   Attached& attached = *rails_[keys.rail];
   Rail& rail = *attached.rail;

@@ -21,9 +21,9 @@ class Pump {
     uint64_t batch_bytes = 1 << 20;
     // The most bytes in flight on one queue pair. It bounds how long a cancelled job takes to drain.
     uint64_t window_bytes = 4 << 20;
-    // Follow writes with a read, which completes only once they have crossed the peer's PCIe bus.
+    // Whether to follow writes with a read. The read completes only once the writes have reached the peer's memory.
     bool read_back = true;
-    // Called now and then while bytes move.
+    // Called about every 20 ms while bytes move.
     std::function<void()> progress;
   };
 
@@ -35,9 +35,9 @@ class Pump {
   void cancel(uint64_t id);
   void sever(const std::string& why);
 
-  // Returns the index by which later jobs name the rail. It blocks.
+  // Adds a rail, and returns the index that RailKeys use for it. It can block, since it registers memory.
   size_t add(std::shared_ptr<Rail> rail);
-  // Keeps the thread on these CPUs.
+  // Pins the pump's thread to these CPUs.
   void run_on(std::span<const uint32_t> cpus);
 
   // A count that grows as bytes move.
@@ -65,7 +65,7 @@ class Pump {
     const std::shared_ptr<Rail> rail;
     std::vector<Lane> lanes;  // one for each queue pair
     unsigned batches = 0;
-    uint64_t sink = 0;  // where read-backs land
+    uint64_t sink = 0;  // the destination of the reads that `read_back` adds
     Registration sink_registration;
   };
 

@@ -18,7 +18,7 @@ class Rail {
   };
 
   struct Path {
-    // Names the two ends in errors.
+    // Text that identifies both ends in error messages.
     std::string label;
     std::vector<uint32_t> peer_queue_pairs;
     uint32_t sequence, peer_sequence;
@@ -50,7 +50,7 @@ class Rail {
   int descriptor() const { return channel_->fd; }
   void acknowledge();
 
-  // Destroys the queue pairs. Once this returns, they move no byte in either direction.
+  // Destroys the queue pairs. Once this returns, they transfer nothing more in either direction.
   void shut();
   // Destroys the queue pairs and frees all other resources. The rail must not be in use.
   void close();

@@ -17,7 +17,8 @@ struct Address {
 };
 
 constexpr uint64_t kStagingBytes = uint64_t{4} * kDepth * kFrameBytes;
-// The timeout is an hour because the NIC reports undeliverable messages itself: silence only means a busy machine.
+// The timeout is an hour, in effect none: the NIC reports undeliverable messages itself, so a late completion only
+// means that the machine is busy.
 constexpr uint32_t kTimeoutMs = 3'600'000;
 constexpr uint32_t kSequenceMask = 0xffffff;
 

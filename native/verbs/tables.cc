@@ -8,10 +8,10 @@
 namespace farbuf::verbs {
 namespace {
 
-// A kept key, as `keptKey` in plugins/verbs/keys.ts writes it: a header for each region, followed by its rows.
+// The format of a cached key, as `keptKey` in plugins/verbs/keys.ts writes it: for each region, a header and its rows.
 enum HeaderWord { kSize, kIsHost, kRows, kHeaderWords };
 enum RowWord { kTag, kAddress, kLength, kKey, kRowWords };
-// A tag's low bits are a rail. The rest name a pair of memory kinds, so only that pair's rails match at both ends.
+// A tag's low bits are a rail's index. Its other bits identify the two kinds of memory that the rail was chosen for.
 constexpr uint64_t kRailMask = 0xffff;
 
 std::map<uint64_t, KeyTable> tables_of(const farbuf_move_end& end) {

@@ -1,4 +1,4 @@
-// The C tables through which the engine posts on a pump and revokes keys. farbuf.h gives each function's rules.
+// The C tables through which the engine starts transfers on a Pump and revokes keys. farbuf.h gives their rules.
 #pragma once
 
 #include "farbuf.h"
@@ -7,7 +7,7 @@
 
 namespace farbuf::verbs {
 
-// A table and the object behind it, which the engine keeps alive from retain until release.
+// A C table and the object that implements it. Both stay alive between the engine's `retain` and `release` calls.
 template <typename Table, typename Subject>
 struct Lent : std::enable_shared_from_this<Lent<Table, Subject>> {
   explicit Lent(Subject it) : subject(std::move(it)) {

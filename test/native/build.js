@@ -52,7 +52,7 @@ async function program(name, sanitizer, source, ...libraries) {
   return make(name, sanitizer, [...objects, ...libraries, '-Wl,--wrap=__sanitizer_cov_trace_pc']);
 }
 
-/** `address` also has UndefinedBehaviorSanitizer. */
+/** Builds the test program. The `address` build also has UndefinedBehaviorSanitizer. */
 export const buildTests = (sanitizer) => program(`tests-${sanitizer}`, sanitizer, 'test/native/main.cc');
 
 export function buildFuzzer() {
@@ -67,7 +67,9 @@ export function buildFuzzer() {
   return program('fuzzer', 'address', 'test/fuzz/fuzzer.cc', library.split('\n')[0]);
 }
 
-/** Resolves with all that it printed. GCC 12's sanitizers cannot start where addresses are widely randomised. */
+/**
+ * Runs a program and resolves with its output. It turns ASLR off, since GCC 12's sanitizers can fail to start with it.
+ */
 export async function runSanitized(file, args = [], options = {}) {
   const { stdout, stderr } = await promisify(execFile)('setarch', ['-R', file, ...args], {
     maxBuffer: 1 << 28,

@@ -1,4 +1,4 @@
-// The least of a test framework: mocha lists the tests, and runs each in a process of its own.
+// A minimal test framework. mocha lists the tests, and runs each in a process of its own.
 #pragma once
 
 #include <cstdio>

@@ -1,4 +1,4 @@
-// The codec: the vector loops against the plain ones, on every bit pattern, and on spoiled blocks.
+// Tests the codec: that the vector and scalar loops agree, that every bit pattern survives, and that bad blocks fail.
 #pragma once
 
 #include <cmath>
@@ -45,7 +45,7 @@ inline Bytes decoded(const Bytes& blocks, size_t size, codec::Variant variant) {
   return out;
 }
 
-// Returns the gain.
+// Checks that both variants encode the input identically and decode it exactly. Returns the compression ratio.
 inline double round_trip(const Bytes& input) {
   Bytes blocks = encoded(input, codec::Variant::Plain);
   CHECK(encoded(input, codec::Variant::Fastest) == blocks);
@@ -70,7 +70,7 @@ inline void add_codec_tests(Tests& tests) {
       size_t top = std::min<size_t>(type.width, 2), patterns = 1 << 8 * top;
       Bytes usual = normal_values(kApart << 8, type, 0, random), bytes;
       while (bytes.size() < patterns * kApart * type.width) append(bytes, usual.data(), usual.size());
-      // An odd factor mixes the patterns, so that no block has only outliers.
+      // Step by an odd number, which visits every pattern in a mixed order, so that no block consists only of outliers.
       for (size_t i = 0, pattern = 0; i < patterns; i++, pattern += 40'503)
         std::memcpy(&bytes[(i * kApart + 1) * type.width - top], &pattern, top);
       CHECK(round_trip(bytes) > 1.04);

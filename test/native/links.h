@@ -1,4 +1,4 @@
-// Two engines on each sort of link. The sanitizers turn a late byte into a use after free, or a data race.
+// Tests two engines over each type of link. A byte that lands too late shows up as a use after free or a data race.
 #pragma once
 
 #include "cable.h"
@@ -33,7 +33,7 @@ struct Pair {
     owners_link = open_link(owner, setup.sort, std::move(theirs), queues[1]);
   }
 
-  // The memory of one operation. The source has the seed 1, and the destination 2.
+  // The two buffers of one copy. The source is filled with pattern(size, 1), and the destination with pattern(size, 2).
   struct Ends {
     Buffer &local, &remote, &source, &destination;
     uint64_t share;
@@ -47,7 +47,7 @@ struct Pair {
     return {writing ? source : destination, remote, source, destination, owner.share(remote.whole)};
   }
 
-  // More than the window holds, on disjoint ranges of `piece` bytes, after one large copy.
+  // Starts one large copy and then 300 of `piece` bytes each, which is more requests than a link sends at once.
   std::vector<Ticket> flood(Type type, const Ends& ends, uint64_t piece = 4 * KiB) {
     uint64_t large = ends.local.bytes.size() - 300 * piece;
     std::vector<Ticket> tickets{initiator.copy(link, type, ends.share, ends.local.slice(0, large))};
@@ -56,8 +56,8 @@ struct Pair {
     return tickets;
   }
 
-  // ThreadSanitizer cannot see the order that a ring imposes, since its two ends are different addresses to it.
-  // This takes the lock under which the owner ended its jobs.
+  // Takes the owner's registry lock, to give ThreadSanitizer an ordering with the owner's finished jobs. It cannot see
+  // the ordering through a shared-memory ring, since the two ends map the ring at different addresses.
   void catch_up() { owner.share(Layout::range(0, 1)); }
 
   void expect_all(const std::vector<Ticket>& tickets, Code unless_ok) {
@@ -180,7 +180,7 @@ inline void notices_a_lost_message(const Setup& setup) {
   CHECK(write() == Code::Ok && ends.destination.holds(pattern(MiB, 1)));
 }
 
-// One copy is cancelled in mid-flight. Where that renews the queues, the other's encoded windows are sent again.
+// Cancels one of two compressed copies. If that recreates the queues, the other copy's windows must be resent.
 inline void compresses_beside_a_cancel(const Setup& setup, Type type) {
   Pair pair(setup);
   std::mt19937 random(1);

@@ -1,4 +1,4 @@
-// With no argument, lists the tests; with one, runs that test. They are one unit, since each costs seconds to compile.
+// With no argument, lists the tests; with one, runs that test. All are in one translation unit, which compiles faster.
 #include <climits>
 #include <thread>
 
@@ -13,7 +13,7 @@ using namespace farbuf::test;
 
 namespace {
 
-// Each must be reported, or the build has no sanitizer in it.
+// Deliberate bugs. A sanitizer must report each, which proves that the build has the sanitizers in it.
 const Tests kPlanted = {
     {"plant a use after free",
      [] {

@@ -10,7 +10,7 @@ namespace farbuf::test {
 
 constexpr uint64_t KiB = 1 << 10, MiB = 1 << 20;
 
-// Depends on the position and the seed, and is never zero.
+// Returns test bytes that depend on their position and on the seed, and are never zero.
 [[gnu::no_sanitize("address", "undefined", "thread")]] inline Bytes pattern(uint64_t size, uint32_t seed) {
   auto words = std::make_unique_for_overwrite<uint64_t[]>(size / 8 + 1);
   uint64_t* word = words.get();
@@ -19,7 +19,7 @@ constexpr uint64_t KiB = 1 << 10, MiB = 1 << 20;
   return {reinterpret_cast<uint8_t*>(word), reinterpret_cast<uint8_t*>(word) + size};
 }
 
-// The CPU faults on its addresses, so all of its bytes pass through staging.
+// Fake device memory. Its addresses have a tag bit that makes direct CPU access fault, so every byte must be staged.
 class Device : public Memory {
  public:
   static constexpr uint64_t kTag = uint64_t{1} << 62;
@@ -37,7 +37,7 @@ class Device : public Memory {
   }
 };
 
-// Heap and Device memory come from the allocator, which reports any use after free. Only Shared memory can be lent.
+// Heap and Device memory come from malloc, where ASan reports a use after free. Only Shared can be mapped by a peer.
 enum class Kind { Heap, Device, Shared };
 
 struct Buffer {
@@ -56,7 +56,7 @@ struct Buffer {
 };
 
 class Node {
-  // Declared first, since the engine uses them until it has gone.
+  // These are declared before `engine`, so that they are destroyed after it.
   std::mutex mutex_;
   std::condition_variable woken_;
   bool news_ = false;
@@ -87,7 +87,7 @@ class Node {
     return buffer;
   }
 
-  // Gives the memory back the moment that the engine says it may.
+  // Frees the buffer as soon as the engine reports it fenced, so that any later access is a use after free.
   void free(Buffer& buffer) {
     Ticket fenced = ticket();
     engine.retire(buffer.region, fenced);
@@ -120,7 +120,7 @@ class Node {
                   {.type = type, .share = share, .selection = Layout::range(offset, local->size()), .local = local});
   }
 
-  // For an operation to settle, or a link to close.
+  // Waits for an operation to settle, or for a link to close.
   Event wait(Ticket awaited) {
     while (!ended_.contains(awaited)) {
       std::vector<Event> events = engine.take_events(true);

@@ -1,4 +1,4 @@
-// A one-sided link whose device is a thread. A key is the address of the memory that it reaches.
+// Tests one-sided links on a fake NIC: a thread that calls memcpy. Each RDMA key is simply the memory's address.
 #pragma once
 
 #include <set>
@@ -26,7 +26,7 @@ class Nic {
   void sever() {
     change([&] { severed_ = true; });
   }
-  // A paused NIC ends its moves only when it is severed.
+  // While paused, the NIC completes nothing until sever() is called.
   void pause() {
     change([&] { paused_ = true; });
   }

@@ -1,4 +1,4 @@
-// When `compress: 'auto'` encodes, given the times that it is told.
+// Tests when `compress: 'auto'` compresses, by feeding the policy made-up timings.
 #pragma once
 
 #include "check.h"

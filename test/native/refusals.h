@@ -1,4 +1,4 @@
-// An engine, and frames that no engine would send it.
+// Tests how an engine treats malformed and excessive requests, which a raw socket sends to it.
 #pragma once
 
 #include "node.h"

@@ -12,7 +12,7 @@ Napi::Value describe(Napi::Env env, const RegionPtr& region) {
   return object;
 }
 
-// A plain success, by far the most common event, is passed as just its ticket number.
+// A success with no data, by far the most common event, is passed as just its ticket number.
 Napi::Value describe(Napi::Env env, const Event& event) {
   if (event.kind == Event::Kind::Settled && event.status.ok() && event.data.empty() && !event.region && !event.saved) {
     return Napi::Value::From(env, event.ticket);

@@ -12,7 +12,7 @@ void export_engine(Napi::Object exports);
 
 inline const LayoutPtr& to_layout(const Napi::Value& value) { return from_handle<const Layout>(value); }
 
-// The table in one of `to_external`'s externals. `what` names it in the error.
+// Returns the C table inside a Node-API external, after checking its tag. `what` names the value in the error.
 template <typename Table>
 const Table& tagged_table(const Napi::Value& value, const napi_type_tag& tag, const char* what, size_t least_size = 0) {
   auto external = value.As<Napi::External<Table>>();

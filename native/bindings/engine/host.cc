@@ -1,4 +1,4 @@
-// Bindings that need no engine: host memory, buffers over it, descriptors and ceiling measurements.
+// Bindings that need no engine: host memory, ArrayBuffers over it, descriptors, deltas and baseline speeds.
 #include "base/mapping.h"
 #include "base/socket.h"
 #include "bindings/engine/exports.h"
@@ -9,7 +9,7 @@
 namespace farbuf::bindings {
 namespace {
 
-// Freed only by releasePages(), never by the collector: memory whose fence failed may still be written to.
+// Freed only by releasePages(), never by the garbage collector: after a failed fence a device may still write here.
 struct Pages {
   Descriptor file;
   Mapping* mapping = nullptr;

@@ -1,4 +1,4 @@
-// Starts the engine's work, and keeps its routes.
+// Bindings that start and cancel copies, checksums and notifications, and that add and remove routes.
 #include "bindings/engine/bound_engine.h"
 
 namespace farbuf::bindings {

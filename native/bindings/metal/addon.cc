@@ -12,7 +12,7 @@ namespace {
 
 using namespace metal;
 
-// Freed only by releaseSurface(), never by the collector: memory whose fence failed may still be written to.
+// Freed only by releaseSurface(), never by the garbage collector: after a failed fence a device may still write here.
 struct HeldSurface {
   Surface* surface = nullptr;
 };

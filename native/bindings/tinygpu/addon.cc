@@ -1,4 +1,4 @@
-// Typed in plugins/tinygpu-driverkit/addon.ts. A descriptor of -1 means none.
+// plugins/tinygpu-driverkit/addon.ts declares these functions. A descriptor of -1 means none.
 #include <array>
 
 #include "bindings/support.h"

@@ -175,7 +175,7 @@ RailKeys to_rail_keys(const Napi::Value& it) {
 struct Reporter {
   Napi::ThreadSafeFunction calls;
   size_t unfinished = 0;
-  uint64_t last_id = uint64_t{1} << 63;  // above the engine's ids
+  uint64_t last_id = uint64_t{1} << 63;  // starts above the engine's tickets, which the same pump uses as job ids
   bool released = false;
   std::shared_ptr<Pump> pump;
 };
