@@ -32,7 +32,7 @@ export type SyncOptions = Omit<FileCopyOptions, 'recursive'> & StopOptions;
 export interface FileCopyResult {
   source: string;
   destination: string;
-  /** The size of the files that were sent or, in a dry run, would be. */
+  /** The total size of the files that were sent. In a dry run, of those that would be. */
   bytes: number;
   seconds: number;
   /** The kind of memory that receives most of the bytes. */
@@ -52,7 +52,7 @@ export interface FileCopyResult {
   room?: { needed: number; free: number | null };
 }
 
-/** Throws for arguments that can never work. It needs no node, so a program can call it before it opens a node. */
+/** Throws for arguments that can never work. It needs no node, so a program can check them before it opens one. */
 export function checkArguments(source: string, destination: string, options: FileCopyOptions): void {
   if (!source || !destination) throw new UsageError('the source and the destination cannot be empty');
   if (isFar(source) && !asUsage(() => parseUrl(source)).name && !options.recursive && !options.tensors)
@@ -94,7 +94,7 @@ export async function copyToMany(
   return copyOneVersion({ ...options, node, source, destination }, resultOfMany, sendToMany);
 }
 
-/** `cp -r` to one node or several, or to a local folder. */
+/** Does what `cp -r` does: copies a folder to one node, to several, or to a local folder. */
 export function sync(node: FarbufNode, source: string, destination: string, options: SyncOptions) {
   const { timeout, signal: given, cancellation: outer } = options;
   return Cancellation.during({ timeout, signal: given, cancellation: outer }, async (cancellation) => {
@@ -115,8 +115,8 @@ export function sync(node: FarbufNode, source: string, destination: string, opti
 }
 
 /**
- * Syncs if both ends can, and otherwise goes file by file. Starts again if either end is replaced meanwhile, unless
- * one is a stream and cannot be rewound.
+ * Uses the folder sync if both ends support it, and otherwise copies file by file. Starts again if the source or the
+ * destination is replaced meanwhile, unless either is a stream, which cannot be rewound.
  */
 async function copyOneVersion<T>(
   given: Pick<Job, 'node' | 'source' | 'destination'> & FileCopyOptions,
@@ -146,7 +146,7 @@ async function isStream(place: string): Promise<boolean> {
   return place === '-' || (info !== undefined && !info.isFile() && !info.isDirectory());
 }
 
-/** Returns the final destination. */
+/** Returns the path or URL that the copy really writes, and refuses one that would destroy the source. */
 async function locate(job: Job, isFolder: boolean): Promise<string> {
   const destination = await (isFolder ? folderDestination(job) : fileDestination(job));
   if ((job.inPlace || job.delete) && !job.dryRun && !isMany(destination)) await checkApart({ ...job, destination });

@@ -1,5 +1,5 @@
-// Where a copy writes: a node, or this machine's files. Names are relative to the destination, and an empty name means
-// that the destination is itself the file.
+// The destination of a file-by-file copy: a node, or this machine's files. Names are relative to the destination. The
+// empty name means that the destination is a single file.
 import { lstat, mkdir, realpath, rm, stat, statfs } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { FarbufError, folderInTheWay, parseUrl, partialFiles, pathBelow, type Draft } from '../../core/index.js';
@@ -13,21 +13,21 @@ export interface Existing {
   readonly size: number;
   readonly memory?: string;
   readonly replaceable: boolean;
-  /** Set if the entry has no content to compare, such as a share that is being replaced in place. */
+  /** Set if the name has no content to compare, for example while it is being replaced in place. */
   readonly incomplete?: boolean;
 }
 
 export interface Room {
-  /** The kind of memory that the room is in, if the destination is a node. */
+  /** The kind of memory that has this much free space. Unset for a local destination. */
   readonly memory?: string;
   readonly bytes: number;
 }
 
 export interface Destination {
   placeOf(name: string): string;
-  /** What these names hold now. Refuses names that cannot be written. */
+  /** Returns those of the names that already exist. Throws for a name that cannot be written. */
   survey(names: readonly string[]): Promise<Map<string, Existing>>;
-  /** Removes what killed copies left beside these names. */
+  /** Removes the partial files that killed copies left in these names' folders. */
   tidy(names: readonly string[]): Promise<void>;
   /** Returns the free space in the given kind of memory, or else in the node's default kind. */
   room(memory?: string): Promise<Room>;

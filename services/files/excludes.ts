@@ -3,8 +3,8 @@ import { translate } from '../models/globs.js';
 import { foldersOf } from './places.js';
 
 /**
- * The globs of `--exclude`, read as rsync reads them. One matches the last parts of a name, or with a leading slash the
- * whole of it. With a trailing slash it matches only folders. What is in an excluded folder is excluded too.
+ * The globs of `--exclude`, with rsync's rules. A glob matches the last parts of a path, or with a leading slash the
+ * whole path. With a trailing slash it matches only folders. Everything in an excluded folder is excluded too.
  */
 export class Excludes {
   private readonly patterns: { regex: RegExp; foldersOnly: boolean }[];

@@ -15,7 +15,7 @@ export function causeOf(error: unknown): string {
   return CAUSES[code] ?? message;
 }
 
-/** Runs file operations, and says in words why one failed. */
+/** Runs `work`, and turns a system error into a FarbufError that reads "cannot DOING PATH: cause". */
 export async function onFile<T>(doing: string, path: string, work: () => Promise<T>): Promise<T> {
   try {
     return await work();

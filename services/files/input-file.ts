@@ -22,7 +22,7 @@ export function openInput(path: string, signal: AbortSignal): Promise<InputFile>
   return onFile('read', path, async () => {
     const info = path === '-' ? undefined : await stat(path);
     if (info?.isDirectory()) throw new FarbufError('INVALID', `${path} is a folder`, { fix: 'Add -r' });
-    // Files such as those under /proc report no size, so an empty one is read to its end like a pipe.
+    // Files such as those under /proc report a size of 0, so a file of size 0 is read to its end, like a pipe.
     const spooled = !(info?.isFile() && info.size > 0);
     let opened: Promise<FileHandle> | undefined = spooled ? spool(path, signal) : open(path);
     const handle = () => (opened ??= open(path));
@@ -49,7 +49,7 @@ export function openInput(path: string, signal: AbortSignal): Promise<InputFile>
           const now = await (await handle()).stat();
           if (now.size !== size || now.mtimeMs !== mtimeMs || now.ino !== ino) throw changed();
         }),
-      // Keep spooled data open, since its temporary file has no name and cannot be reopened.
+      // Data from a pipe stays open, since its temporary file has no name and could not be reopened.
       suspend: async () => (spooled && size > 0 ? undefined : close()),
       close,
     };

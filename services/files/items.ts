@@ -1,4 +1,4 @@
-// The files that a copy asks for.
+// Lists and opens the source files of a file-by-file copy.
 import { posix } from 'node:path';
 import { FarbufError } from '../../core/index.js';
 import * as safetensors from '../models/safetensors.js';
@@ -52,14 +52,16 @@ export function checkFolder(place: string, names: readonly string[], hasFolders 
   safetensors.checkSettled(place, names);
 }
 
-/** Sorts files by name. An index goes last, so that it never names a shard that has not arrived. */
+/**
+ * Sorts files by name, with safetensors indexes last, so that an index never refers to a shard that has not arrived.
+ */
 export function inSendingOrder<T>(files: readonly T[], nameOf: (file: T) => string): T[] {
   const sorted = files.toSorted((a, b) => (nameOf(a) < nameOf(b) ? -1 : 1));
   const isIndex = (file: T) => safetensors.isIndex(nameOf(file));
   return [...sorted.filter((file) => !isIndex(file)), ...sorted.filter(isIndex)];
 }
 
-/** Opens every source before any is read, so that a peer's folder is copied in one version or fails with STALE. */
+/** Opens every source file before reading any, so that a peer's folder that changes meanwhile fails with STALE. */
 export async function folderItems(job: Job, names: readonly string[]): Promise<Item[]> {
   const { source, destination, signal } = job;
   checkFolder(source, names);
@@ -99,7 +101,7 @@ async function plain(job: Job, input: Input, source: string, destination: string
   return whole(input, await metaOfUpload(job, input, source, destination));
 }
 
-/** Rewrites an index to list only the chosen tensors. Returns undefined if it lists none of them. */
+/** Rewrites a safetensors index to list only the chosen tensors. Returns undefined if it has none of them. */
 function narrowed(
   { files, json }: safetensors.Index,
   globs: TensorGlobs,

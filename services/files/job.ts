@@ -1,4 +1,4 @@
-// One call of `files.copy`: its options, and what it has to clean up.
+// The options and the running state of one call of `files.copy`.
 import type { FarbufNode } from '../node.js';
 import type { InputFile } from './input-file.js';
 
@@ -11,11 +11,11 @@ export interface FileProgress {
 export interface FileCopyOptions {
   /** Copy a folder's contents, and skip files that are already there. */
   readonly recursive?: boolean;
-  /** With `recursive`: remove what the source lacks, unless it is excluded or a node's own. */
+  /** With `recursive`: remove destination files that the source lacks, except excluded ones and a node's own shares. */
   readonly delete?: boolean;
   /** With `recursive`: globs for the files and folders to leave alone at both ends. */
   readonly exclude?: readonly string[];
-  /** A local copy of what the destination holds now, so that only the values that differ from it are sent. */
+  /** The path of a local copy of the destination's current content. Only the values that differ from it are sent. */
   readonly base?: string;
   /** Globs. Of safetensors files, only the matching tensors are copied. */
   readonly tensors?: readonly string[];
@@ -23,13 +23,13 @@ export interface FileCopyOptions {
   readonly inPlace?: boolean;
   /** Plan the copy, and change nothing. */
   readonly dryRun?: boolean;
-  /** The kind of memory at a destination node. By default a name keeps its kind. */
+  /** The kind of memory at a destination node. By default a name that exists stays in its current kind. */
   readonly memory?: string;
   readonly transport?: string;
   readonly compress?: 'auto' | boolean;
   readonly signal?: AbortSignal;
   onProgress?(progress: FileProgress): void;
-  /** Remarks that are not errors, such as a file that was copied without its safetensors `meta`. */
+  /** Called with warnings, such as that a malformed safetensors file was copied as plain bytes. */
   onNote?(text: string): void;
 }
 
@@ -47,7 +47,7 @@ export interface Job extends FileCopyOptions {
 
 export const secondsOf = ({ start }: Job) => (performance.now() - start) / 1000;
 
-/** Reports the start of a phase. Returns a function that adds bytes to it. */
+/** Reports the start of a phase to `onProgress`. Returns a function that reports further bytes as done. */
 export function startPhase({ onProgress }: Job, phase: FileProgress['phase'], total: number): (bytes: number) => void {
   let bytes = 0;
   onProgress?.({ phase, bytes, total });

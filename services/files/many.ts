@@ -1,4 +1,4 @@
-// A copy to several nodes. Each file is broadcast to the nodes that lack it. A node that fails gets no further files.
+// A file-by-file copy to several nodes. Each file is broadcast to the nodes that lack it and have not failed.
 import { FarbufError, parseUrl, type Path } from '../../core/index.js';
 import { destinationAt, type Destination } from './destinations.js';
 import { totalSize, type Item } from './items.js';
@@ -15,12 +15,12 @@ export interface NodeResult {
   memory?: string;
   from?: string;
   path?: Path;
-  /** For a folder: how many files it received, and how many it had already. */
+  /** For a folder: `files` counts those that the node received, and `unchanged` those that it already had. */
   files?: number;
   unchanged?: number;
   /** With `delete`: the names that were removed. A folder's ends in a slash. */
   deleted?: string[];
-  /** Why it needed no delivery. */
+  /** Why nothing was sent to this node, for example because it is the source. */
   skipped?: string;
   error?: { code: string; message: string; fix?: string };
 }
@@ -33,7 +33,7 @@ export interface ManyResult {
   readonly seconds: number;
   readonly sentBySource: number;
   readonly wireBytes: number;
-  /** Whether every node has everything. */
+  /** Whether every node now has a verified copy of every file. */
   readonly verified: boolean;
   readonly nodes: readonly NodeResult[];
   readonly dryRun?: true;
@@ -41,7 +41,7 @@ export interface ManyResult {
 
 class Recipient {
   readonly result: NodeResult;
-  /** The update markers on this node. Unset if `prepare` skipped planning. */
+  /** Places and removes this node's update marker files. Unset if `prepare` skipped planning. */
   markers?: Markers;
   readonly to: Destination;
   private readonly url: string;
@@ -56,7 +56,9 @@ class Recipient {
     this.to = destinationAt(job, this.url);
   }
 
-  /** Skips planning for a plain copy of one file, so that it also works for a node that only a relay can reach. */
+  /**
+   * Plans the copy to this node. A plain copy of one file needs no plan, so it also works for a node behind a relay.
+   */
   async prepare(items: readonly Item[]): Promise<void> {
     const { recursive, dryRun, inPlace } = this.job;
     if (!recursive && !dryRun && !inPlace) return;

@@ -5,20 +5,20 @@ import * as safetensors from '../models/safetensors.js';
 import type { Destination } from './destinations.js';
 import { literal, type Source } from './sources.js';
 
-/** The marker that covers a shard or an index. */
+/** Returns the name of the marker in a safetensors shard's or index's folder, or undefined for any other file. */
 export function markerOf(name: string): string | undefined {
   const ofModel = safetensors.isFile(name) || safetensors.isIndex(name);
   return ofModel ? posix.join(posix.dirname(name), safetensors.UPDATE_MARKER) : undefined;
 }
 
 export interface MarkerPlan {
-  /** The markers that an earlier run left. */
+  /** The markers that exist already, because an earlier copy was interrupted. */
   readonly present: ReadonlySet<string>;
   /** The markers that this run needs, each with its kind of memory. */
   readonly wanted: ReadonlyMap<string, string | undefined>;
 }
 
-/** The markers at one destination. */
+/** Places and removes the marker files at one destination. */
 export class Markers {
   private readonly placed: Set<string>;
 
@@ -30,11 +30,14 @@ export class Markers {
     this.placed = new Set(plan.present);
   }
 
-  /** Places the marker for `name`. Call it just before the change, so that earlier failures leave a readable model. */
+  /**
+   * Places the marker for `name`. Call it only just before changing that file, so that the model stays readable if the
+   * copy fails earlier.
+   */
   async beforeChanging(name: string): Promise<void> {
     const marker = markerOf(name);
     if (!marker || !this.plan.wanted.has(marker)) return;
-    // It is placed anew each time, since a copy that overlaps this one removes it when it ends.
+    // Write the marker every time, since a concurrent copy may have finished and removed it.
     await this.put(marker, literal(new Uint8Array()), this.plan.wanted.get(marker));
     this.placed.add(marker);
   }

@@ -4,13 +4,13 @@ import { removeFolder } from '../folders/remove.js';
 import type { FarbufNode } from '../node.js';
 import { urlsOf } from './places.js';
 
-/** What one node answered, or why it did not. */
+/** One node's result, or the error that it gave. */
 export type Answer<T> = { readonly url: string; readonly node: string } & (
   { readonly result: T; readonly error?: undefined } | { readonly error: FarbufError }
 );
 
 export interface FolderSum {
-  /** A file's name, or a folder's with a slash at its end. */
+  /** A file's name, or a folder's name followed by a slash. */
   readonly name: string;
   readonly files: number;
   readonly size: number;
@@ -45,7 +45,7 @@ export async function remove(
   );
 }
 
-/** Sums up the listing of a URL, with one row for each file or folder at the level where the URL's name ends. */
+/** Summarizes a URL's listing as `ls -s` does: one row for each file or folder directly below the URL. */
 export function sumByFolder(url: string, listings: readonly Listing[]): FolderSum[] {
   const level = parseUrl(url).name.length;
   const sums = new Map<string, FolderSum>();

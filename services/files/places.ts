@@ -1,4 +1,4 @@
-// Paths and URLs, and the folders that either can name.
+// Helpers for a "place", which is a copy's source or destination: a local path or a far:// URL.
 import { existsSync } from 'node:fs';
 import { realpath, stat } from 'node:fs/promises';
 import { basename, join, posix, resolve } from 'node:path';
@@ -19,7 +19,7 @@ export function isMany(place: string): boolean {
   return nodes !== undefined;
 }
 
-/** One URL for each node that a URL names. */
+/** Expands a URL that has a list of nodes, or `*`, into one URL for each node. */
 export async function urlsOf(node: CoreNode, url: string): Promise<string[]> {
   const { node: authority, name } = parseUrl(url);
   const nodes = nodesIn(authority) ?? (await node.members()).map((member) => member.name);
@@ -50,7 +50,7 @@ export async function checkNotRemoteShell({ node, source, destination }: Job): P
 
 /**
  * Lists the files below a folder, with names relative to it. Returns undefined if the place is a single file or share.
- * Fails if the folder holds anything that a copy would leave out.
+ * Fails if the folder has anything that cannot be copied, such as a broken link.
  */
 export async function namesBelow(job: Job, place: string, excludes?: Excludes): Promise<string[] | undefined> {
   const entries = (await entriesBelow(job, place, excludes))?.filter(({ name }) => !excludes?.covers(name, false));
@@ -107,8 +107,8 @@ export function real(path: string): Promise<string> {
 }
 
 /**
- * Refuses a copy that would destroy its own source: with `inPlace` to a destination inside it, which would be freed
- * before it was read, and with `delete` to a destination around it.
+ * Refuses a copy that would destroy its own source. With `inPlace`, the destination must not be inside the source. With
+ * `delete`, the source must not be inside the destination.
  */
 export async function checkApart({ node, source, destination, inPlace, delete: deletes }: Job): Promise<void> {
   const identify = async (place: string) =>

@@ -1,4 +1,4 @@
-// Decides, before anything changes, what has to be sent and whether it fits.
+// Plans a file-by-file copy before anything changes: which files must be sent, and whether they fit.
 import { FarbufError, formatSize, STORE_MEMORY } from '../../core/index.js';
 import type { Destination, Existing, Room } from './destinations.js';
 import { totalSize, type Item } from './items.js';
@@ -9,7 +9,7 @@ import { holdsSame } from './transfer.js';
 
 export interface Step extends Item {
   readonly existing?: Existing;
-  /** The kind of memory that it goes to on a node. Unset for the node's default. */
+  /** The kind of memory that the file goes to on a node. Unset for the node's default. */
   readonly memory?: string;
   /** Set if the destination already has this content. */
   readonly skipped: boolean;
@@ -22,7 +22,7 @@ export interface Need extends Room {
 
 export interface Plan {
   readonly steps: readonly Step[];
-  /** One for each kind of memory that is written to, the largest need first. */
+  /** The space needed in each kind of memory that is written to, largest first. */
   readonly needs: readonly [Need, ...Need[]];
   readonly markers: MarkerPlan;
 }
@@ -42,7 +42,7 @@ export async function plan(job: Job, items: readonly Item[], to: Destination): P
   const arrived = await alreadyThere(job, candidates, to, found);
   const steps = items.map((item) => {
     const existing = found.get(item.name);
-    // A name keeps its kind of memory unless --memory names another.
+    // A name that exists stays in its kind of memory, unless --memory asks for another.
     return { ...item, existing, memory: (chosen ?? existing)?.memory, skipped: arrived.has(item) };
   });
   const sending = steps.filter(({ skipped }) => !skipped);
@@ -61,7 +61,7 @@ export async function plan(job: Job, items: readonly Item[], to: Destination): P
   for (const marker of markers) {
     const covered = sending.filter(({ name }) => markerOf(name) === marker);
     if (covered.length < 2 || !covered.some(({ existing }) => existing)) continue;
-    // A marker must survive a restart if any of its shards does.
+    // If any shard is on disk, put the marker there too, so that it also survives a restart.
     const onDisk = covered.some(({ existing, memory }) => [existing?.memory, memory].includes(STORE_MEMORY));
     wanted.set(marker, onDisk ? STORE_MEMORY : chosen?.memory);
   }
@@ -73,7 +73,7 @@ export async function plan(job: Job, items: readonly Item[], to: Destination): P
   };
 }
 
-/** The first shard or index that the destination does not hold, or no longer holds. */
+/** Returns the first safetensors shard or index whose content at the destination differs from the source's. */
 export async function changedShard(job: Job, items: readonly Item[], to: Destination): Promise<string | undefined> {
   const shards = items.filter(({ name }) => markerOf(name));
   const found = await to.survey(shards.map(({ name }) => name));
@@ -84,7 +84,7 @@ export async function changedShard(job: Job, items: readonly Item[], to: Destina
   return shards.find((item) => !same.has(item))?.name;
 }
 
-/** Throws if the files do not fit in one of their kinds of memory. */
+/** Returns the space needed in each kind of memory. Throws if any kind has too little free. */
 async function needsOf(sending: readonly Step[], to: Destination, inPlace?: boolean): Promise<Need[]> {
   const rooms = new Map<string | undefined, Room>();
   for (const { memory } of sending) if (!rooms.has(memory)) rooms.set(memory, await to.room(memory));
@@ -98,7 +98,7 @@ async function needsOf(sending: readonly Step[], to: Destination, inPlace?: bool
   return needs.sort((a, b) => b.needed - a.needed);
 }
 
-/** Finds the files that the destination already has. It compares content, since writes to memory set no time stamp. */
+/** Finds the files that the destination already has. It compares checksums, since shares have no modification time. */
 async function alreadyThere(
   job: Job,
   items: readonly Item[],

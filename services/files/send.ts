@@ -8,7 +8,7 @@ import { changedShard, type Plan } from './plan.js';
 import { suspend, type Source } from './sources.js';
 import { transfer } from './transfer.js';
 
-/** How long a failed copy waits for its draft to be freed. The peer may be frozen. */
+/** How long a failed copy waits for the peer to free its draft. The wait is short, since the peer may be frozen. */
 const DISCARD_WAIT_MS = 1000;
 
 /** Sends the plan's files. Returns the receipt's `path` for the largest file that crossed between nodes. */

@@ -1,4 +1,4 @@
-// What a copy reads: a whole file or share, or a new safetensors file made of parts of others.
+// The content that a copy sends: a whole file or share, or a new safetensors file made of parts of others.
 import { readdir } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { FarbufError, type Json } from '../../core/index.js';
@@ -15,7 +15,7 @@ export interface Source {
   readonly size: number;
   readonly meta?: Json;
   readonly parts: readonly Part[];
-  /** The local files among the parts. */
+  /** The local files that `parts` read from. */
   readonly files: readonly InputFile[];
 }
 
@@ -58,7 +58,7 @@ export async function metaOfUpload(
   }
 }
 
-/** The shards of a file, an index or a folder. */
+/** Reads the headers of a model's shards. `place` is a safetensors file, an index or a folder. */
 export async function readModel(job: Job, place: string): Promise<safetensors.Shard<Input>[]> {
   const { node, signal, transport } = job;
   if (isFar(place)) return safetensors.readSharedSet(node, place, { signal, transport });
@@ -67,7 +67,7 @@ export async function readModel(job: Job, place: string): Promise<safetensors.Sh
   return safetensors.readSet({ label, names, open: (name) => openLocal(job, join(label, name)) }, entry);
 }
 
-/** One safetensors file with these shards' tensors. */
+/** Builds a single safetensors file from these shards' tensors. */
 export function packed(shards: readonly (safetensors.Header & { file: Input })[]): Source {
   // Sizes that are multiples of 8 go first, then of 4 and 2, so that every tensor is aligned for its dtype.
   const alignment = (size: number) => [8, 4, 2].find((it) => size % it === 0) ?? 1;

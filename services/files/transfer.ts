@@ -5,7 +5,7 @@ import type { Job } from './job.js';
 import type { OutputFile } from './output-file.js';
 import type { Source } from './sources.js';
 
-/** An interrupted download loses up to one such chunk for each worker. */
+/** The size of a chunk that passes through a host buffer. An interrupted download loses at most one for each worker. */
 const BUFFERED_CHUNK = 4 << 20;
 const DIRECT_CHUNK = 256 << 20;
 const WORKERS = 4;
@@ -14,7 +14,7 @@ export type Output = Pick<OutputFile, 'ordered' | 'write'>;
 type Bytes = Pick<Source, 'size' | 'parts'>;
 type Advance = (bytes: number) => void;
 
-/** Returns the path that the chunks took, if any crossed between nodes. */
+/** Copies a file in chunks. Returns the receipt's `path`, or undefined if the copy was between local files. */
 export async function transfer(
   job: Job,
   source: Bytes,
@@ -75,7 +75,7 @@ async function eachChunk(
   const signal = AbortSignal.any([job.signal, failed.signal]);
   const direct = (part: Part) => part instanceof View && other instanceof View;
   const queue = cutIntoChunks(source.parts, (part) => (direct(part) ? DIRECT_CHUNK : BUFFERED_CHUNK)).values();
-  // A comparison of two files takes two buffers in each worker.
+  // Each worker needs two buffers when it compares two local files.
   const buffers = new ChunkBuffers(job.node, Math.min(BUFFERED_CHUNK, source.size), 2 * WORKERS);
   const work = async () => {
     for (const chunk of queue) {

@@ -1,4 +1,4 @@
-// Lists a local folder and all that is below it.
+// Lists a local folder recursively.
 import { isUtf8 } from 'node:buffer';
 import * as fs from 'node:fs';
 import { join } from 'node:path';
@@ -10,10 +10,10 @@ const STORE_RECORDS = '.farbuf';
 export const BROKEN_LINK = 'is a link to a file that does not exist';
 
 export interface Found {
-  /** Empty for the folder itself. */
+  /** The path relative to the top folder, whose own name is empty. */
   readonly name: string;
   readonly stats?: fs.Stats;
-  /** Why it cannot be copied. */
+  /** If the entry cannot be copied, the reason. */
   readonly unreadable?: string;
 }
 
@@ -22,7 +22,7 @@ export interface WalkOptions {
   onNote?(text: string): void;
 }
 
-/** With `follow`, a symbolic link stands for what it leads to. A Hugging Face snapshot consists of them. */
+/** With `follow`, symbolic links are followed. That matters for a Hugging Face snapshot, whose files are all links. */
 export async function walk(top: string, { excludes, onNote, follow }: WalkOptions & { follow: boolean }) {
   const found: Found[] = [];
 

@@ -1,4 +1,4 @@
-// Opens the ends of a copy and syncs them, if every end can be synced.
+// Opens a copy's source and destinations and runs a folder sync, if they all support it.
 import { stat } from 'node:fs/promises';
 import { asFarbufError, FarbufError, hasCode, parseUrl, within, type ServiceContext } from '../../core/index.js';
 import { Excludes } from '../files/excludes.js';
@@ -14,10 +14,14 @@ import { Recipient, type Manifest } from './recipient.js';
 import { folders } from './service.js';
 import { runSync } from './sync.js';
 
-/** How long one file waits for each of several nodes, before it goes as a broadcast, which can use relays. */
+/**
+ * How long a copy of one file tries to reach every destination node. It then falls back to a broadcast, with relays.
+ */
 const DIRECT_WAIT_MS = 2000;
 
-/** One node of the destination. It has no recipient if it failed at once, or needs no delivery of its own. */
+/**
+ * One destination node. `recipient` is unset if the node could not be opened. `skipped` says why nothing is sent to it.
+ */
 export interface Target {
   readonly node: string;
   recipient?: Recipient;
@@ -33,8 +37,8 @@ export interface Synced {
 }
 
 /**
- * Returns undefined, with nothing changed, if the copy has to go file by file: from or to a released node, or
- * with `tensors`. `locate` settles the destination, once it is known whether the source is a folder.
+ * Runs a sync. Returns undefined, with nothing changed, if the copy must go file by file: with `tensors`, or if a node
+ * is too old. `locate` returns the final destination, given whether the source is a folder.
  */
 export async function attemptSync(given: Job, locate: (isFolder: boolean) => Promise<string>) {
   if (given.tensors) return undefined;
@@ -93,7 +97,7 @@ class Attempt {
     const { source: place, recursive, signal, onNote } = this.job;
     if (!isFar(place)) {
       const stats = await stat(place).catch(() => undefined);
-      // Files such as those under /proc report no size, so an empty one is read like a pipe.
+      // A file of size 0 is not synced. It may be one under /proc, which has content but reports no size.
       const single = Boolean(stats?.isFile() && stats.size > 0);
       if (!single && !(recursive && stats?.isDirectory())) return undefined;
       return { single, source: await this.track(openLocal(ctx, place, { single, excludes, onNote, signal })) };
@@ -120,7 +124,7 @@ class Attempt {
     return { files: inSendingOrder(files, ({ name }) => name), folders: kept };
   }
 
-  /** Returns false if a destination cannot be synced. */
+  /** Opens every destination. Returns false if one does not support syncing. */
   private async openTargets(source: End, single: boolean, manifest: Manifest): Promise<boolean> {
     const { ctx, job } = this;
     const { destination, memory, signal } = job;

@@ -1,4 +1,4 @@
-// Host buffers that carry packs of small files, and value deltas, between two ends.
+// A box is a shared host buffer, in which many small files or value deltas travel in one copy.
 import { FarbufError, type Region, type ServiceContext } from '../../core/index.js';
 import { BOX_BYTES } from './calls.js';
 
@@ -10,7 +10,7 @@ export class Boxes {
 
   constructor(private readonly ctx: ServiceContext) {}
 
-  /** Returns the name of its share. */
+  /** Allocates and shares a box. Returns the share's name, which identifies the box. */
   async make(size: number, access: 'read' | 'write'): Promise<string> {
     if (size > BOX_BYTES || this.count >= MOST_BOXES)
       throw new FarbufError('LIMIT', `a sync has at most ${MOST_BOXES} boxes of ${BOX_BYTES} bytes at each end`);

@@ -1,13 +1,13 @@
-// Version 1 of the calls by which a sync works on a node's folder. Names are relative to that folder. The empty name is
-// the folder itself or, if one file was opened, that file.
+// The calls with which a sync works on a peer's folder, version 1. Names are relative to that folder. The empty name
+// means the folder itself or, if a single file was opened, that file.
 import * as z from 'zod';
 import { defineCalls, fields, type ArgsOf, type ResultOf } from '../../core/index.js';
 
-/** Files up to this size travel in packs. Larger ones travel alone, and are compared block by block. */
+/** Files up to this size are packed together. Larger ones are sent one by one, and compared block by block. */
 export const SMALL_FILE = 1 << 20;
-/** The most bytes of a box: the host buffer that carries a pack or value deltas. */
+/** The largest size of a box, the host buffer that carries packed small files or value deltas. */
 export const BOX_BYTES = 8 << 20;
-/** The most bytes that one value delta covers. */
+/** The most bytes of a file that one value delta covers. */
 export const DELTA_SPAN = 4 << 20;
 
 const { text, count, json, nothing, listOf } = fields;
@@ -23,16 +23,16 @@ const attributed = name.extend({
   mtimeMs: z.number().min(-8e15).max(8e15).optional(),
 });
 const folderEntry = attributed.extend({
-  /** Set if it is the node's or the operator's own, which peers may not change. */
+  /** Set if the folder belongs to the node or its operator, so that peers may not change it. */
   fixed: flag,
 });
 const wanted = attributed.extend({ size: count, memory: text.optional() });
 const entry = wanted.extend({
   fixed: flag,
-  /** Set if it has no content to compare or copy. */
+  /** Set if the file has no content to compare or copy, as while it is being replaced in place. */
   incomplete: flag,
   unreadable: text.optional(),
-  /** Set if it is remembered. */
+  /** The content's digest, if it is cached. */
   digest: text.optional(),
   meta: z.object({ digest: text, size: count }).optional(),
 });
@@ -40,13 +40,13 @@ const verified = name.extend({ digest: text, meta: json.optional() });
 
 const plan = z.object({
   files: listOf(wanted),
-  /** Files that are right already. The commit fails if one has changed since. */
+  /** Files that are already up to date. The commit fails if one has changed since it was listed. */
   keep: names,
   touch: listOf(attributed),
   folders: listOf(attributed),
   remove: names,
   removeFolders: names,
-  /** The commit also fails if a file was added since. */
+  /** If set, the commit also fails if a file was added to the folder since it was listed. */
   exact: z.boolean(),
   dryRun: z.boolean(),
 });
@@ -54,25 +54,28 @@ const plan = z.object({
 export const { 'folders1.open': OPEN, 'folders1.close': CLOSE } = defineCalls({
   'folders1.open': {
     args: z.object({ name: text, single: z.boolean(), memory: text.optional() }),
-    /** Null if the node can change only one name at a time. `memory` is the kind that was asked for, or its default. */
+    /** Null if the node's storage cannot replace several names atomically. `memory` is the kind for new files. */
     result: z.object({ id: text, memory: text, files: listOf(entry), folders: listOf(folderEntry) }).nullable(),
     startsWork: true,
   },
-  /** With `resumable`, what was staged is left for a later sync. That is also what a lost connection does. */
+  /** With `resumable`, the files received so far are kept for a later sync, as they are when the connection is lost. */
   'folders1.close': { args: z.object({ id: text, resumable: z.boolean() }), result: nothing },
 });
 
-/** What can be done with an open folder. On the wire each is `folders1.STEP`, and also has the folder's `id`. */
+/** The operations on an open folder. Each is sent as the call `folders1.STEP`, with the folder's `id` added. */
 export const STEPS = defineCalls({
   digests: { args: z.object({ names }), result: names },
   sums: { args: name, result: sums },
   meta: { args: name, result: z.object({ meta: json.optional() }) },
-  /** Puts small files end to end into a new box. A box is known by the name of its share. */
+  /** Concatenates small files into a new box, and returns the name of the box's share. */
   pack: { args: z.object({ names }), result: z.object({ box: text, files: listOf(verified) }) },
   box: { args: z.object({ size: count.max(BOX_BYTES) }), result: text },
   free: { args: z.object({ box: text }), result: nothing },
 
-  /** Checks the plan, and takes over what an interrupted sync left. Small leftovers come with their digests. */
+  /**
+   * Checks the plan. Returns the free space, and the partial files that an interrupted sync left, with digests if
+   * small.
+   */
   prepare: {
     args: plan,
     result: z.object({
@@ -80,18 +83,25 @@ export const STEPS = defineCalls({
       leftovers: listOf(name.extend({ digest: text.optional() })),
     }),
   },
-  /** Stages and seals the files of a pack, and frees its box. */
+  /** Stages and verifies the small files in a box, and frees the box. */
   unpack: { args: z.object({ box: text, files: listOf(verified) }), result: nothing },
   leftoverSums: { args: name, result: sums },
-  /** Begins a large file's new version, with these ranges of its old one. */
+  /** Starts a large file's new version, and copies the `reuse` ranges into it from the old version. */
   stage: { args: name.extend({ reuse: ranges }), result: nothing },
-  /** Applies the value deltas in a box, and frees it. Each is a range of the file and the delta's length. */
+  /**
+   * Applies the value deltas in a box, and frees the box. Each entry is a file offset, a length, and the delta's size.
+   */
   patch: { args: name.extend({ box: text, deltas: listOf(z.tuple([count, count, count])) }), result: nothing },
-  /** Shares ranges of a staged file, end to end, for writing. Returns the share's name. */
+  /** Creates a writable share of some ranges of a staged file, and returns its name. */
   window: { args: name.extend({ ranges }), result: text },
-  /** Checks staged files against their digests, and flushes them. */
+  /**
+   * Checks staged files against their digests and flushes them. They are then "sealed": complete, and ready to commit.
+   */
   seal: { args: z.object({ files: listOf(verified) }), result: nothing },
-  /** Switches to the sealed files. All but the `last` leave the folder marked. `giveUp` frees the old versions. */
+  /**
+   * Replaces the old files with the sealed ones. Unless `last`, an update marker stays in the folder. `giveUp` frees
+   * the old versions of files that are still to come.
+   */
   commit: { args: z.object({ last: z.boolean(), giveUp: flag }), result: nothing },
 });
 

@@ -1,4 +1,4 @@
-// Moves bytes to the recipients of a sync: by one copy to one, and by a broadcast to several.
+// Sends a sync's bytes: with `copy` to a single destination, and with `broadcast` to several.
 import { FarbufError, ignore, type Path, type View } from '../../core/index.js';
 import type { Part } from '../chunks.js';
 import type { Job } from '../files/job.js';
@@ -13,13 +13,13 @@ interface How {
 
 export class Carrier {
   sentBySource = 0;
-  /** The size of the files to send. The more there is, the larger a broadcast's chunks can be. */
+  /** The total size of the files to send. A broadcast uses larger chunks for a larger total. */
   totalBytes = 0;
   private readonly largest = new Map<Recipient, number>();
 
   constructor(
     readonly job: Job,
-    /** Whether the destination is a list of nodes, of which one may fail alone. */
+    /** Whether the destination is a list of nodes. If so, one node's failure does not stop the others. */
     readonly many: boolean,
   ) {}
 
@@ -31,7 +31,7 @@ export class Carrier {
     if (!this.many && group[0]?.error) throw group[0].error;
   }
 
-  /** Puts the bytes into a new box at each recipient, and hands that to `use`. */
+  /** Copies the bytes into a new box, a temporary shared buffer, at each recipient. Then calls `use` with its name. */
   async toBoxes(group: readonly Recipient[], from: Part, use: (recipient: Recipient, box: string) => Promise<unknown>) {
     const boxes = new Map<Recipient, string>();
     await this.each(group, async (it) => boxes.set(it, await it.end.ask('box', { size: from.size })));
@@ -41,7 +41,9 @@ export class Carrier {
     await this.each(group, (it) => use(it, boxOf(it)));
   }
 
-  /** Writes the bytes to these ranges of a staged file. With `verify`, a broadcast goes around a link that corrupts. */
+  /**
+   * Writes the bytes to ranges of a staged file. With `verify`, a broadcast detects and avoids links that corrupt data.
+   */
   async toRanges(group: readonly Recipient[], from: Part, name: string, ranges: Range[], how: How) {
     if (this.many) await this.broadcast(group, from, (it) => it.end.ask('window', { name, ranges }), how);
     else await this.each(group, async (it) => this.copy(it, from, await it.end.window(name, ranges), how));
@@ -80,7 +82,7 @@ export class Carrier {
     for (const it of receipt.delivered) this.notePath(byName.get(it.node) as Recipient, from.size, it.path, it.from);
   }
 
-  /** A result names the path of the largest copy. */
+  /** Keeps the path of the largest copy to each recipient, which is the one that the result reports. */
   private notePath(recipient: Recipient, size: number, path: Path | undefined, from?: string): void {
     if (!path || size <= (this.largest.get(recipient) ?? -1)) return;
     this.largest.set(recipient, size);

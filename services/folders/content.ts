@@ -1,10 +1,10 @@
-// The bytes of one file, wherever they are, and how they are compared.
+// Reads a file's content, on disk or in memory, and computes its checksums and digest.
 import { createHash } from 'node:crypto';
 import { allSettledOrThrow, type Cancellation, type Region, type ServiceContext, type View } from '../../core/index.js';
 import type { Reader } from '../chunks.js';
 import { SMALL_FILE } from './calls.js';
 
-/** The block of the engine's checksums. */
+/** The number of bytes that each of the engine's checksums covers. */
 export const BLOCK = 64 << 10;
 const PIECE = 2 << 20;
 const LANES = 3;
@@ -13,7 +13,7 @@ const LANES = 3;
 export type Range = [number, number];
 
 export interface Content extends Reader {
-  /** Set if it is in memory, where the engine can sum it in place. */
+  /** Set if the file is in memory, so that the engine can checksum it without a copy. */
   readonly view?: View;
 }
 
@@ -21,7 +21,7 @@ export function hash(bytes: Uint8Array | string): string {
   return createHash('sha256').update(bytes).digest().toString('base64url', 0, 16);
 }
 
-/** Visits these ranges in pieces, a few at a time. Each visit gets a buffer of its piece's length. */
+/** Cuts ranges into pieces and visits a few concurrently. Each visit gets a scratch buffer of its piece's length. */
 export async function eachPiece(
   ranges: readonly Range[],
   cancellation: Cancellation,
@@ -60,7 +60,10 @@ export async function sumsOf(ctx: ServiceContext, content: Content, cancellation
   return Buffer.concat(sums);
 }
 
-/** The hash of a small file's bytes, or of a large file's sums, which a GPU can compute. */
+/**
+ * Returns a file's digest: the hash of its bytes if it is small, and otherwise the hash of its block checksums, which a
+ * GPU can compute.
+ */
 export async function digestOf(content: Content, sums: () => Promise<Buffer>): Promise<string> {
   if (content.size > SMALL_FILE) return hash(await sums());
   const bytes = Buffer.allocUnsafe(content.size);

@@ -1,4 +1,4 @@
-// Stages the files that the recipients lack: small ones in packs, large ones alone, and a few of either at a time.
+// Sends the files that the destinations lack, a few transfers at a time. Small files are packed together.
 import { groupBy, type Json } from '../../core/index.js';
 import type { Reader } from '../chunks.js';
 import { inside, isFar } from '../files/places.js';
@@ -10,7 +10,7 @@ import { sendLarge } from './large-files.js';
 import type { Recipient } from './recipient.js';
 
 const LANES = 4;
-/** What a file adds to a pack besides its bytes. It keeps a pack to 1,024 files, so that the lanes share the work. */
+/** Each file counts as this many extra bytes. That limits a pack to 1,024 files, so that several packs run at once. */
 const FILE_COST = BOX_BYTES >> 10;
 
 export class Delivery {
@@ -21,7 +21,7 @@ export class Delivery {
     private readonly advance: (bytes: number) => void,
   ) {}
 
-  /** Resolves once no work is left running. The first failure is given to `stop`, which must abort the job's signal. */
+  /** Settles only when no transfer is running. On a failure it calls `stop`, which must abort the job's signal. */
   async send(files: readonly Entry[], recipients: readonly Recipient[], stop: (error: unknown) => void): Promise<void> {
     const lacking = ({ name }: Entry) => recipients.filter(({ lacks }) => lacks.has(name));
     const needed = files.filter((file) => lacking(file).length > 0);
@@ -43,7 +43,7 @@ export class Delivery {
     signal.throwIfAborted();
   }
 
-  /** Seals the small files that an interrupted sync left complete. Returns their names. */
+  /** Reuses the small files that an interrupted sync had fully delivered. Returns their names for each recipient. */
   private async resume(small: readonly Entry[], recipients: readonly Recipient[]) {
     const resumed = new Map<Recipient, Set<string>>();
     const left = small.filter(({ name }) => recipients.some(({ leftovers }) => leftovers.has(name)));
@@ -98,7 +98,7 @@ export class Delivery {
   }
 }
 
-/** Cuts items into batches that cost at most `most`, or hold a single item. */
+/** Splits items into batches whose total cost is at most `most`. A costlier item gets a batch of its own. */
 export function inBatches<T>(items: readonly T[], costOf: (item: T) => number, most: number): T[][] {
   const batches: T[][] = [];
   let cost = Infinity;

@@ -1,4 +1,4 @@
-// Files on disk, in a store or in a local folder. None holds a descriptor between two uses.
+// Reads and stages a sync's files on disk. Each read or write opens its file anew, so descriptors never pile up.
 import * as fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
@@ -46,7 +46,7 @@ async function using<T>(path: string, flags: string, use: (fd: number) => Promis
   }
 }
 
-/** `changed` is the error for a read that finds another version. */
+/** Describes a file on disk. If the file has changed by the time it is read, the read throws what `changed` returns. */
 export function heldFile(
   { name, memory, fixed, meta }: Pick<Entry, 'name' | 'memory' | 'fixed' | 'meta'>,
   path: string,
@@ -79,12 +79,12 @@ export class StagedFile implements Staged {
     private readonly label: string,
   ) {}
 
-  /** `target` is what a later sync knows the file by. */
+  /** Creates a partial file. Its name encodes `target`, the final name, so that a later sync can find and resume it. */
   static create(folder: string, target: string, label: string, file: Wanted, bytes?: Uint8Array): Promise<StagedFile> {
     const path = join(folder, partialFiles.newName(target));
     return onFile('write', label, async () => {
       try {
-        // A file that will get its source's mode is private until then.
+        // Keep the file private until `finish` gives it the source's mode.
         fs.writeFileSync(path, bytes ?? '', { flag: 'wx', mode: file.mode === undefined ? 0o666 : 0o600 });
         if (!bytes) fs.truncateSync(path, file.size);
       } catch (error) {
@@ -95,7 +95,7 @@ export class StagedFile implements Staged {
     });
   }
 
-  /** Takes over the abandoned partial files in `folders` that are of these files, by the files' names. */
+  /** Takes over the partial files that interrupted syncs of `files` left in `folders`. Returns them by final name. */
   static async resume(
     folders: Iterable<string>,
     files: readonly Wanted[],
@@ -109,7 +109,7 @@ export class StagedFile implements Staged {
     for (const { name, size } of found.size > 0 ? files : []) {
       const left = found.get(partialFiles.tagOf(targetOf(name)));
       const stats = left ? lstat(left) : undefined;
-      // In a folder that others can write to, one of them might have planted it.
+      // Trust only our own plain file, with no other hard link: another user could have planted one in a shared folder.
       if (!left || !stats?.isFile() || stats.nlink > 1 || stats.uid !== process.geteuid?.()) continue;
       const path = partialFiles.takeOver(left, targetOf(name));
       if (!path) continue;
@@ -149,8 +149,9 @@ export class StagedFile implements Staged {
 }
 
 /**
- * Throws unless files and folders of these names can be made below `root` once the `removed` ones have gone. Returns
- * the folders that change. It looks at the disk once for each folder, so the caller checks the names' own places.
+ * Throws unless these files and folders can be created below `root`, once the `removed` names are gone. Returns the
+ * parent folders that will change. It checks each parent only once, so the caller must check for a folder in a file's
+ * place.
  */
 export function checkPlaces(
   root: string,
@@ -161,7 +162,7 @@ export function checkPlaces(
   checkNoFileIsAFolder(files, folders);
   const checked = new Set<string>();
   for (const name of [...files, ...folders.map((folder) => `${folder}/${partialFiles.newName()}`)]) {
-    // This throws for a faulty name, which may share its folder with a good one.
+    // Check an invalid name even if its folder was checked already. pathBelow throws the error.
     if (relativePathFault(name)) pathBelow(root, name);
     if (checked.has(dirname(name))) continue;
     const cleared = [...foldersOf(name), name].find((it) => removed.has(it));

@@ -1,4 +1,4 @@
-// The two kinds of end that a sync drives: a folder of this machine, and one on a node.
+// Gives a local folder and a peer's folder the same interface, so that either can be a sync's source or destination.
 import { Cancellation, hasCode, ignore, parseUrl, within, type ServiceContext, type View } from '../../core/index.js';
 import type { Part } from '../chunks.js';
 import type { Output } from '../files/transfer.js';
@@ -10,26 +10,26 @@ import { OpenFolder } from './open-folder.js';
 import { overRanges } from './ranges.js';
 import type { Range } from './content.js';
 
-/** How long a sync waits for a node to close its folder after a failure. The node may be frozen. */
+/** How long a failed sync waits for a peer to close its folder. The wait is short, since the peer may be frozen. */
 const CLOSE_WAIT_MS = 1000;
 
 export interface End {
   readonly place: string;
   readonly files: readonly Entry[];
   readonly folders: readonly FolderEntry[];
-  /** For a node: the kind of memory for new names, and which run of which node it is. */
+  /** Set only for a peer: `memory` is the kind for new files, and `instance` identifies the peer's process. */
   readonly memory?: string;
   readonly instance?: string;
   ask<S extends Step>(step: S, args: StepArgs<S>): Promise<StepResult<S>>;
   read(name: string): Promise<Part>;
   box(box: string): Promise<View>;
-  /** Ranges of a staged file, end to end. */
+  /** Returns a target for writing that covers these ranges of a staged file, laid end to end. */
   window(name: string, ranges: Range[]): Promise<View | Output>;
-  /** `failure` is what ended the sync, if it did not succeed. It never throws. */
+  /** Never throws. If the sync failed, pass its error, which decides whether partial files are kept. */
   close(failure?: unknown): Promise<void>;
 }
 
-/** Whether the same copy may succeed later, so that what has arrived is worth keeping. */
+/** Whether a failure is temporary, so that the partial files are worth keeping for a rerun. */
 const isInterruption = (failure: unknown) => hasCode(failure, 'ABORTED', 'CLOSED', 'PEER_LOST', 'STALE', 'TIMEOUT');
 
 export async function openLocal(ctx: ServiceContext, place: string, options: LocalOptions): Promise<End> {
@@ -45,12 +45,12 @@ export async function openLocal(ctx: ServiceContext, place: string, options: Loc
       ordered: false,
       write: overRanges(ranges, (bytes, position) => folder.update.write(name, bytes, position)),
     }),
-    // One file that fails leaves nothing beside its destination, unless the process is killed.
+    // A failed copy of a single file removes its partial file. Only a folder's are kept for a rerun.
     close: (failure) => folder.close(!single && isInterruption(failure)).catch(ignore),
   };
 }
 
-/** Returns undefined if the node cannot sync, as a released one cannot. */
+/** Opens a peer's folder. Returns undefined if the peer does not support syncing, as older versions do not. */
 export async function openOnNode(
   { peers, node }: ServiceContext,
   place: string,

@@ -1,5 +1,5 @@
-// Remembers the digests of one folder's files, so that a rerun reads none that is unchanged. A file's version includes
-// its inode and its change time, which no program can set back. Losing this memory costs only time.
+// A cache of one folder's file digests, so that a rerun does not read unchanged files. Entries are keyed by inode, size
+// and times, including ctime, which no program can set back. The cache may be deleted at any time.
 import * as fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { partialFiles } from '../../core/index.js';
@@ -10,10 +10,10 @@ import type { Held } from './site.js';
 const FORMAT = 1;
 const FORGET_AFTER_MS = 30 * 24 * 3600_000;
 
-/** The file in `folder` for the digests of the folder that `key` names. */
+/** Returns the path of a cache file within `folder`. `key` identifies the folder whose digests it holds. */
 export const digestFileIn = (folder: string, key: string) => join(folder, `${hash(key)}.json`);
 
-/** Whether a write from now on would give the file a later time. The clock of file times ticks coarsely. */
+/** Whether the file is old enough that another write would change its ctime. File times have a coarse resolution. */
 export function isSettled({ ctimeMs }: Held): boolean {
   return ctimeMs !== undefined && Date.now() - ctimeMs > (ctimeMs % 1000 === 0 ? 2000 : 20);
 }
@@ -29,7 +29,7 @@ export class KnownDigests {
       if (format === FORMAT) for (const [name, version, digest] of files) this.known.set(name, [version, digest]);
       fs.utimesSync(file, new Date(), new Date());
     } catch {
-      // The folder is new, or the file is damaged.
+      // Start with an empty cache if its file is missing or damaged.
     }
   }
 
@@ -44,7 +44,7 @@ export class KnownDigests {
     this.changed = true;
   }
 
-  /** Writes what is known of these files, and forgets the rest. */
+  /** Saves the cached digests of the `current` files, and drops those of files that have gone. */
   save(current: Iterable<Held>): void {
     if (!this.file || !this.changed) return;
     const files = [...current].flatMap((it) => (this.of(it) ? [[it.entry.name, it.version, this.of(it)]] : []));

@@ -1,5 +1,5 @@
-// Sends a large file by what differs. A block comes from what an interrupted sync left, from the old version, as a
-// value delta against the old version, or else whole.
+// Sends only the parts of a large file that differ. Each block is taken from the first of these that has it: the
+// partial file of an interrupted sync, the old version, a value delta against the old version, or the source.
 import { concat, FarbufError, groupBy, hasCode, ignore, makeDelta, View, type Json } from '../../core/index.js';
 import type { Part, Reader } from '../chunks.js';
 import { literal } from '../files/sources.js';
@@ -10,7 +10,7 @@ import type { End } from './ends.js';
 import { blocksWhere, forOneView, overRanges, sameBlock, totalOf, type Summed } from './ranges.js';
 import type { Recipient } from './recipient.js';
 
-/** What a recipient has of a file already. */
+/** The block checksums of what a destination already has: the file's old version, and a partial file. */
 interface Basis {
   old?: Summed;
   leftover?: Summed;
@@ -19,7 +19,7 @@ interface Basis {
 export interface LargeFile {
   readonly entry: Entry;
   readonly source: End;
-  /** A local copy of what the recipients hold. */
+  /** The `--base` folder: a local copy of the destination's current content. */
   readonly base?: End;
   meta(): Promise<Json | undefined>;
 }
@@ -40,9 +40,9 @@ export async function sendLarge(
 ): Promise<void> {
   const { entry, source } = file;
   const { name, size } = entry;
-  // The look-up comes first: the digest then fails if it found a later version than the one that was listed.
+  // Open the file before asking for its digest. If it was replaced after the listing, the digest request then fails.
   const content = await source.read(name);
-  // It is computed beside the transfer, so a file that is not in the page cache is read from the disk once.
+  // The digest is computed during the transfer, so that the two share one read from the disk.
   const digesting = source.ask('digests', { names: [name] });
   digesting.catch(ignore);
   const bases = new Map<Recipient, Basis>();
@@ -60,7 +60,7 @@ export async function sendLarge(
     const base = await baseOf(carrier, file, old);
     const missing = (offset: number) => !sameBlock(ours, leftover, offset);
     const unchanged = (offset: number) => sameBlock(ours, old, offset);
-    // A delta needs two blocks of one length.
+    // A block can be sent as a delta if the base matches the old version there, and its length has not changed.
     const patchable = (offset: number) =>
       sameBlock(old, base, offset) && (old?.size === size || offset + BLOCK <= Math.min(size, old?.size ?? 0));
     const reuse = blocksWhere(size, (at) => missing(at) && (unchanged(at) || patchable(at)));
@@ -73,7 +73,8 @@ export async function sendLarge(
     await carrier.toRanges(group, rangesOf(content, ranges), name, ranges, { advance, verify: false });
     const [digest = ''] = await digesting;
     const seal = ({ end }: Recipient) => end.ask('seal', { files: [{ name, digest, meta }] });
-    // One bad link spoils the file for every node behind it. Those get it again, with each chunk verified.
+    // In a broadcast, one corrupting link damages the file on every node after it. Resend to those, verifying each
+    // chunk.
     const spoiled: Recipient[] = [];
     await carrier.each(group, (it) =>
       seal(it).catch((error) =>
@@ -105,7 +106,9 @@ async function baseOf({ job }: Carrier, { entry: { name }, base }: LargeFile, ol
   return { ...version, content: (await base.read(name)) as Reader };
 }
 
-/** Returns the ranges in which so much has changed that a delta saves little. */
+/**
+ * Sends value deltas for these ranges. Returns the ranges that changed too much for a delta, which must be sent whole.
+ */
 async function sendDeltas(
   carrier: Carrier,
   group: readonly Recipient[],

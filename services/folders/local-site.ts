@@ -19,23 +19,23 @@ import { attributesOf, checkPlaces, heldFile, lstat, StagedFile } from './disk-f
 import { digestFileIn } from './known-digests.js';
 import type { Change, Contents, Site, Staged } from './site.js';
 
-/** No file has this name, so it can tag the partial file that locks a folder. */
+/** A folder's lock is a partial file whose target is this name, which no real file can have. */
 const LOCK = '\0';
-/** A lock whose process cannot be shown to have ended is ignored after this long. */
+/** A lock file older than this is ignored, even if its process may still be running. */
 const LOCK_MS = 600_000;
 
 export interface LocalOptions extends WalkOptions {
   readonly single: boolean;
-  /** Look only at these names, since a destination may hold much else. */
+  /** List only these names. A destination may hold many other files that do not matter. */
   readonly only?: readonly string[];
-  /** Set for a destination. */
+  /** Whether this folder is the sync's destination. */
   readonly writing?: boolean;
   readonly signal: AbortSignal;
 }
 
 export class LocalSite implements Site {
   readonly digestFile?: string;
-  /** The folder itself or, for one file, the folder that holds it. */
+  /** The folder being synced or, for a single file, the folder that contains it. */
   private readonly root: string;
   private readonly file?: string;
   private readonly isNew: boolean;
@@ -58,13 +58,13 @@ export class LocalSite implements Site {
     const contents: Contents = { files: new Map(), folders: new Map() };
     const { writing } = this.options;
     for (const { name, stats, unreadable } of await onFile('read', this.place, () => this.find())) {
-      // A destination that differs is tried again, since another sync may have committed meanwhile.
+      // STALE makes the copy start again. That suits a destination, which another sync may have just changed.
       const changed = () =>
         new FarbufError(writing ? 'STALE' : 'IO', `${this.label(name)} changed while it was being read`);
       if (stats?.isFile()) {
         contents.files.set(name, heldFile({ name }, this.pathOf(name), stats, changed));
       } else if (stats?.isDirectory()) {
-        // A destination that was there already, such as the home folder, does not take the source's mode and time.
+        // An existing destination folder, which could be the user's home, keeps its own mode and time.
         contents.folders.set(name, { name, ...attributesOf(stats), fixed: writing && name === '' && !this.isNew });
       } else {
         const entry = { name, size: 0, incomplete: true, unreadable, fixed: !stats };
@@ -136,7 +136,10 @@ export class LocalSite implements Site {
     return found;
   }
 
-  /** The nearest folder that exists, which is on the file's own file system and shows nothing new to a reader. */
+  /**
+   * Where a file's partial file goes: its nearest existing parent folder. That is on the right file system, and readers
+   * see no new folders before the commit.
+   */
   private partialFolderOf(name: string): string {
     const parent = dirname(name);
     if (this.file || parent === '.') return this.root;
@@ -150,7 +153,7 @@ export class LocalSite implements Site {
     return Boolean(lstat(path)?.isDirectory()) && fs.realpathSync.native(path) === path;
   }
 
-  /** Two syncs that see each other's lock both withdraw, and try again after a random time. */
+  /** Creates a lock file. If another sync has one too, removes its own and tries again after a random delay. */
   private async lock(): Promise<string> {
     fs.mkdirSync(this.root, { recursive: true });
     for (const tag = partialFiles.tagOf(LOCK); ; await sleep(10 + 100 * Math.random())) {

@@ -1,4 +1,5 @@
-// Which update markers an update needs. One is at the top of the folder, and one beside each model whose files change.
+// Chooses a sync's update markers: empty files that tell readers that a folder is a mix of two versions. One is at the
+// top of the folder, and one is beside each model whose files change.
 import { posix } from 'node:path';
 import { STORE_MEMORY, UPDATE_MARKER } from '../../core/index.js';
 import { markerOf } from '../files/markers.js';
@@ -7,15 +8,15 @@ import type { Contents } from './site.js';
 
 export const isMarker = (name: string) => posix.basename(name) === UPDATE_MARKER;
 
-/** The markers that could cover these files. */
+/** Returns the names of all the markers that a change to these files could need. */
 export function markersOver(names: readonly string[]): string[] {
   if (names.length === 0 || names.includes('')) return [];
   return [...new Set([UPDATE_MARKER, ...names.flatMap((name) => markerOf(name) ?? [])])];
 }
 
 /**
- * `lasting` markers stay between the commits of an update that has no room to make just one. `passing` ones cover the
- * last commit, and include those that an interrupted update left.
+ * `lasting` markers stay in place between commits, when there is no room to switch all files at once. `passing` markers
+ * exist only during the last commit, which also removes any that an interrupted sync left.
  */
 export function markersOf(plan: Plan, { files, folders }: Contents): { lasting: Wanted[]; passing: string[] } {
   const changing = plan.files.map(({ name }) => name);
@@ -23,7 +24,7 @@ export function markersOf(plan: Plan, { files, folders }: Contents): { lasting: 
   const needed =
     changing.length + plan.remove.length > 1 ? [...new Set([UPDATE_MARKER, ...markersOver(changing)])] : [];
   const left = markersOver([...changing, ...plan.keep]).filter((it) => files.has(it) && !files.get(it)?.entry.fixed);
-  // A marker must survive a restart if any of its files does.
+  // If any file is on disk, put the marker there too, so that it also survives a restart.
   const kinds = [...plan.files.map(({ memory }) => memory), ...changing.map((it) => files.get(it)?.entry.memory)];
   const memory = kinds.includes(STORE_MEMORY) ? STORE_MEMORY : kinds[0];
   return {

@@ -1,15 +1,15 @@
-// Files in a node's memory.
+// Reads and stages a sync's files in a node's host or device memory.
 import type { Allotment, Region, ServiceContext, View } from '../../core/index.js';
 import { withRegion, type Content } from './content.js';
 import type { Staged } from './site.js';
 
-/** The view's own bytes, if it is a region that the CPU reaches. */
+/** Returns the bytes without a copy if the view is a region that the CPU can access, and otherwise undefined. */
 function directBytes({ node }: ServiceContext, view: View, offset: number, length: number): Uint8Array | undefined {
   const reached = 'bytes' in view && node.memories.some(({ name, cpu }) => cpu && name === view.memory);
   return reached ? (view as Region).bytes(offset, length) : undefined;
 }
 
-/** `check` throws once the memory may hold something else. */
+/** Makes a view readable as a file. `check` runs around each read, and must throw if the share has ended. */
 export function contentOf(ctx: ServiceContext, view: View, check = () => {}): Content {
   return {
     size: view.size,
@@ -29,7 +29,9 @@ export interface StagedMemory extends Staged {
   readonly allotment: Allotment;
 }
 
-/** `target` is the name that it will get. */
+/**
+ * Makes a new allocation writable as a staged file. `target` is its final name, by which a later sync can resume it.
+ */
 export function stagedMemory(ctx: ServiceContext, allotment: Allotment, target: string): StagedMemory {
   const { region } = allotment;
   return {

@@ -1,4 +1,4 @@
-// A folder or one name of this node, as a peer's sync sees it. Its files may be in the store and in any kind of memory.
+// This node's side of a peer's sync: a folder or a single name, whose files may be on disk or in any kind of memory.
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import {
@@ -23,12 +23,14 @@ import { markersOver } from './markers.js';
 import { contentOf, stagedMemory, type StagedMemory } from './memory-files.js';
 import type { Change, Contents, Held, Site, Staged } from './site.js';
 
-/** Host memory that others can map takes a descriptor. A folder with more files keeps its small ones in the heap. */
+/**
+ * Each mappable host region uses a file descriptor. So a folder with more files than this keeps small ones on the heap.
+ */
 const MOST_MAPPABLE = 64;
 
 const replaced = () => new FarbufError('STALE', 'the name was replaced, or another program changed the stored file');
 
-/** The folders that syncs made in memory, by their full names. */
+/** The mode and time of each folder that a sync created in memory, by its full name. */
 export type MemoryFolders = Map<string, Attributes>;
 
 export class NodeSite implements Site {
@@ -42,7 +44,7 @@ export class NodeSite implements Site {
     private readonly peer: string,
     name: string,
     private readonly single: boolean,
-    /** Where new folders go. */
+    /** The kind of memory for new folders, and for files that name none. */
     private readonly memory: string,
   ) {
     if (name || single) checkName(name);
@@ -180,7 +182,7 @@ export class NodeSite implements Site {
       else if (name.startsWith('/')) addFolder(prefix, {});
     }
     for (const [full, attributes] of single ? [] : this.memoryFolders) {
-      // A file may have been given the folder's name since.
+      // Skip a folder if a file has since taken its name, or that of one of its parents.
       const isHidden = (it: string) => it.startsWith(prefix) && contents.files.has(it.slice(prefix.length));
       if (![...foldersOf(full), full].some(isHidden)) addFolder(full, attributes);
     }
@@ -222,7 +224,7 @@ export class NodeSite implements Site {
   }
 }
 
-/** The node must be able to read what it stores. */
+/** Adds the owner's read permission, since the node must be able to read the files in its store. */
 function readable<T extends Attributes>(file: T): T {
   return file.mode === undefined ? file : { ...file, mode: file.mode | 0o400 };
 }

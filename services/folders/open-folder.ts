@@ -1,4 +1,4 @@
-// One end of a sync. It is a snapshot of a folder that can be read and, once it has a plan, replaced.
+// A folder that is open for a sync. It runs the steps of calls.ts against one listing of the folder.
 import { Cancellation, FarbufError, ignore, paced, type ServiceContext } from '../../core/index.js';
 import { Boxes } from './boxes.js';
 import { SMALL_FILE } from './calls.js';
@@ -8,7 +8,7 @@ import { isSettled, KnownDigests } from './known-digests.js';
 import type { Contents, Held, Site } from './site.js';
 import { Update } from './update.js';
 
-/** What a step costs for each file, besides its bytes, as a number of bytes. */
+/** When a step's timeout is estimated, each file counts as this many extra bytes. */
 const BYTES_PER_FILE = 1 << 20;
 
 type Steps = { [S in Step]: (args: StepArgs<S>) => Promise<StepResult<S> | void> };
@@ -21,7 +21,7 @@ export class OpenFolder {
   private readonly sums = new WeakMap<Held, Promise<Buffer>>();
   private planned?: Update;
   private closing?: Promise<void>;
-  /** A bound on the work of one step. */
+  /** The most bytes that one step may have to process. Its timeout is based on this. */
   mostBytes: number;
 
   private constructor(
@@ -62,7 +62,7 @@ export class OpenFolder {
     return (await working.finally(() => this.running.delete(working))) as StepResult<S>;
   }
 
-  /** Waits for the steps in progress, so a commit that has begun is completed. */
+  /** Waits for the steps in progress before it closes, so that a commit is never left half done. */
   close(resumable: boolean): Promise<void> {
     const close = async () => {
       this.cancellation.stop(new FarbufError('STALE', 'the sync has ended'));
@@ -119,12 +119,12 @@ export class OpenFolder {
 
   private async digestOf(name: string): Promise<string> {
     const held = this.held(name);
-    // Reading nothing shows that the file is still the one that was listed.
+    // A read of zero bytes throws if the file has changed since the listing, which makes a cached digest invalid.
     if (held.content.size > SMALL_FILE) await held.content.read(new Uint8Array(), 0);
     return this.known.of(held) ?? this.learn(held, () => digestOf(held.content, () => this.sumsOf(name)));
   }
 
-  /** Remembers the digest that `read` computes. */
+  /** Computes a digest with `read`, and caches it unless the file was modified too recently. */
   private async learn(held: Held, read: () => Promise<string>): Promise<string> {
     const settled = isSettled(held);
     const digest = await read();

@@ -1,10 +1,10 @@
-// Which ranges of a large file have to move, judging by block sums.
+// Compares block checksums to find the ranges of a large file that must be sent.
 import { BLOCK, type Range } from './content.js';
 
-/** A view holds a limited number of runs, so past this many ranges the nearest are joined. */
+/** A view can have only so many ranges. With more than this, ranges that lie close together are merged. */
 const MOST_RANGES = 1 << 16;
 
-/** One version of a file. */
+/** The size and the block checksums of one version of a file. */
 export interface Summed {
   readonly size: number;
   readonly sums: Buffer;
@@ -20,7 +20,7 @@ export function sameBlock(a: Summed | undefined, b: Summed | undefined, offset: 
   return a.sums.compare(b.sums, at, at + 4, at, at + 4) === 0;
 }
 
-/** The blocks of a file for which `chosen` holds, in ranges of at most `longest` bytes. */
+/** Returns the blocks for which `chosen` is true, merged into ranges of at most `longest` bytes. */
 export function blocksWhere(size: number, chosen: (offset: number) => boolean, longest = Infinity): Range[] {
   const ranges: Range[] = [];
   for (let offset = 0; offset < size; offset += BLOCK) {
@@ -32,7 +32,10 @@ export function blocksWhere(size: number, chosen: (offset: number) => boolean, l
   return ranges;
 }
 
-/** Sorts and joins ranges so that one view can hold them. There is always one, so that a path is still chosen. */
+/**
+ * Sorts and merges ranges so that one view can hold them. With no ranges it returns an empty one, so that a copy still
+ * runs and reports its path.
+ */
 export function forOneView(ranges: readonly Range[], size: number): Range[] {
   const gap = ranges.length > MOST_RANGES ? size / MOST_RANGES : 0;
   const joined: Range[] = [];
@@ -46,7 +49,7 @@ export function forOneView(ranges: readonly Range[], size: number): Range[] {
 
 type Access = (bytes: Uint8Array, position: number) => Promise<void>;
 
-/** Turns a read or write of a file into one of its ranges laid end to end. */
+/** Wraps a file's read or write function, so that positions count through `ranges` as if they were contiguous. */
 export function overRanges(ranges: readonly Range[], access: Access): Access {
   return async (bytes, position) => {
     let start = 0;

@@ -1,4 +1,4 @@
-// What one destination of a sync lacks, and in how many commits that fits.
+// Plans a sync for one destination: which files it lacks, and how many commits are needed for them to fit.
 import { FarbufError, type Path } from '../../core/index.js';
 import type { Excludes } from '../files/excludes.js';
 import type { Job } from '../files/job.js';
@@ -22,23 +22,23 @@ export interface Need {
 }
 
 export class Recipient {
-  /** Why it gets nothing more. */
+  /** Set if this destination has failed. Nothing more is sent to it. */
   error?: FarbufError;
   from?: string;
   path?: Path;
   readonly held: Map<string, Entry>;
   readonly lacks = new Map<string, Wanted>();
-  /** The files of which an interrupted sync left something, with the digests of the small ones. */
+  /** The partial files that an interrupted sync left here, by name. Small ones have a digest. */
   readonly leftovers = new Map<string, string | undefined>();
-  /** The files before which it must commit, to make room. */
+  /** To make room, the destination must commit, and so free old versions, before it receives each of these files. */
   readonly commitsBefore = new Set<string>();
-  /** One for each kind of memory that is written to, the largest need first. */
+  /** The space needed in each kind of memory that is written to, largest first. */
   needs: Need[] = [];
   deleted: string[] = [];
   changes = false;
 
   constructor(
-    /** As the caller named it. */
+    /** The destination, as the user wrote it. */
     readonly node: string,
     readonly end: End,
     private readonly job: Job,
@@ -46,7 +46,7 @@ export class Recipient {
     this.held = new Map(end.files.map((entry) => [entry.name, entry]));
   }
 
-  /** What it holds under a file's name, if only their digests can tell the two apart. */
+  /** Returns the destination's file of this name if it may be identical, so that their digests must be compared. */
   likeness({ name, size, meta }: Entry): Entry | undefined {
     const there = this.held.get(name);
     if (!this.job.recursive || there?.size !== size || there.incomplete) return undefined;
@@ -55,7 +55,7 @@ export class Recipient {
     return rightKind && !metaDiffers ? there : undefined;
   }
 
-  /** Call it once both have the digests of the files that are alike. */
+  /** Builds the plan and sends it to the destination. Every file that `likeness` finds must have its digest by now. */
   async prepare(manifest: Manifest, excludes: Excludes): Promise<void> {
     const { job, end } = this;
     const plan: Plan = {
@@ -70,10 +70,10 @@ export class Recipient {
     for (const file of manifest.files) {
       const { name, size, mtimeMs, digest } = file;
       const there = this.held.get(name);
-      // One local file that is overwritten keeps its mode, as with cp.
+      // When a single local file is overwritten it keeps its mode, as with cp.
       const mode = name === '' && !end.instance ? (there?.mode ?? file.mode) : (file.mode ?? there?.mode);
       if (digest === undefined || this.likeness(file)?.digest !== digest) {
-        // A name keeps its kind of memory unless --memory names another.
+        // A name that exists stays in its kind of memory, unless --memory asks for another.
         const memory = job.memory === undefined ? (there?.memory ?? end.memory) : end.memory;
         plan.files.push({ name, size, mode, mtimeMs, memory });
       } else if (there?.fixed || sameAttributes({ mode, mtimeMs }, there as Entry)) {
@@ -103,7 +103,7 @@ export class Recipient {
     this.error ??= error;
   }
 
-  /** What the source lacks, except what is excluded or not peers' to remove. */
+  /** For `--delete`: the destination's files and folders that the source lacks, unless excluded or protected. */
   private extras({ files, folders }: Manifest, excludes: Excludes): Pick<Plan, 'remove' | 'removeFolders'> {
     const wanted = new Set(files.map(({ name }) => name));
     const staying = new Set(['', ...folders.map(({ name }) => name)]);
@@ -111,7 +111,7 @@ export class Recipient {
     const remove: string[] = [];
     wanted.forEach(keepFoldersOf);
     for (const { name, fixed } of this.end.files) {
-      // The markers over the files that stay are the commit's to remove.
+      // Skip update markers in folders that stay, since the commit removes those itself.
       if (wanted.has(name) || (isMarker(name) && staying.has(foldersOf(name).at(-1) ?? ''))) continue;
       if (fixed || excludes.covers(name, false)) keepFoldersOf(name);
       else remove.push(name);
@@ -130,7 +130,7 @@ export class Recipient {
     });
   }
 
-  /** Where both versions do not fit, it commits as often as it must, since each commit frees old files. */
+  /** Returns the space needed in one kind of memory. If old and new files do not fit together, plans extra commits. */
   private fit(plan: Plan, memory: string | undefined, bytes: number): Need {
     const sizeHeld = (name: string) => {
       const there = this.held.get(name);

@@ -5,7 +5,9 @@ import type { FarbufNode } from '../node.js';
 import { openOnNode } from './ends.js';
 import { folders } from './service.js';
 
-/** Removes what peers created at or below a name, and returns how many files that was. Throws if anything else stays. */
+/**
+ * Removes the files that peers created at or below a name, and returns their count. Then throws if any others remain.
+ */
 export async function removeFolder(node: FarbufNode, url: string, signal: AbortSignal): Promise<number> {
   const { node: authority, name } = parseShareUrl(url);
   const end = await openOnNode(node.service(folders).ctx, url, { single: false, signal });

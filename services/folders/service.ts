@@ -13,7 +13,7 @@ import { NodeSite, type MemoryFolders } from './node-site.js';
 import { OpenFolder } from './open-folder.js';
 
 const MOST_OPEN = 4096;
-/** A step reports no progress. It gets this long, which covers waiting for other commits, and time for its bytes. */
+/** A step reports no progress, so its timeout is this, for waiting on other commits, plus time for its bytes. */
 const STEP_MS = 120_000;
 const SLOWEST_BYTES_PER_MS = 10_000;
 const DRAIN_POLL_MS = 50;

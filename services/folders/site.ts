@@ -1,16 +1,16 @@
-// Where an open folder's files are: in a folder of this machine, or under a node's names.
+// A Site is the storage behind a sync's folder: a local folder (local-site.ts), or a node's names (node-site.ts).
 import type { Attributes, Json, Region } from '../../core/index.js';
 import type { Entry, FolderEntry, Wanted } from './calls.js';
 import type { Content } from './content.js';
 
-/** A file as a listing found it. Reading it fails if it has changed since. */
+/** A file as it was when its folder was listed. Reading it fails if it has changed since. */
 export interface Held {
   readonly entry: Entry;
-  /** Differs once the file was replaced or, on disk, changed in any way. */
+  /** An opaque value that changes whenever the file is replaced or, on disk, modified. */
   readonly version: string;
   readonly content?: Content;
   readonly meta?: Json;
-  /** Set for a file on disk, whose digest can be remembered. */
+  /** Set only for a file on disk. Only such files have their digests cached. */
   readonly ctimeMs?: number;
 }
 
@@ -21,14 +21,14 @@ export interface Contents {
 
 /** A file's next version, which no reader sees yet. */
 export interface Staged extends Content {
-  /** Set if it is on disk. */
+  /** The partial file's path, if the new version is on disk. */
   readonly path?: string;
   write(bytes: Uint8Array, position: number): Promise<void>;
-  /** Memory that peers can write to, until `finish`. Undefined in a local folder. */
+  /** Returns a region over the new version, for peers to write to until `finish`. A local folder lacks this method. */
   region?(): Promise<Region>;
-  /** Ends the writing. */
+  /** Completes the file after the last write, and sets its mode and time. */
   finish(attributes: Attributes): Promise<void>;
-  /** With `resumable`, a later sync can take it over. */
+  /** Abandons the file. With `resumable` it is kept, so that a later sync can continue it. */
   drop(resumable: boolean): Promise<void>;
 }
 
@@ -37,28 +37,28 @@ export interface Change {
   readonly touch: readonly (Attributes & { name: string })[];
   readonly folders: readonly (Attributes & { name: string })[];
   readonly remove: readonly string[];
-  /** Old versions that go before the new ones come. */
+  /** For `--in-place`: the files whose old versions are freed now, before the new ones arrive. */
   readonly giveUp: readonly Wanted[];
   readonly removeFolders: readonly string[];
-  /** The update markers that cover the files on disk while they change. Any that exist are removed. */
+  /** The update markers to create while files on disk change. They are all removed afterwards. */
   readonly markers: readonly string[];
 }
 
 export interface Site {
-  /** The file that remembers the digests, if any does. */
+  /** The path of the digest cache, if this folder has one. */
   readonly digestFile?: string;
-  /** What a name is called in messages. */
+  /** Returns a file's name as error messages should show it. */
   label(name: string): string;
-  /** Lists one version of the folder. */
+  /** Lists the folder. On a node it waits for any commit in progress. */
   list(): Promise<Contents>;
-  /** Runs `work` while no other sync commits. It can list the folder again. */
+  /** Runs `work` while no other sync can commit. `work` gets a function that lists the folder under that lock. */
   exclusively(work: (list: () => Promise<Contents>) => Promise<void>): Promise<void>;
   /** Throws if a file or folder cannot be made once the `removed` names have gone. */
   check(files: readonly Wanted[], folders: readonly string[], removed: ReadonlySet<string>): void;
   room(memory: string | undefined): Promise<number>;
-  /** Takes over what interrupted syncs left of these files, and clears what is in their way. */
+  /** Returns the partial files that interrupted syncs left for these files. It may delete other leftovers, for room. */
   resume(files: readonly Wanted[]): Promise<Map<string, Staged>>;
-  /** A small file is staged with its `bytes`, and a large one empty. */
+  /** Creates a file's new version: filled with `bytes` for a small file, and empty for a large one. */
   stage(file: Wanted, bytes?: Uint8Array): Promise<Staged>;
   change(change: Change, before: Contents): Promise<void>;
 }

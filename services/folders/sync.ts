@@ -1,4 +1,5 @@
-// A sync: list both ends, compare, stage what differs, and switch. This node drives it; payload takes the direct way.
+// Runs a sync: compares the listings, stages the files that differ, and commits. This node directs it, but the bytes go
+// straight from the source to the destination.
 import { startPhase, type Job } from '../files/job.js';
 import type { Excludes } from '../files/excludes.js';
 import type { Entry } from './calls.js';
@@ -7,7 +8,7 @@ import { Delivery, inBatches } from './delivery.js';
 import type { End } from './ends.js';
 import type { Manifest, Recipient } from './recipient.js';
 
-/** Digests are asked for in batches of this many bytes, so that progress shows. */
+/** Digests are requested for this many bytes of files at a time, so that progress can be reported. */
 const COMPARED_AT_ONCE = 256 << 20;
 
 export interface Sync {
@@ -51,7 +52,7 @@ export async function runSync(job: Job, sync: Sync): Promise<void> {
   await commit(changing, { last: true });
 }
 
-/** Fills in the digests that are not remembered, for the files that may be the same at both ends. */
+/** Gets the digests that were not cached, for the files that may be identical at both ends. */
 async function compare(job: Job, { source, manifest, recipients, carrier }: Sync): Promise<void> {
   const alike = (file: Entry) => recipients.flatMap((it) => it.likeness(file) ?? []);
   const unknown = manifest.files.filter((file) => alike(file).some((there) => !there.digest || !file.digest));

@@ -1,4 +1,4 @@
-// A folder's next version at the destination: staged out of readers' sight, verified, and then switched to.
+// The destination's side of a sync: stages new files where readers cannot see them, verifies them, and commits them.
 import {
   allSettledOrThrow,
   applyDelta,
@@ -32,21 +32,21 @@ import type { Change, Contents, Site, Staged } from './site.js';
 interface Pending {
   readonly staged: Staged;
   window?: Share;
-  /** Set once it is sealed. */
+  /** Set once the file has been verified and flushed. */
   verified?: Verified;
 }
 
 export class Update {
   private readonly wanted: Map<string, Wanted>;
   private readonly pending = new Map<string, Pending>();
-  /** The files that must stay as they are until the last commit. */
+  /** The files that are up to date. If another copy changes one before the last commit, this sync fails. */
   private readonly kept: Set<string>;
 
   constructor(
     private readonly ctx: ServiceContext,
     private readonly site: Site,
     private readonly plan: Plan,
-    /** The folder when the plan was made, or after this update's latest commit. */
+    /** The folder's listing when the plan was made, or after this sync's latest commit. */
     public contents: Contents,
     private readonly known: KnownDigests,
     private readonly cancellation: Cancellation,
@@ -126,12 +126,12 @@ export class Update {
     await paced(files, ({ name }) => this.unsealed(name).window?.revoke());
     const large = files.filter(({ name }) => this.fileOf(name).size > SMALL_FILE);
     const checking = paced(files, async ({ name, digest }) => this.verify(name, await this.digestOf(name), digest));
-    // The disk works meanwhile, which leaves only the attributes for `finish` to flush.
+    // Flush the data while the digests are computed, so that `finish` has only the attributes left to flush.
     await allSettledOrThrow([checking, this.flush(large)]);
     await this.finish(files);
   }
 
-  /** Fails with STALE, and changes nothing, if another copy has changed what the plan rests on. */
+  /** Fails with STALE, and changes nothing, if another copy has changed the folder since the plan was made. */
   async commit({ last, giveUp = false }: StepArgs<'commit'>): Promise<void> {
     const { site, plan } = this;
     const sealed = [...this.pending].flatMap(([name, { staged, verified }]) =>
@@ -145,7 +145,7 @@ export class Update {
       this.checkUnchanged(now);
       this.check(now);
       const markers = markersOf(plan, now);
-      // Markers go first, since a kill may fall between two files.
+      // Put the update markers first, so that they exist if the process is killed between two files.
       const put: Change['put'][number][] = [];
       for (const marker of last ? [] : markers.lasting) {
         await this.add(marker.name, await site.stage(marker, new Uint8Array()));
@@ -153,7 +153,7 @@ export class Update {
       }
       for (const file of sealed) put.push(file);
       const ownFolder = (name: string) => !now.folders.get(name)?.fixed;
-      // As when one name is removed, any folder can go with its last file.
+      // A folder that loses its last file may be removed even if it is the operator's, as with `rm` of a single file.
       const emptied = new Set(plan.remove.flatMap((name) => ['', ...foldersOf(name)]));
       const change: Change = {
         put,
@@ -163,7 +163,7 @@ export class Update {
           (name) => now.folders.has(name) && (ownFolder(name) || emptied.has(name)),
         ),
         touch: last ? plan.touch : [],
-        // Its owner must be able to change a folder, or the next sync could not.
+        // Keep each folder writable by its owner, or the next sync could not change it.
         folders: (last ? plan.folders : [])
           .filter(({ name }) => ownFolder(name))
           .map((it) => ({ ...it, mode: it.mode === undefined ? undefined : it.mode | 0o700 })),
@@ -191,7 +191,7 @@ export class Update {
     });
   }
 
-  /** Throws unless peers may make every change that is still to come. */
+  /** Throws unless a peer is allowed to make every remaining change in the plan. */
   private check({ files, folders }: Contents): void {
     const { site, plan } = this;
     const wanted = [...this.wanted.values()];
