@@ -36,4 +36,12 @@ class Library {
   void* handle_;
 };
 
+// Returns the process's one `Api`, a struct whose initializers open a library and look up its functions. Throws if the
+// library is absent or too old. The struct is never destroyed, since threads may still call it while the process exits.
+template <typename Api>
+const Api& loaded() {
+  static const Api& api = *new Api;
+  return api;
+}
+
 }  // namespace farbuf

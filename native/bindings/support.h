@@ -91,6 +91,14 @@ inline Napi::Value to_buffer(Napi::Env env, std::span<const uint8_t> bytes) {
   return Napi::Buffer<uint8_t>::Copy(env, bytes.data(), bytes.size());
 }
 
+// Two functions that several addons export: a typed array's address, and an ArrayBuffer over (address, size).
+inline Napi::Value address_of(Info info) {
+  return to_bigint(info.Env(), reinterpret_cast<uint64_t>(to_span(info[0]).data()));
+}
+inline Napi::Value buffer_over(Info info) {
+  return Napi::ArrayBuffer::New(info.Env(), to_pointer(info[0]), to_u64(info[1]));
+}
+
 inline Napi::Value to_doubles(Napi::Env env, const std::vector<double>& values) {
   auto array = Napi::Float64Array::New(env, values.size());
   std::copy(values.begin(), values.end(), array.Data());
@@ -128,12 +136,11 @@ inline bool flag(const Napi::Value& object, const char* name) { return field(obj
 template <typename T>
 Napi::Value to_handle(Napi::Env env, std::shared_ptr<T> object, int64_t weight = 0) {
   if (weight) Napi::MemoryManagement::AdjustExternalMemory(env, weight);
-  return Napi::External<std::shared_ptr<T>>::New(env, new std::shared_ptr<T>(std::move(object)),
-                                                 [weight](Napi::Env owner, auto* held) {
-                                                   if (weight)
-                                                     Napi::MemoryManagement::AdjustExternalMemory(owner, -weight);
-                                                   delete held;
-                                                 });
+  auto finalize = [weight](Napi::Env owner, auto* held) {
+    if (weight) Napi::MemoryManagement::AdjustExternalMemory(owner, -weight);
+    delete held;
+  };
+  return Napi::External<std::shared_ptr<T>>::New(env, new std::shared_ptr<T>(std::move(object)), finalize);
 }
 
 template <typename T>

@@ -192,11 +192,4 @@ struct ExternalRange {
 FARBUF_CUDA_CONSTANTS(FARBUF_CONSTANT)
 #undef FARBUF_CONSTANT
 
-struct Api {
-#define FARBUF_MEMBER(ours, theirs, symbol, parameters) Result(*ours) parameters;
-  FARBUF_CUDA_FUNCTIONS(FARBUF_MEMBER)
-  FARBUF_CUDA_OPTIONAL_FUNCTIONS(FARBUF_MEMBER)
-#undef FARBUF_MEMBER
-};
-
 }  // namespace farbuf::cuda

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
-#include <random>
 
 #include "cuda/segments.h"
 
@@ -14,15 +13,13 @@ constexpr uint64_t kHandleVersion = 1;
 // Version 2 has the same layout, with a SegmentsTicket in place of the IPC handle.
 constexpr uint64_t kSegmentsHandleVersion = 2;
 
-using Token = std::array<uint32_t, 4>;
-
 // The contents of a farbuf_handle for CUDA memory.
 struct Exported {
   uint64_t version;
   IpcHandle allocation;
   uint64_t offset;
   // The driver cannot open a handle in the process that made it, so that process uses these three fields instead.
-  Token process;
+  Secret process;
   Uuid device;
   Address address;
 };
@@ -49,11 +46,8 @@ Imports& imports() {
 }
 
 // A random token identifies the process, because process ids repeat across containers.
-const Token& this_process() {
-  static const Token token = [] {
-    std::random_device random;
-    return Token{random(), random(), random(), random()};
-  }();
+const Secret& this_process() {
+  static const Secret token = make_secret();
   return token;
 }
 

@@ -39,7 +39,6 @@ class Event {
  public:
   explicit Event(Device& device);
   Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
   ~Event() { destroy(); }
 
   // Blocks until the event completes, then destroys it. Call it once.

@@ -38,6 +38,7 @@ class Layout {
   farbuf_span span(uint64_t position, uint64_t length) const;
 
   uint64_t size() const { return size_; }
+  bool contains(uint64_t position, uint64_t length) const { return position <= size_ && length <= size_ - position; }
   uint64_t pieces() const { return pieces_; }
   const std::vector<farbuf_run>& runs() const { return runs_; }
   const Origin& origin(const farbuf_run& run) const { return origins_[static_cast<size_t>(&run - runs_.data())]; }

@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "base/library.h"
 #include "gpunetio/kernel_arguments.h"
 
 namespace farbuf::gpunetio::doca {
@@ -12,16 +11,7 @@ namespace {
 constexpr uint32_t kMajors[] = {4, 3};
 
 Api load_functions(const Library& library, uint32_t major) {
-  Api found{};
-#define FUNCTION(ours, symbol, parameters) found.ours = library[#symbol];
-#define ADDRESS_FIELD(name, Type) found.set_##name = library["doca_verbs_ah_attr_set_" #name];
-#define PAIR_FIELD(name, Type) found.set_##name = library["doca_verbs_qp_attr_set_" #name];
-  FARBUF_DOCA_FUNCTIONS(FUNCTION)
-  FARBUF_DOCA_ADDRESS_FIELDS(ADDRESS_FIELD)
-  FARBUF_DOCA_PAIR_FIELDS(PAIR_FIELD)
-#undef FUNCTION
-#undef ADDRESS_FIELD
-#undef PAIR_FIELD
+  Api found{library};
   check(found.version(&found.library_version), "read DOCA GPUNetIO's version");
   std::string name = "DOCA GPUNetIO " + format_version(found.library_version);
   if (found.library_version >> 16 != major || found.accepts_host_code(major << 16) != 0) {
@@ -49,7 +39,7 @@ std::string format_version(uint32_t version) {
 }
 
 const Api& api() {
-  static const Api functions = open_library();
+  static const Api& functions = *new Api(open_library());
   return functions;
 }
 

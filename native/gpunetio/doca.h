@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/library.h"
+
 namespace farbuf::gpunetio::doca {
 
 using Result = int;
@@ -75,25 +77,28 @@ static_assert(sizeof(Bundle) == 96 && offsetof(Bundle, doorbell) == 80);
   X(gid, Gid) X(dlid, uint32_t) X(sgid_index, uint8_t) X(hop_limit, uint8_t) X(sl, uint8_t) X(traffic_class, uint8_t)
 
 // The fields of a queue pair. DOCA sets each through a function named doca_verbs_qp_attr_set_NAME.
-#define FARBUF_DOCA_PAIR_FIELDS(X)                                                                          \
-  X(next_state, State)                                                                                      \
-  X(path_mtu, int) X(atomic_mode, int) X(rq_psn, uint32_t) X(sq_psn, uint32_t) X(dest_qp_num, uint32_t)     \
-      X(allow_remote_write, int) X(allow_remote_read, int) X(pkey_index, uint16_t) X(port_num, uint16_t)    \
-          X(ack_timeout, uint16_t) X(retry_cnt, uint16_t) X(rnr_retry, uint16_t) X(min_rnr_timer, uint16_t) \
-              X(max_rd_atomic, uint8_t) X(max_dest_rd_atomic, uint8_t) X(ah_attr, Address*)
+#define FARBUF_DOCA_PAIR_FIELDS(X)                                                                           \
+  X(next_state, State)                                                                                       \
+  X(path_mtu, int)                                                                                           \
+  X(atomic_mode, int)                                                                                        \
+  X(rq_psn, uint32_t) X(sq_psn, uint32_t) X(dest_qp_num, uint32_t) X(allow_remote_write, int)                \
+      X(allow_remote_read, int) X(pkey_index, uint16_t) X(port_num, uint16_t) X(ack_timeout, uint16_t)       \
+          X(retry_cnt, uint16_t) X(rnr_retry, uint16_t) X(min_rnr_timer, uint16_t) X(max_rd_atomic, uint8_t) \
+              X(max_dest_rd_atomic, uint8_t) X(ah_attr, Address*)
 // clang-format on
 
 struct Api {
-#define FARBUF_FUNCTION(ours, symbol, parameters) Result(*ours) parameters;
-#define FARBUF_ADDRESS_FIELD(name, Type) Result (*set_##name)(Address*, Type);
-#define FARBUF_PAIR_FIELD(name, Type) Result (*set_##name)(Attributes*, Type);
-  FARBUF_DOCA_FUNCTIONS(FARBUF_FUNCTION)
-  FARBUF_DOCA_ADDRESS_FIELDS(FARBUF_ADDRESS_FIELD)
-  FARBUF_DOCA_PAIR_FIELDS(FARBUF_PAIR_FIELD)
-#undef FARBUF_FUNCTION
-#undef FARBUF_ADDRESS_FIELD
-#undef FARBUF_PAIR_FIELD
-  uint32_t library_version;
+  Library library;
+#define FUNCTION(ours, symbol, parameters) Result(*ours) parameters = library[#symbol];
+#define ADDRESS_FIELD(name, Type) Result (*set_##name)(Address*, Type) = library["doca_verbs_ah_attr_set_" #name];
+#define PAIR_FIELD(name, Type) Result (*set_##name)(Attributes*, Type) = library["doca_verbs_qp_attr_set_" #name];
+  FARBUF_DOCA_FUNCTIONS(FUNCTION)
+  FARBUF_DOCA_ADDRESS_FIELDS(ADDRESS_FIELD)
+  FARBUF_DOCA_PAIR_FIELDS(PAIR_FIELD)
+#undef FUNCTION
+#undef ADDRESS_FIELD
+#undef PAIR_FIELD
+  uint32_t library_version = 0;
 };
 
 // Versions are major << 16 | minor << 8 | patch.

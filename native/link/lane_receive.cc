@@ -10,7 +10,7 @@ constexpr Milliseconds kParkAfter{2000};
 
 void check_slice(const JobPtr& job, uint64_t position, uint64_t length) {
   if (length == 0 || length > FARBUF_STAGING_BYTES) throw Error(Code::Protocol, "a data frame has an impossible size");
-  if (job && (position > job->layout().size() || length > job->layout().size() - position))
+  if (job && !job->layout().contains(position, length))
     throw Error(Code::Protocol, "a data frame lies outside its transfer");
 }
 

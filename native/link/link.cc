@@ -19,9 +19,6 @@ Link::Link(Context& context, Ticket ticket, Pipes pipes)
   for (auto& pipe : pipes) lanes_.push_back(std::make_unique<Lane>(context, *this, std::move(pipe), lanes_.empty()));
 }
 
-Link::Link(Context& context, Ticket ticket, std::vector<Descriptor> sockets)
-    : Link(context, ticket, pipes_over<SocketPipe>(sockets)) {}
-
 void Link::start(const LinkOptions& options, Unanswered unanswered) {
   unanswered_ = std::move(unanswered);
   options_ = options;

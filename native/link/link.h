@@ -54,7 +54,6 @@ class Link : public Carrier, public Lane::Owner {
 
   // The first pipe becomes the express lane.
   Link(Context& context, Ticket ticket, Pipes pipes);
-  Link(Context& context, Ticket ticket, std::vector<Descriptor> sockets);
 
   // Appends the subclass's own data to the request's body. Called without the lock.
   virtual void describe(Request&) {}

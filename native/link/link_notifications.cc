@@ -14,19 +14,13 @@ constexpr size_t kLargestUnawaited = 16 << 10;
 
 void Link::follow_with_notification(Request& copy) {
   copy.settled = true;
-  Order& order = copy.order;
-  auto request = std::make_shared<Request>(Request{{.ticket = order.ticket,
-                                                    .type = wire::Type::Notify,
-                                                    .message = std::move(order.message),
-                                                    .ends_copy = true,
-                                                    .deadlines = order.deadlines,
-                                                    .completion = order.completion}});
+  auto request = std::make_shared<Request>(Request{copy.order.take_notification()});
   request->body = request->order.message;
   request->outcome = std::move(copy.outcome);
   request->local_ended = true;
   request->since = Clock::now();
   backlog_.push_front(request);
-  unsettled_[order.ticket] = std::move(request);
+  unsettled_[copy.order.ticket] = std::move(request);
 }
 
 Outgoing Link::notification_frame(const RequestPtr& request) {

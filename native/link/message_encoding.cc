@@ -27,7 +27,8 @@ void MessageLink::ask_to_encode(Window window, NumberedSlice slice) {
 void MessageLink::on_encode(const wire::Header& header, const Bytes& body) {
   auto slice = Reader(body).read<NumberedSlice>();
   JobPtr job = find_source(header.id, header.type == Type::EncodeRead);
-  if (slice.length == 0 || slice.length > FARBUF_STAGING_BYTES || (job && !lies_in(*job, slice.position, slice.length)))
+  if (slice.length == 0 || slice.length > FARBUF_STAGING_BYTES ||
+      (job && !job->layout().contains(slice.position, slice.length)))
     throw Error(Code::Protocol, "a slice to encode lies outside its transfer");
   // The peer never has more than kMostAsked requests open, so it must have abandoned the oldest.
   if (encodings_.size() == kMostAsked) encodings_.pop_front();

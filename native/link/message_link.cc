@@ -47,7 +47,7 @@ std::shared_ptr<MessageLink> MessageLink::open(Context& context, Ticket ticket, 
 
 MessageLink::MessageLink(Context& context, Ticket ticket, std::vector<Descriptor> sockets,
                          std::span<const farbuf_queue> queues)
-    : Link(context, ticket, std::move(sockets)) {
+    : Link(context, ticket, pipes_over<SocketPipe>(sockets)) {
   if (lanes_.size() != 1 || queues.empty()) throw Error(Code::Invalid, "a message link needs one socket and a queue");
   for (const farbuf_queue& queue : queues) {
     if (queue.frame_bytes != queues[0].frame_bytes || queue.message_frames != queues[0].message_frames) {

@@ -75,10 +75,6 @@ class MessageLink : public Link {
     const Clock::time_point started = Clock::now();
   };
 
-  static bool lies_in(const Job& job, uint64_t position, uint64_t length) {
-    return position <= job.layout().size() && length <= job.layout().size() - position;
-  }
-
   void describe(Request& request) override;
   void serve_write(uint64_t id, const JobPtr& job, Reader& rest) override;
   void serve_read(uint64_t id, const JobPtr& job) override;

@@ -130,7 +130,7 @@ Window MessageLink::credited_cuts(const MessageQueue& queue, JobPtr job, Reader&
   const farbuf_queue& table = queue.table();
   while (in.left() >= sizeof(Cut)) {
     const Cut& cut = window.cuts.emplace_back(in.read<Cut>());
-    bool inside = cut.length > 0 && (!job || lies_in(*job, cut.position, cut.length));
+    bool inside = cut.length > 0 && (!job || job->layout().contains(cut.position, cut.length));
     window.frames += queue.frames_of(cut);
     if (!inside || cut.length > table.message_frames * table.frame_bytes || window.frames > queue.largest_window())
       throw Error(Code::Protocol, "a credit lies outside its transfer or its window");

@@ -134,21 +134,9 @@ void OneSidedLink::on_done(Ticket ticket, int outcome, const char* message) {
   moves_.erase(ticket);
   auto notifier = notifier_.lock();
   lock.unlock();
-  notify(*move, notifier.get());
-}
-
-void OneSidedLink::notify(Move& landed, Carrier* notifier) {
-  Order& copy = landed.order;
-  if (!notifier || !notifier->accepts({})) {
-    landed.status = {Code::NoPath, "the link for the notification has closed"};
-    return settle(landed, true);
-  }
-  notifier->submit({.ticket = copy.ticket,
-                    .type = wire::Type::Notify,
-                    .message = std::move(copy.message),
-                    .ends_copy = true,
-                    .deadlines = copy.deadlines,
-                    .completion = copy.completion});
+  if (notifier && notifier->accepts({})) return notifier->submit(move->order.take_notification());
+  move->status = {Code::NoPath, "the link for the notification has closed"};
+  settle(*move, true);
 }
 
 // Called with the lock held. It may erase the move from moves_, so the caller must hold its own MovePtr.

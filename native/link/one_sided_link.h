@@ -54,7 +54,6 @@ class OneSidedLink : public Carrier, public std::enable_shared_from_this<OneSide
   void post(const MovePtr& move, const OneSidedKeys::Resolved& resolved);
   void fail(Ticket ticket, const Status& why);
   void on_done(Ticket ticket, int outcome, const char* message);
-  void notify(Move& landed, Carrier* notifier);
   void settle_if_ready(Move& move);
   void settle(Move& move, bool fenced);
 

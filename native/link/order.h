@@ -26,6 +26,16 @@ struct Order {
   NotificationId resent{};  // for a Notify that is being resent: its original id
   Deadlines deadlines{};
   Completion completion{};
+
+  // Moves the message of a copy that has succeeded into the Notify that follows it.
+  Order take_notification() {
+    return {.ticket = ticket,
+            .type = wire::Type::Notify,
+            .message = std::move(message),
+            .ends_copy = true,
+            .deadlines = deadlines,
+            .completion = completion};
+  }
 };
 
 // Counts the requests that a link has served for its peer.

@@ -47,8 +47,8 @@ void StreamLink::serve_read(uint64_t id, const JobPtr& job) {
 // Queues a large payload in slices, and wakes enough data lanes. Each lane then pulls slices through next_bulk().
 void StreamLink::stripe(wire::Header header, const JobPtr& job) {
   uint64_t size = job->layout().size(), lanes = lanes_.size() - 1;
-  uint64_t share = (size / lanes + FARBUF_CHECKSUM_BLOCK) / FARBUF_CHECKSUM_BLOCK * FARBUF_CHECKSUM_BLOCK;
-  uint64_t stripe_bytes = std::clamp<uint64_t>(share, kSmallestStripe, FARBUF_STAGING_BYTES);
+  uint64_t per_lane = (size / lanes + FARBUF_CHECKSUM_BLOCK) / FARBUF_CHECKSUM_BLOCK * FARBUF_CHECKSUM_BLOCK;
+  uint64_t stripe_bytes = std::clamp<uint64_t>(per_lane, kSmallestStripe, FARBUF_STAGING_BYTES);
   bulk_.push(job, header, stripe_bytes);
   for (uint64_t wanted = std::min(lanes, (size + stripe_bytes - 1) / stripe_bytes); wanted > 0; wanted--) {
     lanes_[1 + next_lane_++ % lanes]->flush();

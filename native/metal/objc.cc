@@ -6,11 +6,6 @@ Library framework(const std::string& name) {
   return Library("/System/Library/Frameworks/" + name + ".framework/" + name);
 }
 
-const Runtime& runtime() {
-  static const Runtime loaded;
-  return loaded;
-}
-
 Id to_ns_string(const std::string& text) {
   bool whole = text.find('\0') == std::string::npos;
   Id string = whole ? send<Id>(runtime().find_class("NSString"), "stringWithUTF8String:", text.c_str()) : nullptr;

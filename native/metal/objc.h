@@ -21,7 +21,7 @@ struct Runtime {
   void* (*push_pool)() = objc["objc_autoreleasePoolPush"];
   void (*pop_pool)(void*) = objc["objc_autoreleasePoolPop"];
 };
-const Runtime& runtime();
+inline const Runtime& runtime() { return loaded<Runtime>(); }
 
 // Calls an Objective-C method. The arguments must have the method's exact types, since objc_msgSend is cast to them: on
 // arm64, calling it as a variadic function would pass them in the wrong place.

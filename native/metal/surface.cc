@@ -26,10 +26,7 @@ struct Api {
   uint32_t (*id)(Ref) = surfaces["IOSurfaceGetID"];
 };
 
-const Api& api() {
-  static const Api loaded;
-  return loaded;
-}
+const Api& api() { return loaded<Api>(); }
 
 std::shared_ptr<const void> own(Ref created) {
   if (!created) throw Error(Code::OutOfMemory, "macOS refused to make an IOSurface of this size and shape");

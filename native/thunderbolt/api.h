@@ -28,9 +28,6 @@ struct Api {
   const char* (*wc_status_str)(int) = library["ibv_wc_status_str"];
 };
 
-inline const Api& api() {
-  static const Api& loaded = *new Api;
-  return loaded;
-}
+inline const Api& api() { return loaded<Api>(); }
 
 }  // namespace farbuf::thunderbolt

@@ -55,7 +55,6 @@ bool receive(Socket& socket, std::span<uint8_t> bytes, Milliseconds timeout, Des
     if (received == 0 && !socket.wait_readable(timeout)) return false;
     bytes = bytes.subspan(received);
   }
-  if (passed) ::fcntl(passed.get(), F_SETFD, FD_CLOEXEC);  // macOS has no flag for this in recvmsg
   return true;
 }
 

@@ -96,10 +96,7 @@ Timings measure_latency(Rail& rail, const RailKeys& keys, const volatile uint8_t
                         const Workload& work) {
   KeyTable::Stretch here = keys.local.from(0), there = keys.remote.from(0);
   ibv_sge piece{here.address, work.size, here.key};
-  ibv_send_wr request{};
-  request.sg_list = &piece;
-  request.num_sge = 1;
-  request.opcode = IBV_WR_RDMA_WRITE;
+  ibv_send_wr request{.sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE};
   request.send_flags = IBV_SEND_SIGNALED | (work.size <= rail.shape().inline_bytes ? IBV_SEND_INLINE : 0);
   request.wr.rdma = {there.address, there.key};
 

@@ -95,25 +95,25 @@ void Rail::connect(const Path& path) {
   }
 }
 
+ibv_qp* Rail::queue_pair_at(unsigned index) const {
+  if (index >= queue_pairs_.size()) throw Error(Code::PeerLost, "the queue pairs were closed");
+  return queue_pairs_[index].get();
+}
+
 void Rail::post(unsigned queue_pair, ibv_send_wr* chain) {
-  if (queue_pair >= queue_pairs_.size()) throw Error(Code::PeerLost, "the queue pairs were closed");
   ibv_send_wr* refused;
-  if (int number = ibv_post_send(queue_pairs_[queue_pair].get(), chain, &refused)) {
+  if (int number = ibv_post_send(queue_pair_at(queue_pair), chain, &refused))
     check(number, "post a request (" + path_.label + ")");
-  }
 }
 
 void Rail::post_receive(unsigned queue_pair, ibv_recv_wr* chain) {
-  if (queue_pair >= queue_pairs_.size()) throw Error(Code::PeerLost, "the queue pairs were closed");
   ibv_recv_wr* refused;
-  if (int number = ibv_post_recv(queue_pairs_[queue_pair].get(), chain, &refused)) {
+  if (int number = ibv_post_recv(queue_pair_at(queue_pair), chain, &refused))
     check(number, "post a receive (" + path_.label + ")");
-  }
 }
 
 void Rail::post_bind(ibv_mw* window, ibv_mw_bind& request) {
-  if (queue_pairs_.empty()) throw Error(Code::PeerLost, "the queue pairs were closed");
-  check(ibv_bind_mw(queue_pairs_.front().get(), window, &request), "bind a memory window");
+  check(ibv_bind_mw(queue_pair_at(0), window, &request), "bind a memory window");
 }
 
 std::span<ibv_wc> Rail::poll(std::span<ibv_wc> room) {

@@ -57,6 +57,7 @@ class Rail {
 
  private:
   ibv_qp* create_queue_pair();
+  ibv_qp* queue_pair_at(unsigned index) const;
 
   std::shared_ptr<Device> device_;
   Shape shape_;

@@ -65,12 +65,8 @@ void StagedQueue::connect(const farbuf_handle& peer) {
 
 void StagedQueue::send(uint64_t address, uint32_t length) {
   ibv_sge piece{address, length, registration_->local_key()};
-  ibv_send_wr request{};
-  request.wr_id = kSend;
-  request.sg_list = &piece;
-  request.num_sge = 1;
-  request.opcode = IBV_WR_SEND;
-  request.send_flags = IBV_SEND_SIGNALED;
+  ibv_send_wr request{
+      .wr_id = kSend, .sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
   rail().post(0, &request);
 }
 

@@ -47,6 +47,10 @@ struct Pair {
     return {writing ? source : destination, remote, source, destination, owner.share(remote.whole)};
   }
 
+  Code copy_whole(Type type, const Ends& ends) {
+    return initiator.outcome(initiator.copy(link, type, ends.share, ends.local.whole));
+  }
+
   // Starts one large copy and then 300 of `piece` bytes each, which is more requests than a link sends at once.
   std::vector<Ticket> flood(Type type, const Ends& ends, uint64_t piece = 4 * KiB) {
     uint64_t large = ends.local.bytes.size() - 300 * piece;
@@ -119,7 +123,7 @@ inline void fences_a_revoke(const Setup& setup, Type type) {
   ends.remote.fill(marker);
   pair.expect_all(tickets, Code::Stale);
   CHECK(ends.remote.holds(marker));
-  CHECK(pair.initiator.outcome(pair.initiator.copy(pair.link, type, ends.share, ends.local.whole)) == Code::Stale);
+  CHECK(pair.copy_whole(type, ends) == Code::Stale);
 }
 
 inline void fences_cancels(const Setup& setup, Type type) {
@@ -162,7 +166,7 @@ inline void carries_small_messages(const Setup& setup) {
     for (uint64_t size : {1ul, 2ul, 4 * KiB - 1, 4 * KiB, 4 * KiB + 1, 64 * KiB}) {
       for (Type type : {Type::Write, Type::Read}) {
         auto ends = pair.prepare(type, size);
-        CHECK(pair.initiator.outcome(pair.initiator.copy(pair.link, type, ends.share, ends.local.whole)) == Code::Ok);
+        CHECK(pair.copy_whole(type, ends) == Code::Ok);
         CHECK(ends.destination.holds(pattern(size, 1)));
       }
     }
@@ -172,12 +176,9 @@ inline void carries_small_messages(const Setup& setup) {
 inline void notices_a_lost_message(const Setup& setup) {
   Pair pair(setup, 1);
   auto ends = pair.prepare(Type::Write, MiB);
-  auto write = [&] {
-    return pair.initiator.outcome(pair.initiator.copy(pair.link, Type::Write, ends.share, ends.local.whole));
-  };
   pair.cables[0].lose(2);
-  CHECK(write() == Code::NoPath);
-  CHECK(write() == Code::Ok && ends.destination.holds(pattern(MiB, 1)));
+  CHECK(pair.copy_whole(Type::Write, ends) == Code::NoPath);
+  CHECK(pair.copy_whole(Type::Write, ends) == Code::Ok && ends.destination.holds(pattern(MiB, 1)));
 }
 
 // Cancels one of two compressed copies. If that recreates the queues, the other copy's windows must be resent.
@@ -196,7 +197,7 @@ inline void compresses_beside_a_cancel(const Setup& setup, Type type) {
   auto kept = pair.prepare(type, values.size()), cancelled = pair.prepare(type, values.size());
   Ticket first = start(kept), second = start(cancelled);
   auto small = pair.prepare(type, 1);
-  CHECK(pair.initiator.outcome(pair.initiator.copy(pair.link, type, small.share, small.local.whole)) == Code::Ok);
+  CHECK(pair.copy_whole(type, small) == Code::Ok);
   pair.initiator.engine.cancel(pair.link, second);
   Event outcome = pair.initiator.wait(first);
   pair.initiator.wait(second);

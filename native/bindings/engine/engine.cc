@@ -5,11 +5,8 @@ namespace farbuf::bindings {
 namespace {
 
 Napi::Value describe(Napi::Env env, const RegionPtr& region) {
-  auto object = Napi::Object::New(env);
-  object["handle"] = to_handle(env, region);
-  object["id"] = region->id;
-  object["address"] = Napi::BigInt::New(env, region->address);
-  return object;
+  return object_of(
+      env, {{"handle", to_handle(env, region)}, {"id", region->id}, {"address", to_bigint(env, region->address)}});
 }
 
 // A success with no data, by far the most common event, is passed as just its ticket number.
@@ -53,10 +50,7 @@ Napi::Value take_events(BoundEngine& bound, Napi::Env env, bool expected) {
 }
 
 std::vector<Descriptor> own_descriptors(const Napi::Value& value) {
-  auto array = value.As<Napi::Array>();
-  std::vector<Descriptor> all;
-  for (uint32_t i = 0; i < array.Length(); i++) all.push_back(Descriptor::duplicate(to_int(array[i])));
-  return all;
+  return to_vector(value, [](const Napi::Value& fd) { return Descriptor::duplicate(to_int(fd)); });
 }
 
 void define_memory(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
@@ -68,10 +62,8 @@ void define_memory(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
     return to_handle<Memory>(info.Env(), std::make_shared<ScriptMemory>(bound->calls, reached));
   });
   define(object, "tableMemory", [](Info info) {
-    auto table = info[0].As<Napi::External<farbuf_memory>>();
-    if (!info[0].IsExternal() || !table.CheckTypeTag(&kMemoryTableTag))
-      throw Error(Code::Invalid, "its table is not an external with farbuf.h's tag");
-    return to_handle<Memory>(info.Env(), std::make_shared<TableMemory>(*table.Data()));
+    const auto& table = tagged_table<farbuf_memory>(info[0], kMemoryTableTag, "its table");
+    return to_handle<Memory>(info.Env(), std::make_shared<TableMemory>(table));
   });
   define(object, "answer", [=](Info info) {
     bound->calls->answer(to_u64(info[0]), info[1].IsString() ? Status{Code::Device, to_string(info[1])} : Status{});
@@ -103,23 +95,27 @@ LinkOptions link_options(const Napi::Value& value) {
           flag(value, "compresses"), count(value, "peer")};
 }
 
+// A table from an older plugin is shorter, and its later members stay zero.
+farbuf_queue to_queue(const Napi::Value& value) {
+  const auto& given = tagged_table<farbuf_queue>(value, kQueueTableTag, "a queue");
+  farbuf_queue queue{};
+  std::memcpy(&queue, &given, std::min<size_t>(given.struct_size, sizeof queue));
+  return queue;
+}
+
 void define_links(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
   define(object, "openStreamLink", [=](Info info) {
     bound->engine().open_stream_link(to_u64(info[0]), own_descriptors(info[1]), link_options(info[2]));
   });
   define(object, "encrypt", [](Info info) {
-    auto given = info[1].As<Napi::Array>();
-    std::vector<Bytes> keys;
-    for (uint32_t i = 0; i < given.Length(); i++) keys.emplace_back(to_span(given[i]).begin(), to_span(given[i]).end());
+    auto keys = to_vector(info[1], copy_of<uint8_t>);
     auto pipes = std::make_shared<Pipes>();
     auto connect = [=, sockets = std::make_shared<std::vector<Descriptor>>(own_descriptors(info[0])),
                     is_client = info[2].ToBoolean().Value(), timeout = to_milliseconds(info[3])] {
       *pipes = TlsPipe::connect(std::move(*sockets), keys, is_client, timeout);
     };
-    auto result = Napi::Object::New(info.Env());
-    result["pipes"] = to_handle(info.Env(), pipes);
-    result["connected"] = on_own_thread(info.Env(), connect);
-    return result;
+    return object_of(info.Env(),
+                     {{"pipes", to_handle(info.Env(), pipes)}, {"connected", on_own_thread(info.Env(), connect)}});
   });
   define(object, "openEncryptedLink", [=](Info info) {
     bound->engine().open_stream_link(to_u64(info[0]), std::move(*from_handle<Pipes>(info[1])), link_options(info[2]));
@@ -132,15 +128,7 @@ void define_links(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
                                       to_vector(info[4], from_handle<Memory>));
   });
   define(object, "openMessageLink", [=](Info info) {
-    auto tables = info[2].As<Napi::Array>();
-    std::vector<farbuf_queue> queues;
-    for (uint32_t i = 0; i < tables.Length(); i++) {
-      auto table = tables.Get(i).As<Napi::External<farbuf_queue>>();
-      if (!table.IsExternal() || !table.CheckTypeTag(&kQueueTableTag))
-        throw Error(Code::Invalid, "a queue is not an external with farbuf.h's tag");
-      std::memcpy(&queues.emplace_back(), table.Data(),
-                  std::min<size_t>(table.Data()->struct_size, sizeof(farbuf_queue)));
-    }
+    auto queues = to_vector(info[2], to_queue);
     bound->engine().open_message_link(to_u64(info[0]), own_descriptors(info[1]), queues, link_options(info[3]));
   });
   define(object, "openHeartbeat", [=](Info info) {
@@ -153,12 +141,10 @@ void define_links(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
   });
   define(object, "counters", [=](Info info) {
     LinkCounters counters = bound->engine().counters(to_u64(info[0]));
-    auto result = Napi::Object::New(info.Env());
-    result["bytesRead"] = static_cast<double>(counters.bytes_read);
-    result["bytesWritten"] = static_cast<double>(counters.bytes_written);
-    result["failures"] = static_cast<double>(counters.failures);
-    result["inProgress"] = static_cast<double>(counters.in_progress);
-    return result;
+    return object_of(info.Env(), {{"bytesRead", counters.bytes_read},
+                                  {"bytesWritten", counters.bytes_written},
+                                  {"failures", counters.failures},
+                                  {"inProgress", counters.in_progress}});
   });
   define(object, "notificationCounts", [=](Info info) {
     auto link = bound->engine().find_link(to_u64(info[0]));

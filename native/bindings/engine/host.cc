@@ -53,11 +53,9 @@ void export_host(Napi::Object exports) {
   define(exports, "allocatePages", allocate_pages);
   define(exports, "mapPages", map_pages);
   define(exports, "releasePages", release_pages);
-  define(exports, "bufferOver",
-         [](Info info) { return Napi::ArrayBuffer::New(info.Env(), pointer_to(to_u64(info[0])), to_u64(info[1])); });
+  define(exports, "bufferOver", buffer_over);
   define(exports, "detach", [](Info info) { info[0].As<Napi::ArrayBuffer>().Detach(); });
-  define(exports, "addressOf",
-         [](Info info) { return Napi::BigInt::New(info.Env(), reinterpret_cast<uint64_t>(to_span(info[0]).data())); });
+  define(exports, "addressOf", address_of);
   define(exports, "duplicate", [](Info info) { return Descriptor::duplicate(to_int(info[0])).release(); });
   define(exports, "close", [](Info info) { Descriptor closing(to_int(info[0])); });
   define(exports, "socketPair", [](Info info) {

@@ -46,10 +46,8 @@ Napi::Value open_device(Info opening) {
 
   define(object, "wrap", [=](Info info) { return hold(info.Env(), device()->wrap(to_u64(info[0]), to_u64(info[1]))); });
   define(object, "compile", [=](Info info) {
-    auto library = std::make_shared<Owned>();
-    return in_background(
-        info.Env(), [library, gpu = device(), source = to_string(info[0])] { *library = gpu->compile(source); },
-        [library](Napi::Env env) { return to_handle(env, library); });
+    auto compile = [gpu = device(), source = to_string(info[0])] { return gpu->compile(source); };
+    return compute(info.Env(), compile, [](Napi::Env env, Owned& library) { return hold(env, std::move(library)); });
   });
   define(object, "pipeline",
          [=](Info info) { return hold(info.Env(), device()->pipeline(held(info[0]), to_string(info[1]))); });
@@ -96,8 +94,7 @@ Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   define(exports, "zero", [](Info info) {
     return in_background(info.Env(), [at = to_pointer(info[0]), size = to_u64(info[1])] { std::memset(at, 0, size); });
   });
-  define(exports, "view",
-         [](Info info) { return Napi::ArrayBuffer::New(info.Env(), to_pointer(info[0]), to_u64(info[1])); });
+  define(exports, "view", buffer_over);
   return exports;
 }
 

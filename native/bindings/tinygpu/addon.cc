@@ -56,10 +56,8 @@ Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   define(exports, "sendDescriptor", send_descriptor);
   define(exports, "socketPair", socket_pair);
   define(exports, "close", [](Info info) { Descriptor closing(to_int(info[0])); });
-  define(exports, "addressOf",
-         [](Info info) { return Napi::BigInt::New(info.Env(), reinterpret_cast<uint64_t>(to_span(info[0]).data())); });
-  define(exports, "bufferOver",
-         [](Info info) { return Napi::ArrayBuffer::New(info.Env(), to_pointer(info[0]), to_u64(info[1])); });
+  define(exports, "addressOf", address_of);
+  define(exports, "bufferOver", buffer_over);
   return exports;
 }
 

@@ -67,9 +67,7 @@ void define_devices(Napi::Object exports) {
         });
   });
   define(exports, "ports", [](Info info) { return describe_ports(info.Env(), *from_handle<Device>(info[0])); });
-  define(exports, "addressOf", [](Info info) {
-    return Napi::BigInt::New(info.Env(), reinterpret_cast<uint64_t>(info[0].As<Napi::Uint8Array>().Data()));
-  });
+  define(exports, "addressOf", address_of);
   define(exports, "register", [](Info info) {
     Registration::Request request{to_int(field(info[1], "dmabuf")), to_u64(field(info[1], "start")),
                                   to_u64(field(info[1], "length")), to_u64(field(info[1], "iova")),
