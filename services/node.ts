@@ -7,8 +7,8 @@ import {
   type BroadcastSource,
 } from './broadcast/broadcasts.js';
 import { localClients } from './clients/listener.js';
-import { sync, type FileCopyResult, type SyncOptions } from './files/copy.js';
-import type { ManyResult } from './files/many.js';
+import { sync, type SyncOptions } from './files/copy.js';
+import type { FileCopyResult, ManyResult } from './files/results.js';
 import { folders } from './folders/service.js';
 import { surveys, type Survey, type SurveyRoute } from './measuring/survey.js';
 import type { Usage } from './measuring/usage.js';

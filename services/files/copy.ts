@@ -1,6 +1,6 @@
 import { stat } from 'node:fs/promises';
 import { join, sep } from 'node:path';
-import { Cancellation, FarbufError, hasCode, parseUrl, type Path, type StopOptions } from '../../core/index.js';
+import { Cancellation, FarbufError, hasCode, parseUrl, type StopOptions } from '../../core/index.js';
 import { attemptSync, type Synced } from '../folders/attempt.js';
 import { resultOfMany, resultOfOne } from '../folders/results.js';
 import * as safetensors from '../models/safetensors.js';
@@ -8,9 +8,9 @@ import type { FarbufNode } from '../node.js';
 import { asUsage, UsageError } from '../usage-error.js';
 import { destinationAt } from './destinations.js';
 import { Excludes } from './excludes.js';
-import { folderItems, singleItem, totalSize, type Item } from './items.js';
-import { secondsOf, type FileCopyOptions, type Job } from './job.js';
-import { sendToMany, type ManyResult } from './many.js';
+import { folderItems, singleItem, type Item } from './items.js';
+import type { FileCopyOptions, Job } from './job.js';
+import { sendToMany } from './many.js';
 import {
   checkApart,
   checkNotRemoteShell,
@@ -22,35 +22,13 @@ import {
   namesBelow,
   real,
 } from './places.js';
-import { plan, roomResult } from './plan.js';
+import { plan } from './plan.js';
+import { copyResult, type FileCopyResult, type ManyResult } from './results.js';
 import { send } from './send.js';
 
 const ATTEMPTS = 5;
 
 export type SyncOptions = Omit<FileCopyOptions, 'recursive'> & StopOptions;
-
-export interface FileCopyResult {
-  source: string;
-  destination: string;
-  /** The total size of the files that were sent. In a dry run, of those that would be. */
-  bytes: number;
-  seconds: number;
-  /** The kind of memory that receives most of the bytes. */
-  memory?: string;
-  /** Every kind of memory that is written to, if there are several. */
-  memories?: string[];
-  verified: boolean;
-  path: Path | null;
-  /** The payload that crossed between nodes, after compression. */
-  wireBytes: number;
-  /** The files, if a folder was copied. */
-  files?: { name: string; size: number; skipped: boolean }[];
-  /** With `delete`: the names that were removed. A folder's ends in a slash. */
-  deleted?: string[];
-  dryRun?: true;
-  /** The bytes needed and free at the destination, set only in a dry run. `free` is null if there is no limit. */
-  room?: { needed: number; free: number | null };
-}
 
 /** Throws for arguments that can never work. It needs no node, so a program can check them before it opens one. */
 export function checkArguments(source: string, destination: string, options: FileCopyOptions): void {
@@ -167,31 +145,13 @@ async function gather(given: Job): Promise<[Job, Item[]]> {
 }
 
 async function sendToOne(job: Job, items: readonly Item[]): Promise<FileCopyResult> {
-  const { source, destination } = job;
-  const to = destinationAt(job, destination);
+  const to = destinationAt(job, job.destination);
   const planned = await plan(job, items, to);
   const path = job.dryRun ? undefined : await send(job, planned, to);
   const { steps, needs } = planned;
-  const [room] = needs;
-  const sent = steps.filter(({ skipped }) => !skipped);
-  return {
-    source,
-    destination,
-    bytes: totalSize(sent),
-    seconds: secondsOf(job),
-    memory: sent.length > 0 ? room.memory : steps[0]?.existing?.memory,
-    ...(needs.length > 1 && { memories: needs.flatMap(({ memory }) => memory ?? []) }),
-    verified: !job.dryRun && (isFar(source) || isFar(destination)),
-    path: path ?? null,
-    wireBytes: job.traffic.wireBytes,
-    files: job.recursive
-      ? steps.map(({ name, source: { size }, skipped }) => ({ name: name || lastPart(destination), size, skipped }))
-      : undefined,
-    ...(job.dryRun && {
-      dryRun: true,
-      room: roomResult(room),
-    }),
-  };
+  const files = steps.map(({ name, source: { size }, skipped }) => ({ name, size, skipped }));
+  const memory = steps.every(({ skipped }) => skipped) ? steps[0]?.existing?.memory : needs[0].memory;
+  return copyResult(job, { files, memory, needs, path });
 }
 
 /**

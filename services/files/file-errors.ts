@@ -1,4 +1,4 @@
-import { FarbufError } from '../../core/index.js';
+import { FarbufError, hasCode } from '../../core/index.js';
 
 const CAUSES: Record<string, string> = {
   EACCES: 'permission denied',
@@ -28,3 +28,13 @@ export async function onFile<T>(doing: string, path: string, work: () => Promise
     });
   }
 }
+
+export function ignoreNotFound(error: unknown): void {
+  if (!hasCode(error, 'NOT_FOUND')) throw error;
+}
+
+export const changedMeanwhile = (file: string) =>
+  new FarbufError('STALE', `${file} was changed during this copy`, { fix: 'Copy it again' });
+
+export const notReplaceable = (file: string, fix: string) =>
+  new FarbufError('EXISTS', `${file} is that node's own, and peers may replace only what peers created`, { fix });

@@ -45,8 +45,6 @@ export interface Job extends FileCopyOptions {
   readonly start: number;
 }
 
-export const secondsOf = ({ start }: Job) => (performance.now() - start) / 1000;
-
 /** Reports the start of a phase to `onProgress`. Returns a function that reports further bytes as done. */
 export function startPhase({ onProgress }: Job, phase: FileProgress['phase'], total: number): (bytes: number) => void {
   let bytes = 0;

@@ -1,43 +1,13 @@
 // A file-by-file copy to several nodes. Each file is broadcast to the nodes that lack it and have not failed.
-import { FarbufError, parseUrl, type Path } from '../../core/index.js';
+import { FarbufError, parseUrl } from '../../core/index.js';
 import { destinationAt, type Destination } from './destinations.js';
 import { totalSize, type Item } from './items.js';
-import { secondsOf, startPhase, type Job } from './job.js';
+import { startPhase, type Job } from './job.js';
 import { Markers } from './markers.js';
 import { checkApart, inside, urlsOf } from './places.js';
 import { changedShard, plan, type Plan } from './plan.js';
+import { errorResult, manyResult, type ManyResult, type NodeResult } from './results.js';
 import { suspend } from './sources.js';
-
-export interface NodeResult {
-  readonly node: string;
-  /** The bytes that the node received or, in a dry run, would receive. */
-  bytes: number;
-  memory?: string;
-  from?: string;
-  path?: Path;
-  /** For a folder: `files` counts those that the node received, and `unchanged` those that it already had. */
-  files?: number;
-  unchanged?: number;
-  /** With `delete`: the names that were removed. A folder's ends in a slash. */
-  deleted?: string[];
-  /** Why nothing was sent to this node, for example because it is the source. */
-  skipped?: string;
-  error?: { code: string; message: string; fix?: string };
-}
-
-export interface ManyResult {
-  readonly source: string;
-  readonly destination: string;
-  /** The size of the files that at least one node needed. */
-  readonly bytes: number;
-  readonly seconds: number;
-  readonly sentBySource: number;
-  readonly wireBytes: number;
-  /** Whether every node now has a verified copy of every file. */
-  readonly verified: boolean;
-  readonly nodes: readonly NodeResult[];
-  readonly dryRun?: true;
-}
 
 class Recipient {
   readonly result: NodeResult;
@@ -84,10 +54,8 @@ class Recipient {
   }
 }
 
-export const errorResult = ({ code, reason, fix }: FarbufError) => ({ code, message: reason, fix });
-
 export async function sendToMany(job: Job, items: readonly Item[]): Promise<ManyResult> {
-  const { node, source, destination, signal } = job;
+  const { node, destination, signal } = job;
   const all = (await urlsOf(node, destination)).map((url) => new Recipient(parseUrl(url).node, job));
   const each = async (some: readonly Recipient[], work: (recipient: Recipient) => Promise<void>) => {
     await Promise.all(
@@ -137,15 +105,6 @@ export async function sendToMany(job: Job, items: readonly Item[]): Promise<Many
     for (const [index, item] of items.entries()) await send(item, index);
     await each(all, async (it) => it.markers?.remove(() => changedShard(job, items, it.to)));
   }
-  return {
-    source,
-    destination,
-    bytes,
-    seconds: secondsOf(job),
-    sentBySource,
-    wireBytes: job.traffic.wireBytes,
-    verified: !job.dryRun && all.every(({ result }) => !result.error),
-    nodes: all.map(({ result }) => result),
-    ...(job.dryRun && { dryRun: true }),
-  };
+  const nodes = all.map(({ result }) => result);
+  return manyResult(job, nodes, bytes, sentBySource);
 }

@@ -1,8 +1,8 @@
 // An update marker is a file that flags a model's shards as a mix of two versions. Readers refuse such a model.
 import { posix } from 'node:path';
-import { FarbufError, hasCode } from '../../core/index.js';
 import * as safetensors from '../models/safetensors.js';
 import type { Destination } from './destinations.js';
+import { changedMeanwhile, ignoreNotFound } from './file-errors.js';
 import { literal, type Source } from './sources.js';
 
 /** Returns the name of the marker in a safetensors shard's or index's folder, or undefined for any other file. */
@@ -47,11 +47,8 @@ export class Markers {
     const changed = this.plan.wanted.size > 0 ? await changedFile() : undefined;
     if (changed !== undefined) {
       await this.beforeChanging(changed);
-      throw new FarbufError('STALE', `${this.to.placeOf(changed)} was changed during this copy`, {
-        fix: 'Copy it again',
-      });
+      throw changedMeanwhile(this.to.placeOf(changed));
     }
-    for (const marker of this.placed)
-      await this.to.remove(marker).catch((error) => (hasCode(error, 'NOT_FOUND') ? undefined : Promise.reject(error)));
+    for (const marker of this.placed) await this.to.remove(marker).catch(ignoreNotFound);
   }
 }

@@ -1,6 +1,7 @@
 // Plans a file-by-file copy before anything changes: which files must be sent, and whether they fit.
 import { FarbufError, formatSize, STORE_MEMORY } from '../../core/index.js';
 import type { Destination, Existing, Room } from './destinations.js';
+import { notReplaceable } from './file-errors.js';
 import { totalSize, type Item } from './items.js';
 import { startPhase, type Job } from './job.js';
 import { markerOf, type MarkerPlan } from './markers.js';
@@ -48,13 +49,7 @@ export async function plan(job: Job, items: readonly Item[], to: Destination): P
   const sending = steps.filter(({ skipped }) => !skipped);
 
   const blocked = sending.find(({ existing }) => existing?.replaceable === false);
-  if (blocked) {
-    throw new FarbufError(
-      'EXISTS',
-      `${to.placeOf(blocked.name)} is that node's own, and peers may replace only what peers created`,
-      { fix: 'Choose another name' },
-    );
-  }
+  if (blocked) throw notReplaceable(to.placeOf(blocked.name), 'Choose another name');
   const needs = await needsOf(sending, to, job.inPlace);
 
   const wanted = new Map<string, string | undefined>();
@@ -132,10 +127,6 @@ function peak(steps: readonly Step[], room: Room, inPlace = false): number {
     taken += source.size - freed;
   }
   return most;
-}
-
-export function roomResult({ needed, bytes }: Need): { needed: number; free: number | null } {
-  return { needed, free: Number.isFinite(bytes) ? bytes : null };
 }
 
 export function shortage(place: string, needed: number, { memory, bytes }: Room, fitsInPlace: boolean): FarbufError {

@@ -1,7 +1,8 @@
 // Sends the files that the destinations lack, a few transfers at a time. Small files are packed together.
-import { groupBy, type Json } from '../../core/index.js';
+import { getOrAdd, groupBy, type Json } from '../../core/index.js';
 import type { Reader } from '../chunks.js';
 import { inside, isFar } from '../files/places.js';
+import { sizeOf } from '../files/results.js';
 import { metaOfUpload } from '../files/sources.js';
 import { BOX_BYTES, SMALL_FILE, type Entry, type Verified } from './calls.js';
 import type { Carrier } from './carrier.js';
@@ -55,10 +56,7 @@ export class Delivery {
       await this.carrier.each(recipients, async (it) => {
         const files = all.filter(({ name, digest }) => it.leftovers.get(name) === digest);
         await it.end.ask('seal', { files });
-        resumed.set(
-          it,
-          files.reduce((names, { name }) => names.add(name), resumed.get(it) ?? new Set<string>()),
-        );
+        for (const { name } of files) getOrAdd(resumed, it, () => new Set()).add(name);
       });
     }
     return resumed;
@@ -73,7 +71,7 @@ export class Delivery {
       await carrier.toBoxes(group, await source.box(box), (it, filled) => it.end.ask('unpack', { box: filled, files }));
       await source.ask('free', { box });
     }
-    this.advance(entries.reduce((sum, { size }) => sum + size, 0));
+    this.advance(sizeOf(entries));
   }
 
   private async sendLarge(entry: Entry, group: readonly Recipient[]): Promise<void> {

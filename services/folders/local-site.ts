@@ -6,6 +6,7 @@ import {
   applyChanges,
   cacheFolder,
   FarbufError,
+  getOrAdd,
   paced,
   partialFiles,
   relativePathFault,
@@ -144,9 +145,9 @@ export class LocalSite implements Site {
     const parent = dirname(name);
     if (this.file || parent === '.') return this.root;
     const path = join(this.root, parent);
-    const folder = this.partialFolders.get(parent) ?? (this.isPlainFolder(path) ? path : this.partialFolderOf(parent));
-    this.partialFolders.set(parent, folder);
-    return folder;
+    return getOrAdd(this.partialFolders, parent, () =>
+      this.isPlainFolder(path) ? path : this.partialFolderOf(parent),
+    );
   }
 
   private isPlainFolder(path: string): boolean {

@@ -1,5 +1,5 @@
 // A folder that is open for a sync. It runs the steps of calls.ts against one listing of the folder.
-import { Cancellation, FarbufError, ignore, paced, type ServiceContext } from '../../core/index.js';
+import { Cancellation, FarbufError, getOrAdd, ignore, paced, type ServiceContext } from '../../core/index.js';
 import { Boxes } from './boxes.js';
 import { SMALL_FILE } from './calls.js';
 import type { Entry, FolderEntry, Step, StepArgs, StepResult, Verified } from './calls.js';
@@ -112,9 +112,7 @@ export class OpenFolder {
 
   private sumsOf(name: string): Promise<Buffer> {
     const held = this.held(name);
-    const sums = this.sums.get(held) ?? sumsOf(this.ctx, held.content, this.cancellation);
-    this.sums.set(held, sums);
-    return sums;
+    return getOrAdd(this.sums, held, () => sumsOf(this.ctx, held.content, this.cancellation));
   }
 
   private async digestOf(name: string): Promise<string> {

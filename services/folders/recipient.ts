@@ -3,7 +3,7 @@ import { FarbufError, type Path } from '../../core/index.js';
 import type { Excludes } from '../files/excludes.js';
 import type { Job } from '../files/job.js';
 import { foldersOf } from '../files/places.js';
-import { shortage } from '../files/plan.js';
+import { shortage, type Need } from '../files/plan.js';
 import { sameAttributes } from './attributes.js';
 import type { Entry, FolderEntry, Plan, Wanted } from './calls.js';
 import type { End } from './ends.js';
@@ -13,12 +13,6 @@ import { isMarker } from './markers.js';
 export interface Manifest {
   readonly files: readonly Entry[];
   readonly folders: readonly FolderEntry[];
-}
-
-export interface Need {
-  readonly memory?: string;
-  readonly bytes: number;
-  readonly needed: number;
 }
 
 export class Recipient {

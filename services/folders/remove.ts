@@ -1,5 +1,6 @@
 // `farbuf rm -r`: removes a folder from a node in one step.
-import { FarbufError, hasCode, parseShareUrl } from '../../core/index.js';
+import { FarbufError, parseShareUrl } from '../../core/index.js';
+import { ignoreNotFound } from '../files/file-errors.js';
 import { inside } from '../files/places.js';
 import type { FarbufNode } from '../node.js';
 import { openOnNode } from './ends.js';
@@ -23,7 +24,7 @@ export async function removeFolder(node: FarbufNode, url: string, signal: AbortS
       await end.ask('prepare', { ...nothing, remove, removeFolders, exact: true, dryRun: false });
       await end.ask('commit', { last: true });
     } else {
-      for (const file of remove) await node.remove(`far://${authority}/${file}`, { signal }).catch(unlessGone);
+      for (const file of remove) await node.remove(`far://${authority}/${file}`, { signal }).catch(ignoreNotFound);
     }
     const [own, ...others] = files.filter(({ fixed }) => fixed);
     if (!own) return remove.length;
@@ -32,8 +33,4 @@ export async function removeFolder(node: FarbufNode, url: string, signal: AbortS
   } finally {
     await end?.close();
   }
-}
-
-function unlessGone(error: unknown): void {
-  if (!hasCode(error, 'NOT_FOUND')) throw error;
 }

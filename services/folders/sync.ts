@@ -2,6 +2,7 @@
 // straight from the source to the destination.
 import { startPhase, type Job } from '../files/job.js';
 import type { Excludes } from '../files/excludes.js';
+import { sizeOf } from '../files/results.js';
 import type { Entry } from './calls.js';
 import type { Carrier } from './carrier.js';
 import { Delivery, inBatches } from './delivery.js';
@@ -21,8 +22,6 @@ export interface Sync {
   /** Aborts the job's signal. */
   stop(error: unknown): void;
 }
-
-export const sizeOf = (files: Iterable<{ size: number }>) => [...files].reduce((sum, { size }) => sum + size, 0);
 
 export async function runSync(job: Job, sync: Sync): Promise<void> {
   const { source, base, manifest, excludes, recipients, carrier, stop } = sync;

@@ -12,7 +12,7 @@ import {
   type ServiceContext,
   type Share,
 } from '../../core/index.js';
-import { onFile } from '../files/file-errors.js';
+import { changedMeanwhile, notReplaceable, onFile } from '../files/file-errors.js';
 import { foldersOf } from '../files/places.js';
 import { sameAttributes } from './attributes.js';
 import {
@@ -197,12 +197,9 @@ export class Update {
     const wanted = [...this.wanted.values()];
     for (const name of [...this.wanted.keys(), ...plan.remove, ...plan.touch.map((it) => it.name)]) {
       if (!files.get(name)?.entry.fixed) continue;
-      throw new FarbufError(
-        'EXISTS',
-        `${site.label(name)} is that node's own, and peers may replace only what peers created`,
-        {
-          fix: 'Choose another name or, for a file in its store, run "farbuf hand-over" there',
-        },
+      throw notReplaceable(
+        site.label(name),
+        'Choose another name or, for a file in its store, run "farbuf hand-over" there',
       );
     }
     const removedFolders = plan.removeFolders.filter((name) => !folders.get(name)?.fixed);
@@ -221,10 +218,7 @@ export class Update {
     const changed =
       [...this.kept].find((name) => !files.has(name) || files.get(name)?.version !== before.get(name)?.version) ??
       [...files.keys()].find(isAdded);
-    if (changed !== undefined)
-      throw new FarbufError('STALE', `${this.site.label(changed)} was changed during this copy`, {
-        fix: 'Copy it again',
-      });
+    if (changed !== undefined) throw changedMeanwhile(this.site.label(changed));
   }
 
   private fileOf(name: string): Wanted {
