@@ -24,6 +24,7 @@ export class Sidecar {
   #ending?: string;
   #output = '';
   #settle?: (answer: Answer<never>) => void;
+  #stopped = false;
 
   /** `lent` holds the descriptors that the sidecar inherits: the server's socket, then the locks. */
   constructor(python: string, device: string, lent: readonly number[] = []) {
@@ -71,9 +72,10 @@ export class Sidecar {
     });
   }
 
-  /** Call once. Returns whether the sidecar exited in time. It is never killed: the firmware would keep running. */
+  /** Asks the sidecar to exit, and returns whether it did in time. Killing it would leave the firmware running. */
   async stop(timeout: number): Promise<boolean> {
-    addon().close(this.#descriptors);
+    if (!this.#stopped) addon().close(this.#descriptors);
+    this.#stopped = true;
     this.#child.stdin?.end();
     await Promise.race([this.#exited, sleep(timeout, undefined, { ref: false })]);
     for (const stream of this.#child.stdio) stream?.destroy();
