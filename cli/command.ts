@@ -2,7 +2,6 @@
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import {
   asUsage,
-  UsageError,
   safetensors,
   FarbufError,
   open,
@@ -66,11 +65,10 @@ export function collectGlob(glob: string, earlier: string[] | boolean | undefine
   return [...(Array.isArray(earlier) ? earlier : []), glob];
 }
 
-export function farUrl(text: string, { needsName = false } = {}): string {
-  const { name } = asUsage(() => parseUrl(text));
-  if (needsName && !name) throw new UsageError(`"${text}" names no share`, 'Write far://NODE/NAME');
-  return text;
-}
+export const parseUrlArgument = (text: string) => asUsage(() => parseUrl(text));
+
+/** Checks a URL argument, and returns the URL of its node alone: `far://NODE`. */
+export const nodeUrl = (text: string) => `far://${parseUrlArgument(text).node}`;
 
 /**
  * The first SIGINT or SIGTERM aborts `signal`, so that the work can clean up. A second one ends the process.
@@ -118,13 +116,10 @@ export async function withNode<T>(
   return interruptible(run, drains ? () => node.drain() : undefined);
 }
 
-export function compressOption(): Option {
-  const values: Record<string, 'auto' | boolean> = { auto: 'auto', true: true, false: false };
-  const parse = (text: string) => {
-    if (!Object.hasOwn(values, text)) throw new Error('Give auto, true or false.');
-    return values[text];
-  };
-  return new Option('--compress [when]', 'compress on the wire: auto, true or false (default: auto)').argParser(
-    parsedBy(parse),
-  );
-}
+const parseCompress = parsedBy((text) => {
+  if (!['auto', 'true', 'false'].includes(text)) throw new Error('Give auto, true or false.');
+  return text === 'auto' ? text : text === 'true';
+});
+
+export const compressOption = () =>
+  new Option('--compress [when]', 'compress on the wire: auto, true or false (default: auto)').argParser(parseCompress);

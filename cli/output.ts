@@ -9,6 +9,18 @@ export function printLine(text = ''): void {
   process.stdout.write(`${printable(text)}\n`);
 }
 
+/** Prints a line with a blank line above it. */
+export function printHeading(text: string): void {
+  printLine();
+  printLine(text);
+}
+
+/** Prints a command's result: `value` with `--json`, and otherwise `text`. */
+export function printResult({ json }: { json?: boolean }, value: unknown, text: string): void {
+  if (json) printJson(value);
+  else printLine(text);
+}
+
 /** Prints progress or a remark to stderr, to keep it apart from the result. */
 export function printNote(text: string): void {
   process.stderr.write(`${printable(text)}\n`);
@@ -17,6 +29,15 @@ export function printNote(text: string): void {
 export function printWarning(text: string): void {
   printNote(`warning: ${text}`);
 }
+
+/** Reports a part of a command that failed while the rest went on, and sets the exit code. */
+export function printFailure(subject: string, error: { code: string; reason: string; fix?: string }): void {
+  printNote(`farbuf: ${subject}: ${error.reason} [${error.code}]`);
+  if (error.fix) printNote(`  ${error.fix}`);
+  process.exitCode = 1;
+}
+
+export const plural = (count: number, noun: string) => `${count} ${noun}${count === 1 ? '' : 's'}`;
 
 export function tableLines(rows: readonly (readonly string[])[], rightAligned: readonly number[] = []): string[] {
   const cells = rows.map((row) => row.map(printable));

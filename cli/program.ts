@@ -1,5 +1,5 @@
 import { Command, CommanderError } from 'commander';
-import { FarbufError, printable, UsageError } from '../index.js';
+import { FarbufError, UsageError } from '../index.js';
 import { bench } from './commands/bench/index.js';
 import { routeModes } from './commands/bench/modes.js';
 import { cluster } from './commands/cluster/index.js';
@@ -15,7 +15,7 @@ import { rm } from './commands/rm.js';
 import { run } from './commands/run.js';
 import { serve } from './commands/serve.js';
 import { types } from './commands/types.js';
-import { printJson } from './output.js';
+import { printJson, printNote } from './output.js';
 import { VERSION } from './version.js';
 
 const COMMANDS = [serve, cp, ls, rm, handOver, bench, cluster, doctor, run, types, plugin, config, key, privateNode];
@@ -53,14 +53,11 @@ export async function main(args: string[]): Promise<void> {
 function report(error: unknown, json: boolean): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
   if ((error as NodeJS.ErrnoException | undefined)?.syscall === 'uv_cwd')
-    return report(
-      new FarbufError('IO', 'the working folder has been deleted', { fix: 'Change to a folder that exists' }),
-      json,
-    );
+    error = new FarbufError('IO', 'the working folder has been deleted', { fix: 'Change to a folder that exists' });
   if (!(error instanceof FarbufError)) throw error;
   const { code, reason, peer, fix } = error;
   if (json) printJson({ error: { code, message: reason, peer, fix } });
-  process.stderr.write(`farbuf: ${printable(peer ? `${peer}: ${reason}` : reason)} [${code}]\n`);
-  if (fix) process.stderr.write(`  ${printable(fix)}\n`);
+  printNote(`farbuf: ${peer ? `${peer}: ` : ''}${reason} [${code}]`);
+  if (fix) printNote(`  ${fix}`);
   return error instanceof UsageError || code === 'CONFIG' ? 2 : 1;
 }

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { handOver as handOverFiles } from '../../index.js';
-import { printJson, printLine } from '../output.js';
+import { plural, printResult } from '../output.js';
 
 export function handOver(program: Command): void {
   program
@@ -10,9 +10,8 @@ export function handOver(program: Command): void {
     .argument('<name...>', 'a file or folder in it, or . for all')
     .option('--json', 'print the result as JSON')
     .addHelpText('after', '\nExample:\n  farbuf hand-over /srv/models llama')
-    .action(async (store: string, names: string[], { json }: { json?: boolean }) => {
+    .action(async (store: string, names: string[], flags: { json?: boolean }) => {
       const files = await handOverFiles(store, names);
-      if (json) printJson({ files });
-      else printLine(`Handed over ${files.length} file${files.length === 1 ? '' : 's'}`);
+      printResult(flags, { files }, `Handed over ${plural(files.length, 'file')}`);
     });
 }

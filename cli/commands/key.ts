@@ -10,7 +10,7 @@ import {
   type KeyChange,
 } from '../../index.js';
 import { configOf, defineCommand, type CommonFlags } from '../command.js';
-import { printJson, printLine, printNote } from '../output.js';
+import { printNote, printResult } from '../output.js';
 
 const LONGEST_INPUT = 4096;
 
@@ -36,8 +36,7 @@ export function key(program: Command): void {
       let backup: string | undefined;
       const onBackup = (file: string) => (backup = file);
       await storeKey(settings, await keyFrom(given), { force: flags.force, onBackup });
-      if (flags.json) printJson({ keyFile: settings.keyFile, backup });
-      else printLine(`The key is in ${settings.keyFile}`);
+      printResult(flags, { keyFile: settings.keyFile, backup }, `The key is in ${settings.keyFile}`);
       if (backup) printNote(`The old one is kept in ${backup}. To go back, move that file into its place.`);
       if (settings.key) printNote('FARBUF_KEY is set, and takes the place of that file.');
     });
@@ -68,14 +67,11 @@ export function key(program: Command): void {
 async function change(step: KeyChange, flags: CommonFlags): Promise<void> {
   const keys = await changeKeys(await loadSettings(configOf(flags)), step);
   const [used, ...others] = keys;
-  if (flags.json) printJson({ keys });
-  else printLine(`Connecting with ${used}${others.length > 0 ? `, and also accepting ${others.join(', ')}` : ''}`);
+  const accepted = others.length > 0 ? `, and also accepting ${others.join(', ')}` : '';
+  printResult(flags, { keys }, `Connecting with ${used}${accepted}`);
 }
 
-function printKey(hex: string, { json }: CommonFlags): void {
-  if (json) printJson({ key: hex });
-  else printLine(hex);
-}
+const printKey = (hex: string, flags: CommonFlags) => printResult(flags, { key: hex }, hex);
 
 async function keyFrom(argument: string): Promise<string> {
   if (argument !== '-') return argument;

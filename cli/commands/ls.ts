@@ -1,8 +1,7 @@
 import type { Command } from 'commander';
 import { files, formatSize, safetensors, UsageError, type FarbufNode, type Listing } from '../../index.js';
-import { collectGlob, defineCommand, farUrl, withNode, type CommonFlags } from '../command.js';
-import { printFailure } from '../failures.js';
-import { printJson, printNote, printTable } from '../output.js';
+import { collectGlob, defineCommand, parseUrlArgument, withNode, type CommonFlags } from '../command.js';
+import { printFailure, printJson, printNote, printTable } from '../output.js';
 
 interface Flags extends CommonFlags {
   tensors?: string[] | true;
@@ -20,7 +19,7 @@ export function ls(program: Command): void {
     .option('-s, --summarize', 'sum up each folder in one row')
     .option('--tensors [glob]', 'list the tensors of a safetensors file, index or folder', collectGlob)
     .action(async (url: string, flags: Flags) => {
-      farUrl(url);
+      parseUrlArgument(url);
       if (flags.tensors && (files.namesManyNodes(url) || flags.summarize))
         throw new UsageError('--tensors lists one node, and cannot be used with --summarize');
       await withNode(flags, (node) => (flags.tensors ? listTensors : listShares)(node, url, flags));
@@ -64,24 +63,10 @@ async function listTensors(node: FarbufNode, url: string, { json, tensors: given
     tensors = globs.pick(tensors);
     globs.checkAllMatched(url);
   }
-  if (json)
-    return printJson(
-      tensors.map(({ name, dtype, shape, size, memory, url: home, offset }) => ({
-        name,
-        dtype,
-        shape,
-        size,
-        memory,
-        url: home,
-        offset,
-      })),
-    );
-  const rows = tensors.map(({ name, dtype, shape, size, memory }) => [
-    name,
-    dtype,
-    `[${shape.join(', ')}]`,
-    formatSize(size),
-    memory,
-  ]);
+  const facts = tensors.map(({ name, dtype, shape, size, memory, url: shareUrl, offset }) => {
+    return { name, dtype, shape, size, memory, url: shareUrl, offset };
+  });
+  if (json) return printJson(facts);
+  const rows = facts.map((it) => [it.name, it.dtype, `[${it.shape.join(', ')}]`, formatSize(it.size), it.memory]);
   printTable([['tensor', 'dtype', 'shape', 'size', 'memory'], ...rows], [3]);
 }

@@ -1,8 +1,7 @@
 import type { Command } from 'commander';
-import { files } from '../../index.js';
-import { defineCommand, farUrl, withNode, type CommonFlags } from '../command.js';
-import { printFailure } from '../failures.js';
-import { printJson } from '../output.js';
+import { files, UsageError } from '../../index.js';
+import { defineCommand, parseUrlArgument, withNode, type CommonFlags } from '../command.js';
+import { printFailure, printJson } from '../output.js';
 
 export function rm(program: Command): void {
   defineCommand(
@@ -14,7 +13,8 @@ export function rm(program: Command): void {
     .argument('<url...>', 'far://NODE/NAME, far://A,B,C/NAME, or far://*/NAME for every node')
     .option('-r, --recursive', 'remove a folder')
     .action(async (urls: string[], flags: CommonFlags & { recursive?: boolean }) => {
-      for (const url of urls) farUrl(url, { needsName: true });
+      const nameless = urls.find((url) => !parseUrlArgument(url).name);
+      if (nameless) throw new UsageError(`"${nameless}" names no share`, 'Write far://NODE/NAME');
       const isOne = urls.length === 1 && !urls.some(files.namesManyNodes);
       const answers: files.Answer<number>[] = [];
       await withNode(flags, async (node, signal) => {

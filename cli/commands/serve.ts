@@ -12,9 +12,7 @@ import {
   type Settings,
 } from '../../index.js';
 import { configOf, defineCommand, withNode, type CommonFlags } from '../command.js';
-import { printJson, printLine, printNote } from '../output.js';
-
-const { diagnoser } = measuring;
+import { printHeading, printLine, printNote, printResult } from '../output.js';
 
 const LAST_OUTPUT_MS = 1000;
 const LOOPBACK = /^(127\.|\[?::1(\]|$)|localhost$)/;
@@ -39,10 +37,11 @@ export function serve(program: Command): void {
     .option('--store <folder>', 'offer this folder\'s files, and the kind of memory "disk"')
     .action(async (flags: Flags) => {
       outliveTerminal();
+      const settings = await loadSettings(configOf(flags));
       const run = async (node: FarbufNode, signal: AbortSignal) => {
-        const socket = await offerSocket(node, flags);
+        const socket = await offerSocket(node, flags.socket, settings);
         try {
-          await announce(node, socket, flags);
+          announce(node, socket, flags, settings);
           if (!signal.aborted) await once(signal, 'abort');
         } finally {
           await socket?.close();
@@ -55,7 +54,7 @@ export function serve(program: Command): void {
         store: flags.store,
         metrics: flags.metrics,
         drains: true,
-        diagnose: diagnoser(configOf(flags)),
+        diagnose: measuring.diagnoser(configOf(flags)),
       });
       // The node stopped as asked, so exit with 0 even if output failed. Do not wait long for a stalled reader.
       process.exitCode = 0;
@@ -81,45 +80,32 @@ function howToLetOthersIn(address: string, { target, file }: Settings): string {
 }
 
 /** Prints a note. With JSON logging it is logged as a warning instead, so that every line stays valid JSON. */
-async function remark(name: string, flags: Flags, text: string): Promise<void> {
-  const settings = await loadSettings(configOf(flags));
+function remark({ name }: FarbufNode, settings: Settings, text: string): void {
   if (settings.logFormat === 'json') createLogger(settings, name).warn(text);
   else printNote(text);
 }
 
 /** Opens the client socket. A failure is fatal only with `--socket`, so a second node on a machine can start. */
-async function offerSocket(node: FarbufNode, flags: Flags): Promise<ClientSocket | undefined> {
-  const { socket } = flags;
-  try {
-    return await acceptClients(node, socket);
-  } catch (error) {
-    if (socket !== undefined) throw error;
-    await remark(node.name, flags, `Python programs will not use this node: ${(error as FarbufError).message}`);
+async function offerSocket(node: FarbufNode, path: string | undefined, settings: Settings) {
+  return acceptClients(node, path).catch((error: FarbufError) => {
+    if (path !== undefined) throw error;
+    remark(node, settings, `Python programs will not use this node: ${error.message}`);
     return undefined;
-  }
+  });
 }
 
-async function announce(
-  { name, address = '', url, memories, metricsAddress: metrics }: FarbufNode,
-  socket: ClientSocket | undefined,
-  flags: Flags,
-): Promise<void> {
-  const settings = await loadSettings(configOf(flags));
+function announce(node: FarbufNode, socket: ClientSocket | undefined, flags: Flags, settings: Settings): void {
+  const { name, address = '', url, metricsAddress: metrics } = node;
+  const memories = node.memories.map((kind) => kind.name);
   const loopback = LOOPBACK.test(address);
-  if (flags.json)
-    printJson({ name, address, url, socket: socket?.path, metrics, memories: memories.map((kind) => kind.name) });
-  else printLine(`${name} is listening on ${address}, with memory ${memories.map((kind) => kind.name).join(', ')}`);
+  const text = `${name} is listening on ${address}, with memory ${memories.join(', ')}`;
+  printResult(flags, { name, address, url, socket: socket?.path, metrics, memories }, text);
   if (loopback)
-    await remark(
-      name,
-      flags,
-      `That is loopback only. To let other machines in, ${howToLetOthersIn(address, settings)}`,
-    );
+    remark(node, settings, `That is loopback only. To let other machines in, ${howToLetOthersIn(address, settings)}`);
   if (flags.json) return;
   if (metrics) printLine(`Its metrics are at http://${metrics}/metrics`);
 
-  printLine();
-  printLine(`On ${loopback ? 'this' : 'the other'} machine:`);
+  printHeading(`On ${loopback ? 'this' : 'the other'} machine:`);
   if (!loopback && !settings.key) printLine(`  ssh ${hostname()} farbuf key show | farbuf key set -`);
   printLine(`  farbuf bench ${url}`);
   printLine(`  farbuf cp FILE ${url}/NAME`);

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { writeDeclarations } from '../../index.js';
 import { defineCommand, type CommonFlags } from '../command.js';
-import { printJson, printLine } from '../output.js';
+import { printResult } from '../output.js';
 
 export function types(program: Command): void {
   defineCommand(
@@ -13,7 +13,6 @@ export function types(program: Command): void {
     .argument('[dir]', 'the folder of your scripts', '.')
     .action(async (folder: string, flags: CommonFlags) => {
       const path = await writeDeclarations(folder);
-      if (flags.json) printJson({ path });
-      else printLine(`The declarations are in ${path}`);
+      printResult(flags, { path }, `The declarations are in ${path}`);
     });
 }

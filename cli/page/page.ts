@@ -39,13 +39,13 @@ export function legend(keys: readonly { label: string; colour: string }[]): Mark
   return markup`<p>${items}</p>`;
 }
 
-export function page(title: string, summary: string, sections: readonly Markup[]): string {
+export function page(title: string, summary: string, isoDate: string, sections: readonly Markup[]): string {
   return markup`<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>${title}</title><style>${STYLE}</style></head>
-<body><h1>${title}</h1><p class="faint">${summary}</p><main>
+<body><h1>${title}</h1><p class="faint">${summary}. Measured ${isoDate.slice(0, 16).replace('T', ' ')} UTC.</p><main>
 ${sections}</main></body></html>
 `.text;
 }

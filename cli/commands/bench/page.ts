@@ -42,5 +42,5 @@ export function benchPage({ peer, date, command, environment, rows }: measuring.
   const { local, remote } = environment;
   const facts = Object.keys({ ...local, ...remote }).map((name) => [name, local[name], remote?.[name]]);
   sections.push(section('Environment', table(['', 'here', peer], facts)));
-  return page('farbuf bench', `${command.join(' ')}. Measured ${date.slice(0, 16).replace('T', ' ')} UTC.`, sections);
+  return page('farbuf bench', command.join(' '), date, sections);
 }

@@ -87,36 +87,29 @@ async function verbsOptions(flags: Flags): Promise<PerftestOptions['verbs']> {
   return { ...configured, ...Object.fromEntries(given.filter(([, value]) => value !== undefined)) };
 }
 
-function columnsOf(row: PerftestRow, unit: string): [heading: string, text: string][] {
-  const counts: [string, string][] = [
-    ['#bytes', String(row.size)],
-    ['#iterations', String(row.iterations)],
-  ];
+/** Returns a row's cells, keyed by perftest's column headings. */
+function columnsOf(row: PerftestRow, unit: string): Record<string, string> {
+  const counts = { '#bytes': String(row.size), '#iterations': String(row.iterations) };
   if ('peak' in row) {
-    const { peak, average, messageRate } = row;
     // Like perftest, use more decimals for very small values.
-    const decimals = unit === 'Gb/sec' && average < 0.1 ? 6 : 2;
-    return [
+    const decimals = unit === 'Gb/sec' && row.average < 0.1 ? 6 : 2;
+    return {
       ...counts,
-      [`BW peak[${unit}]`, peak.toFixed(decimals)],
-      [`BW average[${unit}]`, average.toFixed(decimals)],
-      ['MsgRate[Mpps]', messageRate.toFixed(6)],
-    ];
+      [`BW peak[${unit}]`]: row.peak.toFixed(decimals),
+      [`BW average[${unit}]`]: row.average.toFixed(decimals),
+      'MsgRate[Mpps]': row.messageRate.toFixed(6),
+    };
   }
-  const { min, max, typical, average, stdev, p99, p999 } = row;
-  const times = {
-    t_min: min,
-    t_max: max,
-    t_typical: typical,
-    t_avg: average,
-    t_stdev: stdev,
-    '99% percentile': p99,
-    '99.9% percentile': p999,
-  };
-  return [
+  return {
     ...counts,
-    ...Object.entries(times).map(([name, time]): [string, string] => [`${name}[usec]`, time.toFixed(2)]),
-  ];
+    't_min[usec]': row.min.toFixed(2),
+    't_max[usec]': row.max.toFixed(2),
+    't_typical[usec]': row.typical.toFixed(2),
+    't_avg[usec]': row.average.toFixed(2),
+    't_stdev[usec]': row.stdev.toFixed(2),
+    '99% percentile[usec]': row.p99.toFixed(2),
+    '99.9% percentile[usec]': row.p999.toFixed(2),
+  };
 }
 
 async function run(test: (typeof TESTS)[number], server: string | undefined, flags: Flags): Promise<void> {
@@ -131,15 +124,13 @@ async function run(test: (typeof TESTS)[number], server: string | undefined, fla
   const rows: PerftestRow[] = [];
   const onRow = (measured: PerftestRow) => {
     const row = flags.noPeak && 'peak' in measured ? { ...measured, peak: 0 } : measured;
-    const columns = columnsOf(row, unit);
-    const line = (part: 0 | 1) =>
-      printLine(
-        ` ${columns.map((column) => column[part].padEnd(Math.max(COLUMN_WIDTH, column[0].length))).join(' ')}`.trimEnd(),
-      );
     rows.push(row);
     if (flags.json) return;
-    if (rows.length === 1) line(0);
-    line(1);
+    const columns = columnsOf(row, unit);
+    const widths = Object.keys(columns).map(({ length }) => Math.max(COLUMN_WIDTH, length));
+    const lineOf = (cells: string[]) => ` ${cells.map((cell, at) => cell.padEnd(widths[at]!)).join(' ')}`.trimEnd();
+    if (rows.length === 1) printLine(lineOf(Object.keys(columns)));
+    printLine(lineOf(Object.values(columns)));
   };
   await perftest({
     test,

@@ -1,8 +1,8 @@
 // `farbuf bench --ping-pong`: a kernel at each end signals the other, with no CPU in between.
 import type { Command } from 'commander';
-import { measuring, parseUrl, UsageError } from '../../../index.js';
-import { farUrl, wholeNumber, withNode, type CommonFlags } from '../../command.js';
-import { printJson, printLine, printTable, printWarning } from '../../output.js';
+import { measuring, UsageError } from '../../../index.js';
+import { nodeUrl, wholeNumber, withNode, type CommonFlags } from '../../command.js';
+import { printJson, printResult, printTable, printWarning } from '../../output.js';
 import { addDeviceFlags, checkDevices, pinToNuma, pluginOptionsFor, type DeviceFlags } from './devices.js';
 import { defineMode } from './modes.js';
 import { printUnsteady, spreadCell } from './report.js';
@@ -28,7 +28,7 @@ export function registerPingPong(program: Command): void {
 async function run(url: string | undefined, flags: Flags): Promise<void> {
   if ((url === undefined) === (flags.listen === undefined))
     throw new UsageError('give either a URL or --listen', 'Start one end with --listen HOST:PORT, then the other');
-  const remote = url === undefined ? undefined : `far://${parseUrl(farUrl(url)).node}`;
+  const remote = url === undefined ? undefined : nodeUrl(url);
   pinToNuma(flags);
   await withNode(
     flags,
@@ -40,10 +40,8 @@ async function run(url: string | undefined, flags: Flags): Promise<void> {
         onWarning: printWarning,
       };
       if (remote) return present(await measuring.startPingPong(node, remote, flags.rounds, options), flags);
-      const onReady = () =>
-        flags.json
-          ? printJson({ name: node.name, address: node.address })
-          : printLine(`${node.name} is waiting for ping-pong on ${node.address}`);
+      const { name, address } = node;
+      const onReady = () => printResult(flags, { name, address }, `${name} is waiting for ping-pong on ${address}`);
       await measuring.answerPingPong(node, onReady, options);
     },
     { listen: flags.listen ?? false, ...measuring.overriding(pluginOptionsFor(flags)) },

@@ -1,5 +1,5 @@
 import { formatSize, measuring } from '../../../index.js';
-import { printLine, printTable } from '../../output.js';
+import { printHeading, printLine, printTable } from '../../output.js';
 
 const { formatCount, formatPercent, formatRate, formatTime, namedEnds, rateOf } = measuring;
 
@@ -65,16 +65,14 @@ export function printRows(rows: readonly measuring.ExplainedRow[], tolerance: nu
 
   const [first] = rows;
   if (first?.path.rejected.length) {
-    printLine();
-    printLine(`Faster than ${first.path.transport}, but not used:`);
+    printHeading(`Faster than ${first.path.transport}, but not used:`);
     for (const { transport, reason, fix } of first.path.rejected) printLine(`  ${transport}: ${reason}. ${fix}`);
   }
   for (const row of rows) if (row.explanation) printExplanation(row, row.explanation);
 }
 
 export function printUnsteady(tolerance: number, advice: string): void {
-  printLine();
-  printLine(`! Too unsteady to quote: the spread is over ${100 * tolerance}%. ${advice}.`);
+  printHeading(`! Too unsteady to quote: the spread is over ${100 * tolerance}%. ${advice}.`);
 }
 
 function printExplanation(base: measuring.Row, { limit, evidence, probes }: measuring.Explanation): void {
@@ -84,8 +82,7 @@ function printExplanation(base: measuring.Row, { limit, evidence, probes }: meas
     spreadCell(row),
     formatCount(row.messagesPerSecond),
   ]);
-  printLine();
-  printLine(`${base.path.transport}, ${workCells(base).join(', ')}, depth ${base.depth}:`);
+  printHeading(`${base.path.transport}, ${workCells(base).join(', ')}, depth ${base.depth}:`);
   printTable([['  probe', 'median rate', 'spread', 'msg/s'], ...lines], [1, 2, 3]);
   printLine(`${LIMITS[limit]}.`);
   for (const line of evidence) printLine(`  - ${line}`);
@@ -101,8 +98,7 @@ export function printComparison({ date, rows, changes, unmatched }: measuring.Co
     formatPercent(noise),
     verdict === 'slower' ? 'SLOWER' : verdict,
   ]);
-  printLine();
-  printLine(`Against the run of ${date}:`);
+  printHeading(`Against the run of ${date}:`);
   printTable([['path', 'work', 'size', 'before', 'now', 'change', 'noise', 'verdict'], ...lines], [2, 3, 4, 5, 6]);
   if (unmatched > 0) printLine(`Rows that only one of the runs has: ${unmatched}`);
   printLine(changes.length > 0 ? 'What else changed:' : 'The environment and the settings are the same.');

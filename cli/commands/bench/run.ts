@@ -1,5 +1,5 @@
-import { bench, measuring, parseUrl } from '../../../index.js';
-import { farUrl, interruptible, type CommonFlags } from '../../command.js';
+import { bench, measuring } from '../../../index.js';
+import { interruptible, nodeUrl, type CommonFlags } from '../../command.js';
 import { saverTo, writerTo } from '../../output-file.js';
 import { printJson, printNote, printWarning } from '../../output.js';
 import { checkDevices, pinToNuma, pluginOptionsFor, type DeviceFlags } from './devices.js';
@@ -9,7 +9,7 @@ import { printComparison, printRows } from './report.js';
 type Flags = CommonFlags & DeviceFlags & measuring.BenchOptions & { save?: string; compare?: string; html?: string };
 
 export async function runBench(url: string | undefined, flags: Flags): Promise<void> {
-  const peer = url === undefined ? undefined : `far://${parseUrl(farUrl(url)).node}`;
+  const peer = url === undefined ? undefined : nodeUrl(url);
   const saved = flags.compare === undefined ? undefined : await measuring.readSaved(flags.compare);
   const save = flags.save === undefined ? undefined : await saverTo(flags.save);
   const writePage = flags.html === undefined ? undefined : await writerTo(flags.html);

@@ -74,5 +74,5 @@ export function clusterPage(report: measuring.ClusterReport): string {
     sections.push(section(`Bandwidth against size: ${transport}`, plotOf(own, colour)));
   }
   sections.push(section('Nodes', table(NODE_HEAD, nodes.map(nodeRow)), 'wide'));
-  return page('farbuf cluster', `${summaryOf(report)}. Measured ${date.slice(0, 16).replace('T', ' ')} UTC.`, sections);
+  return page('farbuf cluster', summaryOf(report), date, sections);
 }

@@ -1,11 +1,10 @@
 // Table rows and summaries, used by both the terminal output and the HTML page.
 import { formatSize, measuring, type NodeStatus } from '../../../index.js';
+import { plural } from '../../output.js';
 
 const { groupBy, groupMarks } = measuring;
 
 export const NODE_HEAD = ['node', 'address', 'version', 'GPUs', 'free for peers', 'shares', 'peers', 'keys'];
-
-const plural = (count: number, noun: string) => `${count} ${noun}${count === 1 ? '' : 's'}`;
 
 function gpusOf({ gpus }: NodeStatus): string {
   const models = groupBy(gpus, ({ model, memoryBytes }) => `${model} ${formatSize(memoryBytes)}`);
@@ -27,17 +26,8 @@ export function nodeRow({ name, addresses: [address = '-'], status }: measuring.
   const { count, bytes } = status.shares;
   const shares = count > 0 ? `${count}, ${formatSize(bytes)}` : '-';
   const version = status.draining ? `${status.version}, draining` : status.version;
-  // The peer count is reduced by one, to leave out this process.
-  return [
-    name,
-    address,
-    version,
-    gpusOf(status),
-    roomOf(status),
-    shares,
-    String(status.peers - 1),
-    status.keys.join(' '),
-  ];
+  const peers = String(status.peers - 1); // leaves out this command's own connection
+  return [name, address, version, gpusOf(status), roomOf(status), shares, peers, status.keys.join(' ')];
 }
 
 export function summaryOf({ nodes, pairs, links = pairs }: measuring.ClusterReport): string {

@@ -1,10 +1,9 @@
 import { formatSize, measuring, type files } from '../../../index.js';
-import { printFailure } from '../../failures.js';
-import { printJson, printLine, printNote, printTable } from '../../output.js';
+import { plural, printFailure, printJson, printLine, printNote, printTable } from '../../output.js';
 
 const { formatRate } = measuring;
 
-const count = ({ length }: { length: number }) => `${length} file${length === 1 ? '' : 's'}`;
+const count = (list: readonly unknown[]) => plural(list.length, 'file');
 
 export function report(result: files.FileCopyResult, json?: boolean): void {
   const { destination, bytes, seconds, memory, verified, path, files, room, deleted = [] } = result;
@@ -53,12 +52,8 @@ export function reportMany(result: files.ManyResult, json?: boolean): void {
     const counts = ({ files, unchanged, deleted }: (typeof done)[number]) =>
       files === undefined
         ? []
-        : [`${count({ length: files })}, ${unchanged} unchanged${deleted ? `, ${deleted.length} deleted` : ''}`];
-    if (dryRun)
-      printTable(
-        done.flatMap(({ node, deleted = [] }) => deleted.map((name) => [node, 'delete', name])),
-        [],
-      );
+        : [`${plural(files, 'file')}, ${unchanged} unchanged${deleted ? `, ${deleted.length} deleted` : ''}`];
+    if (dryRun) printTable(done.flatMap(({ node, deleted = [] }) => deleted.map((name) => [node, 'delete', name])));
     printTable(
       done.map((it) => [it.node, formatSize(it.bytes), it.memory ?? '', ...counts(it), ...how(it)]),
       [1],

@@ -1,7 +1,7 @@
 import { constants } from 'node:os';
 import type { Command } from 'commander';
-import { doctor as examine, measuring, open, parseUrl, UsageError } from '../../../index.js';
-import { configOf, defineCommand, farUrl, seconds, type CommonFlags } from '../../command.js';
+import { doctor as examine, measuring, open, UsageError } from '../../../index.js';
+import { configOf, defineCommand, nodeUrl, seconds, type CommonFlags } from '../../command.js';
 import { printJson } from '../../output.js';
 import { printMatches, printReport } from './print.js';
 
@@ -33,7 +33,7 @@ export function doctor(program: Command): void {
         const matches = await measuring.explainLog(flags.explain, options);
         return flags.json ? printJson({ matches }) : printMatches(matches);
       }
-      const report = await examine({ ...options, peer: url && `far://${parseUrl(farUrl(url)).node}` });
+      const report = await examine({ ...options, peer: url && nodeUrl(url) });
       if (flags.json) printJson(report);
       else printReport(report);
       if (!report.ok) process.exitCode = 1;

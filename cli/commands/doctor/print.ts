@@ -1,5 +1,5 @@
 import { formatSize, measuring } from '../../../index.js';
-import { printLine, printTable } from '../../output.js';
+import { printHeading, printLine, printTable } from '../../output.js';
 
 const LEVELS: Record<string, string> = {
   hardware: 'hardware',
@@ -34,21 +34,16 @@ export function printReport(report: measuring.DoctorReport): void {
   printEntries('Checks', news.map(entryOf));
   printMatrix(report);
   printLevels(report);
-  if (report.ok) return heading('Nothing failed.');
+  if (report.ok) return printHeading('Nothing failed.');
   const failures = [...pluginEntries, ...checks.map(entryOf), ...whyNot(report)].filter(({ status }) =>
     status.startsWith('fail'),
   );
   printEntries('What failed', failures);
 }
 
-function heading(text: string): void {
-  printLine();
-  printLine(text);
-}
-
 function printEntries(title: string, entries: readonly Entry[]): void {
   if (entries.length === 0) return;
-  heading(title);
+  printHeading(title);
   const rows = entries.flatMap(({ status, name, text, fix }) => {
     const lines = [text, ...(fix ? [`Fix: ${fix}`] : [])].flatMap((part) =>
       part.trimEnd().replaceAll('\t', '  ').split(/\r?\n/),
@@ -67,7 +62,7 @@ function printMatrix(report: measuring.DoctorReport): void {
   if (matrix.length === 0) return;
   const bytes = matrix.find((trial) => trial.verifiedBytes)?.verifiedBytes;
   const how = bytes ? `, by writing, reading and comparing ${formatSize(bytes)}` : '';
-  heading(`Registration matrix with ${peer ?? 'a second process here'}${how}`);
+  printHeading(`Registration matrix with ${peer ?? 'a second process here'}${how}`);
   const transports = unique(matrix.map((trial) => trial.transport ?? ''));
   const rows = chosen.map((choice) => {
     const cells = transports.map((transport) =>
@@ -95,7 +90,7 @@ function cellOf(trials: readonly measuring.Trial[]): string {
 }
 
 function printLevels({ plugins }: measuring.DoctorReport): void {
-  heading('How far their authors have tested these paths');
+  printHeading('How far their authors have tested these paths');
   const rows = plugins.flatMap(({ name, status, testedPaths }) => {
     if (testedPaths.length === 0) return status === 'available' ? [['', name, '', 'not stated']] : [];
     const levelOf = ({ level, detail }: (typeof testedPaths)[number]) =>

@@ -3,8 +3,6 @@ import { measuring, type PluginStatus } from '../../../index.js';
 import { defineCommand, withNode, type CommonFlags } from '../../command.js';
 import { printJson, printTable } from '../../output.js';
 
-const { freshKey } = measuring;
-
 export function list(group: Command): void {
   defineCommand(group, 'list', 'show what each plugin provides, or why it is unavailable', 'farbuf plugin list').action(
     async (flags: CommonFlags) => {
@@ -19,7 +17,7 @@ export function list(group: Command): void {
 function survey(flags: CommonFlags): Promise<readonly PluginStatus[]> {
   return withNode(flags, async (node) => node.plugins, {
     interceptPlugin: (request) => ({ ...request, optional: true }),
-    key: freshKey(),
+    key: measuring.freshKey(),
     memory: 'host',
     log: 'silent',
   });
