@@ -25,11 +25,6 @@ export interface CopySpec {
   readonly whole: boolean;
 }
 
-export interface Offer {
-  readonly access: 'read' | 'write';
-  readonly whole: boolean;
-}
-
 const VIOLATIONS = {
   write: (move: Move): Move => ({ ...move, op: 'write' }),
   beyond(move: Move): Move {
@@ -86,7 +81,7 @@ export class End {
   }
 
   /** Replaces this end's area with a new one, shares it, and returns the share's URL. */
-  async offer(spec: AreaSpec, state: State, { access, whole }: Offer): Promise<string> {
+  async offer(spec: AreaSpec, state: State, { access, whole }: { access: Op; whole: boolean }): Promise<string> {
     const area = await this.#replace(spec, state);
     this.#share = await this.#node.share(whole ? area.regions : area.pieces, { access });
     return this.#share.url;

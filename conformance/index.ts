@@ -80,12 +80,8 @@ function notStarted(error: unknown, pair: Pair): never {
 /** `restart` restarts both processes first, since a failed check leaves them in an unknown state. */
 async function run({ group, title, run: body }: Check, pair: Pair, restart: boolean): Promise<Result> {
   const began = performance.now();
-  const result = (status: Result['status']) => ({
-    group,
-    title,
-    status,
-    milliseconds: Math.round(performance.now() - began),
-  });
+  const elapsed = () => Math.round(performance.now() - began);
+  const result = (status: Result['status']) => ({ group, title, status, milliseconds: elapsed() });
   try {
     if (restart) await pair.stop().then(() => pair.start());
     pair.takeOutput();

@@ -1,5 +1,4 @@
-import { randomBytes } from 'node:crypto';
-import type { OpenOptions } from '../index.js';
+import { measuring, type OpenOptions } from '../index.js';
 import { Child } from './child.js';
 import type { Selection, Wanted } from './selection.js';
 
@@ -19,7 +18,7 @@ export class Pair {
   selection!: Selection;
   /** The owner's node. */
   peer!: { name: string; address: string };
-  readonly #key = randomBytes(32).toString('hex');
+  readonly #key = measuring.freshKey();
   #seed = 0;
 
   constructor(readonly options: PairOptions) {}

@@ -1,4 +1,4 @@
-import { formatSize, printable, type GpuDevice } from '../index.js';
+import { formatSize, measuring, printable, type GpuDevice } from '../index.js';
 
 export interface Result {
   /** `memory cuda:0`, `gpu cuda:0`, or a route such as `tcp host to cuda:0`. */
@@ -46,8 +46,8 @@ function indent(text = '', depth: number): string[] {
 /** Formats the report as plain text, to paste into a bug report. */
 export function formatReport(report: Report): string {
   const { farbuf, machine, gpus, tested, loaded, unavailable, results } = report;
-  const groups = [...new Set(results.map(({ group }) => group))];
-  const width = Math.max(0, ...groups.map(({ length }) => length));
+  const groups = [...measuring.groupBy(results, ({ group }) => group)];
+  const width = Math.max(0, ...groups.map(([group]) => group.length));
   const lines = [
     `farbuf ${farbuf} conformance report: ${tested.join(', ')}${report.light ? ' (light run)' : ''}`,
     `Machine: ${machine.system}, ${machine.cores} cores of ${machine.cpu}, Node ${machine.node}`,
@@ -55,8 +55,7 @@ export function formatReport(report: Report): string {
     `Loaded: ${loaded.join(', ')}`,
     ...unavailable.map(({ name, reason }) => `Unavailable: ${name}: ${reason}`),
     '',
-    ...groups.flatMap((group) => {
-      const own = results.filter((result) => result.group === group);
+    ...groups.flatMap(([group, own]) => {
       const details = own
         .filter(({ status }) => status !== 'passed')
         .flatMap(({ status, title, reason, output }) =>

@@ -1,10 +1,10 @@
 // Checks that an owner can take its memory back, and that a key gives access only to what was shared.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Op } from '../end.js';
-import { expectFailure, expectSuccess } from '../outcome.js';
+import { expectFailure } from '../outcome.js';
 import type { Pair } from '../pair.js';
 import { bulk, contiguous } from './cases.js';
-import { bothOps, stage, type Route, type RouteCheck } from './route.js';
+import { bothOps, stage, warmUp, type Route, type RouteCheck } from './route.js';
 import { transfer } from './transfers.js';
 
 /** Waits for any stray write to land. On a slow machine this may miss a fault, but never reports a false one. */
@@ -13,8 +13,7 @@ export function linger({ options }: Pair): Promise<void> {
 }
 
 async function flood(pair: Pair, route: Route, op: Op): Promise<void> {
-  await stage(pair, route, bulk(pair.options.light), { op });
-  expectSuccess(await pair.initiator.call('attempt'));
+  await warmUp(pair, route, bulk(pair.options.light), op);
   await pair.initiator.call('startFlood');
   await sleep(5);
 }

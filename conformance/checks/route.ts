@@ -1,4 +1,5 @@
 import type { Op } from '../end.js';
+import { expectSuccess } from '../outcome.js';
 import type { Pair } from '../pair.js';
 import { eachCase, type Case } from './cases.js';
 
@@ -23,11 +24,15 @@ export async function stage(pair: Pair, route: Route, { from, to }: Case, { op, 
   const source = { memory: route.source, shape: from, seed };
   const destination = { memory: route.destination, shape: to, seed };
   const [local, remote] = op === 'write' ? [source, destination] : [destination, source];
-  const url = await pair.owner.call('offer', remote, op === 'write' ? 'blank' : 'source', {
-    access: op,
-    whole: !narrow,
-  });
-  await pair.initiator.call('prepareCopy', { op, transport: route.transport, local, remote, url, whole: !narrow });
+  const whole = !narrow;
+  const url = await pair.owner.call('offer', remote, op === 'write' ? 'blank' : 'source', { access: op, whole });
+  await pair.initiator.call('prepareCopy', { op, transport: route.transport, local, remote, url, whole });
+}
+
+/** Sets a copy up and runs it once, so that its link is open. */
+export async function warmUp(pair: Pair, route: Route, it: Case, op: Op): Promise<void> {
+  await stage(pair, route, it, { op });
+  expectSuccess(await pair.initiator.call('attempt'));
 }
 
 export function bothOps(run: (op: Op) => Promise<unknown>): Promise<void> {

@@ -6,15 +6,17 @@ import { conformance } from '../support/conformance.js';
 export const ONE_SIDED = fileURLToPath(new URL('./plugins/one-sided.ts', import.meta.url));
 export const SCRIPTED = fileURLToPath(new URL('./plugins/scripted.js', import.meta.url));
 
-/** A test that the checks which match `grep` all fail, for the given reason, when the plugin has the fault. */
-export function itCatches(what, plugin, fault, grep, reason, options = {}) {
-  it(`catches ${what}`, async function () {
-    this.timeout(0);
-    const report = await conformance(plugin, { options: { fault }, light: true, grep, ...options });
-    assert.equal(report.ok, false);
-    for (const result of report.results) {
-      assert.equal(result.status, 'failed', formatReport(report));
-      assert.match(`${result.reason}\n${result.output}`, reason);
-    }
-  });
+/** Makes a test of each row: with the row's fault in the plugin, each check that matches `grep` must fail with `reason`. */
+export function itCatches(plugin, rows) {
+  for (const [what, fault, grep, reason, options] of rows) {
+    it(`catches ${what}`, async function () {
+      this.timeout(0);
+      const report = await conformance(plugin, { options: { fault }, light: true, grep, ...options });
+      assert.equal(report.ok, false);
+      for (const result of report.results) {
+        assert.equal(result.status, 'failed', formatReport(report));
+        assert.match(`${result.reason}\n${result.output}`, reason);
+      }
+    });
+  }
 }

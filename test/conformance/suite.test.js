@@ -14,25 +14,9 @@ describe('the conformance suite', () => {
     groups: ['memory scripted:0', 'gpu scripted:0', 'tcp scripted:0 to scripted:0'],
   });
 
-  itCatches(
-    'a transport that completes early',
-    ONE_SIDED,
-    'early',
-    /carries sizes/,
-    /the copy resolved: .* should be .*payload/,
-  );
-  itCatches(
-    'a transport that loses a byte',
-    ONE_SIDED,
-    'lost-byte',
-    /carries sizes/,
-    /write: 65537 bytes .*: 1 of \d+ bytes are wrong/,
-  );
-  itCatches(
-    'a write after revoke',
-    ONE_SIDED,
-    'no-revoke',
-    /lands no byte after revoke/,
-    /after revoke\(\) resolved: .* bytes are wrong/,
-  );
+  itCatches(ONE_SIDED, [
+    ['a transport that completes early', 'early', /carries sizes/, /the copy resolved: .* should be .*payload/],
+    ['a transport that loses a byte', 'lost-byte', /carries sizes/, /write: 65537 bytes .*: 1 of \d+ bytes are wrong/],
+    ['a write after revoke', 'no-revoke', /no byte after revoke/, /after revoke\(\) resolved: .* bytes are wrong/],
+  ]);
 });
