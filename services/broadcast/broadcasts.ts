@@ -20,7 +20,7 @@ import type { Reader } from '../chunks.js';
 import { Enrolment } from './enrolment.js';
 import { Pipeline, type PipelineOptions } from './pipeline.js';
 import type { Receiver } from './receiver.js';
-import { Relays } from './relays.js';
+import { relayCalls } from './relays.js';
 import { Source } from './source.js';
 
 export type BroadcastSource = ViewLike | Reader | readonly (View | Reader)[];
@@ -82,11 +82,10 @@ export const broadcast: Service<Broadcasts> = { name: 'broadcast', setup: (ctx) 
 
 /** Sends one source to a name on many nodes. */
 class Broadcasts {
-  private readonly relays: Relays;
   private stopped = false;
 
   constructor(private readonly ctx: ServiceContext) {
-    this.relays = new Relays(ctx);
+    relayCalls(ctx);
   }
 
   stop(): void {
@@ -94,30 +93,16 @@ class Broadcasts {
   }
 
   async send(from: BroadcastSource, url: string, options: BroadcastOptions): Promise<BroadcastReceipt> {
-    const { ctx, relays } = this;
+    const { ctx } = this;
     const { node: authority, name } = parseShareUrl(url);
     const parts = partsOf(from, ctx);
     const { memory, meta, inPlace, asFile, transport, into, totalBytes, verify = true } = options;
     const draft = { name, memory, meta: copyMeta(meta), inPlace, asFile };
     return Cancellation.during(options, async (cancellation) => {
       const nodes = nodesIn(authority) ?? (await this.everyOther(cancellation));
-      const source = new Source(
-        parts,
-        { nodes: nodes.length, totalBytes, verify },
-        ctx,
-        relays,
-        transport,
-        cancellation,
-      );
+      const source = new Source(parts, { nodes: nodes.length, totalBytes, verify, transport }, ctx, cancellation);
       const whole = await source.wholeShare();
-      const enrolment = new Enrolment(
-        nodes,
-        { ...draft, size: source.size, into },
-        whole,
-        ctx.peers,
-        relays,
-        cancellation,
-      );
+      const enrolment = new Enrolment(nodes, { ...draft, size: source.size, into }, whole, ctx.peers, cancellation);
       const pipeline = new Pipeline(source, options, cancellation);
       const committed = new Set<Receiver>();
       try {

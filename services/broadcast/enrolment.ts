@@ -13,7 +13,7 @@ import {
   type PeerAccess,
 } from '../../core/index.js';
 import { Receiver } from './receiver.js';
-import type { Contact, Relays } from './relays.js';
+import { Contact } from './relays.js';
 
 /** How many of a missing node's neighbours in the list are asked to reach it. */
 const RELAYS_TO_ASK = 16;
@@ -59,7 +59,6 @@ export class Enrolment {
     /** The source, if it is the whole of one peer's share. */
     private readonly source: ExposedView | undefined,
     private readonly peers: PeerAccess,
-    private readonly relays: Relays,
     private readonly cancellation: Cancellation,
   ) {
     this.targets = nodes.map((node) => ({ node, looking: 0, asked: new Set() }));
@@ -89,7 +88,7 @@ export class Enrolment {
   async begin(): Promise<void> {
     this.cancellation.check();
     for (const target of this.targets) {
-      const reaching = this.peers.find(target.node).then((session) => this.relays.contact(session));
+      const reaching = this.peers.find(target.node).then((session) => Contact.direct(this.peers, session));
       void this.attempt(target, reaching, (error) => {
         target.error = asFarbufError(error, 'INTERNAL');
         target.settled = !isOutOfReach(error);

@@ -4,6 +4,7 @@ import {
   CALLS,
   Cancellation,
   FarbufError,
+  getOrAdd,
   pathFromPeer,
   hasCode,
   ignore,
@@ -163,18 +164,16 @@ export class Pipeline {
   }
 
   private probeLink(from: Sender, to: Receiver): Promise<LinkQuality | undefined> {
-    const known = this.links.get(to) ?? new Map<Sender, Promise<LinkQuality | undefined>>();
-    const quality =
-      known.get(from) ??
+    const known = getOrAdd(this.links, to, () => new Map());
+    return getOrAdd(known, from, () =>
       this.probe(from, to).then(
         ({ transport, rejected }) => ({
           bytesPerSecond: to.contact.peer.transports.find(({ name }) => name === transport)?.bytesPerSecond ?? Infinity,
           fellBack: rejected.some(isFailure),
         }),
         (error) => void to.linkErrors.push(asFarbufError(error, 'NO_PATH')),
-      );
-    this.links.set(to, known.set(from, quality));
-    return quality;
+      ),
+    );
   }
 
   /** Makes an empty copy, to open the link that the chunks would take and learn its path. */

@@ -1,6 +1,7 @@
 import {
   CALLS,
   deferred,
+  getOrAdd,
   rangeSelection,
   strippedFacts,
   type ArgsOf,
@@ -13,6 +14,8 @@ import {
 import type { Chunk } from '../chunks.js';
 import type { Contact } from './relays.js';
 import type { Location } from './source.js';
+
+type FetchOptions = Pick<ArgsOf<typeof CALLS.copy>, 'transport' | 'compress' | 'digest'>;
 
 /** One node's draft in a broadcast, and its verified chunks. */
 export class Receiver {
@@ -40,23 +43,13 @@ export class Receiver {
     return { share: strippedFacts(this.draft), selection, instance: peer.instance, authorities };
   }
 
-  fetch(
-    position: number,
-    length: number,
-    other: Location,
-    { transport, compress, digest }: Pick<ArgsOf<typeof CALLS.copy>, 'transport' | 'compress' | 'digest'>,
-    cancellation: Cancellation,
-  ) {
+  fetch(position: number, length: number, other: Location, options: FetchOptions, cancellation: Cancellation) {
     const own = { id: this.draft.id, selection: rangeSelection(position, length) };
-    const args: ArgsOf<typeof CALLS.copy> = { op: 'read', own, other, transport, compress, digest };
-    return this.contact.call(CALLS.copy, args, cancellation);
+    return this.contact.call(CALLS.copy, { op: 'read', own, other, ...options }, cancellation);
   }
 
   async arrivalOf(chunk: Chunk): Promise<void> {
-    if (this.has.has(chunk)) return;
-    const arrival = this.awaited.get(chunk) ?? deferred();
-    this.awaited.set(chunk, arrival);
-    await arrival.promise;
+    if (!this.has.has(chunk)) await getOrAdd(this.awaited, chunk, deferred).promise;
   }
 
   arrived(chunk: Chunk): void {

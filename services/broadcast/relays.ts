@@ -48,6 +48,10 @@ export class Contact {
     private readonly hops: Hop[] = [],
   ) {}
 
+  static async direct(peers: PeerAccess, session: PeerConnection): Promise<Contact> {
+    return new Contact(session.peer, await peers.withAddresses(session.authorities), session);
+  }
+
   async call<C extends Forwarded>(call: C, args: ArgsOf<C>, cancellation?: Cancellation): Promise<ResultOf<C>> {
     if (this.hops.length === 0) return this.first.call(call, args, cancellation);
     const answer = await this.first.call(forward, { route: this.hops, call: call.name, args }, cancellation);
@@ -71,34 +75,22 @@ export class Contact {
   }
 }
 
-/** Makes contacts, and relays calls between nodes that cannot reach each other. */
-export class Relays {
+/** Makes this node relay calls between nodes that cannot reach each other. */
+export function relayCalls(ctx: ServiceContext): void {
   /** For each draft that was made through this node, a function that stops watching its two connections. */
-  private readonly drafts = new Map<string, () => void>();
-  private readonly peers: PeerAccess;
+  const drafts = new Map<string, () => void>();
+  const forget = (id: string) => {
+    drafts.get(id)?.();
+    drafts.delete(id);
+  };
 
-  constructor(ctx: ServiceContext) {
-    this.peers = ctx.peers;
-    ctx.handle(forward, (args, caller, call) => {
-      call.keepAlive(Infinity);
-      return this.forward(args, caller, call);
-    });
-  }
-
-  async contact(session: PeerConnection): Promise<Contact> {
-    return new Contact(session.peer, await this.peers.withAddresses(session.authorities), session);
-  }
-
-  private async forward(
-    { route, call, args }: ArgsOf<typeof forward>,
-    caller: PeerConnection,
-    cancellation: Cancellation,
-  ): Promise<unknown> {
+  ctx.handle(forward, async ({ route, call, args }, caller, cancellation) => {
+    cancellation.keepAlive(Infinity);
     const [first, ...rest] = route as [Hop, ...Hop[]];
     const next = await cancellation.race(
       first.instance === undefined
-        ? this.peers.findAmong(first.authorities, first.name)
-        : this.peers.findInstance(first.instance, first.authorities),
+        ? ctx.peers.findAmong(first.authorities, first.name)
+        : ctx.peers.findInstance(first.instance, first.authorities),
     );
     next.kept = true;
     const onward = (method: ForwardedName, given: unknown, stop?: Cancellation) =>
@@ -112,20 +104,15 @@ export class Relays {
       // The far node sees this node as the draft's creator, so discard the draft if the real creator is lost.
       const { id } = CALLS.create.result.parse(result);
       const discard = () => {
-        this.forget(id);
+        forget(id);
         onward('discard', { id }).catch(ignore);
       };
-      const watches = [caller.onLost(discard), next.onLost(() => this.forget(id))];
-      this.drafts.set(id, () => watches.forEach((unwatch) => unwatch()));
-      if (caller.lost || next.lost) this.forget(id);
+      const watches = [caller.onLost(discard), next.onLost(() => forget(id))];
+      drafts.set(id, () => watches.forEach((unwatch) => unwatch()));
+      if (caller.lost || next.lost) forget(id);
     } else if (call === 'commit' || call === 'discard') {
-      this.forget(CALLS[call].args.parse(args).id);
+      forget(CALLS[call].args.parse(args).id);
     }
     return result;
-  }
-
-  private forget(id: string): void {
-    this.drafts.get(id)?.();
-    this.drafts.delete(id);
-  }
+  });
 }

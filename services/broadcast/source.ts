@@ -3,6 +3,7 @@ import {
   asFarbufError,
   CALLS,
   FarbufError,
+  getOrAdd,
   ignore,
   View,
   type ArgsOf,
@@ -11,7 +12,7 @@ import {
   type ServiceContext,
 } from '../../core/index.js';
 import { ChunkBuffers, cutIntoChunks, type Chunk, type Part } from '../chunks.js';
-import type { Contact, Relays } from './relays.js';
+import { Contact } from './relays.js';
 
 const SMALLEST_CHUNK = 256 << 10;
 const LARGEST_CHUNK = 1 << 30;
@@ -56,19 +57,15 @@ export class Source {
 
   constructor(
     private readonly parts: readonly Part[],
-    { nodes, totalBytes, verify }: { nodes: number; totalBytes?: number; verify: boolean },
+    private readonly options: { nodes: number; totalBytes?: number; verify: boolean; transport?: string },
     private readonly ctx: ServiceContext,
-    private readonly relays: Relays,
-    private readonly transport: string | undefined,
     private readonly cancellation: Cancellation,
   ) {
     this.size = parts.reduce((sum, { size }) => sum + size, 0);
-    this.chunks = chunksOf(parts, totalBytes ?? this.size, nodes);
-    if (verify) this.digests = new Map();
-    const bufferSize = this.chunks.reduce(
-      (most, it) => (it.part instanceof View ? most : Math.max(most, it.length)),
-      0,
-    );
+    this.chunks = chunksOf(parts, options.totalBytes ?? this.size, options.nodes);
+    if (options.verify) this.digests = new Map();
+    const buffered = this.chunks.filter(({ part }) => !(part instanceof View));
+    const bufferSize = buffered.reduce((most, { length }) => Math.max(most, length), 0);
     this.buffers = new ChunkBuffers(ctx.node, bufferSize, BUFFERS);
   }
 
@@ -103,7 +100,7 @@ export class Source {
       this.buffers.lend(chunk, async (view, offset) => {
         const bytes = view.slice(offset, chunk.length);
         if (this.digests?.has(chunk) === false)
-          this.digests.set(chunk, await this.ctx.views.digest(bytes, this.cancellation, this.transport));
+          this.digests.set(chunk, await this.ctx.views.digest(bytes, this.cancellation, this.options.transport));
         using = use(await this.locate(view, offset, chunk.length));
         await using.catch(ignore); // a failed link must not count as a failed source
       }),
@@ -138,15 +135,12 @@ export class Source {
 
   private expose(part: View): Promise<Exposed> {
     const { views, state, peers } = this.ctx;
-    const exposed =
-      this.exposed.get(part) ??
-      views.expose(part, this.cancellation).then(async (view): Promise<Exposed> => {
-        if (!view.owner)
-          return { view, instance: state.identity.instance, authorities: await peers.withAddresses(state.authorities) };
-        const owner = await this.relays.contact(view.owner);
-        return { view, owner, instance: owner.peer.instance, authorities: owner.authorities };
-      });
-    this.exposed.set(part, exposed);
-    return exposed;
+    return getOrAdd(this.exposed, part, async () => {
+      const view = await views.expose(part, this.cancellation);
+      if (!view.owner)
+        return { view, instance: state.identity.instance, authorities: await peers.withAddresses(state.authorities) };
+      const owner = await Contact.direct(peers, view.owner);
+      return { view, owner, instance: owner.peer.instance, authorities: owner.authorities };
+    });
   }
 }

@@ -128,11 +128,8 @@ describe('node.broadcast', () => {
   });
 
   it("frees a draft that was made through a relay when the caller's node goes away", async () => {
-    const [caller, observer, [relay, far]] = [
-      await nodes.node(),
-      await nodes.node(),
-      await named(['relay', 'far'], { limits }),
-    ];
+    const [caller, observer] = [await nodes.node(), await nodes.node()];
+    const [relay, far] = await named(['relay', 'far'], { limits });
     // Only the relay, which is connected already, can reach the far node at this address.
     const { pairs, url, refuseNew } = await proxy(far.address);
     await relay.describe(url);
