@@ -34,7 +34,7 @@ export class Client {
   readonly requests: Requests;
   /** Settles once the client has gone and its regions, shares and drafts are released. */
   readonly ended: Promise<void>;
-  private readonly lanes: [Socket, Socket];
+  private readonly lanes: Socket[] = [];
   private readonly polls: boolean;
 
   /** Takes the descriptor of a connected Unix socket. */
@@ -42,23 +42,21 @@ export class Client {
     this.polls = polls(ctx.settings);
     const descriptors = new DescriptorSocket(socket);
     const gone = deferred();
-    const lanes: Socket[] = [];
     this.requests = new Requests(ctx, descriptors, sameProcess, (event) => this.send(event));
     // Until then, the death of a client that has not spoken goes unseen.
     const silence = setTimeout(() => descriptors.letGoOfLanes(), ctx.settings.timeouts.connect).unref();
     this.ended = gone.promise.then(async () => {
       clearTimeout(silence);
-      for (const lane of lanes) lane.destroy();
+      for (const lane of this.lanes) lane.destroy();
       await this.requests.end(true).catch(ignore);
       descriptors.close();
     });
     try {
-      while (lanes.length < 2) lanes.push(this.listen(descriptors, gone.resolve));
+      while (this.lanes.length < 2) this.lanes.push(this.listen(descriptors, gone.resolve));
     } catch (error) {
       gone.resolve();
       throw error;
     }
-    this.lanes = lanes as [Socket, Socket];
     const { name, url, address, memories, transports, plugins, metricsAddress } = ctx.node as FarbufNode;
     const direct = this.requests.views.direct?.table.toString();
     this.send({
@@ -78,11 +76,11 @@ export class Client {
   }
 
   send(event: object, data?: Uint8Array): void {
-    this.write(this.lanes[0], frame(FRAMES, event, data));
+    this.write(this.lanes[0]!, frame(FRAMES, event, data));
   }
 
   drop(): Promise<void> {
-    this.lanes[0].destroy();
+    this.lanes[0]!.destroy();
     return this.ended;
   }
 

@@ -1,5 +1,6 @@
 // Operations that are one call of the node, and leave the client holding nothing.
-import { concat, encodeError, type Json, type StopOptions, type ViewLike } from '../../core/index.js';
+import { concat, encodeError, type StopOptions, type ViewLike } from '../../core/index.js';
+import type { BroadcastOptions } from '../broadcast/broadcasts.js';
 import type { SyncOptions } from '../files/copy.js';
 import type { SurveyRoute } from '../measuring/survey.js';
 import type { FarbufNode } from '../node.js';
@@ -8,14 +9,7 @@ import type { ViewSpec } from './views.js';
 
 type Peer = { peer: string };
 type Ends = { from: ViewSpec; to: ViewSpec; transport: string };
-type Destination = {
-  url: string;
-  memory?: string;
-  meta?: Json;
-  inPlace?: boolean;
-  transport?: string;
-  compress?: 'auto' | boolean;
-};
+type Destination = BroadcastOptions & { url: string };
 
 export function inquiries(node: FarbufNode, view: (spec: ViewSpec) => ViewLike, stop: StopOptions) {
   const one = (spec: ViewSpec) => concat(view(spec));

@@ -94,32 +94,27 @@ export async function acceptClients(node: FarbufNode, path?: string): Promise<Cl
   const server = createServer({ pauseOnConnect: true });
   const given = path ?? process.env.FARBUF_SOCKET;
   const where = given ? resolve(given) : defaultPath();
+  const close = () => {
+    server.close();
+    return clients.close();
+  };
   try {
     if (!given) await ownFolder(dirname(where));
     await listen(server, where);
   } catch (error) {
-    server.close();
-    await clients.close();
+    await close();
     throw asFarbufError(error, 'IO');
   }
   const admit = async (socket: Socket) => clients.serve(descriptorOf(socket));
   server.on('error', ignore).on('connection', (socket) => void admit(socket).catch(() => socket.destroy()));
-  return {
-    path: where,
-    async close() {
-      server.close();
-      await clients.close();
-    },
-  };
+  return { path: where, close };
 }
 
 // Not TMPDIR, which differs between a service and a shell of one user.
 function defaultPath(): string {
   const runtime = process.env.XDG_RUNTIME_DIR;
-  return join(
-    runtime && isAbsolute(runtime) ? join(runtime, 'farbuf') : `/tmp/farbuf-${process.geteuid?.()}`,
-    'node.sock',
-  );
+  const folder = runtime && isAbsolute(runtime) ? join(runtime, 'farbuf') : `/tmp/farbuf-${process.geteuid?.()}`;
+  return join(folder, 'node.sock');
 }
 
 async function ownFolder(folder: string): Promise<void> {

@@ -7,8 +7,9 @@ import {
   RegionLoan,
   ServedCalls,
   type CopyOptions,
+  type CreateOptions,
   type Draft,
-  type Json,
+  type ForeignMemory,
   type Region,
   type Remote,
   type ServiceContext,
@@ -33,20 +34,15 @@ type Args<T> = T & { readonly id: number; readonly arrays?: readonly ArraySpec[]
 type Call<T> = Args<T> & { readonly timeout?: number };
 type Batch = { start: number; count: number };
 type Ends = { from: ViewSpec; to: ViewSpec };
+type Url = { url: string };
+type Creation = Url & CreateOptions & { size: number | string };
+type UpdateIds = { follower: number; update: number };
 
 /** Descriptors are named by their position among those that were put. */
-interface Adoption {
+interface Adoption extends Omit<ForeignMemory, 'handle' | 'address'> {
   memory: string;
-  type: string;
-  size: number;
-  offset: number;
   handle?: Span;
-  fd?: number;
-  segments?: { fd: number; size: number }[];
-  dmabuf?: { fd: number; offset: number };
   address?: number;
-  readOnly?: boolean;
-  unmappable?: boolean;
   /** For a strided array: the client's view is these pages of the memory. */
   rows?: Pages;
 }
@@ -90,8 +86,6 @@ export class Requests {
     alloc: async ({ id, size, memory }: Args<{ size: number | string; memory?: string }>) =>
       this.keep(id, await this.node.alloc(size, { memory })),
     adopt: (args: Args<Adoption>, data: Buffer) => this.adopt(args, data),
-    map: (args: Call<{ url: string }>) =>
-      this.stoppable(args, async (options) => this.keep(args.id, await this.node.map(args.url, options), true)),
     export: async ({ region }: { region: number }) => {
       const { type, handle, fd, segments, address, offset = 0 } = await this.region(region).export(this.sameProcess);
       const fds = segments?.map((segment) => segment.fd) ?? (fd === undefined ? [] : [fd]);
@@ -110,47 +104,12 @@ export class Requests {
 
     share: (args: Args<ShareOptions & { view: ViewSpec }>, data: Buffer) => this.share(args, data),
     revoke: ({ share }: { share: number }) => this.shares.revoke(share),
-    lookup: (args: Call<{ url: string }>) =>
-      this.stoppable(args, async (options) => this.describe(args.id, await this.node.lookup(args.url, options))),
-    release: (args: Call<{ remote: number }>) =>
-      this.stoppable(args, (options) => (this.views.get(args.remote) as Remote).release(options)),
-    renew: (args: Call<{ remote: number }>) =>
-      this.stoppable(args, (options) => (this.views.get(args.remote) as Remote).renew(options)),
-    tensors: (args: Call<{ url: string }>) =>
-      this.stoppable(args, async (options) => {
-        const set = await this.node.tensors(args.url, options);
-        this.views.tensors.set(args.id, set);
-        return [...set].map(({ name, dtype, shape, size, memory }) => ({ name, dtype, shape, size, memory }));
-      }),
-    create: (args: Call<{ url: string; size: number | string; memory?: string; meta?: Json; inPlace?: boolean }>) =>
-      this.stoppable(args, async (options) => {
-        const { id, url, size, memory, meta, inPlace } = args;
-        const draft = await this.node.create(url, size, { memory, meta, inPlace, ...options });
-        this.drafts.set(id, draft);
-        if (!this.ended) return this.describe(id, draft);
-        this.forget(id);
-        return refuseClosed();
-      }),
-    commit: (args: Call<{ draft: number }>) =>
-      this.stoppable(args, async (options) => {
-        await (this.views.get(args.draft) as Draft).commit(options);
-        this.drafts.delete(args.draft);
-      }),
-    discard: (args: Call<{ draft: number }>) =>
-      this.stoppable(args, async (options) => {
-        await this.drafts.get(args.draft)?.discard(options);
-        this.drafts.delete(args.draft);
-      }),
-    notify: (args: Call<{ peer: string }>, data: Buffer) =>
-      this.stoppable(args, (options) => this.node.notify(args.peer, data, options)),
 
     /** For a copy that the client sends in pieces: makes the checks that need all of it. */
     check: (args: Args<Ends>, data: Buffer) =>
-      this.withArrays(
-        args,
-        data,
-        async () => void this.ctx.views.check(this.views.resolve(args.from, data), this.views.resolve(args.to, data)),
-      ),
+      this.withArrays(args, data, async () => {
+        this.ctx.views.check(this.views.resolve(args.from, data), this.views.resolve(args.to, data));
+      }),
     copy: (args: Args<Ends & Omit<CopyOptions, 'notify'> & { notify?: Span }>, data: Buffer) =>
       this.withArrays(args, data, ({ cancellation, timeout }) => {
         const { from, to, notify, transport, zeroCopy, verify, compress } = args;
@@ -166,19 +125,44 @@ export class Requests {
       this.followers.add(id, this.node.follow(url, named, options));
       return {};
     },
-    next: (args: Args<{ follower: number; wait?: number }>) =>
-      this.stoppable(args, (options) =>
-        this.followers.next(args.follower, args.id, { ...options, timeout: args.wait }),
-      ),
-    apply: (args: Call<{ follower: number; update: number }>) =>
-      this.stoppable(args, (options) => this.followers.update(args).apply(options)),
-    readUpdate: (args: Call<{ follower: number; update: number; name: string; to: ViewSpec }>, data: Buffer) =>
-      this.stoppable(args, (options) =>
-        this.followers.update(args).read(args.name, concat(this.views.resolve(args.to, data)), options),
-      ),
     unfollow: ({ follower }: { follower: number }) => this.followers.close(follower),
 
     cancel: ({ copy }: { copy: number }) => this.running.cancel(copy),
+  };
+
+  /** The operations that `run` wraps in `stoppable`. */
+  private readonly stoppableHandlers = {
+    map: async ({ id, url }: Args<Url>, stop: StopOptions) => this.keep(id, await this.node.map(url, stop), true),
+    lookup: async ({ id, url }: Args<Url>, stop: StopOptions) => this.describe(id, await this.node.lookup(url, stop)),
+    release: ({ remote }: { remote: number }, stop: StopOptions) => (this.views.get(remote) as Remote).release(stop),
+    renew: ({ remote }: { remote: number }, stop: StopOptions) => (this.views.get(remote) as Remote).renew(stop),
+    tensors: async ({ id, url }: Args<Url>, stop: StopOptions) => {
+      const set = await this.node.tensors(url, stop);
+      this.views.tensors.set(id, set);
+      return [...set].map(({ name, dtype, shape, size, memory }) => ({ name, dtype, shape, size, memory }));
+    },
+    create: async ({ id, url, size, memory, meta, inPlace }: Args<Creation>, stop: StopOptions) => {
+      const draft = await this.node.create(url, size, { memory, meta, inPlace, ...stop });
+      this.drafts.set(id, draft);
+      if (!this.ended) return this.describe(id, draft);
+      this.forget(id);
+      return refuseClosed();
+    },
+    commit: async ({ draft }: { draft: number }, stop: StopOptions) => {
+      await (this.views.get(draft) as Draft).commit(stop);
+      this.drafts.delete(draft);
+    },
+    discard: async ({ draft }: { draft: number }, stop: StopOptions) => {
+      await this.drafts.get(draft)?.discard(stop);
+      this.drafts.delete(draft);
+    },
+    notify: ({ peer }: { peer: string }, stop: StopOptions, data: Buffer) => this.node.notify(peer, data, stop),
+
+    next: ({ id, follower, wait }: Args<{ follower: number; wait?: number }>, stop: StopOptions) =>
+      this.followers.next(follower, id, { ...stop, timeout: wait }),
+    apply: (ids: UpdateIds, stop: StopOptions) => this.followers.update(ids).apply(stop),
+    readUpdate: (args: UpdateIds & { name: string; to: ViewSpec }, stop: StopOptions, data: Buffer) =>
+      this.followers.update(args).read(args.name, concat(this.views.resolve(args.to, data)), stop),
   };
 
   run(request: Call<{ op: string }>, data: Buffer): unknown {
@@ -186,6 +170,10 @@ export class Requests {
     if (this.ended && !CLEANUP.has(op)) refuseClosed();
     if (Object.hasOwn(this.handlers, op))
       return this.handlers[op as keyof Requests['handlers']](request as never, data);
+    if (Object.hasOwn(this.stoppableHandlers, op)) {
+      const handler = this.stoppableHandlers[op as keyof Requests['stoppableHandlers']];
+      return this.stoppable<unknown>(request, (stop) => handler(request as never, stop, data));
+    }
     const unknown = new FarbufError('PROTOCOL', `this node has no operation "${op}"`, { fix: 'Upgrade farbuf' });
     return this.withArrays(request, data, async (options) => {
       const known = inquiries(this.node, (spec) => this.views.resolve(spec, data), options);
