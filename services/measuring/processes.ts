@@ -19,7 +19,7 @@ export function forkCommand(command: string, options: ForkOptions): ChildProcess
 const CLOSING_MS = 5000;
 const CLOSING_AT_EXIT_MS = 1000;
 
-const hasExited = (child: ChildProcess) =>
+export const hasExited = (child: ChildProcess) =>
   child.pid === undefined || child.exitCode !== null || child.signalCode !== null;
 
 function askToClose(child: ChildProcess): void {

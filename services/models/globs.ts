@@ -13,11 +13,8 @@ export function translate(glob: string, paths = false): string {
     if (token === '?') return any;
     if (token.length === 1) return token.replace(/\W/, '\\$&');
     if (token.startsWith('[')) return token.replace(/^\[!/, '[^').replaceAll('\\', '\\\\');
-    return `(?:${token
-      .slice(1, -1)
-      .split(',')
-      .map((it) => translate(it, paths))
-      .join('|')})`;
+    const alternatives = token.slice(1, -1).split(',');
+    return `(?:${alternatives.map((it) => translate(it, paths)).join('|')})`;
   });
 }
 

@@ -95,18 +95,14 @@ export function metaFor({ tensors, metadata }: Header): Json | undefined {
 
 /** Builds the header for a new file with these tensors in the given order. Returns its bytes and its parsed form. */
 export function writeHeader({ tensors, metadata }: Header): { bytes: Uint8Array; header: Header } {
+  const packed: TensorEntry[] = [];
+  const entries: [string, object][] = [];
   let end = 0;
-  const packed = tensors.map(({ name, dtype, shape, size }) => ({
-    name,
-    dtype,
-    shape,
-    offset: (end += size) - size,
-    size,
-  }));
-  const entries = packed.map(({ name, dtype, shape, offset, size }) => [
-    name,
-    { dtype, shape, data_offsets: [offset, offset + size] },
-  ]);
+  for (const { name, dtype, shape, size } of tensors) {
+    packed.push({ name, dtype, shape, offset: end, size });
+    entries.push([name, { dtype, shape, data_offsets: [end, end + size] }]);
+    end += size;
+  }
   const json = Buffer.from(JSON.stringify({ __metadata__: metadata, ...Object.fromEntries(entries) }));
   // Padded with spaces, so that the tensors begin on a multiple of eight.
   const bytes = Buffer.alloc(LENGTH_BYTES + Math.ceil(json.length / 8) * 8, ' ');

@@ -3,8 +3,6 @@ import { posix } from 'node:path';
 import { decodeText, FarbufError, LIMITS, messageOf, relativePathFault, UPDATE_MARKER } from '../../core/index.js';
 import { isMap, quoted, readHeader, type Header, type Readable } from './header.js';
 
-export { UPDATE_MARKER };
-
 // Ignore the `._` metadata files that macOS leaves on other file systems.
 export const isFile = (name: string) => /(^|\/)(?!\._)[^/]*\.safetensors$/i.test(name);
 export const isIndex = (name: string) => /(^|\/)(?!\._)[^/]*\.safetensors\.index(\.\w+)?\.json$/i.test(name);
@@ -63,10 +61,8 @@ export async function readSet<F extends Readable>(folder: Folder<F>, entry?: str
 
 async function settledNames(folder: Folder<Readable>): Promise<readonly string[]> {
   const names = await folder.names();
-  checkSettled(
-    folder.label,
-    names.filter((name) => !name.includes('/')),
-  );
+  const topLevel = names.filter((name) => !name.includes('/'));
+  checkSettled(folder.label, topLevel);
   return names;
 }
 

@@ -60,12 +60,8 @@ export class Tensor extends View {
     let view = this.slice(0, 0);
     if (runs === 1) view = this.slice(skipped, taken);
     else if (runs > 1) view = this.pages(taken, indices, { stride, offset: skipped });
-    return new Tensor(view, this.url, {
-      name,
-      dtype,
-      shape: shape.with(axis, end - start),
-      offset: this.offset + skipped,
-    });
+    const offset = this.offset + skipped;
+    return new Tensor(view, this.url, { name, dtype, shape: shape.with(axis, end - start), offset });
   }
 }
 

@@ -129,12 +129,9 @@ export class Follower {
         await cancellation.race(sleep(Math.min(RETRY_MS, waitMs)));
       });
       if (news?.entries) {
-        const [published, options] = [
-          { run: news.run, entries: news.entries },
-          { ...this.#options, cancellation },
-        ];
+        const published = { run: news.run, entries: news.entries };
         await this.#dropReplica();
-        this.#replica = await Replica.create(ctx, memory, published, this.#tensors, options);
+        this.#replica = await Replica.create(ctx, memory, published, this.#tensors, { ...this.#options, cancellation });
       }
       if (news) return true;
     } while (performance.now() < until);

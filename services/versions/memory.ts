@@ -1,5 +1,5 @@
 // Chooses the memory that holds a publisher's snapshots, or a follower's copy.
-import { FarbufError, hasCode, type GpuModule, type Region, type ServiceContext } from '../../core/index.js';
+import { FarbufError, getOrAdd, hasCode, type GpuModule, type Region, type ServiceContext } from '../../core/index.js';
 import { HostDeltas, type Deltas } from './deltas.js';
 import { GpuDeltas } from './gpu-deltas.js';
 import type { Described } from './tensors.js';
@@ -49,8 +49,7 @@ export class SnapshotMemory {
 
   private async kernelsFor(memory: string): Promise<GpuModule | undefined> {
     const load = async () => this.ctx.node.gpu(memory).loadDeltaKernels();
-    if (!this.kernels.has(memory)) this.kernels.set(memory, load());
-    return this.kernels.get(memory)?.catch((error) => {
+    return getOrAdd(this.kernels, memory, load).catch((error) => {
       this.kernels.delete(memory);
       if (hasCode(error, 'NOT_FOUND')) return undefined; // no driver runs kernels there
       throw error;

@@ -4,6 +4,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import {
   deferred,
   FarbufError,
+  getOrAdd,
   hasCode,
   ignore,
   messageOf,
@@ -81,8 +82,8 @@ export class Publication {
       tensors instanceof View ? tensors : match(this.entries, tensors).map(({ views }) => views[0] as View);
     const added = this.adding.then(async () => {
       const region = await this.emptySnapshot(cancellation);
-      if (!this.destinations.has(region)) this.destinations.set(region, this.places.within(region));
-      await this.ctx.node.copy(sources, this.destinations.get(region) as View, { cancellation }).catch((error) => {
+      const destination = getOrAdd(this.destinations, region, () => this.places.within(region));
+      await this.ctx.node.copy(sources, destination, { cancellation }).catch((error) => {
         if (error.fenced !== false) this.recycle(region);
         throw error;
       });

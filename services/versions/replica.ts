@@ -3,6 +3,7 @@ import {
   allSettledOrThrow,
   concat,
   FarbufError,
+  groupBy,
   type Cancellation,
   type Region,
   type ServiceContext,
@@ -101,8 +102,7 @@ export class Replica {
       }
     }
     this.tensors = Object.fromEntries(tensors);
-    for (const memory of new Set(pairs.map(([, to]) => to.memory))) {
-      const own = pairs.filter(([, to]) => to.memory === memory);
+    for (const own of groupBy(pairs, ([, to]) => to.memory).values()) {
       const target = concat(own.map(([, to]) => to));
       this.targets.push(target);
       this.stages.push(...stagesOf(concat(own.map(([from]) => from)), target));

@@ -45,11 +45,10 @@ export function fits(entry: Entry, { offsets, shape }: Box): boolean {
 export const sizeOf = (entry: Entry, box?: Box) => (box ? valueSize(entry) * product(box.shape) : entry.size);
 
 /** The last dimension in which a box is cut. Each index of the dimensions before it is one run of bytes. */
-const lastCut = ({ shape = [] }: Entry, box: Box) =>
-  Math.max(
-    0,
-    shape.findLastIndex((it, axis) => it !== box.shape[axis]),
-  );
+function lastCut({ shape = [] }: Entry, box: Box): number {
+  const last = shape.findLastIndex((extent, axis) => extent !== box.shape[axis]);
+  return Math.max(0, last);
+}
 
 function cut(tensor: View, entry: Entry, box: Box): View {
   if (sizeOf(entry, box) === 0) return tensor.slice(0, 0);

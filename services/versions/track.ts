@@ -1,6 +1,7 @@
 // What the followers of one selection of the tensors are offered: its newest digest, and the deltas that lead to it.
 import {
   Cancellation,
+  getOrAdd,
   hasCode,
   ignore,
   messageOf,
@@ -42,8 +43,7 @@ export class Track {
   ) {}
 
   viewOf(snapshot: Region): View {
-    if (!this.views.has(snapshot)) this.views.set(snapshot, this.select(snapshot));
-    return this.views.get(snapshot) as View;
+    return getOrAdd(this.views, snapshot, () => this.select(snapshot));
   }
 
   /** Works out the step to a snapshot. The function that it returns takes that step at once. */
@@ -72,8 +72,7 @@ export class Track {
 
   /** The followers that take the steps with this name to the newest version. */
   fleetOn(steps: string): Fleet {
-    if (!this.fleets.has(steps)) this.fleets.set(steps, new Fleet());
-    return this.fleets.get(steps) as Fleet;
+    return getOrAdd(this.fleets, steps, () => new Fleet());
   }
 
   close(): void {

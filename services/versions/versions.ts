@@ -1,6 +1,7 @@
 import {
   Cancellation,
   FarbufError,
+  getOrAdd,
   parseShareUrl,
   View,
   type Service,
@@ -74,10 +75,8 @@ class Versions {
 
   follow(url: string, tensors: NamedTensors | undefined, options: FollowOptions): Follower {
     const described = tensors === undefined ? [] : describe(tensors);
-    this.ctx.views.check(
-      [],
-      described.map(({ view }) => view),
-    );
+    const destinations = described.map(({ view }) => view);
+    this.ctx.views.check([], destinations);
     return new Follower(this.following, url, described, options);
   }
 
@@ -87,9 +86,7 @@ class Versions {
       this.publications.set(name, publication);
       return publication;
     };
-    const creating = this.creating.get(name) ?? make().finally(() => this.creating.delete(name));
-    this.creating.set(name, creating);
-    return creating;
+    return getOrAdd(this.creating, name, () => make().finally(() => this.creating.delete(name)));
   }
 
   private named(name: string): Publication {

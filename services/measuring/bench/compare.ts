@@ -3,6 +3,8 @@ import type { Workload } from './measure.js';
 import type { Saved } from './saved.js';
 import { workloadOf } from './workloads.js';
 
+type SavedRow = Saved['rows'][number];
+
 export interface RowChange extends Workload {
   readonly before: { readonly bytesPerSecond: number; readonly transport: string };
   readonly now: { readonly bytesPerSecond: number; readonly transport: string };
@@ -44,15 +46,12 @@ function circumstances({ version, settings, environment }: Saved): Map<string, s
 }
 
 /** Whether every window of one row was slower than every window of the other. */
-function isAllBelow(
-  { windows: lower = [] }: Saved['rows'][number],
-  { windows: upper = [] }: Saved['rows'][number],
-): boolean {
+function isAllBelow({ windows: lower = [] }: SavedRow, { windows: upper = [] }: SavedRow): boolean {
   return Math.max(...lower) < Math.min(...upper);
 }
 
 export function compare(saved: Saved, current: Saved, tolerance: number): Comparison {
-  const figures = ({ bytesPerSecond, path }: Saved['rows'][number]) => ({ bytesPerSecond, transport: path.transport });
+  const figures = ({ bytesPerSecond, path }: SavedRow) => ({ bytesPerSecond, transport: path.transport });
   const rows = current.rows.flatMap((row): RowChange[] => {
     const before = twinOf(row, saved.rows);
     if (!before) return [];

@@ -1,7 +1,7 @@
 // A kernel at each end signals the other, with no CPU in between.
 import { on } from 'node:events';
 import * as z from 'zod';
-import { FarbufError, hasCode, orUndefined } from '../../../core/index.js';
+import { deferred, FarbufError, hasCode, orUndefined } from '../../../core/index.js';
 import type { FarbufNode } from '../../node.js';
 import { UsageError } from '../../usage-error.js';
 import { measure } from './measure.js';
@@ -9,7 +9,8 @@ import { MOST_ROUNDS, Player, SHARE, summarizeRounds } from './player.js';
 import { BENCH_DEFAULTS, warner } from './run.js';
 
 export const LEAST_ROUNDS = 10;
-const TOLERANCE = BENCH_DEFAULTS.tolerance / 100;
+const { duration: seconds, windows } = BENCH_DEFAULTS;
+const tolerance = BENCH_DEFAULTS.tolerance / 100;
 const FINISHED = 'finished';
 
 const challenge = z.object({ pingPong: z.literal(1), rounds: z.int().min(LEAST_ROUNDS).max(MOST_ROUNDS) });
@@ -60,29 +61,22 @@ export async function startPingPong(node: FarbufNode, url: string, rounds: numbe
     node,
     url,
     { op: 'write', size: 8, depth: 1, memory: player.memory, remoteMemory: theirs.memory, transport },
-    {
-      seconds: BENCH_DEFAULTS.duration,
-      windows: BENCH_DEFAULTS.windows,
-      tolerance: TOLERANCE,
-      doublings: 0,
-      ceiling: false,
-      warn,
-    },
+    { seconds, windows, tolerance, doublings: 0, ceiling: false, warn },
   );
   if (!verified)
     throw new FarbufError('DEVICE', `a copy over ${path.transport} delivered wrong bytes`, {
       fix: 'Run farbuf doctor',
     });
 
-  const finished = peerFinished(node, peer.name, FINISHED);
+  const finished = peerFinished(node, peer.name, signal, FINISHED);
   await node.notify(url, JSON.stringify({ pingPong: 1, rounds }));
   const played = await player.play(theirs, rounds, true, signal);
-  const kernels = summarizeRounds(await player.roundTrips(rounds), BENCH_DEFAULTS.windows);
-  await Promise.race([finished, aborted(signal)]);
+  const kernels = summarizeRounds(await player.roundTrips(rounds), windows);
+  await finished;
   return {
     peer: peer.name,
     rounds,
-    kernels: { transport: played.transport, ...kernels, unsteady: kernels.spread > TOLERANCE },
+    kernels: { transport: played.transport, ...kernels, unsteady: kernels.spread > tolerance },
     cpu: { transport: path.transport, p50Us, p99Us, spread, unsteady },
     warnings: [...warnings],
   };
@@ -99,24 +93,19 @@ export async function answerPingPong(node: FarbufNode, onReady: () => void, opti
       options.onWarning?.(`${peer} sent something other than this version's ping-pong`);
       continue;
     }
-    const finished = peerFinished(node, peer);
+    const finished = peerFinished(node, peer, signal);
     await player.play(await node.lookup(`far://${peer}/${SHARE}`), rounds, false, signal);
     await node.notify(peer, FINISHED);
-    return Promise.race([finished, aborted(signal)]);
+    return finished;
   }
 }
 
 /** Settles when the peer has gone, or has sent `message`. Closing sooner could fail the peer's last signal. */
-function peerFinished(node: FarbufNode, name: string, message?: string): Promise<void> {
-  return new Promise((resolve) => {
-    node.on('peerLost', ({ peer }) => peer === name && resolve());
-    node.on('notify', ({ peer, data }) => peer === name && data.toString() === message && resolve());
-  });
-}
-
-function aborted(signal: AbortSignal): Promise<never> {
-  return new Promise((_, reject) => {
-    signal.throwIfAborted();
-    signal.addEventListener('abort', () => reject(signal.reason));
-  });
+function peerFinished(node: FarbufNode, name: string, signal: AbortSignal, message?: string): Promise<void> {
+  const { promise, resolve, reject } = deferred();
+  if (signal.aborted) reject(signal.reason);
+  node.on('peerLost', ({ peer }) => peer === name && resolve());
+  node.on('notify', ({ peer, data }) => peer === name && data.toString() === message && resolve());
+  signal.addEventListener('abort', () => reject(signal.reason));
+  return promise;
 }

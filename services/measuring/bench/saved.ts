@@ -10,6 +10,21 @@ const LARGEST_FILE = 16 << 20;
 const text = z.string().max(4096);
 const positive = z.int().positive();
 const environment = z.record(text, text);
+const row = z.object({
+  op: z.enum(['read', 'write']),
+  size: positive,
+  pageSize: positive.optional(),
+  layers: positive.optional(),
+  depth: positive.max(MOST_DEPTH),
+  memory: text,
+  remoteMemory: text,
+  transport: text.optional(),
+  bytesPerSecond: z.number().positive(),
+  spread: z.number().nonnegative(),
+  windows: z.array(z.number()).max(MOST_WINDOWS).optional(),
+  path: z.object({ transport: text }),
+});
+const hasWholePages = ({ size, pageSize = 1, layers = 1 }: z.infer<typeof row>) => size % (pageSize * layers) === 0;
 
 /** The fields that a comparison reads. Others are ignored, so that fields can be added without a new version. */
 const saved = z.object({
@@ -22,29 +37,7 @@ const saved = z.object({
     numa: z.int().optional(),
   }),
   environment: z.object({ local: environment, remote: environment.nullable() }),
-  rows: z
-    .array(
-      z
-        .object({
-          op: z.enum(['read', 'write']),
-          size: positive,
-          pageSize: positive.optional(),
-          layers: positive.optional(),
-          depth: positive.max(MOST_DEPTH),
-          memory: text,
-          remoteMemory: text,
-          transport: text.optional(),
-          bytesPerSecond: z.number().positive(),
-          spread: z.number().nonnegative(),
-          windows: z.array(z.number()).max(MOST_WINDOWS).optional(),
-          path: z.object({ transport: text }),
-        })
-        .refine(
-          ({ size, pageSize = 1, layers = 1 }) => size % (pageSize * layers) === 0,
-          'its size is not a whole number of pages',
-        ),
-    )
-    .min(1),
+  rows: z.array(row.refine(hasWholePages, 'its size is not a whole number of pages')).min(1),
 });
 
 export type Saved = z.infer<typeof saved>;

@@ -39,12 +39,8 @@ function split(whole: View, size: number): View[] {
   return Array.from({ length: whole.size / size }, (_, index) => whole.slice(index * size, size));
 }
 
-export function fixedCopies(
-  node: FarbufNode,
-  { size, pageSize, transport }: Workload,
-  source: View,
-  destination: View,
-): Traffic {
+export function fixedCopies(node: FarbufNode, workload: Workload, source: View, destination: View): Traffic {
+  const { size, pageSize, transport } = workload;
   const slots = (whole: View) =>
     split(whole, size).map((it) => (pageSize ? it.pages(pageSize, shuffled(size / pageSize)) : it));
   const [from, to] = [slots(source), slots(destination)];
@@ -60,14 +56,8 @@ export function freshRequests(node: FarbufNode, workload: Workload, source: View
   const pages = source.size / count / pageSize;
   const places = shuffled(pages);
   const isCopied = new Uint8Array(pages);
-  const sides = (picked: Uint32Array) =>
-    [
-      from.pages(pageSize, picked),
-      to.pages(
-        pageSize,
-        picked.map((page) => places[page] as number),
-      ),
-    ] as const;
+  const placesOf = (picked: Uint32Array) => picked.map((page) => places[page] as number);
+  const sides = (picked: Uint32Array) => [from.pages(pageSize, picked), to.pages(pageSize, placesOf(picked))] as const;
   const all = Uint32Array.from(places.keys());
   const [wholeFrom, wholeTo] = sides(all);
   // Each lane has its own share of the pool, so that no two copies in flight write one page.

@@ -9,6 +9,8 @@ export const POOR = 0.5;
 /** Takes the upper middle value of an even count, so that slow links stand out even if they are half of all. */
 export const median = (values: readonly number[]) => values.toSorted((a, b) => a - b)[values.length >> 1] ?? 0;
 
+export const rateOf = (link: LinkReport) => link.bytesPerSecond ?? 0;
+
 const pluginWith = (transport: string, { status }: NodeReport) =>
   status?.plugins.find(({ available, transports }) => available && transports.includes(transport));
 
@@ -17,7 +19,6 @@ export function markLinks(nodes: readonly NodeReport[], links: readonly LinkRepo
   const between = indexOf(links);
   const endsOf = ({ from, to }: LinkReport) => [from, to].flatMap((name) => byName.get(name) ?? []);
   const measured = links.filter(({ verified }) => verified);
-  const rateOf = (link: LinkReport) => link.bytesPerSecond ?? 0;
   // Compare only links with the same transport and the same locality.
   const classOf = (link: LinkReport) =>
     `${link.path?.transport} ${new Set(endsOf(link).map(({ status }) => status?.machine)).size}`;

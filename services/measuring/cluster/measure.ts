@@ -75,17 +75,9 @@ export async function measurePairs(
   const pairs = ends.flatMap((from) =>
     ends.filter((to) => to.report !== from.report).map((to): [End, End] => [from, to]),
   );
-  const links = await measureBatches(
-    node,
-    ends,
-    pairs.map((pair) => [pair]),
-    method,
-  );
-  return pairs.map(([from, to], at) => ({
-    ...(links[at] as LinkReport),
-    fromMemory: from.memory,
-    toMemory: to.memory,
-  }));
+  const oneAtATime = pairs.map((pair) => [pair]);
+  const links = await measureBatches(node, ends, oneAtATime, method);
+  return pairs.map(([from, to], at) => ({ ...links[at]!, fromMemory: from.memory, toMemory: to.memory }));
 }
 
 async function measureBatches(
@@ -124,12 +116,8 @@ async function measureBatches(
 }
 
 /** Creates an end's two buffers, and adds them to `drafts`. */
-async function prepare(
-  node: FarbufNode,
-  { report, memory }: End,
-  { sizes, signal }: Method,
-  drafts: Draft[],
-): Promise<Buffers> {
+async function prepare(node: FarbufNode, { report, memory }: End, method: Method, drafts: Draft[]): Promise<Buffers> {
+  const { sizes, signal } = method;
   const size = Math.max(LATENCY_BYTES, ...sizes);
   const create = async () => {
     const draft = await node.create(`far://${report.node}/cluster-${randomUUID()}`, size, { memory, signal });

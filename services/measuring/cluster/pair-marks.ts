@@ -1,10 +1,8 @@
 // Marks the pairs of GPUs that failed, fell back, went through distant NICs or are slow.
 import { groupBy } from '../../../core/index.js';
 import { formatRate } from '../figures.js';
-import { marksOfPath, median, POOR } from './marks.js';
+import { marksOfPath, median, POOR, rateOf } from './marks.js';
 import type { Mark, NodeReport, PairReport } from './report.js';
-
-const rateOf = (pair: PairReport) => pair.bytesPerSecond ?? 0;
 
 /** Pairs are compared only if they have the same transport, number of ports, and host memory at the same ends. */
 const classOf = ({ path, fromMemory, toMemory }: PairReport) =>

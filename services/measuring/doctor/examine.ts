@@ -65,16 +65,8 @@ export async function examine(
       plugins.every(({ status }) => status !== 'failed') &&
       checks.every(({ status }) => status !== 'failure') &&
       [...matrix, ...chosen].every(({ result }) => result !== 'failed');
-    return {
-      version: VERSION,
-      platform: `${process.platform}-${process.arch}`,
-      ok,
-      plugins,
-      checks,
-      peer,
-      matrix,
-      chosen,
-    };
+    const platform = `${process.platform}-${process.arch}`;
+    return { version: VERSION, platform, ok, plugins, checks, peer, matrix, chosen };
   } finally {
     await probe.stop();
   }
@@ -120,10 +112,8 @@ function sideOf({ plugins, exclusive }: Started) {
 
 async function copyHere(probe: Probe, second: Probe): Promise<Copies> {
   try {
-    return {
-      checks: [],
-      ...(await tryRoutes(probe, second, sideOf(await probe.start()), sideOf(await second.start()))),
-    };
+    const routes = await tryRoutes(probe, second, sideOf(await probe.start()), sideOf(await second.start()));
+    return { checks: [], ...routes };
   } catch (error) {
     if (!(error instanceof FarbufError)) throw error;
     return noCopies('Second process', failure(error.reason, error.fix));

@@ -1,6 +1,6 @@
 // The part of doctor that runs in the child process: everything that runs a plugin's code.
 import { randomFillSync } from 'node:crypto';
-import { FarbufError, type DoctorPeer, type Finding, type Region, type View } from '../../../core/index.js';
+import { FarbufError, type DoctorPeer, type Finding, type PluginStatus, type View } from '../../../core/index.js';
 import type { Open, FarbufNode, OpenOptions } from '../../node.js';
 import { closeWhenEnded } from '../processes.js';
 import type { Outcome, PluginReport, Route } from './report.js';
@@ -22,22 +22,26 @@ export interface Started {
   readonly knownFailures: readonly { plugin: string; source: string; flags: string; cause: string; fix: string }[];
 }
 
+function startedPlugin(plugin: PluginStatus, { index, optional }: PluginStep): Started['plugins'][number] {
+  const { name, available, reason, fix, memories, transports, testedPaths, checks } = plugin;
+  const status = available ? 'available' : optional ? 'unavailable' : 'failed';
+  return { index, name, status, reason, fix, memories, transports, testedPaths, checks: checks.map((it) => it.name) };
+}
+
 /** Each method is one step that the parent can ask for. */
 export class Examiner {
   #node!: FarbufNode;
-  readonly #open: Open;
-  readonly #announce: (step: PluginStep) => Promise<void>;
 
-  constructor(open: Open, announce: (step: PluginStep) => Promise<void>) {
-    this.#open = open;
-    this.#announce = announce;
-  }
+  constructor(
+    private readonly open: Open,
+    private readonly announce: (step: PluginStep) => Promise<void>,
+  ) {}
 
   /** Opens a node without the plugins at the positions in `skip`. No plugin's error stops it. */
   async start(options: OpenOptions, skip: readonly number[]): Promise<Started> {
     const steps: PluginStep[] = [];
     let index = 0;
-    this.#node = await this.#open({
+    this.#node = await this.open({
       ...options,
       log: 'silent',
       store: false,
@@ -46,7 +50,7 @@ export class Examiner {
         const step = { index: index++, name: typeof use === 'string' ? use : use.name, optional };
         if (skip.includes(step.index)) return undefined;
         steps.push(step);
-        await this.#announce(step);
+        await this.announce(step);
         return { ...request, optional: true };
       },
     });
@@ -54,29 +58,9 @@ export class Examiner {
     return {
       url,
       exclusive: this.#node.memories.filter((it) => it.exclusive).map((it) => it.name),
-      plugins: plugins.map(({ name, available, reason, fix, memories, transports, testedPaths, checks }, at) => {
-        const { index, optional } = steps[at]!;
-        const status = available ? 'available' : optional ? 'unavailable' : 'failed';
-        return {
-          index,
-          name,
-          status,
-          reason,
-          fix,
-          memories,
-          transports,
-          testedPaths,
-          checks: checks.map((it) => it.name),
-        };
-      }),
-      knownFailures: plugins.flatMap(({ name, knownFailures }) =>
-        knownFailures.map(({ pattern: { source, flags }, cause, fix }) => ({
-          plugin: name,
-          source,
-          flags,
-          cause,
-          fix,
-        })),
+      plugins: plugins.map((plugin, at) => startedPlugin(plugin, steps[at]!)),
+      knownFailures: plugins.flatMap(({ name: plugin, knownFailures }) =>
+        knownFailures.map(({ pattern: { source, flags }, cause, fix }) => ({ plugin, source, flags, cause, fix })),
       ),
     };
   }
@@ -115,7 +99,7 @@ export class Examiner {
   async trial(url: string, { memory, remoteMemory, op, transport }: Route): Promise<Outcome> {
     const node = this.#node;
     const endings: (() => Promise<void>)[] = [];
-    const alloc = async (kind: string): Promise<Region> => {
+    const alloc = async (kind: string) => {
       const region = await node.alloc(TRIAL_BYTES, { memory: kind });
       endings.push(() => region.free());
       return region;

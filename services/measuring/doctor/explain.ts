@@ -1,7 +1,7 @@
 // Matches a log against the failures that plugins know.
 import { createReadStream } from 'node:fs';
 import { stripVTControlCharacters } from 'node:util';
-import { loadSettings, type ConfigOptions } from '../../../core/index.js';
+import { getOrAdd, loadSettings, type ConfigOptions } from '../../../core/index.js';
 import { UsageError } from '../../usage-error.js';
 import { freshKey } from '../processes.js';
 import type { DoctorOptions } from './examine.js';
@@ -41,9 +41,7 @@ export async function explainLog(
       const { plugin, cause, fix, pattern } = failure;
       if (failure.lastLine === line || !pattern.test(text)) continue;
       failure.lastLine = line;
-      const match = matches.get(failure) ?? { plugin, line, text: quote(text, pattern), count: 0, cause, fix };
-      match.count++;
-      matches.set(failure, match);
+      getOrAdd(matches, failure, () => ({ plugin, line, text: quote(text, pattern), count: 0, cause, fix })).count++;
     }
   });
   return [...matches.values()];

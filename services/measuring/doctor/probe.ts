@@ -2,7 +2,7 @@
 import type { ChildProcess } from 'node:child_process';
 import { FarbufError } from '../../../core/index.js';
 import type { OpenOptions } from '../../node.js';
-import { CHILD_COMMANDS, endChild, endWithThisProcess, forkCommand } from '../processes.js';
+import { CHILD_COMMANDS, endChild, endWithThisProcess, forkCommand, hasExited } from '../processes.js';
 import type { Examiner, Message, PluginStep, Started, Step } from './examiner.js';
 
 export const STEP_TIMEOUT_MS = 20_000;
@@ -13,7 +13,7 @@ const KEPT_STDERR = 4096;
 const SHOWN_LINES = 12;
 
 /** The child hung or died. */
-export class ChildFailure extends FarbufError {}
+class ChildFailure extends FarbufError {}
 
 class Child {
   /** The plugin that it last began to load. */
@@ -76,7 +76,7 @@ class Child {
   }
 
   #expectWithin(milliseconds: number): void {
-    if (this.#process.exitCode !== null || this.#process.signalCode !== null) return;
+    if (hasExited(this.#process)) return;
     this.#arm(milliseconds, () => new ChildFailure('TIMEOUT', `it did not finish within ${milliseconds / 1000} s`));
   }
 
@@ -92,7 +92,7 @@ class Child {
       // The first plugin is built in, and its deadline may have to cover the rest of the node's start.
       return this.#expectWithin(message.step.index === 0 ? START_MS : this.#deadlineMs);
     }
-    if (this.#process.exitCode === null && this.#process.signalCode === null) clearTimeout(this.#timer);
+    if (!hasExited(this.#process)) clearTimeout(this.#timer);
     if (message.type === 'error')
       this.#pending?.reject(new FarbufError(message.code ?? 'INTERNAL', message.reason, { fix: message.fix }));
     else this.#pending?.resolve(message.type === 'result' ? message.value : undefined);

@@ -73,13 +73,8 @@ describe('operating a node', () => {
       .split('\n')
       .map((line) => JSON.parse(line));
     assert.ok(lines.every((it) => it.v === 1 && it.node === 'spark' && Date.parse(it.time) && it.level && it.message));
-    assert.deepEqual(lines.flatMap(({ event }) => event ?? []).sort(), [
-      'draining',
-      'listening',
-      'peer-connected',
-      'refused',
-      'stored',
-    ]);
+    const events = lines.flatMap(({ event }) => event ?? []).sort();
+    assert.deepEqual(events, ['draining', 'listening', 'peer-connected', 'refused', 'stored']);
     const { peer, name, bytes } = lines.find(({ event }) => event === 'stored');
     assert.deepEqual([peer, name, bytes], [node.name, 'a"\u202eb', 5]);
   });

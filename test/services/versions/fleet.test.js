@@ -18,11 +18,8 @@ describe('a fleet of followers', () => {
     await trainer.publish('w', tensors);
     const workers = [];
     for (const options of settings) {
-      const [node, bytes, { url, pairs }] = [
-        await nodes.node(options),
-        Buffer.alloc(SIZE),
-        await proxyTo(trainer.address),
-      ];
+      const [node, bytes] = [await nodes.node(options), Buffer.alloc(SIZE)];
+      const { url, pairs } = await proxyTo(trainer.address);
       const follower = node.follow(`${url}/w`, { weights: node.wrap(bytes) }, { transport: 'tcp' });
       async function catchUp() {
         const update = await follower.next();
