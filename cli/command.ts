@@ -71,8 +71,8 @@ export const parseUrlArgument = (text: string) => asUsage(() => parseUrl(text));
 export const nodeUrl = (text: string) => `far://${parseUrlArgument(text).node}`;
 
 /**
- * The first SIGINT or SIGTERM aborts `signal`, so that the work can clean up. A second one ends the process.
- * A first SIGTERM waits for `beforeTerminate`, if that is given.
+ * Runs `work` with a signal that the first SIGINT or SIGTERM aborts, so that it can clean up. A second one ends the
+ * process. If `beforeTerminate` is given, the first SIGTERM runs it before aborting.
  */
 export async function interruptible<T>(
   work: (signal: AbortSignal) => Promise<T>,
@@ -100,8 +100,8 @@ export async function interruptible<T>(
 }
 
 /**
- * Runs `work` with a node, which by default does not listen. SIGINT or SIGTERM closes the node. With
- * `drains`, SIGTERM drains it first.
+ * Opens a node, which by default does not listen, runs `work` and closes the node. SIGINT or SIGTERM closes it early.
+ * With `drains`, SIGTERM first lets running copies finish.
  */
 export async function withNode<T>(
   flags: CommonFlags,

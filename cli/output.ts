@@ -1,6 +1,5 @@
 import { printable } from '../index.js';
 
-/** Prints a value as one line of JSON. */
 export function printJson(value: unknown): void {
   process.stdout.write(`${JSON.stringify(value)}\n`);
 }

@@ -8,7 +8,7 @@ export interface AreaSpec {
   readonly seed: number;
 }
 
-/** The pieces of a shape within its regions, which may be a peer's. */
+/** Returns a view of the shape's pieces for each region. The regions may be local or a peer's. */
 export function piecesOf(shape: Shape, regions: readonly View[]): View[] {
   return shape.map(({ offset, size, stride, indices }, index) =>
     indices.length === 1
@@ -28,7 +28,7 @@ async function throughHost(node: FarbufNode, bytes: Buffer, copy: (host: Region)
   return bytes;
 }
 
-/** For CPU memory, `store` and `load` access the bytes synchronously, so that a late write cannot hide a fault. */
+/** `store` and `load` access CPU memory synchronously, so a copy that resolved too early has no time to catch up. */
 export async function store(node: FarbufNode, region: Region, bytes: Buffer): Promise<void> {
   if (cpuReaches(node, region)) region.bytes().set(bytes);
   else await throughHost(node, bytes, (host) => node.copy(host, region));
@@ -67,13 +67,13 @@ export class Area {
     return this.prepare(state)();
   }
 
-  /** Computes the contents now, and returns a function that quickly does the `fill`. */
+  /** Splits `fill` in two: computes the bytes now, and returns a function that only writes them, and so is quick. */
   prepare(state: State): () => Promise<unknown> {
     const contents = images(this.spec.shape, state, this.spec.seed);
     return () => Promise.all(this.regions.map((region, index) => store(this.node, region, contents[index]!)));
   }
 
-  /** Throws unless the memory is in `state` right now. */
+  /** Throws unless every byte of the regions is what `state` prescribes. `when` starts the error message. */
   async expect(state: State, when: string): Promise<void> {
     const seen = await Promise.all(this.regions.map((region) => load(this.node, region)));
     images(this.spec.shape, state, this.spec.seed).forEach((expected, index) => {

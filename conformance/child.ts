@@ -6,17 +6,17 @@ import { errorOf } from './outcome.js';
 import type { Answer, Call } from './worker.js';
 
 const OUTPUT_KEPT = 4000;
-/** The minimum timeout for starting a process and its drivers, which is slow even when steps have short timeouts. */
+/** Starting a process and its drivers is slow, so it gets at least this long, however short the steps' timeout is. */
 const LEAST_START_MS = 60_000;
 
-/** The single executable cannot run worker.js as a file, so it has a hidden command for that. */
+/** farbuf's single-file executable cannot run worker.js as a file, so it has a hidden command that does. */
 function workerArguments(): string[] {
   return isExecutable() ? ['plugin', 'worker'] : [fileURLToPath(new URL('./worker.js', import.meta.url))];
 }
 
-/** A child process that runs one End. If a plugin crashes or hangs in it, one check fails and the suite continues. */
+/** A child process that hosts one `End`. If a plugin crashes or hangs there, one check fails and the suite goes on. */
 export class Child {
-  /** The tail of its stdout and stderr. */
+  /** The last part of the child's stdout and stderr. */
   output = '';
   readonly #process: ChildProcess;
   readonly #ended: Promise<string>;
@@ -69,7 +69,7 @@ export class Child {
     this.#process.kill(signal);
   }
 
-  /** Has the node close first, if it can. */
+  /** Asks the child to close its node and exit, and kills the child if it does not. */
   async stop(): Promise<void> {
     await measuring.endChild(this.#process);
     await this.kill();
@@ -83,7 +83,7 @@ export class Child {
   }
 
   #send(call: Call): void {
-    this.#process.send(call, () => {}); // #ended reports a dead process
+    this.#process.send(call, () => {}); // ignore send errors: `#ended` reports a dead child
   }
 
   #inTime<T>(what: string, promise: Promise<T>, limit = this.timeout): Promise<T> {

@@ -1,4 +1,4 @@
-// One end of the copies under test. It lives in a process of its own, and the checks call its methods from outside.
+// One end of the copies under test. It runs in a child process, and the checks call its methods over IPC.
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { open, type CopyOptions, type FarbufNode, type OpenOptions, type Share, type View } from '../index.js';
 import type { Move } from '../plugin.js';
@@ -14,14 +14,14 @@ import { payloadSize, pieceCount, type State } from './shapes.js';
 
 export type Op = 'read' | 'write';
 
-/** The initiator's side of a copy. */
+/** Describes a copy to the process that will start it. */
 export interface CopySpec {
   readonly op: Op;
   readonly transport: string;
   readonly local: AreaSpec;
   readonly url: string;
   readonly remote: AreaSpec;
-  /** Share whole regions, and let the initiator pick the pieces from them. */
+  /** If true, the share covers whole regions and the initiator picks the pieces. If false, it is only the pieces. */
   readonly whole: boolean;
 }
 
@@ -29,7 +29,7 @@ const VIOLATIONS = {
   write: (move: Move): Move => ({ ...move, op: 'write' }),
   beyond(move: Move): Move {
     const { local, remote } = move.runs();
-    // Shift each run's offset, low bound and high bound by 32 bytes.
+    // Move the remote range 32 bytes on, past the share's end. Words 0, 4 and 5 of a run are its offset and bounds.
     const table = remote.table.map((value, index) => value + ([0, 4, 5].includes(index % 6) ? 32 : 0));
     return {
       ...move,
@@ -80,14 +80,14 @@ export class End {
     await (sort === 'gpu' ? GPU_CHECKS : MEMORY_CHECKS)[title]!({ node: this.#node, probe: this.#probe, kind, light });
   }
 
-  /** Replaces this end's area with a new one, shares it, and returns the share's URL. */
+  /** Allocates and fills a new `Area` in place of the last one, shares it, and returns the share's URL. */
   async offer(spec: AreaSpec, state: State, { access, whole }: { access: Op; whole: boolean }): Promise<string> {
     const area = await this.#replace(spec, state);
     this.#share = await this.#node.share(whole ? area.regions : area.pieces, { access });
     return this.#share.url;
   }
 
-  /** Replaces this end's area with a new one, ready to be copied to or from a share. */
+  /** Allocates a new `Area` in place of the last one, and looks up the share that later copies read or write. */
   async prepareCopy(spec: CopySpec): Promise<void> {
     await this.#replace(spec.local, spec.op === 'write' ? 'source' : 'blank');
     const remote = await this.#node.lookup(spec.url);
@@ -110,7 +110,7 @@ export class End {
     return outcome;
   }
 
-  /** Runs one copy that must succeed. Immediately afterwards, checks the destination or overwrites the source. */
+  /** Runs a copy. To catch early completion, it then at once checks the bytes read, or overwrites a write's source. */
   async copy(options: CopyOptions = {}) {
     const area = this.#area!;
     const next =
@@ -120,7 +120,7 @@ export class End {
     return receipt;
   }
 
-  /** Copies the area as `count` concurrent slices. */
+  /** Splits the prepared copy into `count` equal copies, and runs them all at once. */
   async copyInSlices(count: number): Promise<void> {
     const [[local], [remote]] = [this.#area!.pieces, this.#remote] as [[View], [View]];
     const size = local.size / count;
@@ -137,7 +137,7 @@ export class End {
     return this.attempt().finally(() => (this.#probe.alter = undefined));
   }
 
-  /** Starts several loops that each repeat the copy until it fails or `endFlood` is called. */
+  /** Starts several loops that each repeat the copy until it fails, or until a copy that began after `endFlood`. */
   async startFlood(): Promise<void> {
     const aborter = new AbortController();
     const { pieces } = this.#area!;
@@ -155,7 +155,7 @@ export class End {
     };
   }
 
-  /** Stops the loops and applies `refill`. Returns each loop's last copy, which failed or began after this call. */
+  /** Ends `startFlood`'s loops, then fills the memory with `refill`. Returns the outcome of each loop's last copy. */
   async endFlood({ cancel = false, refill }: { cancel?: boolean; refill?: State } = {}): Promise<Outcome[]> {
     const { aborter, outcomes } = this.#flood!;
     const fill = refill && this.#area!.prepare(refill);
@@ -173,12 +173,12 @@ export class End {
     await fill();
   }
 
-  /** Frees the area and allocates an identical one, which is likely to reuse the same memory. */
+  /** Frees this end's regions and allocates identical ones, which are likely to reuse the same memory. */
   async reallocate(): Promise<void> {
     await this.#replace(this.#area!.spec, 'blank');
   }
 
-  /** Returns how many notifications arrived since the last call. Throws if the area was wrong when one arrived. */
+  /** Counts the notifications since the last call. Throws if the memory held wrong bytes when one of them arrived. */
   async notifications(): Promise<number> {
     for (let tries = 0; tries < 1000 && this.#notified.length === 0; tries++) await sleep(10);
     await nextTurn();
@@ -187,7 +187,7 @@ export class End {
     return faults.length;
   }
 
-  /** Allocates on a peer and writes there, and checks that the name appears at the commit and not before. */
+  /** Creates and fills a draft on a peer, and checks that its name appears at the commit and not before. */
   async createAndCommit(peer: string, spec: AreaSpec): Promise<void> {
     const names = async () => (await this.#node.list(peer)).map(({ name }) => name);
     const { pieces } = await this.#replace({ ...spec, memory: 'host' }, 'source');
@@ -199,7 +199,7 @@ export class End {
     await this.#node.remove(`${peer}/created`);
   }
 
-  /** Maps a share, checks that it holds a source's payload, and clears it through the mapping. */
+  /** Maps a share, checks that the mapping shows the owner's bytes, and overwrites them with the `blank` pattern. */
   async clearThroughMapping(url: string, spec: AreaSpec): Promise<void> {
     const own = await this.#replace(spec, 'source');
     const mapped = await this.#node.map(url);
@@ -228,7 +228,7 @@ export class End {
     return this.#node.copy(from, to, { transport, ...options });
   }
 
-  /** Skips the check if the transport declined the route, which it may do. Any other NO_PATH is a failure. */
+  /** After NO_PATH, skips the check if the transport's `refuse` hook declines this copy. If not, the error stands. */
   #skipIfDeclined(bytes = payloadSize(this.#spec.local.shape)): void {
     const { op, transport, local, remote } = this.#spec;
     const [source, destination] = op === 'write' ? [local.memory, remote.memory] : [remote.memory, local.memory];

@@ -1,4 +1,4 @@
-// The conformance suite: tests plugins against farbuf's promises, across real processes, on this machine's hardware.
+// The conformance suite: tests that plugins keep their contracts, with real processes on this machine's hardware.
 import { arch, cpus, release, type } from 'node:os';
 import { FarbufError } from '../index.js';
 import { faultOf } from './outcome.js';
@@ -10,7 +10,6 @@ import type { Wanted } from './selection.js';
 export { formatReport, type Report, type Result } from './report.js';
 
 export interface ConformanceOptions extends Wanted {
-  /** farbuf's version, for the report. */
   readonly version: string;
   /** Smaller and fewer copies, and longer timeouts, for very slow machines. */
   readonly light?: boolean;
@@ -77,7 +76,7 @@ function notStarted(error: unknown, pair: Pair): never {
   throw new FarbufError(code, [message, pair.takeOutput()].filter(Boolean).join('\n'));
 }
 
-/** `restart` restarts both processes first, since a failed check leaves them in an unknown state. */
+/** Runs one check. `restart` first replaces both child processes, since a failed check leaves their state unknown. */
 async function run({ group, title, run: body }: Check, pair: Pair, restart: boolean): Promise<Result> {
   const began = performance.now();
   const elapsed = () => Math.round(performance.now() - began);

@@ -11,12 +11,12 @@ export interface PairOptions {
   readonly env?: NodeJS.ProcessEnv;
 }
 
-/** Two processes with a key of their own: the initiator starts the copies, and the owner shares memory with it. */
+/** Two child processes with a throwaway key. The owner shares memory, and the initiator copies to and from it. */
 export class Pair {
   initiator!: Child;
   owner!: Child;
   selection!: Selection;
-  /** The owner's node. */
+  /** The name and address of the owner's node. */
   peer!: { name: string; address: string };
   readonly #key = measuring.freshKey();
   #seed = 0;
@@ -65,7 +65,7 @@ export class Pair {
   }
 
   #open(child: Child, listen: string, timeouts: OpenOptions['timeouts'] = {}) {
-    // The node times out before the step does, because its own error is more informative.
+    // Make the node time out before the suite's step does, because the node's error is more informative.
     const nodeTimeout = Math.ceil(this.options.timeout / 2);
     return child.call('open', this.selection, {
       key: this.#key,

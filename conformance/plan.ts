@@ -18,7 +18,7 @@ import type { Pair } from './pair.js';
 import { isOneSided } from './probe.js';
 
 export interface Check {
-  /** `memory cuda:0`, `gpu cuda:0` or `tcp host to cuda:0`. */
+  /** The heading that the check is reported under, such as `memory cuda:0`, `gpu cuda:0` or `tcp host to cuda:0`. */
   readonly group: string;
   readonly title: string;
   run(pair: Pair): Promise<void>;
@@ -64,7 +64,7 @@ function memoryChecks({ name, handles, exclusive }: Memory, { transports }: Inve
   return checks;
 }
 
-/** Pairs each kind with itself, the host and the next kind, so that the number of routes grows linearly. */
+/** Pairs each kind of memory only with itself, the host and the next kind, so that the checks grow linearly. */
 function routesOf(transport: Transport, { memories }: Inventory, tested: Tested): Route[] {
   const [host, ...others] = memories.filter((it) => !it.exclusive) as [Memory, ...Memory[]];
   const pairs = [
@@ -102,7 +102,7 @@ async function transportChecks(pair: Pair, transport: Transport, routes: Route[]
     };
     add(DATA_CHECKS);
     if (await pair.initiator.call('declines', route, bulk(pair.options.light).from[0]!.size)) continue;
-    // Check fences on the first route to each kind. Skip host destinations unless the transport itself is under test.
+    // Check fences once per kind of destination memory. Skip host memory unless the transport itself is under test.
     const relevant = tested || route.destination !== 'host';
     if (relevant && !fenced.has(route.destination)) add({ ...DELIVERY_CHECKS, ...FENCE_CHECKS });
     fenced.add(route.destination);

@@ -8,7 +8,7 @@ export class Probe implements Plugin {
   transports: Transport[] = [];
   providers: MemoryProvider[] = [];
   drivers: GpuDriver[] = [];
-  /** Alters moves before they reach one-sided links, to test requests that the core would never make. */
+  /** If set, rewrites each `Move` before a one-sided link gets it, to test requests that the core would never make. */
   alter?: (move: Move) => Move;
 
   setup(ctx: PluginContext<unknown>): void {
@@ -32,7 +32,7 @@ export class Probe implements Plugin {
   }
 }
 
-/** Transports already wrapped. A plugin may give every node the same transport object. */
+/** The transports whose `connect` is already wrapped. A plugin may give every node the same transport object. */
 const intercepted = new WeakSet<Transport>();
 
 export function isOneSided({ capabilities: { sort, maps } }: Pick<Transport, 'capabilities'>): boolean {

@@ -1,12 +1,12 @@
 import { formatSize, measuring, printable, type GpuDevice } from '../index.js';
 
 export interface Result {
-  /** `memory cuda:0`, `gpu cuda:0`, or a route such as `tcp host to cuda:0`. */
+  /** What was checked, such as `memory cuda:0`, `gpu cuda:0` or `tcp host to cuda:0`. */
   readonly group: string;
   readonly title: string;
   readonly status: 'passed' | 'failed' | 'skipped';
   readonly milliseconds: number;
-  /** Why it failed or was skipped. */
+  /** Why the check failed or was skipped. */
   readonly reason?: string;
   /** What the two processes printed during a check that failed. */
   readonly output?: string;

@@ -8,11 +8,11 @@ export interface Wanted {
   readonly plugin?: string;
   /** Replaces the plugin's options from the rc file. */
   readonly options?: unknown;
-  /** The settings that list the other plugins to load. */
+  /** Where to find the settings, which list the other plugins to load. */
   readonly config?: ConfigOptions;
 }
 
-/** `use` is a name, a path, or an index into the settings' plugins, since code cannot be sent to a child. */
+/** A plugin to load. `use` is a name, a path, or an index into the settings' plugins, since IPC cannot carry code. */
 interface Entry {
   readonly use: string | number;
   readonly options?: unknown;
@@ -25,7 +25,7 @@ export interface Selection {
   readonly entries: readonly Entry[];
   /** The index of the plugin under test in a node's plugins. Index 0 is always `host`. */
   readonly subject?: number;
-  /** The plugins that cannot run here. */
+  /** The configured plugins that cannot run on this machine. */
   readonly unavailable: readonly { readonly name: string; readonly reason: string }[];
 }
 
@@ -62,7 +62,7 @@ export async function select({ plugin, options, config: given = {} }: Wanted, ke
     if (options !== undefined) throw new FarbufError('CONFIG', 'options need the name of a plugin that takes them');
     return { ...selection, subject: plugin ? 0 : undefined };
   }
-  // The plugin under test keeps its position, since a later plugin may depend on it.
+  // The plugin under test keeps its position in the load order, since a later plugin may depend on it.
   const place = chosen ? known.slice(0, known.indexOf(chosen)).filter((it) => it.available).length : entries.length;
   entries.splice(place, 0, { use: chosen?.use ?? (existsSync(path!) ? path! : plugin), options });
   return { ...selection, subject: place + 1 };

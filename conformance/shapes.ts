@@ -15,7 +15,7 @@ export interface Part {
   readonly indices: readonly number[];
 }
 
-/** One part for each region. */
+/** The layout of one side of a copy: a `Part` for each of its regions. */
 export type Shape = readonly Part[];
 
 export function range(size: number, offset = 64): Part {
@@ -54,9 +54,9 @@ type PatternName = keyof typeof PATTERNS;
 const STATES = {
   /** A source before the copy. */
   source: { around: 'gap', pieces: 'payload' },
-  /** A source that its owner has reused. */
+  /** A source that was overwritten after the copy resolved or the share was revoked. */
   reused: { around: 'later' },
-  /** A destination before the copy, and after it. */
+  /** A destination before the copy (`blank`) and after it (`landed`). */
   blank: { around: 'blank' },
   landed: { around: 'blank', pieces: 'payload' },
 } as const;
@@ -92,7 +92,7 @@ export function images(shape: Shape, state: State, seed: number): Buffer[] {
   });
 }
 
-/** Describes the first difference, if there is one. */
+/** Describes the first byte that differs, and counts all that do. Returns undefined if the buffers are equal. */
 export function difference(actual: Uint8Array, expected: Uint8Array): string | undefined {
   if (Buffer.compare(actual, expected) === 0) return undefined;
   const first = expected.findIndex((byte, index) => byte !== actual[index]);

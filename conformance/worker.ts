@@ -1,4 +1,4 @@
-// The program of the suite's child processes: it answers calls to one End.
+// The entry point of the suite's child processes. It serves the parent's calls to the methods of one `End`.
 import { measuring } from '../index.js';
 import { End } from './end.js';
 import { faultOf, type Fault } from './outcome.js';

@@ -4,7 +4,7 @@ import { deferred, ignore, View, type CoreNode, type Deferred, type Region } fro
 /** Bytes that are not in memory, such as a file's. */
 export interface Reader {
   readonly size: number;
-  /** Fills `into`. It may be called for one position more than once, and for several at a time. */
+  /** Fills `into` with the bytes at `position`. Calls may run concurrently, and may repeat a position. */
   read(into: Uint8Array, position: number): Promise<void>;
 }
 
@@ -37,7 +37,7 @@ export function cutIntoChunks(parts: readonly Part[], largest: (part: Part) => n
   return chunks;
 }
 
-/** Up to `count` host regions of one size. Each is allocated when it is first needed. */
+/** A pool of up to `count` host buffers of one size. Each is allocated when it is first needed. */
 export class ChunkBuffers {
   private readonly all: Promise<Region>[] = [];
   private readonly spare: Promise<Region>[] = [];
@@ -60,7 +60,7 @@ export class ChunkBuffers {
     }
   }
 
-  /** Calls `use` with a view that holds the chunk, and the chunk's offset in it. A reader's chunk is read first. */
+  /** Calls `use` with a view that contains the chunk, and its offset there. A `Reader`'s chunk is buffered first. */
   lend<T>({ part, offset, length }: Chunk, use: (view: View, offset: number) => Promise<T>): Promise<T> {
     if (part instanceof View) return use(part, offset);
     return this.borrow(async (buffer) => {

@@ -21,7 +21,7 @@ import type { NamedTensors } from './versions/tensors.js';
 import { versions, type PublishOptions, type Version } from './versions/versions.js';
 
 export interface OpenOptions extends CoreOptions {
-  /** Answers peers that call `node.diagnose()`. */
+  /** Runs the checks whose results are returned to a peer that calls `node.diagnose()` on this node. */
   diagnose?: () => Promise<Diagnosis[]>;
 }
 
@@ -33,7 +33,7 @@ export class FarbufNode extends CoreNode {
   /** `host:port` of the Prometheus endpoint, if the `metrics` setting is on. */
   readonly metricsAddress?: string;
 
-  /** The tensors of a safetensors share, of the shards that an index names, or of the folder that holds either. */
+  /** Lists a model's tensors on a peer, as views. `url` names a safetensors file, an index of shards, or a folder. */
   tensors(url: string): Promise<Tensors>;
   tensors(url: string, options?: StopOptions): Promise<Tensors>;
   async tensors(url: string, options: StopOptions = {}): Promise<Tensors> {
@@ -58,32 +58,32 @@ export class FarbufNode extends CoreNode {
   }
 
   /**
-   * Takes a snapshot of the tensors as the next version of a name. They may change again once this resolves. After the
-   * first version, one view of them all can stand for them: end to end, in that version's order.
+   * Snapshots the tensors as the next version of `name`. The caller may change them again once this resolves. After the
+   * first version, `tensors` may be a single view that joins them all, in the first version's order.
    */
   async publish(name: string, tensors: NamedTensors | View, options: PublishOptions = {}): Promise<Version> {
     return this.service(versions).publish(name, tensors, options);
   }
 
   /**
-   * Keeps local tensors in step with a published name. Nothing is contacted until `next()`. With no tensors, it follows
-   * whatever is published, for `update.read()`.
+   * Returns a follower that updates local tensors to the versions published at `url`. It does not connect until
+   * `next()`. Without `tensors`, it fetches everything that is published, and `update.read()` copies tensors out.
    */
   follow(url: string, tensors?: NamedTensors, options: FollowOptions = {}): Follower {
     return this.service(versions).follow(url, tensors, options);
   }
 
-  /** What this node or a peer is and holds: its version, GPUs, memory, shares and connections. */
+  /** Reports the version, GPUs, memory, shares and connections of this node or a peer. */
   async status(peer?: string, options: StopOptions = {}): Promise<NodeStatus> {
     return this.service(statuses).of(peer, options);
   }
 
-  /** What doctor's checks find on a peer that runs `farbuf serve`. */
+  /** Runs doctor's checks on a peer, and returns the results. The peer must be running `farbuf serve`. */
   async diagnose(peer: string, options: StopOptions = {}): Promise<Diagnosis[]> {
     return this.service(statuses).diagnose(peer, options);
   }
 
-  /** Describes the hardware and software of this node or a peer. With `route`, also lists that route's NIC ports. */
+  /** Describes the hardware and software of this node or a peer. With `route`, also lists a transport's NIC ports. */
   async survey({
     peer,
     route,

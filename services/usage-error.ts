@@ -1,6 +1,6 @@
 import { FarbufError } from '../core/index.js';
 
-/** The caller's arguments cannot work, whatever state the nodes are in. The command line exits with 2. */
+/** An error in the caller's arguments, as opposed to a failure at run time. The command line exits with 2 for it. */
 export class UsageError extends FarbufError {
   constructor(reason: string, fix?: string) {
     super('INVALID', reason, { fix });

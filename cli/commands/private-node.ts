@@ -3,7 +3,7 @@ import type { Command } from 'commander';
 import { FarbufError, open, serveClient, type OpenOptions } from '../../index.js';
 import { printJson } from '../output.js';
 
-/** For client libraries: a node that lives as long as the process at the other end of an inherited socket. */
+/** A hidden command for client libraries. It runs a node for one client, and exits when the client's socket closes. */
 export function privateNode(program: Command): void {
   program
     .command('private-node <fd>', { hidden: true })

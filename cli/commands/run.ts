@@ -25,7 +25,7 @@ export function run(program: Command): void {
       // Pass the flags as environment variables, so that they reach every open() in the script and its children.
       if (config !== undefined) process.env.FARBUF_CONFIG = resolve(config);
       if (target !== undefined) process.env.FARBUF_TARGET = target;
-      // fork() puts execArgv before the child's file, so the script's children also start through `farbuf run`.
+      // fork() puts execArgv before the file, so this makes the script's child processes use `farbuf run` too.
       process.execArgv = isExecutable() ? ['run'] : [...process.execArgv, process.argv[1]!, 'run'];
       process.argv = [process.execPath, file, ...args];
       process.setSourceMapsEnabled(true);

@@ -56,22 +56,22 @@ export function serve(program: Command): void {
         drains: true,
         diagnose: measuring.diagnoser(configOf(flags)),
       });
-      // The node stopped as asked, so exit with 0 even if output failed. Do not wait long for a stalled reader.
+      // The shutdown was clean, so exit with 0 even if printing failed. Do not wait long for a blocked stdout.
       process.exitCode = 0;
       setTimeout(() => process.exit(), LAST_OUTPUT_MS).unref();
     });
 }
 
-/** Keeps the node running when its terminal closes or stops reading, since the node holds its peers' data. */
+/** Keeps the node running if its terminal closes or blocks, since exiting would lose the data that peers put here. */
 function outliveTerminal(): void {
   process.on('SIGHUP', () => {});
   for (const stream of [process.stdout, process.stderr]) {
-    // Node writes to a terminal synchronously, and has no public way to change that.
+    // Node.js writes to a terminal synchronously, and only this private API can change that.
     if (stream.isTTY) (Reflect.get(stream, '_handle') as { setBlocking(on: boolean): void }).setBlocking(false);
   }
 }
 
-/** Returns advice for making the node reachable. It keeps the target's port, since peers look for the node there. */
+/** Says how to make the node reachable from other machines, on the port that the rc file tells peers to use. */
 function howToLetOthersIn(address: string, { target, file }: Settings): string {
   const [first] = target?.addresses ?? [];
   if (target?.addresses.every(({ host }) => LOOPBACK.test(host)))
@@ -79,13 +79,13 @@ function howToLetOthersIn(address: string, { target, file }: Settings): string {
   return `serve with --listen 0.0.0.0:${first?.port ?? address.split(':').at(-1)}`;
 }
 
-/** Prints a note. With JSON logging it is logged as a warning instead, so that every line stays valid JSON. */
+/** Prints a note to stderr. With JSON logging, logs it as a warning instead, so that every line stays valid JSON. */
 function remark({ name }: FarbufNode, settings: Settings, text: string): void {
   if (settings.logFormat === 'json') createLogger(settings, name).warn(text);
   else printNote(text);
 }
 
-/** Opens the client socket. A failure is fatal only with `--socket`, so a second node on a machine can start. */
+/** Opens the socket for local clients. Failing is fatal only with `--socket`, so one machine can run two nodes. */
 async function offerSocket(node: FarbufNode, path: string | undefined, settings: Settings) {
   return acceptClients(node, path).catch((error: FarbufError) => {
     if (path !== undefined) throw error;

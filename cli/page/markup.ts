@@ -1,6 +1,6 @@
 import { printable } from '../../index.js';
 
-/** Trusted HTML or SVG. Any other value in a page is escaped. */
+/** HTML or SVG that goes into a page unescaped. The `markup` tag escapes every other value. */
 export class Markup {
   constructor(readonly text: string) {}
 }

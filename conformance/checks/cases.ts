@@ -1,4 +1,4 @@
-// The sizes and shapes that every memory and every route must carry.
+// The sizes and layouts of the copies with which every kind of memory and every transport is tested.
 import { KiB, MiB, range, scattered, type Shape } from '../shapes.js';
 
 export interface Case {
@@ -7,7 +7,7 @@ export interface Case {
   readonly to: Shape;
 }
 
-/** Thresholds: a page, a checksum block, the largest inline copy, the smallest stripe, and so on. */
+/** Sizes at which copies change behaviour: a page, a checksum block, the largest inline copy, and so on. */
 const BOUNDARIES = [4 * KiB, 64 * KiB, 128 * KiB, 512 * KiB, MiB, 2 * MiB, 4 * MiB];
 
 export function contiguous(size: number, fromOffset = 64, toOffset = 64): Case {
@@ -18,7 +18,7 @@ export function contiguous(size: number, fromOffset = 64, toOffset = 64): Case {
 export function sizes(light: boolean): Case[] {
   const around = BOUNDARIES.slice(0, light ? 2 : undefined).flatMap((size) => [size - 1, size, size + 1]);
   const all = [0, 1, 17, ...around, light ? 512 * KiB + 1 : 8 * MiB + 1];
-  // Boundary sizes get aligned offsets, to exercise a transport's fastest code.
+  // Sizes that are whole KiB get aligned offsets, to exercise a transport's fastest code.
   return all.map((size, index) =>
     size % KiB ? contiguous(size, index % 16, 17 - (index % 7)) : contiguous(size, 0, 4 * KiB),
   );

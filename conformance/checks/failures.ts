@@ -9,7 +9,7 @@ import { transfer } from './transfers.js';
 
 const SHORT_MS = 150;
 
-/** Run once for each transport. */
+/** These checks run once for each transport. */
 export const FAILURE_CHECKS: Record<string, RouteCheck> = {
   async 'settles while the peer is frozen'(pair, route) {
     await bothOps(async (op) => {

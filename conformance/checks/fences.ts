@@ -1,4 +1,4 @@
-// Checks that an owner can take its memory back, and that a key gives access only to what was shared.
+// Checks that no byte moves after a revoke, free or cancel, and that an RDMA-style key reaches only what was shared.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Op } from '../end.js';
 import { expectFailure } from '../outcome.js';
@@ -7,7 +7,7 @@ import { bulk, contiguous } from './cases.js';
 import { bothOps, stage, warmUp, type Route, type RouteCheck } from './route.js';
 import { transfer } from './transfers.js';
 
-/** Waits for any stray write to land. On a slow machine this may miss a fault, but never reports a false one. */
+/** Gives a stray write time to land. If the wait is too short, a check may pass wrongly, but it never fails wrongly. */
 export function linger({ options }: Pair): Promise<void> {
   return sleep(options.light ? 100 : 60);
 }
@@ -25,7 +25,7 @@ async function expectStale(pair: Pair, after: string): Promise<void> {
   for (const outcome of outcomes) expectFailure(outcome, `a write after ${after}`, 'STALE');
 }
 
-/** Run for each kind of memory on each transport. */
+/** These checks run for each kind of memory on each transport. */
 export const FENCE_CHECKS: Record<string, RouteCheck> = {
   async 'lands no byte after revoke'(pair, route) {
     await flood(pair, route, 'write');
@@ -64,7 +64,7 @@ export const FENCE_CHECKS: Record<string, RouteCheck> = {
     }),
 };
 
-/** Run for one-sided transports, where only the key protects the owner's memory. */
+/** These checks run for one-sided transports, where only the remote access key protects the owner's memory. */
 export const KEY_CHECKS: Record<string, RouteCheck> = {
   async 'refuses a write with a key for reading'(pair, { transport, source }) {
     await stage(pair, { transport, source, destination: source }, contiguous(4096), { op: 'read' });

@@ -14,11 +14,11 @@ export type RouteCheck = (pair: Pair, route: Route) => Promise<void>;
 
 export interface Staging {
   readonly op: Op;
-  /** Share just the pieces, and not the regions around them. */
+  /** If true, the owner shares only the pieces that are copied. Otherwise it shares their whole regions. */
   readonly narrow?: boolean;
 }
 
-/** Gives each process its side of a copy, ready for the initiator to start. */
+/** Sets up a copy without starting it: both processes allocate and fill their memory, and the owner shares its side. */
 export async function stage(pair: Pair, route: Route, { from, to }: Case, { op, narrow }: Staging): Promise<void> {
   const seed = pair.nextSeed();
   const source = { memory: route.source, shape: from, seed };

@@ -20,7 +20,7 @@ function transferAll(pair: Pair, route: Route, cases: Case[], narrow = false): P
   return bothOps((op) => eachCase(cases, (it) => transfer(pair, route, it, { op, narrow })));
 }
 
-/** Run for every route. */
+/** These checks run for each transport and each pair of memory kinds that is tested on it. */
 export const DATA_CHECKS: Record<string, RouteCheck> = {
   'carries sizes around every boundary': (pair, route) => transferAll(pair, route, sizes(pair.options.light)),
 
@@ -29,7 +29,7 @@ export const DATA_CHECKS: Record<string, RouteCheck> = {
   'carries shares that are made of pieces': (pair, route) => transferAll(pair, route, pieces(true), true),
 };
 
-/** Run for each kind of memory on each transport. */
+/** These checks run for each kind of memory on each transport. */
 export const DELIVERY_CHECKS: Record<string, RouteCheck> = {
   'notifies once, and only when the bytes are in place': (pair, route) =>
     bothOps((op) =>
@@ -62,7 +62,7 @@ export const DELIVERY_CHECKS: Record<string, RouteCheck> = {
     }),
 };
 
-/** Run once for each transport. */
+/** These checks run once for each transport. */
 export const LINK_CHECKS: Record<string, RouteCheck> = {
   async 'carries more than the staging pool holds'(pair, route) {
     if (pair.options.light) throw new Skip('it is left out of a light run');

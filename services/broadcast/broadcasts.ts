@@ -33,23 +33,23 @@ export interface BroadcastOptions extends StopOptions, PipelineOptions {
   memory?: string;
   meta?: Json;
   inPlace?: boolean;
-  /** Fail on any node where the name is new and is already a folder, such as `a` when `a/b` exists. */
+  /** Treats the name as a file's path: a node fails if it has a folder of that name, such as `a/b` for `a`. */
   asFile?: boolean;
-  /** Runs for each node once it has every byte. If it throws, the copy is not committed on that node. */
+  /** Called for each node once it has every byte. If the callback throws, that node's copy is not committed. */
   beforeCommit?(node: string): void | Promise<void>;
-  /** @internal Each node's writable share to fill. No name is then made, committed or discarded. */
+  /** @internal Maps each node to an existing writable share to fill. No draft is then made, committed or discarded. */
   into?: ReadonlyMap<string, string>;
-  /** @internal The size of all that the caller sends to these nodes in several broadcasts side by side. */
+  /** @internal If several broadcasts run at once to these nodes, their total size. It decides the chunk size. */
   totalBytes?: number;
   /** @internal False if the caller verifies the bytes itself. */
   verify?: boolean;
 }
 
 export interface Delivery {
-  /** The node, as the URL names it. */
+  /** The receiving node, as the broadcast's URL names it. */
   readonly node: string;
   readonly memory: string;
-  /** The node that sent the last bytes, and the path that they took. Both are unset if the source is an empty list. */
+  /** The node that sent this one its last chunk, and the path taken. Both are unset if the source is an empty list. */
   readonly from?: string;
   readonly path?: Path;
 }
@@ -58,11 +58,11 @@ export interface BroadcastReceipt {
   readonly bytes: number;
   /** How many payload bytes the source itself sent. */
   readonly sentBySource: number;
-  /** The payload that all nodes together received, after compression. */
+  /** The payload bytes that all nodes together received, after compression. */
   readonly wireBytes: number;
   readonly delivered: readonly Delivery[];
   readonly failed: readonly { readonly node: string; readonly error: FarbufError }[];
-  /** Nodes that needed no delivery: duplicates, and the source itself. Each node is in one of the three lists. */
+  /** Nodes that needed no copy: duplicates and the source. Each node is in `delivered`, `failed` or this list. */
   readonly skipped: readonly { readonly node: string; readonly reason: string }[];
 }
 
@@ -80,7 +80,7 @@ function partsOf(from: BroadcastSource, { views }: ServiceContext): (View | Read
 
 export const broadcast: Service<Broadcasts> = { name: 'broadcast', setup: (ctx) => new Broadcasts(ctx) };
 
-/** Sends one source to a name on many nodes. */
+/** Copies one source to many nodes, under the same name on each. */
 class Broadcasts {
   private stopped = false;
 

@@ -1,4 +1,4 @@
-// Creates a draft on each node of a broadcast. A node that this one cannot reach is reached through the others.
+// Creates a draft on each node of a broadcast. A node that cannot be reached directly is reached through the others.
 import {
   asFarbufError,
   CALLS,
@@ -15,7 +15,7 @@ import {
 import { Receiver } from './receiver.js';
 import { Contact } from './relays.js';
 
-/** How many of a missing node's neighbours in the list are asked to reach it. */
+/** When a node cannot be reached directly, this many of its neighbours in the URL's list are asked to relay to it. */
 const RELAYS_TO_ASK = 16;
 /** If a node has not answered after this long, other nodes try to reach it too. */
 const OVERDUE_MS = 2000;
@@ -25,15 +25,15 @@ interface Target {
   /** Set once the node has answered, or has failed in a way that a relay cannot fix. */
   settled?: boolean;
   receiver?: Receiver;
-  /** Why it has no draft. */
+  /** Why no draft could be created on the node. */
   error?: FarbufError;
-  /** How many attempts to reach it are running. */
+  /** How many attempts to reach the node are in progress. */
   looking: number;
   readonly asked: Set<Contact>;
   retried?: boolean;
-  /** Set if this node is also listed under another name. That entry gets the bytes. */
+  /** Set if the URL lists this node twice, under different names. It points to the entry that receives the bytes. */
   sameAs?: Target;
-  /** Set if this node's share of this name is the broadcast's source. */
+  /** True if the broadcast's source is the very share that it would replace on this node. */
   isSource?: boolean;
 }
 
@@ -46,7 +46,7 @@ function errorOf({ sameAs, error, receiver }: Target): FarbufError | undefined {
 export class Enrolment {
   /** Every draft that was created, including those on nodes that later failed. */
   readonly everyDraft: Receiver[] = [];
-  /** Settles when the search that `lookAgain` started has ended. */
+  /** Settles when the reconnection attempts that `lookAgain` started have ended. */
   searching = Promise.resolve();
   private readonly targets: Target[];
   private readonly targetOfInstance = new Map<string, Target>();
@@ -56,7 +56,7 @@ export class Enrolment {
   constructor(
     nodes: readonly string[],
     private readonly draft: ArgsOf<typeof CALLS.create> & { into?: ReadonlyMap<string, string> },
-    /** The source, if it is the whole of one peer's share. */
+    /** The broadcast's source if it is the whole of one peer's share, and otherwise undefined. */
     private readonly source: ExposedView | undefined,
     private readonly peers: PeerAccess,
     private readonly cancellation: Cancellation,
@@ -75,7 +75,7 @@ export class Enrolment {
     });
   }
 
-  /** The nodes that have the bytes without a delivery of their own. */
+  /** The entries that need no delivery: duplicates of another entry, and the source's own node. */
   skipped(): { node: string; reason: string }[] {
     return this.targets
       .filter((target) => (target.sameAs || target.isSource) && !errorOf(target))
@@ -97,7 +97,7 @@ export class Enrolment {
     await this.search();
   }
 
-  /** Retries each lost node once, in the background: perhaps only its relay or its link failed. */
+  /** Tries once, in the background, to reach each lost node again, since perhaps only its relay or its link failed. */
   lookAgain(): void {
     this.searching = this.searching.then(async () => {
       const lost = this.targets.filter(({ receiver, retried }) => !retried && isOutOfReach(receiver?.error));
@@ -110,7 +110,7 @@ export class Enrolment {
     this.searching.catch(ignore);
   }
 
-  /** Asks each node, as soon as it is found, to reach the missing ones. */
+  /** Asks the nodes reached so far to relay to the rest, until every node is reached or no attempt is left. */
   private async search(): Promise<void> {
     let overdue = false;
     const cancel = deadline(OVERDUE_MS, () => {

@@ -1,4 +1,4 @@
-// Fills drafts from one source. Each node fetches a chunk from its parent as soon as the parent's copy is verified.
+// Sends a broadcast's chunks down a tree of nodes. A node fetches each chunk as soon as its parent has verified it.
 import {
   asFarbufError,
   CALLS,
@@ -21,7 +21,7 @@ import { growTree, type LinkQuality } from './tree.js';
 /** Chunks in flight to each node: enough to hide the round trip of each request. */
 const WINDOW = 4;
 const MOST_LINK_FAILURES = 3;
-/** If a probe has not succeeded after this long, the sender connects instead, since a firewall may allow only that. */
+/** If a receiver cannot connect to a sender in this time, the sender tries too: a firewall may allow only that way. */
 const REVERSE_AFTER_MS = 2000;
 
 type Sender = Source | Receiver;
@@ -47,9 +47,9 @@ function pathIn(result: ResultOf<typeof CALLS.copy>, to: Receiver): Path {
 }
 
 export class Pipeline {
-  /** Payload that nodes fetched from the source itself. */
+  /** Payload bytes that nodes fetched from the source itself, and not from each other. */
   sentBySource = 0;
-  /** Payload that all nodes fetched, after compression. */
+  /** Payload bytes that all nodes together fetched, after compression. */
   wireBytes = 0;
   private readonly links = new Map<Receiver, Map<Sender, Promise<LinkQuality | undefined>>>();
 
@@ -129,11 +129,11 @@ export class Pipeline {
     this.options.onProgress?.(length);
   }
 
-  /** Fails a node that has lost its draft. If both ends still have theirs, marks the link as broken. */
+  /** Blames each failed fetch on a node that is gone or has lost its draft. If both ends are fine, blames the link. */
   private async findCauses(broken: readonly FailedFetch[]): Promise<void> {
     for (const { to, error } of broken) {
       const unanswered = hasCode(error, 'TIMEOUT') && error.fenced === undefined;
-      if (unanswered || error.fenced === false) to.error ??= error; // its fetch may still be running
+      if (unanswered || error.fenced === false) to.error ??= error; // give up on it: bytes may still be landing
     }
     const ends = new Set(broken.flatMap(({ from, to }) => (from instanceof Receiver ? [from, to] : [to])));
     await Promise.all([...ends].map((end) => this.ask(end)));

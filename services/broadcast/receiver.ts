@@ -17,13 +17,13 @@ import type { Location } from './source.js';
 
 type FetchOptions = Pick<ArgsOf<typeof CALLS.copy>, 'transport' | 'compress' | 'digest'>;
 
-/** One node's draft in a broadcast, and its verified chunks. */
+/** One receiving node of a broadcast: its draft, and the chunks that have arrived there and been verified. */
 export class Receiver {
-  /** Why this node failed. */
+  /** Set once the broadcast has given up on this node. */
   error?: FarbufError;
-  /** What went wrong on its links, the latest last. */
+  /** The errors of failed probes and fetches to this node, oldest first. */
   readonly linkErrors: FarbufError[] = [];
-  /** How many links to it failed while both ends were alive. */
+  /** How many links to this node failed while both of their ends were alive. */
   linkFailures = 0;
   from?: string;
   path?: Path;
@@ -31,7 +31,7 @@ export class Receiver {
   private readonly awaited = new Map<Chunk, Deferred<void>>();
 
   constructor(
-    /** As the caller named it. */
+    /** The node, as the broadcast's URL names it. */
     readonly node: string,
     readonly contact: Contact,
     readonly draft: ShareFacts,

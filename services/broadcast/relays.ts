@@ -22,7 +22,7 @@ const { text, listOf } = fields;
 const hop = z.object({ authorities, instance: text.optional(), name: text.optional() });
 const forwardedName = z.enum(['create', 'lookup', 'commit', 'discard', 'grant', 'copy']);
 
-/** Passes a call on to the last node of `route`. With no call, the result is that node's greeting. */
+/** Relays a call through the nodes of `route` to the last one. Without `call`, returns that node's `hello` message. */
 const { forward } = defineCalls({
   forward: {
     args: z.object({
@@ -42,7 +42,7 @@ type Forwarded = (typeof CALLS)[ForwardedName];
 export class Contact {
   constructor(
     readonly peer: Hello,
-    /** The authorities at which other nodes can try to reach it. */
+    /** The URL authorities (`NAME@HOST:PORT` and so on) at which other nodes can try to reach this node. */
     readonly authorities: string[],
     private readonly first: PeerConnection,
     private readonly hops: Hop[] = [],
@@ -77,7 +77,7 @@ export class Contact {
 
 /** Makes this node relay calls between nodes that cannot reach each other. */
 export function relayCalls(ctx: ServiceContext): void {
-  /** For each draft that was made through this node, a function that stops watching its two connections. */
+  /** For each draft created through this relay, a function that stops watching for the loss of its creator or owner. */
   const drafts = new Map<string, () => void>();
   const forget = (id: string) => {
     drafts.get(id)?.();
@@ -101,7 +101,7 @@ export function relayCalls(ctx: ServiceContext): void {
 
     const result = await onward(call, args, cancellation);
     if (call === 'create') {
-      // The far node sees this node as the draft's creator, so discard the draft if the real creator is lost.
+      // The draft's owner takes this relay for the creator, so the relay must discard it if the real creator is lost.
       const { id } = CALLS.create.result.parse(result);
       const discard = () => {
         forget(id);

@@ -16,16 +16,16 @@ import { Contact } from './relays.js';
 
 const SMALLEST_CHUNK = 256 << 10;
 const LARGEST_CHUNK = 1 << 30;
-/** A reader's chunks are buffered in host memory, so they exceed this size only when there are many nodes. */
+/** A `Reader`'s chunks are buffered in host memory, so they are kept to this size unless there are many nodes. */
 const USUAL_BUFFER = 16 << 20;
 const LARGEST_BUFFER = 128 << 20;
 const BUFFERS = 8;
 /**
- * Aim for this many chunks for each node past the second, so that filling the chain (a few chunks per hop) takes little
- * of the time.
+ * Aim for this many chunks for each node past the second. Each hop of the chain lags by a few chunks, and with many
+ * chunks that lag is a small part of the total time.
  */
 const CHUNKS_PER_NODE = 64;
-/** Aim for at most this many calls in all. Each chunk costs this node one call per receiver. */
+/** Aim for at most this many RPCs in a broadcast. Each chunk costs the broadcasting node one RPC per receiver. */
 const CALL_BUDGET = 1 << 15;
 
 /** Tells a node where to fetch a range of a share. */
@@ -33,7 +33,7 @@ export type Location = ArgsOf<typeof CALLS.copy>['other'];
 
 interface Exposed {
   readonly view: ExposedView;
-  /** Undefined for this node's own memory. */
+  /** The peer that owns the view's memory. Undefined if this node owns it. */
   readonly owner?: Contact;
   readonly instance: string;
   readonly authorities: string[];
@@ -52,7 +52,7 @@ export class Source {
   private failure?: FarbufError;
   private readonly exposed = new Map<View, Promise<Exposed>>();
   private readonly buffers: ChunkBuffers;
-  /** The hash of each chunk of the source, from when it was first lent. Unset if the chunks are not verified. */
+  /** Each chunk's hash, taken before it is first sent, to check receivers against. Unset if `verify` is off. */
   readonly digests?: Map<Chunk, string>;
 
   constructor(
@@ -73,7 +73,7 @@ export class Source {
     return (await this.owner())?.peer.name ?? this.ctx.node.name;
   }
 
-  /** The peer that holds the first part. Undefined if that is this node. */
+  /** Returns the peer that owns the source's first part, or undefined if this node owns it. */
   async owner(): Promise<Contact | undefined> {
     const [first] = this.parts;
     return first instanceof View ? (await this.expose(first)).owner : undefined;
@@ -93,7 +93,7 @@ export class Source {
     return this.orFail(() => this.buffers.lend(empty, (view) => this.locate(view, 0, 0)));
   }
 
-  /** Keeps a chunk where peers can fetch it for as long as `use` runs. */
+  /** Makes a chunk readable by peers while `use` runs, and passes `use` the location to fetch it from. */
   async lend<T>(chunk: Chunk, use: (location: Location) => Promise<T>): Promise<T> {
     let using: Promise<T> | undefined;
     await this.orFail(() =>
@@ -108,7 +108,7 @@ export class Source {
     return using as Promise<T>;
   }
 
-  /** Fails if the source has failed, or is gone. */
+  /** Throws if reading the source has failed, or if its memory was freed or its share revoked. */
   async check(): Promise<void> {
     if (this.failure) throw this.failure;
     for (const exposed of this.exposed.values()) await (await exposed).view.check();
@@ -119,7 +119,7 @@ export class Source {
     await this.buffers.free();
   }
 
-  /** Runs `work` on the source. A failure here ends the whole broadcast, not just one link. */
+  /** Runs `work`, and records any error as the source's own. That ends the whole broadcast, not just one link. */
   private async orFail<T>(work: () => Promise<T>): Promise<T> {
     try {
       return await work();

@@ -3,11 +3,11 @@ import { deadline, ignore, within } from '../../core/index.js';
 
 /** A search for a link considers at most this many senders and this many receivers at a time. */
 const BREADTH = 16;
-/** If a probe takes longer than this, other links are probed meanwhile. */
+/** If probing one link takes longer than this, other links are probed in parallel. */
 const PROBE_WAIT_MS = 1000;
 
 export interface LinkQuality {
-  /** The transport's nominal rate. */
+  /** The nominal rate of the transport that the link uses. */
   readonly bytesPerSecond: number;
   /** Whether both nodes have a faster transport that does not work between them, for example for lack of a cable. */
   readonly fellBack: boolean;
@@ -63,7 +63,7 @@ async function search<T>(
   return undefined;
 }
 
-/** Picks the best link. Earlier senders win unless a later one is faster, since later senders already feed a node. */
+/** Picks the best link. A later sender wins only if it is faster, since it already has a child to send to. */
 async function bestBetween<T>(senders: T[], receivers: T[], probeLink: LinkProbe<T>): Promise<Edge<T> | undefined> {
   const askAll = () => senders.forEach((from) => receivers.forEach((to) => void probeLink(from, to)));
   const cancel = deadline(PROBE_WAIT_MS, askAll);

@@ -1,4 +1,4 @@
-// Memory that a client in this process names by its address.
+// Makes regions of an in-process client's own arrays, which the client identifies by their addresses.
 import { ADDRESS_HANDLE, allSettledOrThrow, FarbufError, type CoreNode, type Region } from '../../core/index.js';
 
 export interface ArraySpec {
@@ -17,7 +17,7 @@ export function freeAll(regions: readonly Region[]): Promise<unknown> {
   return allSettledOrThrow(regions.map((region) => region.free()));
 }
 
-/** Makes a region over each array, or none if one fails. */
+/** Adopts each array as a region. If one fails, frees the regions made so far and throws. */
 export async function adoptArrays(node: CoreNode, arrays: readonly ArraySpec[]): Promise<Region[]> {
   const regions: Region[] = [];
   try {

@@ -15,7 +15,7 @@ import { DescriptorSocket } from './descriptors.js';
 import { Requests } from './requests.js';
 import { checkMetaNumbers, FRAMES, REVISION } from './wire.js';
 
-/** A client that lets this much go unread is dropped. */
+/** A client is disconnected when more than this many bytes wait for it to read them. */
 const LARGEST_BACKLOG = 512 << 20;
 const READ_BYTES = 64 << 10;
 
@@ -27,8 +27,8 @@ interface Request {
 }
 
 /**
- * One process that uses this node. It has two lanes, and an answer goes back on its request's lane: events use the
- * first, so a thread that blocks on a copy can have the second to itself.
+ * The node's connection to one client. It has two sockets, called lanes, and each request is answered on its own lane.
+ * Events use only the first, so a client thread that waits for a copy can have the second to itself.
  */
 export class Client {
   readonly requests: Requests;
@@ -37,13 +37,13 @@ export class Client {
   private readonly lanes: Socket[] = [];
   private readonly polls: boolean;
 
-  /** Takes the descriptor of a connected Unix socket. */
+  /** `socket` is the descriptor of a connected Unix socket. This object owns it from now on, and closes it. */
   constructor(ctx: ServiceContext, socket: number, sameProcess: boolean) {
     this.polls = polls(ctx.settings);
     const descriptors = new DescriptorSocket(socket);
     const gone = deferred();
     this.requests = new Requests(ctx, descriptors, sameProcess, (event) => this.send(event));
-    // Until then, the death of a client that has not spoken goes unseen.
+    // While we hold the client's ends open too, its death goes unseen. So close ours even if it never sends a request.
     const silence = setTimeout(() => descriptors.letGoOfLanes(), ctx.settings.timeouts.connect).unref();
     this.ended = gone.promise.then(async () => {
       clearTimeout(silence);
@@ -98,7 +98,7 @@ export class Client {
       }
       return true;
     };
-    // `onread` bypasses the stream machinery. Node's types list it only for connect().
+    // `onread` avoids the overhead of Node's streams. It works here, though Node's types list it only for connect().
     const options = { fd, readable: true, writable: true, onread: { buffer, callback } };
     const lane: Socket = new Socket(options);
     return lane.on('error', ignore).on('close', onClose).resume();
@@ -128,7 +128,7 @@ export class Client {
     const error = new FarbufError('LIMIT', reason, {
       fix: 'Do not stop or block the process while peers notify it, and open a new node',
     });
-    // The other lane has room. Older clients expect an id on every frame of the second lane.
+    // Send the reason on the other lane, which is not full. Older clients need an `id` on every frame of lane two.
     this.lanes
       .find((other) => other !== lane)
       ?.write(frame(FRAMES, { event: 'dropped', id: 0, error: encodeError(error, 'LIMIT') }));

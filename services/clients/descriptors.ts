@@ -3,8 +3,8 @@ import { descriptors, FarbufError } from '../../core/index.js';
 import { PROTOCOL_VERSION } from './wire.js';
 
 /**
- * The socket by which a client connected. It carries only descriptors, a batch at a time and each batch announced by
- * a request, so nothing ever waits on it.
+ * The Unix socket by which a client connected. It carries only file descriptors, in batches. A request on another
+ * socket announces each batch, so neither side ever blocks on this one.
  */
 export class DescriptorSocket {
   private received: number[] = [];
@@ -14,7 +14,7 @@ export class DescriptorSocket {
 
   constructor(private readonly socket: number) {}
 
-  /** Gives the client one end of a new connection, and returns the other. */
+  /** Makes a socket pair, sends one end to the client, and returns the other end. */
   openLane(): number {
     const [ours, theirs] = descriptors().socketPair();
     this.lanesInFlight.push(theirs);
@@ -28,14 +28,14 @@ export class DescriptorSocket {
   }
 
   /**
-   * Closes this process's copies of the client's ends. Not before the client has them: macOS may shut down a socket that
-   * only a message holds.
+   * Closes our copies of the sockets that `openLane` sent. Call it only once the client has received them, since macOS
+   * may shut down a socket whose last reference is in an unread message.
    */
   letGoOfLanes(): void {
     closeAll(this.lanesInFlight.splice(0));
   }
 
-  /** Stores the newest `count` descriptors from position `start` on. Closes older ones, which an interrupted call left. */
+  /** Receives `count` descriptors and stores them from index `start` on. Closes any that an interrupted call left. */
   receive(start: number, count: number): void {
     closeAll(this.received.splice(start));
     try {
@@ -49,12 +49,12 @@ export class DescriptorSocket {
     closeAll(this.received.splice(start, surplus));
   }
 
-  /** All that were received, for the caller to close. */
+  /** Removes and returns the received descriptors. The caller must close them. */
   take(): number[] {
     return this.received.splice(0);
   }
 
-  /** Duplicates the descriptors, and holds them until the client asks for them. */
+  /** Keeps duplicates of `fds` for `send` to pass to the client, and closes those of the previous offer. */
   offer(fds: readonly number[], region?: number): void {
     this.offeredRegion = region;
     closeAll(this.offered);
@@ -63,7 +63,7 @@ export class DescriptorSocket {
     for (const fd of fds) copies.push(descriptors().duplicate(fd));
   }
 
-  /** Closes the copies of a freed region, which an interrupted client never asked for. */
+  /** When a region is freed, closes any of its descriptors that were offered and that the client never fetched. */
   withdraw(region: number): void {
     if (this.offeredRegion === region) this.offer([]);
   }

@@ -14,7 +14,7 @@ export function namedTensors(specs: TensorSpecs, resolve: (spec: ViewSpec) => Vi
   );
 }
 
-/** One client's followers, each with the last update that it gave. */
+/** The followers that one client has opened, each with the last update that its `next` returned. */
 export class ClientFollowers {
   private readonly byId = new Map<number, { follower: Follower; update?: Update; updateId?: number }>();
 

@@ -1,4 +1,4 @@
-// Operations that are one call of the node, and leave the client holding nothing.
+// The client operations that just call one method of the node, and so need no per-client state.
 import { concat, encodeError, type StopOptions, type ViewLike } from '../../core/index.js';
 import type { BroadcastOptions } from '../broadcast/broadcasts.js';
 import type { SyncOptions } from '../files/copy.js';

@@ -18,16 +18,16 @@ import {
 import type { FarbufNode } from '../node.js';
 import { Client } from './client.js';
 
-const LONGEST_PATH = 103; // sockaddr_un on macOS
+const LONGEST_PATH = 103; // the limit of sockaddr_un on macOS
 
 export interface ClientSocket {
   readonly path: string;
-  /** Removes the socket, drops its clients and takes back what they held. */
+  /** Removes the socket, disconnects its clients, and releases their regions, shares and drafts. */
   close(): Promise<void>;
 }
 
 export interface ClientOptions {
-  /** The client is other code in this process. It may then name its memory by address, and call the engine directly. */
+  /** True if the client runs in this process. It may then pass memory by address, and call the engine directly. */
   readonly sameProcess?: boolean;
 }
 
@@ -36,7 +36,7 @@ export const localClients: Service<{ group(): Clients }> = {
   setup: (ctx) => ({ group: () => new Clients(ctx) }),
 };
 
-/** The clients of one socket, and the events that go to them. */
+/** Tracks the clients of one socket, and forwards the node's events to them. */
 class Clients {
   private readonly all = new Set<Client>();
 
@@ -51,7 +51,7 @@ class Clients {
     ];
   }
 
-  /** Takes the descriptor. Resolves when the client has gone. */
+  /** Serves a client on the descriptor `socket`, and closes it afterwards. Resolves when the client has gone. */
   async serve(socket: number, { sameProcess = false }: ClientOptions = {}): Promise<void> {
     if (descriptors().peerUser(socket) !== process.geteuid?.()) {
       closeSync(socket);
@@ -110,7 +110,7 @@ export async function acceptClients(node: FarbufNode, path?: string): Promise<Cl
   return { path: where, close };
 }
 
-// Not TMPDIR, which differs between a service and a shell of one user.
+// Avoids TMPDIR, since a daemon and a shell of the same user may have different values for it.
 function defaultPath(): string {
   const runtime = process.env.XDG_RUNTIME_DIR;
   const folder = runtime && isAbsolute(runtime) ? join(runtime, 'farbuf') : `/tmp/farbuf-${process.geteuid?.()}`;

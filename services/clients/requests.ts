@@ -27,7 +27,7 @@ import { ClientShares } from './shares.js';
 import { ViewTable, type Pages, type ViewSpec } from './views.js';
 import { bytesOf, type Span } from './wire.js';
 
-/** What a client may still ask after `close`. */
+/** The operations that a client may still request after `close`. */
 const CLEANUP = new Set(['ping', 'close', 'cancel', 'free', 'revoke', 'discard', 'unfollow']);
 
 type Args<T> = T & { readonly id: number; readonly arrays?: readonly ArraySpec[] };
@@ -38,12 +38,12 @@ type Url = { url: string };
 type Creation = Url & CreateOptions & { size: number | string };
 type UpdateIds = { follower: number; update: number };
 
-/** Descriptors are named by their position among those that were put. */
+/** The arguments of `adopt`. Each `fd` is an index into the descriptors that the client has sent with `put`. */
 interface Adoption extends Omit<ForeignMemory, 'handle' | 'address'> {
   memory: string;
   handle?: Span;
   address?: number;
-  /** For a strided array: the client's view is these pages of the memory. */
+  /** Set for a strided array: the client's view is then only these pages of the adopted memory. */
   rows?: Pages;
 }
 
@@ -55,7 +55,7 @@ function refuseClosed(): never {
   throw new FarbufError('CLOSED', 'the node was closed', { fenced: true });
 }
 
-/** One client's operations, and what it holds. A region, share or view has the id of the request that made it. */
+/** Runs one client's requests, and tracks its regions, shares and views, each by the id of the request that made it. */
 export class Requests {
   readonly views: ViewTable;
   readonly shares: ClientShares;
@@ -105,7 +105,7 @@ export class Requests {
     share: (args: Args<ShareOptions & { view: ViewSpec }>, data: Buffer) => this.share(args, data),
     revoke: ({ share }: { share: number }) => this.shares.revoke(share),
 
-    /** For a copy that the client sends in pieces: makes the checks that need all of it. */
+    /** Validates a whole copy without running it, for a client that will split it into several `copy` requests. */
     check: (args: Args<Ends>, data: Buffer) =>
       this.withArrays(args, data, async () => {
         this.ctx.views.check(this.views.resolve(args.from, data), this.views.resolve(args.to, data));
@@ -182,14 +182,14 @@ export class Requests {
     });
   }
 
-  /** The client has no further use for a view. */
+  /** Drops a view that the client no longer needs. If the view is an uncommitted draft, discards it. */
   forget(id: number): void {
     this.views.forget(id);
     this.drafts.get(id)?.discard().catch(ignore);
     this.drafts.delete(id);
   }
 
-  /** Stops the client's copies and releases what it holds. `gone` means that its mappings have ended too. */
+  /** Cancels the client's requests and frees its resources. `gone` means that it has disconnected and maps nothing. */
   async end(gone = false): Promise<void> {
     this.ended = true;
     this.views.direct?.close();
@@ -203,12 +203,12 @@ export class Requests {
     ]);
   }
 
-  /** Runs a request that `cancel`, its timeout and the client's end can stop. */
+  /** Runs a request so that it stops on a `cancel` request, on its timeout, or when the client closes. */
   private stoppable<T>({ id, timeout }: Call<unknown>, work: (options: StopOptions) => Promise<T>): Promise<T> {
     return this.running.run(id, (cancellation) => work({ cancellation, timeout }));
   }
 
-  /** Like `stoppable`, with regions over the request's arrays for as long as it runs. */
+  /** Like `stoppable`, but also adopts the request's `arrays` as regions, and frees them when the request ends. */
   private withArrays<T>(args: Call<unknown>, data: Buffer, work: (options: StopOptions) => Promise<T>): Promise<T> {
     if (!args.arrays) return this.stoppable(args, work);
     return this.stoppable(args, async (options) => {

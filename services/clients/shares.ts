@@ -1,22 +1,22 @@
 import { ignore, type Share, type ShareEnded } from '../../core/index.js';
 
-/** A notification can arrive after its share was revoked, so this many revoked names are remembered. */
+/** This many names of revoked shares are remembered, so that a late notification still reaches the right client. */
 const REMEMBERED_NAMES = 4096;
 
 export interface ShareWishes {
-  /** Tell the client if the lease is released or expires. */
+  /** If true, the client gets a `shareEnded` event when the lease is released or expires. */
   readonly events?: boolean;
-  /** Frees the regions over the client's arrays. The client is then told that it can drop them. */
+  /** Frees the regions adopted from the client's arrays. The client then gets `arraysFreed`, and may drop them. */
   readonly freeArrays?: () => Promise<unknown>;
 }
 
-/** One client's shares. Each is dropped when it ends: by a revoke, by its `ttl` or with its memory. */
+/** One client's shares. A share leaves this table when it is revoked, its `ttl` expires or its memory is freed. */
 export class ClientShares {
   private readonly byId = new Map<number, Share>();
   private readonly entries = new Map<Share, ShareWishes & { id: number }>();
   private readonly names = new Map<string, number>();
   private readonly formerNames = new Set<string>();
-  /** Shares that were just fenced, and whose `shareEnded` the client wants if one follows. */
+  /** The names of shares that were just fenced. If a `shareEnded` event follows for one, it goes to this client. */
   private readonly reporting = new Set<string>();
 
   constructor(private readonly send: (event: object) => void) {}

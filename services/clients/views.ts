@@ -19,7 +19,7 @@ export interface Pages {
   indices: Span;
 }
 
-/** A view by its id, a list of views, or how to make one. One that is made with an `id` is kept until forgotten. */
+/** A view in a request: an id, a list, or a recipe. A recipe with an `id` is cached until the client forgets it. */
 export type ViewSpec =
   | number
   | readonly ViewSpec[]
@@ -30,11 +30,11 @@ export type ViewSpec =
   | { id?: number; layers: readonly ViewSpec[] }
   | { id?: number; concat: readonly ViewSpec[] };
 
-/** The views that one client knows by number. */
+/** One client's views, by the ids that its requests use for them. */
 export class ViewTable {
   private readonly byId = new Map<number, View>();
   private readonly indicesByFrame = new WeakMap<Buffer, Map<string, Indices>>();
-  /** The regions over the arrays that a request names. */
+  /** The regions adopted from each request's `arrays`, keyed by the binary part of the request's frame. */
   readonly arraysByFrame = new WeakMap<Buffer, readonly View[]>();
   private readonly remotes = new Set<number>();
   readonly tensors = new Map<number, Tensors>();
@@ -57,7 +57,7 @@ export class ViewTable {
   get(id: number): View {
     const view = this.byId.get(id);
     if (!view) throw new FarbufError('STALE', 'the region was freed');
-    // A copy comes this way when it found no route, which may be because its peer has reconnected.
+    // Register a remote view with the engine again, since direct copies of it stop working when its peer reconnects.
     if (this.remotes.has(id)) this.direct?.define(id, view);
     return view;
   }
@@ -95,7 +95,7 @@ export class ViewTable {
     return view;
   }
 
-  /** The layers of a cache usually take the same indices, which are then converted once. */
+  /** Decodes page indices once per request, since all layers of a KV cache usually use the same ones. */
   private indices({ type, indices: span }: Pages, data: Buffer): Indices {
     const known = getOrAdd(this.indicesByFrame, data, () => new Map());
     return getOrAdd(known, `${type} ${span[0]} ${span[1]}`, () => indicesIn(bytesOf(data, span), type));
@@ -111,7 +111,7 @@ function indicesIn(bytes: Buffer, type: keyof typeof INDEX_TYPES): Indices {
   const { buffer, byteOffset } = bytes.byteOffset % Table.BYTES_PER_ELEMENT === 0 ? bytes : new Uint8Array(bytes);
   const count = bytes.length / Table.BYTES_PER_ELEMENT;
   if (Table.BYTES_PER_ELEMENT === 4) return new Table(buffer as ArrayBuffer, byteOffset, count);
-  // 64 bits is what NumPy and PyTorch default to, and a BigInt for each index is slow.
+  // Narrow 64-bit indices (the default in NumPy and PyTorch) to 32 bits if they fit, since reading BigInts is slow.
   const halves = new Uint32Array(buffer, byteOffset, count * 2);
   const narrowed = new Uint32Array(count);
   for (let i = 0; i < count; i++) {

@@ -1,14 +1,14 @@
-// The local protocol's frames; docs/local-protocol.md describes it.
+// The frames of the protocol between a node and its local clients. See docs/local-protocol.md.
 import { FarbufError, type FrameFormat } from '../../core/index.js';
 
 export const PROTOCOL_VERSION = 1;
 
-/** Counts the additions to that version, so that a client knows which it may use. */
+/** Goes up when features are added within PROTOCOL_VERSION, so that a client can tell which ones it may use. */
 export const REVISION = 2;
 
 export const FRAMES: FrameFormat = { name: 'a frame', binary: true, limit: 256 << 20 };
 
-/** Bytes of a frame's binary part. */
+/** A range of bytes within a frame's binary part. */
 export type Span = readonly [offset: number, length: number];
 
 export function bytesOf(data: Buffer, [offset, length]: Span): Buffer {
@@ -17,7 +17,7 @@ export function bytesOf(data: Buffer, [offset, length]: Span): Buffer {
   return bytes;
 }
 
-/** Refuses a request whose `meta` has a number that JavaScript would change. Only the request's text shows that. */
+/** Throws if the request's `meta` has a number that JSON would not round-trip. Parsing hides that, so it scans text. */
 export function checkMetaNumbers(text: string): void {
   let depth = 0;
   let inMeta = false;

@@ -1,21 +1,21 @@
-// Helpers for running nodes in child processes.
+// Starts and ends the child processes in which `bench` and `doctor` run nodes.
 import { fork, type ChildProcess, type ForkOptions } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { isExecutable } from '../../core/index.js';
 
-/** The hidden commands that the children run. */
+/** The hidden `farbuf` subcommands that the child processes run. */
 export const CHILD_COMMANDS = { benchPeer: 'bench-peer', doctorProbe: 'doctor-probe' } as const;
 
 /** Runs a farbuf command in a child process with an IPC channel. */
 export function forkCommand(command: string, options: ForkOptions): ChildProcess {
   const forkOptions = { execArgv: [], ...options };
-  // Inside the executable there is no script: the first argument is the command.
+  // The single-file executable has no script path, so the subcommand takes that place.
   if (isExecutable()) return fork(command, [], forkOptions);
   return fork(new URL('../../cli/main.js', import.meta.url), [command], forkOptions);
 }
 
-// A process that is killed while it holds an RDMA device is reported to leave a Mac's ports dead until a power cycle.
-// So a child is always asked to close its node first.
+// A child gets this long to close its node before it is killed. On a Mac, killing a process that has an RDMA device
+// open is reported to leave the ports dead until a power cycle.
 const CLOSING_MS = 5000;
 const CLOSING_AT_EXIT_MS = 1000;
 
@@ -27,7 +27,7 @@ function askToClose(child: ChildProcess): void {
   child.kill('SIGCONT');
 }
 
-/** @internal Asks a child to close its node, and kills it if it does not. It does not wait for a killed one to die. */
+/** @internal Asks a child to close its node and exit. After CLOSING_MS, kills the child and resolves at once. */
 export function endChild(child: ChildProcess): Promise<void> {
   if (hasExited(child)) return Promise.resolve();
   askToClose(child);
@@ -50,11 +50,11 @@ export function endWithThisProcess(child: ChildProcess): void {
 }
 
 /**
- * @internal In a child: closes and exits when it is asked to, on Ctrl-C, or when its parent has gone. Returns a function
- * that lets it outlive its IPC channel.
+ * @internal Makes this child process run `close` and exit on SIGTERM, on SIGINT, or when its IPC channel closes.
+ * Returns a function that turns off the last of those triggers.
  */
 export function closeWhenEnded(close: () => Promise<void> | undefined): () => void {
-  // SIGKILL, since exit() would wait for threads that a plugin may have hung.
+  // Use SIGKILL, since process.exit() would wait for any thread that is stuck in a plugin.
   const die = () => process.kill(process.pid, 'SIGKILL');
   const end = () => {
     setTimeout(die, CLOSING_MS);

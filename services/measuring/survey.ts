@@ -47,13 +47,13 @@ export interface SurveyRoute {
 
 export interface Survey extends TransportFacts {
   readonly environment: Readonly<Record<string, string>>;
-  /** How many streams the route's link has, where it is a stream link. */
+  /** How many streams a link over the requested transport has. Set only by a peer, and only for a stream transport. */
   readonly streams?: number;
 }
 
 export const surveys: Service<Surveys> = { name: 'survey', setup: (ctx) => new Surveys(ctx) };
 
-/** Tells this node's user, and its peers, what the node runs on and how busy it is. */
+/** Reports this node's hardware, software and CPU use, both to the local program and to peers. */
 class Surveys {
   constructor(private readonly ctx: ServiceContext) {
     ctx.handle(CALLS.usage, readUsage);

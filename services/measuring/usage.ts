@@ -14,7 +14,7 @@ export interface Usage {
   readonly threads: Readonly<Record<string, number>>;
 }
 
-// There may be no /proc, and a thread may end before its file is read.
+// Reads each thread's time from /proc. Errors are ignored: there may be no /proc, and a thread may end meanwhile.
 function threadTimes(): Record<string, number> {
   const times: Record<string, number> = {};
   for (const id of orUndefined(() => readdirSync('/proc/self/task')) ?? []) {

@@ -20,7 +20,7 @@ export function translate(glob: string, paths = false): string {
 
 const compile = (glob: string) => new RegExp(`^${translate(glob)}$`, 's');
 
-/** Chooses tensors by name, and remembers which globs chose none, since those are usually typing mistakes. */
+/** Selects tensors by name, and tracks the globs that matched nothing, since those are usually typos. */
 export class TensorGlobs {
   private readonly patterns: ReadonlyMap<string, RegExp>;
   private readonly unmatched: Set<string>;

@@ -18,7 +18,7 @@ const BITS = new Map(
   Object.entries(DTYPES_BY_BITS).flatMap(([bits, dtypes]) => dtypes.map((dtype) => [dtype, Number(bits)] as const)),
 );
 
-/** Files that are often saved under a model's name by mistake. */
+/** The first bytes of other file types that often get a .safetensors name by mistake, and the advice for each. */
 const IMPOSTORS: readonly [start: RegExp, what: string, fix: string][] = [
   [/^version https:\/\/git-lfs/, 'a Git LFS pointer', 'Run "git lfs pull" in its repository'],
   [/^(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)/i, 'a web page', 'Download the file itself'],
@@ -27,11 +27,11 @@ const IMPOSTORS: readonly [start: RegExp, what: string, fix: string][] = [
   [/^PK\x03\x04/, 'a zip archive, as torch.save writes', 'Save it with the safetensors library'],
 ];
 
-/** A file or a share. */
+/** Random-access bytes: a local file or a peer's share. */
 export interface Readable {
   readonly size: number;
   readonly meta?: Json;
-  /** Fills all of `into`. */
+  /** Fills all of `into` with the bytes at `position`. */
   read(into: Uint8Array, position: number): Promise<void>;
 }
 
@@ -40,7 +40,7 @@ export type TensorEntry = {
   /** The element type as safetensors spells it, such as `BF16`. */
   readonly dtype: string;
   readonly shape: readonly number[];
-  /** Bytes from the start of the file. */
+  /** Where the tensor's data begins, in bytes from the start of the file. */
   readonly offset: number;
   readonly size: number;
 };
@@ -77,7 +77,7 @@ class Malformed extends Error {
   }
 }
 
-/** Reads a file's header from its `meta` if that has one, or else from its bytes. `label` names the file in errors. */
+/** Parses a safetensors header, from the share's `meta` if it is cached there. `label` names the file in errors. */
 export async function readHeader(file: Readable, label: string): Promise<Header> {
   try {
     return fromMeta(file) ?? (await fromBytes(file, label));
@@ -87,7 +87,7 @@ export async function readHeader(file: Readable, label: string): Promise<Header>
   }
 }
 
-/** Returns a header as a share's `meta`, or undefined if it exceeds the limit on `meta`. */
+/** Encodes a header as a share's `meta`, which saves readers from fetching it. Undefined if it is too large. */
 export function metaFor({ tensors, metadata }: Header): Json | undefined {
   const meta = { safetensors: { version: META_VERSION, tensors, metadata } };
   return Buffer.byteLength(JSON.stringify(meta)) <= LIMITS.metaBytes ? meta : undefined;
@@ -104,7 +104,7 @@ export function writeHeader({ tensors, metadata }: Header): { bytes: Uint8Array;
     end += size;
   }
   const json = Buffer.from(JSON.stringify({ __metadata__: metadata, ...Object.fromEntries(entries) }));
-  // Padded with spaces, so that the tensors begin on a multiple of eight.
+  // Pad the JSON with spaces, so that the tensor data begins at a multiple of eight bytes.
   const bytes = Buffer.alloc(LENGTH_BYTES + Math.ceil(json.length / 8) * 8, ' ');
   bytes.writeBigUInt64LE(BigInt(bytes.length - LENGTH_BYTES));
   json.copy(bytes, LENGTH_BYTES);
@@ -148,7 +148,7 @@ async function fromBytes(file: Readable, label: string): Promise<Header> {
   return { tensors, metadata };
 }
 
-/** Validates the length from the first few bytes, before anything is allocated. */
+/** Reads the header's length from the file's first bytes, and validates it before that much is allocated. */
 async function headerLength(file: Readable, label: string): Promise<number> {
   const start = Buffer.alloc(Math.min(file.size, PEEK_BYTES));
   await file.read(start, 0);

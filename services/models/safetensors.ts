@@ -1,4 +1,4 @@
-// The safetensors format for tools such as `farbuf cp`, over any file or share.
+// The public `safetensors` API: reads and writes that format's headers, in local files and in shares.
 export { UPDATE_MARKER } from '../../core/index.js';
 export { metaFor, readHeader, writeHeader, type Header, type Readable, type TensorEntry } from './header.js';
 export { checkSettled, isFile, isIndex, readIndex, readSet, type Folder, type Index, type Shard } from './set.js';

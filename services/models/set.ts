@@ -1,4 +1,4 @@
-// Which files make up a model: one file, the shards that an index names, or those of a folder.
+// Finds the files that make up a model: a single file, the shards that an index lists, or the shards in a folder.
 import { posix } from 'node:path';
 import { decodeText, FarbufError, LIMITS, messageOf, relativePathFault, UPDATE_MARKER } from '../../core/index.js';
 import { isMap, quoted, readHeader, type Header, type Readable } from './header.js';
@@ -52,7 +52,7 @@ export async function readIndex(file: Readable, label: string): Promise<Index> {
 /** Reads the shards of `entry`, a file or an index in the folder. Without `entry`, the folder must hold one model. */
 export async function readSet<F extends Readable>(folder: Folder<F>, entry?: string): Promise<Shard<F>[]> {
   if (entry !== undefined && !/\.json$/i.test(entry)) return unique(folder, [await readShard(folder, entry)]);
-  // Check for an update marker both before and after, since an update may begin while the shards are being opened.
+  // Check before and after that no sync is updating the folder, since one may begin while the shards are being opened.
   const names = await settledNames(folder);
   const shards = await (entry === undefined ? discover(folder, names) : readIndexed(folder, entry, names));
   await settledNames(folder);
@@ -66,7 +66,7 @@ async function settledNames(folder: Folder<Readable>): Promise<readonly string[]
   return names;
 }
 
-/** Throws if any of a folder's names is an update marker. */
+/** Throws STALE if `names` includes UPDATE_MARKER, the file that is present while a sync updates a folder. */
 export function checkSettled(label: string, names: readonly string[]): void {
   if (!names.some((name) => posix.basename(name) === UPDATE_MARKER)) return;
   throw new FarbufError('STALE', `${label} is being updated, so its files may be of two versions`, {

@@ -4,7 +4,7 @@ import type { FarbufNode } from '../node.js';
 import type { Readable } from './header.js';
 import { readSet, type Shard } from './set.js';
 
-/** With `transport: 'tls'`, no header crosses in the clear. */
+/** `transport` applies to reading headers, so `tls` keeps them encrypted on the wire. */
 type ReadOptions = StopOptions & { transport?: string };
 
 export interface SharedFile extends Readable {
@@ -21,7 +21,7 @@ export async function openShared(node: FarbufNode, url: string, options: ReadOpt
   return { url, remote, size: remote.size, meta: remote.meta, read };
 }
 
-/** The shards of a share, an index or a folder. */
+/** Reads the headers of a model's shards on a peer. `url` names one safetensors file, an index or a folder. */
 export async function readSharedSet(
   node: FarbufNode,
   url: string,

@@ -10,7 +10,7 @@ export class Tensor extends View {
   /** The element type as safetensors spells it, such as `BF16`. */
   readonly dtype: string;
   readonly shape: readonly number[];
-  /** Where its first byte is in the share. */
+  /** The byte offset of the tensor within its share. */
   readonly offset: number;
 
   /** @internal */
@@ -27,12 +27,12 @@ export class Tensor extends View {
     this.offset = offset;
   }
 
-  /** `tensor[start:end]`. */
+  /** A view of a range of rows, like `tensor[start:end]` in NumPy. */
   rows(start: number, end: number = this.shape[0] ?? 0): Tensor {
     return this.#narrow(0, start, end);
   }
 
-  /** `tensor[:, start:end]`. */
+  /** A view of a range of columns, like `tensor[:, start:end]` in NumPy. */
   columns(start: number, end: number = this.shape[1] ?? 0): Tensor {
     return this.#narrow(1, start, end);
   }

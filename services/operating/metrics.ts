@@ -5,7 +5,7 @@ interface Metrics extends ServiceHooks {
   server?: MetricsServer;
 }
 
-/** Serves Prometheus metrics if the `metrics` setting is on. The library loads only then. */
+/** Serves Prometheus metrics if the `metrics` setting is on. prom-client is not even imported otherwise. */
 export const metrics: Service<Metrics> = {
   name: 'metrics',
   setup: (ctx) => ({

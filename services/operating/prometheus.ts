@@ -1,4 +1,4 @@
-// Prometheus metrics over HTTP. No label holds a peer's or a share's name.
+// Serves Prometheus metrics over HTTP. No label contains the name of a peer or a share.
 import { once } from 'node:events';
 import { createServer, type Server } from 'node:http';
 import type { AddressInfo } from 'node:net';
@@ -45,7 +45,7 @@ function watchOwnCopies(ctx: ServiceContext, registers: Registry[]): void {
   ctx.on('copyFailed', ({ code }) => errors.inc({ code }));
 }
 
-/** The engine serves peers without JavaScript, so its counts are fetched at each scrape. */
+/** Exports the counts of peers' reads and writes. The native engine keeps them, so they are fetched at each scrape. */
 function watchServing(state: NodeState, registers: Registry[]): void {
   const bytes = new prometheus.Counter({
     name: 'farbuf_served_bytes_total',

@@ -27,10 +27,10 @@ const CALLS = defineCalls({
       platform: text,
       /** Identifies the machine. It is the same for all nodes under one running kernel. */
       machine: text,
-      /** How long it has been running. */
+      /** The node's uptime. */
       seconds: z.number(),
       gpus: listOf(z.object({ kind: text, model: text, memoryBytes: z.number() })),
-      /** `room` is the bytes that peers may still allocate. It is null for a device that a query would claim. */
+      /** `room` is the bytes that peers may still allocate. It is null if asking would claim an exclusive device. */
       memories: listOf(z.object({ name: text, capacity: z.number(), room: z.number().nullable() })),
       shares: z.object({ count, bytes: z.number() }),
       plugins: listOf(
@@ -42,7 +42,7 @@ const CALLS = defineCalls({
           transports: listOf(text),
         }),
       ),
-      /** The fingerprints of its keys. The key in use comes first. */
+      /** The fingerprints of the cluster keys that the node accepts. The key that it connects with comes first. */
       keys: z.array(text),
       draining: z.boolean(),
       /** The number of nodes in this node's copy of the directory. */
@@ -51,7 +51,7 @@ const CALLS = defineCalls({
       links: count,
       descriptors: count.optional(),
       residentBytes: count,
-      /** What each service reports, by its name. Absent if none reports anything. */
+      /** Each service's own status, keyed by the service's name. Absent if no service reports one. */
       services: z.record(text, json).optional(),
     }),
   },
@@ -74,9 +74,9 @@ export type Diagnosis = Result<'diagnose'>[number];
 
 export const statuses: Service<Statuses> = { name: 'status', setup: (ctx) => new Statuses(ctx) };
 
-/** Tells this node's user, and its peers, what the node is and what it holds. */
+/** Answers `status` and `diagnose`, both for the local program and for peers. */
 class Statuses {
-  /** Runs the checks for a peer that calls `diagnose`. */
+  /** Runs doctor's checks when a peer calls `diagnose`. If it is unset, such calls are refused. */
   runChecks?: () => Promise<Diagnosis[]>;
   private readonly opened = performance.now();
 

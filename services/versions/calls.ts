@@ -1,11 +1,11 @@
-// What a follower asks of a publisher, and of other followers. This is version 1 of both the calls and the deltas that they point to.
+// The RPCs that a follower makes to a publisher and to other followers. They and the delta format are at version 1.
 import * as z from 'zod';
 import { authorities, defineCalls, fields } from '../../core/index.js';
 
 const { text, count, listOf } = fields;
 const perDimension = z.array(count).max(64);
 
-/** One tensor. Tied tensors are one entry with several names. */
+/** One published tensor. Tied tensors, which share their memory, are one entry with several names. */
 const entry = z.object({
   names: z.array(text).min(1),
   size: count,
@@ -13,17 +13,17 @@ const entry = z.object({
   shape: z.array(count).optional(),
 });
 
-/** `run` is random for each publisher, so that a restarted one is not taken for the old one. */
+/** Identifies a version. `run` is random, so that a restarted publisher is not mistaken for its predecessor. */
 const identity = z.object({ run: text, number: count, digest: text });
 
-/** An entry by its position: all of it, or the box of this shape that starts at these offsets. */
+/** Part of the tensor at index `entry`: the sub-array of `box.shape` at `box.offsets`, or all of it without `box`. */
 const slice = z.object({ entry: count, box: z.object({ offsets: perDimension, shape: perDimension }).optional() });
 
-/** A follower that passes on what it fetches. `ticket` names one fetch. */
+/** A follower that other followers can read an update from. `ticket` identifies one of its fetches. */
 const relay = z.object({ ticket: text, instance: text, authorities });
 
 export const VERSION_CALLS = defineCalls({
-  /** Answers at once if there is another version than `after`, and otherwise when there is, or with null after a wait. */
+  /** Long-polls for a version other than `after`. Returns null if none appears in a wait of at most `waitMs`. */
   nextVersion: {
     args: z.object({
       name: text,
@@ -35,9 +35,9 @@ export const VERSION_CALLS = defineCalls({
     startsWork: true,
   },
   /**
-   * The smallest way to the newest version for a follower that holds `digest`. Each step is a share's name. `relays`
-   * take the same steps, and are to be tried in order before the publisher. A publisher that leaves it out is older, and
-   * has ignored `slices`.
+   * Tells a follower whose copy has `digest` which shares to read to reach the newest version: a `whole` snapshot,
+   * `deltas`, or both. `relays` are followers to try, in order, before the publisher. An older publisher omits
+   * `relays`, and has then also ignored `slices`.
    */
   fetchVersion: {
     args: z.object({
@@ -50,7 +50,7 @@ export const VERSION_CALLS = defineCalls({
     result: identity.extend({ whole: text.optional(), deltas: z.array(text), relays: z.array(relay).optional() }),
     startsWork: true,
   },
-  /** How many of a step's leading bytes a relay holds, once that is more than `beyond`, or after a short wait. */
+  /** Asks a relay how many bytes it has of one delta or snapshot (`step`). It waits briefly for more than `beyond`. */
   relayVersion: {
     args: z.object({ ticket: text, step: count, beyond: count }),
     result: z.object({ share: text, bytes: count }).nullable(),

@@ -1,23 +1,23 @@
-// A delta between two snapshots: for each 4 MiB of them, a u32 length and then that chunk's changed values.
+// A delta between two snapshots has one record for each 4 MiB chunk: a u32 length, then the chunk's encoded changes.
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { applyDelta, FarbufError, makeDelta, type CoreNode, type Region, type View } from '../../core/index.js';
 import { Scratch } from './scratch.js';
 
 export const CHUNK = 4 << 20;
 export const LENGTH_BYTES = 4;
-/** When every value changes, and by a large step. */
+/** An upper bound on one chunk's encoded changes. The worst case is that every value changes by a large amount. */
 const LONGEST_CHANGES = 2 * CHUNK;
 
 /** Makes and applies deltas, one at a time, for snapshots in one kind of memory. The deltas are in host memory. */
 export interface Deltas {
   readonly scratch: Scratch;
-  /** Undefined if it would have more than `most` bytes. */
+  /** Returns the delta from `before` to `after`, or undefined if it would be larger than `most` bytes. */
   between(before: View, after: View, most: number): Promise<Region | undefined>;
-  /** Bytes after the end of the delta are ignored. */
+  /** Applies a delta to `snapshot` in place. The `delta` region may be longer than the delta that it holds. */
   patch(snapshot: Region, delta: Region): Promise<void>;
 }
 
-/** Where each chunk starts in a delta for `size` bytes, and then where the last one ends. */
+/** Returns the offset of each chunk's record in a delta, plus the end of the last. `size` is the snapshot's size. */
 export function startsIn(delta: Region, size: number): number[] {
   const starts = [0];
   for (let offset = 0, end = 0; offset < size; offset += CHUNK) {

@@ -1,16 +1,16 @@
-// The publisher's part in passing updates on: it lines up the followers that take the same steps, as they ask.
+// On the publisher: arranges followers that need the same bytes in a chain, so that each reads from an earlier one.
 import { isLoopback, parseAddress, type PeerConnection } from '../../core/index.js';
 import type { Relay } from './calls.js';
 
-/** This many followers form one chain. Later ones form a binary tree on it, since every hop adds a delay. */
+/** The first this many followers form a chain. Later ones form a binary tree below it, since every hop adds delay. */
 const CHAIN = 16;
-/** A follower is told of this many before it, in case they fail. */
+/** Each follower is given up to this many upstream followers to read from, in case the nearest ones fail. */
 const FALLBACKS = 4;
 
 interface Member {
   readonly relay: Relay;
   readonly connection: PeerConnection;
-  /** It listens only on loopback. */
+  /** True if the follower has a loopback address, so that only followers on its machine are sent to it. */
   readonly isPrivate: boolean;
 }
 
@@ -19,10 +19,10 @@ const parentOf = (position: number) => (position < CHAIN ? position - 1 : positi
 export class Fleet {
   private members: Member[] = [];
 
-  /** Returns the followers to read from, the nearest first. */
+  /** Adds a follower to the chain, and returns the followers that it should read from, the nearest first. */
   join(relay: Relay, connection: PeerConnection): Relay[] {
     const hosts = relay.authorities.map((authority) => parseAddress(authority.split('@').at(-1) as string).host);
-    // A node has one place, so that it cannot grow the line by asking again.
+    // Drop lost followers and this node's earlier entry, so that asking again does not lengthen the chain.
     this.members = this.members.filter((it) => !it.connection.lost && it.connection !== connection);
     const line = this.members.filter((it) => !it.isPrivate || it.connection.peer.host === connection.peer.host);
     if (hosts.length > 0) this.members.push({ relay, connection, isPrivate: hosts.some(isLoopback) });

@@ -1,4 +1,4 @@
-// Follows one published name. It builds each version in a copy of its own, so the program's tensors change only in `apply`.
+// Follows one published name. Each version is built in a private copy, so the program's tensors change only in `apply`.
 import { setTimeout as sleep } from 'node:timers/promises';
 import {
   Cancellation,
@@ -20,25 +20,25 @@ import { Replica, type Published } from './replica.js';
 import type { Described } from './tensors.js';
 
 export interface FollowOptions extends Pick<CopyOptions, 'transport' | 'compress'>, MemoryOptions {
-  /** Follow only the tensors that are given, as a pipeline's stage does. Otherwise one that is missing is an error. */
+  /** Allows following only some of the published tensors, as a pipeline stage does. By default that is an error. */
   partial?: boolean;
 }
 
 export interface Update {
   readonly version: number;
-  /** The size of all that is followed. */
+  /** The total size of the followed tensors. */
   readonly bytes: number;
-  /** The payload that crossed for this update. */
+  /** The payload bytes that were transferred for this update. */
   readonly wireBytes: number;
-  /** Makes the tensors exactly this version, whatever they hold. Fails with STALE once `next` has begun another. */
+  /** Overwrites the tensors with this version. Fails with STALE once `next` has begun to fetch a newer one. */
   apply(options?: StopOptions): Promise<void>;
-  /** The size, dtype and shape of each tensor that is followed whole. */
+  /** The size, dtype and shape of each followed tensor, except those of which only a slice is followed. */
   readonly tensors: Published;
-  /** Copies one of `tensors` of this version to a view. */
+  /** Copies this version of one tensor to a view. `name` must be a key of `tensors`. */
   read(name: string, to: View, options?: StopOptions): Promise<void>;
 }
 
-/** What a node's followers have in common. */
+/** The objects that all followers on one node share. */
 export interface Following {
   readonly ctx: ServiceContext;
   readonly memory: SnapshotMemory;
@@ -59,7 +59,7 @@ export class Follower {
   /** The last fetch and its deltas, which other followers may still be reading. */
   #fetch?: Fetch;
   readonly #fetched: Region[] = [];
-  /** The memory of an earlier delta. Allocating anew takes longer than a fast link needs to fill it. */
+  /** An earlier delta's buffer, kept for reuse, since allocating one takes longer than filling it over a fast link. */
   #spare?: Region;
   #returned?: Identity;
   #current?: Update;
@@ -76,8 +76,8 @@ export class Follower {
   }
 
   /**
-   * The newest version, once there is another than the last one returned. Undefined if `timeout` passes first; a transfer
-   * that has begun is finished. A publisher that is not there is waited for.
+   * Waits for a version other than the last one returned, and fetches it. It also waits for an absent publisher.
+   * Returns undefined if `timeout` passes first, but a transfer that has begun is always finished.
    */
   next({ timeout = Infinity, ...options }: StopOptions = {}): Promise<Update | undefined> {
     if (!(typeof timeout === 'number' && timeout >= 0))
@@ -93,7 +93,7 @@ export class Follower {
           return this.#updateTo(version, wireBytes + fetch.wireBytes);
         } catch (error) {
           await this.#endFetch();
-          // The publisher may have moved on or restarted meanwhile, and a relay may have passed on wrong bytes.
+          // Retry if the publisher dropped this version or restarted, or if a relay passed on wrong bytes.
           if (attempt === MOST_ATTEMPTS || !hasCode(error, 'STALE', 'NOT_FOUND', 'CHECKSUM')) throw error;
           usesRelays &&= !hasCode(error, 'CHECKSUM');
           wireBytes += fetch.wireBytes;
@@ -103,7 +103,7 @@ export class Follower {
     });
   }
 
-  /** Frees the follower's copy. It stops a `next` that is running, but waits for an `apply`. */
+  /** Frees the follower's private copy of the tensors. It cancels a running `next`, but waits for a running `apply`. */
   async close(): Promise<void> {
     this.#isClosed = true;
     this.#stopNext?.();
@@ -164,7 +164,7 @@ export class Follower {
     return spare;
   }
 
-  /** New memory has an eighth more room, so that the next step's delta is likely to fit. */
+  /** Returns a buffer for a delta. A new buffer is an eighth larger than needed, so the next delta will likely fit. */
   async #roomFor(size: number): Promise<Region> {
     const spare = this.#takeSpare();
     if (spare && size <= spare.size && spare.size <= 2 * size) return spare;
@@ -172,7 +172,7 @@ export class Follower {
     return this.#following.ctx.node.alloc(size + Math.floor(size / 8), { memory: 'host' });
   }
 
-  /** Brings the copy to the newest version. */
+  /** Updates the follower's private copy to the newest version, and verifies its digest. */
   async #catchUp(fetch: Fetch, usesRelays: boolean, cancellation: Cancellation): Promise<Identity> {
     const { node, peers } = this.#following.ctx;
     const [replica, publisher] = [this.#replica as Replica, this.#place.node];
@@ -188,7 +188,7 @@ export class Follower {
       if (slices && !steps.relays)
         throw new FarbufError('INVALID', 'the publisher cannot send slices', { fix: `Upgrade farbuf on ${publisher}` });
       if (lease && lease.size !== copy.size) throw new FarbufError('PROTOCOL', 'a version has the wrong size');
-      // The deltas come first: they are small, and the publisher may drop them during a long read.
+      // Read the small deltas first, since the publisher may drop them during the long read of a whole snapshot.
       let room = 2 * copy.size + 1024;
       for (const name of deltas) {
         const delta = await lookup(name);

@@ -1,14 +1,14 @@
-// The same deltas as on the host, made and applied by the kernels of native/cuda/deltas.cu. Only they cross PCIe.
+// Makes and applies deltas.ts's format on a GPU (see native/cuda/deltas.cu), so that only the deltas cross PCIe.
 import { ignore, type CoreNode, type Gpu, type GpuModule, type Region, type View } from '../../core/index.js';
 import { CHUNK, LENGTH_BYTES, startsIn, type Deltas } from './deltas.js';
 import { isRegion, Scratch } from './scratch.js';
 
-// These three must match the kernels.
+// These three constants must match those in native/cuda/deltas.cu.
 const TILE = 1024;
 const SLOT_BYTES = 8;
 const THREADS = 128;
 
-/** How much of a snapshot one launch covers, which bounds the scratch memory. Slices are gathered first, so they take less. */
+/** Bytes per kernel launch, limited to save scratch memory. Slices get fewer, since they are gathered there first. */
 const WINDOW = { whole: 256 * CHUNK, slices: 64 * CHUNK };
 
 interface Window {
@@ -35,7 +35,7 @@ export class GpuDeltas implements Deltas {
     this.scratch = new Scratch(node, gpu.device.kind);
   }
 
-  /** Compares twice: first to learn where each change goes, and then to write it there. */
+  /** Makes the delta in two passes: the first measures each tile's changes, and the second writes them in place. */
   async between(before: View, after: View, most: number): Promise<Region | undefined> {
     const { node, scratch } = this;
     const slots = await scratch.get('slots', Math.ceil(after.size / TILE) * SLOT_BYTES);
@@ -76,7 +76,7 @@ export class GpuDeltas implements Deltas {
     }
   }
 
-  /** Turns the tiles' sizes into their places, and returns what `startsIn` will find in the delta. */
+  /** Turns the per-tile sizes in `slots` into offsets. Returns the chunks' offsets in the delta, as `startsIn` does. */
   private async place(size: number, slots: View): Promise<number[]> {
     const starts = [0];
     if (size === 0) return starts;
@@ -88,7 +88,7 @@ export class GpuDeltas implements Deltas {
     return starts;
   }
 
-  /** A window's part of a delta, and on the GPU a table of where its chunks start in that part. */
+  /** Returns the part of a delta that covers one window, and a GPU table of the chunks' offsets within that part. */
   private async locate({ offset, size }: Window, starts: readonly number[], delta: Region) {
     const own = starts.slice(offset / CHUNK, Math.ceil((offset + size) / CHUNK) + 1);
     const [first, end] = [own[0] as number, own.at(-1) as number];

@@ -1,11 +1,11 @@
-// Chooses the memory that holds a publisher's snapshots, or a follower's copy.
+// Chooses and allocates the memory for a publisher's snapshots, or for a follower's private copy of the tensors.
 import { FarbufError, getOrAdd, hasCode, type GpuModule, type Region, type ServiceContext } from '../../core/index.js';
 import { HostDeltas, type Deltas } from './deltas.js';
 import { GpuDeltas } from './gpu-deltas.js';
 import type { Described } from './tensors.js';
 
 export interface MemoryOptions {
-  /** Where farbuf's own copies are kept: `host`, or a GPU. By default with the tensors, if there is room. */
+  /** Where farbuf keeps its copies of the tensors: `host` or a GPU. By default, beside the tensors if they fit. */
   memory?: string;
 }
 
@@ -20,7 +20,7 @@ export class SnapshotMemory {
 
   constructor(private readonly ctx: ServiceContext) {}
 
-  /** Allocates `count` snapshots, and gives the means to compare and patch them where they are. */
+  /** Allocates `count` snapshots. Also returns the `Deltas` implementation, host or GPU, that suits their memory. */
   async allocate(
     size: number,
     count: number,
@@ -51,7 +51,7 @@ export class SnapshotMemory {
     const load = async () => this.ctx.node.gpu(memory).loadDeltaKernels();
     return getOrAdd(this.kernels, memory, load).catch((error) => {
       this.kernels.delete(memory);
-      if (hasCode(error, 'NOT_FOUND')) return undefined; // no driver runs kernels there
+      if (hasCode(error, 'NOT_FOUND')) return undefined; // this kind of memory has no GPU driver
       throw error;
     });
   }

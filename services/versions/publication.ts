@@ -1,4 +1,4 @@
-// One name's versions at the publisher: its snapshots, and a track for each selection of them that is followed.
+// The publisher's state for one name: its snapshots, and a `Track` of deltas for each set of slices that is followed.
 import { createHash, randomUUID } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import {
@@ -26,13 +26,13 @@ import { match, type Described } from './tensors.js';
 import { Track, type Numbered } from './track.js';
 
 const MOST_DELTAS = 64;
-/** Each delta takes a descriptor, and there can be many selections. */
+/** Fewer deltas are kept for a set of slices, since each delta takes a file descriptor and there can be many sets. */
 const MOST_SLICE_DELTAS = 8;
 const MOST_SELECTIONS = 256;
 export const WHOLE_LEASE_MS = 30_000;
 
 interface Snapshot extends Numbered {
-  /** The leases of followers that are reading it. */
+  /** The leases of the followers that are reading this snapshot. */
   readonly readers: Set<Share>;
 }
 
@@ -42,12 +42,12 @@ export class Publication {
   readonly run = randomUUID();
   private lastNumber = 0;
   private newest?: Snapshot;
-  /** An older snapshot that followers are still reading. It stays, so that they finish however often the trainer publishes. */
+  /** An older snapshot that followers are still reading. Keeping it lets them finish while newer ones are published. */
   private old?: Snapshot;
-  /** The newest snapshot that has not been compared yet. One that is overtaken here is never offered. */
+  /** A snapshot whose deltas are not made yet. If a newer one replaces it first, followers never see its version. */
   private waiting?: Numbered;
   private readonly all: Track;
-  /** The tracks of slices, the least recently used first, with the number of versions since their last use. */
+  /** A `Track` for each set of slices, least recently used first. `idle` counts the versions since its last use. */
   private readonly selections = new Map<string, { track: Track; idle: number }>();
   private readonly destinations = new WeakMap<Region, View>();
   private changed = deferred();
@@ -66,7 +66,7 @@ export class Publication {
     readonly entries: readonly Entry[],
     private readonly places: Places,
     private readonly deltas: Deltas,
-    /** Snapshots' memory for later calls of `add`, which then allocate nothing. */
+    /** Unused snapshot buffers, kept so that later calls of `add` need not allocate. */
     private readonly spare: Region[],
   ) {
     this.all = new Track(ctx, deltas, MOST_DELTAS, (snapshot) => snapshot);
@@ -76,7 +76,7 @@ export class Publication {
     return this.deltas.scratch.memory;
   }
 
-  /** Resolves with the version's number once the tensors may change again. */
+  /** Snapshots the tensors as a new version. Resolves with its number as soon as the caller may change them again. */
   add(tensors: readonly Described[] | View, cancellation: Cancellation): Promise<number> {
     const sources =
       tensors instanceof View ? tensors : match(this.entries, tensors).map(({ views }) => views[0] as View);
@@ -89,7 +89,7 @@ export class Publication {
       });
       if (this.waiting) this.recycle(this.waiting.region);
       this.waiting = { region, number: ++this.lastNumber };
-      // The caller gets its answer first, since starting the comparison takes time too.
+      // Wait a turn before making the deltas, so that starting that work does not delay the caller.
       this.inTurn(() => nextTurn().then(() => this.offerWaiting())).catch((error) =>
         this.ctx.log[hasCode(error, 'CLOSED', 'STALE') ? 'debug' : 'warn'](
           `a version was not offered: ${messageOf(error)}`,
@@ -115,7 +115,7 @@ export class Publication {
     if (!this.newest) throw new FarbufError('NOT_FOUND', 'no version is ready yet');
     const track = slices ? await this.trackOf(slices) : this.all;
     const chain = track.chainFrom({ digest });
-    // Joining those who read the old snapshot keeps a second one from being held.
+    // Prefer the old snapshot plus deltas to the newest, so that slow readers keep only one snapshot alive.
     const afterOld = this.old && track.chainFrom({ number: this.old.number });
     const whole = chain ? undefined : afterOld ? this.old : this.newest;
     const deltas = chain ?? afterOld ?? [];
@@ -138,7 +138,10 @@ export class Publication {
     return { run: this.run, number: this.newest?.number as number, digest: digest as string };
   }
 
-  /** A GPU compares in a moment and has little memory, so it waits for a spare snapshot. The host allocates another. */
+  /**
+   * Returns a buffer for a snapshot. If none is spare, the host allocates one. A GPU has little memory and makes deltas
+   * quickly, so it first waits for that work to release a buffer.
+   */
   private async emptySnapshot(cancellation: Cancellation): Promise<Region> {
     const { memory, spare } = this;
     if (spare.length === 0 && memory !== 'host') await cancellation.race(this.comparing);
@@ -146,14 +149,14 @@ export class Publication {
       return spare.pop() ?? (await this.ctx.node.alloc(this.places.size, { memory }));
     } catch (error) {
       if (!hasCode(error, 'OUT_OF_MEMORY')) throw error;
-      // The trainer comes first, so the readers of an old snapshot must start again.
+      // Publishing takes priority: reclaim the old snapshot's memory, even though its readers must then start again.
       await cancellation.race(this.comparing);
       if (spare.length === 0) await Promise.all([...(this.old?.readers ?? [])].map((lease) => lease.revoke()));
       return spare.pop() ?? Promise.reject(error);
     }
   }
 
-  /** Work on the tracks is done one piece at a time, during which the newest snapshot stays. */
+  /** Runs `work` after all earlier work on the tracks, so that `newest` cannot change while it runs. */
   private inTurn<T>(work: () => Promise<T>): Promise<T> {
     const done = this.comparing.then(work);
     this.comparing = done.catch(ignore);

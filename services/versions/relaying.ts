@@ -1,5 +1,5 @@
-// A follower's part in passing updates on. It reads each step in pieces, from the nearest relay that works or else from
-// the publisher, and offers every piece as it arrives.
+// Passes updates from follower to follower. A follower reads each step (a delta or a whole snapshot) in pieces, from
+// another follower (a relay) or else from the publisher, and lets others read each piece as soon as it arrives.
 import { randomUUID } from 'node:crypto';
 import {
   allSettledOrThrow,
@@ -16,27 +16,27 @@ import {
 } from '../../core/index.js';
 import { VERSION_CALLS, type Relay } from './calls.js';
 
-/** Each hop of a chain lags by a few pieces. */
+/** A delta or snapshot is read in up to this many pieces. Each relay lags by a few pieces, so they must be small. */
 const PIECES = 256;
-/** A copy of up to 64 KiB is never compressed, which matters only for the whole. */
+/** The smallest piece to read. For a snapshot it is above 64 KiB, since smaller copies are never compressed. */
 export const SMALLEST_PIECE = { delta: 32 << 10, whole: 256 << 10 };
 const LEAST_IN_FLIGHT = { pieces: 3, bytes: 512 << 10 };
-/** A relay answers within the first time, even if it has nothing new. It is passed over after the second. */
+/** A relay answers a poll within RELAY_WAIT_MS even with no news. One silent for RELAY_PATIENCE_MS is skipped. */
 const RELAY_WAIT_MS = 1000;
 const RELAY_PATIENCE_MS = 4000;
 /** A relay that could not be reached is not tried again for this long. */
 const UNREACHABLE_MS = 600_000;
 
-/** Resolves with a step's bytes once the leading `end` of them are there. */
+/** Resolves with a view of the delta or snapshot being read, once its first `end` bytes are available. */
 type Source = (end: number) => Promise<View>;
 
 interface Step {
   readonly share: Share;
-  /** How many leading bytes have arrived. */
+  /** How many bytes have arrived, counted from the start up to the first gap. */
   bytes: number;
 }
 
-/** Answers other followers for all of a node's fetches. */
+/** Serves other followers' polls about this node's fetches, and opens the relays that those fetches read from. */
 export class Relaying {
   readonly fetches = new Map<string, Fetch>();
   private readonly unreachable = new Set<string>();
@@ -49,7 +49,7 @@ export class Relaying {
     });
   }
 
-  /** Follows a relay's progress through one step. */
+  /** Connects to a relay, and returns a `Source` that polls it for its progress on one delta or snapshot. */
   async sourceAt({ ticket, instance, authorities }: Relay, step: number, size: number, cancellation: Cancellation) {
     const { peers, node, log } = this.ctx;
     const patiently = <T>(answer: Promise<T>) =>
@@ -82,10 +82,10 @@ export class Relaying {
   }
 }
 
-/** One fetch of a version's steps. They stay on offer until `end`. */
+/** One follower's download of one version. Other followers can read its deltas and snapshot until `end` is called. */
 export class Fetch {
   readonly ticket = randomUUID();
-  /** The payload that crossed, also for pieces that had to be read again. */
+  /** The payload bytes transferred, including pieces that had to be read again. */
   wireBytes = 0;
   private readonly steps: Step[] = [];
   private changed = deferred();
@@ -97,14 +97,14 @@ export class Fetch {
     relaying.fetches.set(this.ticket, this);
   }
 
-  /** How the publisher is to name this fetch to others. */
+  /** Describes this fetch, so that the publisher can send other followers to read from it. */
   async asRelay(): Promise<Relay> {
     const { state, peers } = this.relaying.ctx;
     const authorities = await peers.withAddresses(state.authorities);
     return { ticket: this.ticket, instance: state.identity.instance, authorities };
   }
 
-  /** Reads the next step, which the publisher has as `original`. Relays that fail are removed from the list. */
+  /** Reads one delta or snapshot from `relays`, or else from the publisher's `original`. Removes relays that fail. */
   async read(original: View, into: View, relays: Relay[], smallestPiece: number): Promise<void> {
     const { relaying, steps } = this;
     const { cancellation } = this.options;
@@ -122,7 +122,7 @@ export class Fetch {
     await this.fill(step, into, piece, async () => original);
   }
 
-  /** Call it before the memory of the last step changes. */
+  /** Revokes other followers' access to what was read last. Call it before changing that memory. */
   async withdrawLast(): Promise<void> {
     await this.steps.at(-1)?.share.revoke();
   }
@@ -139,7 +139,7 @@ export class Fetch {
     return step ? { share: step.share.name, bytes: step.bytes } : null;
   }
 
-  /** Goes on from what has arrived. It fails only once no copy is running. */
+  /** Copies the bytes of `step` that have not arrived yet. On an error, it waits for its other copies, then throws. */
   private async fill(step: Step, into: View, piece: number, source: Source): Promise<void> {
     const arrived = new Set<number>();
     let next = step.bytes;

@@ -1,4 +1,4 @@
-// A follower's own copy of what it follows, for one run of the publisher, and the way from there to its tensors.
+// A follower's private copy of the followed tensors. It lasts until the publisher restarts, and `apply` copies it out.
 import {
   allSettledOrThrow,
   concat,
@@ -17,16 +17,16 @@ import { match, type Described, type Part } from './tensors.js';
 
 export type Published = Readonly<Record<string, Omit<Entry, 'names'>>>;
 
-/** A range of the tensors in one kind of memory, and its bytes in the copy. */
+/** One part of `apply`: a range of the private copy, and the bytes of the program's tensors that it overwrites. */
 interface Stage {
   readonly from: View;
   readonly to: View;
   digest?: string;
 }
 
-/** `apply` runs this many stages at once, so that a GPU works on some while the node starts or checks others. */
+/** `apply` runs this many copies at once, so that a GPU works on some while the CPU starts or checks others. */
 const STAGES = 8;
-/** A stage is a multiple of this, which keeps the tensors' alignment. */
+/** A stage's size is a multiple of this, so that cutting the tensors into stages preserves their alignment. */
 const STAGE_UNIT = 4 << 20;
 
 function stagesOf(from: View, to: View): Stage[] {
@@ -40,19 +40,19 @@ function stagesOf(from: View, to: View): Stage[] {
 }
 
 export class Replica {
-  /** Of what the copy holds. Unset while it is being changed. */
+  /** The digest of the bytes in `copy`. Unset while they are being changed. */
   digest?: string;
-  /** Undefined if it follows all that is published. */
+  /** The parts of the published tensors that are followed. Undefined if everything is followed. */
   readonly slices?: Slice[];
   readonly bytes: number;
-  /** The tensors of which the copy holds every value. */
+  /** The tensors that are followed whole, and not as a slice. */
   readonly tensors: Published;
   private readonly whole = new Map<string, View>();
-  /** The tensors, joined for each kind of memory. */
+  /** The program's tensors, joined into one view for each kind of memory. */
   private readonly targets: View[] = [];
   private readonly stages: Stage[] = [];
 
-  /** The copy starts as the tensors are, since they may be a version that the publisher has a delta from. */
+  /** Fills the new copy from the program's tensors: if they equal a recent version, only deltas need be fetched. */
   static async create(
     ctx: ServiceContext,
     memory: SnapshotMemory,
@@ -109,7 +109,7 @@ export class Replica {
     }
   }
 
-  /** Checks the copy, and notes the digests that `apply` must find, so that it need not read the copy twice. */
+  /** Checks the private copy's digest. Also records each stage's digest, for `apply` to check the tensors against. */
   async verify(expected: string, cancellation: Cancellation): Promise<boolean> {
     const { views } = this.ctx;
     this.digest = await views.digest(this.copy, cancellation);
@@ -122,7 +122,7 @@ export class Replica {
 
   async apply(cancellation: Cancellation): Promise<void> {
     const { node, views } = this.ctx;
-    // All are checked before any changes.
+    // Check that every tensor is still writable before changing any of them.
     for (const target of this.targets) views.check(target);
     const write = async ({ from, to, digest }: Stage) => {
       await node.copy(from, to, { cancellation });

@@ -2,7 +2,7 @@ import type { CoreNode, Region, View } from '../../core/index.js';
 
 export const isRegion = (view: View): view is Region => 'bytes' in view;
 
-/** Working buffers in one kind of memory, by name. They are kept, since freeing GPU memory stalls the program's kernels. */
+/** Named scratch buffers in one kind of memory. They are reused, since freeing GPU memory stalls running kernels. */
 export class Scratch {
   private readonly buffers = new Map<string, Region>();
 
@@ -11,7 +11,7 @@ export class Scratch {
     readonly memory: string,
   ) {}
 
-  /** A buffer of at least this size. It starts as zeros, and loses its bytes when it must grow. */
+  /** Returns the named buffer, with at least `size` bytes. A new or enlarged buffer holds only zeros. */
   async get(name: string, size: number): Promise<Region> {
     const kept = this.buffers.get(name);
     if (kept && kept.size >= size) return kept;
@@ -22,14 +22,14 @@ export class Scratch {
     return made;
   }
 
-  /** Copies a view to the start of a buffer. */
+  /** Copies a view to the start of the named buffer, and returns the buffer. */
   async fill(name: string, from: View): Promise<Region> {
     const buffer = await this.get(name, from.size);
     await this.node.copy(from, buffer.slice(0, from.size));
     return buffer;
   }
 
-  /** A region that holds a range of a view, and where. The range is gathered into a buffer unless the view is a region. */
+  /** Returns a region and offset where a view's range is contiguous. Copies the range unless `view` is a region. */
   async contiguous(name: string, view: View, offset: number, size: number): Promise<[Region, number]> {
     return isRegion(view) ? [view, offset] : [await this.fill(name, view.slice(offset, size)), 0];
   }

@@ -1,17 +1,17 @@
-// Where tensors, and boxes cut from them, lie in a snapshot.
+// Locates tensors in a snapshot, and boxes (rectangular sub-arrays) within those tensors.
 import { concat, FarbufError, LIMITS, type View } from '../../core/index.js';
 import type { Entry, Slice } from './calls.js';
 
 type Box = NonNullable<Slice['box']>;
 
-/** Each tensor starts on a multiple of this, so that its values line up with a delta's. */
+/** Each tensor starts at a multiple of this many bytes, to line up with the 16-bit values that a delta compares. */
 export const ALIGNMENT = 8;
 
 const padded = (size: number) => Math.ceil(size / ALIGNMENT) * ALIGNMENT;
 const product = (numbers: readonly number[]) => numbers.reduce((a, b) => a * b, 1);
 const valueSize = ({ size, shape = [] }: Entry) => size && size / product(shape);
 
-/** Tensors laid end to end. */
+/** The offsets of tensors in a snapshot: in order, each padded to ALIGNMENT. */
 export class Places {
   readonly size: number;
   private readonly offsets: number[];
@@ -26,7 +26,7 @@ export class Places {
     return snapshot.slice(this.offsets[index] as number, this.tensors[index]?.size);
   }
 
-  /** All the tensors, without the gaps between them. */
+  /** Returns one view of all the tensors in `snapshot`, without the padding between them. */
   within(snapshot: View): View {
     return concat(this.tensors.map((_, index) => this.of(index, snapshot)));
   }
@@ -44,7 +44,7 @@ export function fits(entry: Entry, { offsets, shape }: Box): boolean {
 
 export const sizeOf = (entry: Entry, box?: Box) => (box ? valueSize(entry) * product(box.shape) : entry.size);
 
-/** The last dimension in which a box is cut. Each index of the dimensions before it is one run of bytes. */
+/** The last axis on which a box is smaller than its tensor. From that axis on, the box's bytes are contiguous. */
 function lastCut({ shape = [] }: Entry, box: Box): number {
   const last = shape.findLastIndex((extent, axis) => extent !== box.shape[axis]);
   return Math.max(0, last);
@@ -63,7 +63,7 @@ function cut(tensor: View, entry: Entry, box: Box): View {
   return tensor.pages(length * step, rows, { stride: extent * step, offset: start * step });
 }
 
-/** Checks what a follower asks for, before anything is sized by it. */
+/** Validates the slices that a follower asks for. Call it before allocating anything whose size depends on them. */
 export function checkSlices(entries: readonly Entry[], slices: readonly Slice[]): void {
   let [pieces, size] = [0, 0];
   for (const { entry: position, box } of slices) {
@@ -77,7 +77,7 @@ export function checkSlices(entries: readonly Entry[], slices: readonly Slice[])
     throw new FarbufError('INVALID', 'the slices are none, or more than is published');
 }
 
-/** A snapshot's slices, laid out as `Places` does. `zeros` fills the gaps. */
+/** Returns a view of the slices in a snapshot, laid out as in the follower's copy: padded with bytes from `zeros`. */
 export function select(entries: readonly Entry[], slices: readonly Slice[], snapshot: View, zeros: View): View {
   const places = new Places(entries);
   return concat(

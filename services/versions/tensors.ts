@@ -1,4 +1,4 @@
-// Named tensors, and how one side's are matched with the other's.
+// Validates a program's named tensors, and matches them with the published ones.
 import { FarbufError, View } from '../../core/index.js';
 import type { Entry, Slice } from './calls.js';
 import { fits, sizeOf } from './slices.js';
@@ -7,11 +7,11 @@ export interface Tensor {
   readonly view: View;
   readonly dtype?: string;
   readonly shape?: readonly number[];
-  /** For a follower: its tensor is the part of the published one that has its shape and starts here. */
+  /** For a follower that holds only a slice: where the slice starts, on each axis of the published tensor. */
   readonly offsets?: readonly number[];
 }
 
-/** Names that have the same view are tied. */
+/** Tensors by name. Names that share one view are tied weights, and are sent only once. */
 export type NamedTensors = Readonly<Record<string, View | Tensor>>;
 
 export interface Described extends Entry {
@@ -19,7 +19,7 @@ export interface Described extends Entry {
   readonly offsets?: number[];
 }
 
-/** A slice of what is published, and the local tensors that hold it. */
+/** A published tensor or a slice of one, and the local views that receive it. */
 export interface Part extends Slice {
   readonly size: number;
   readonly views: View[];
@@ -55,7 +55,7 @@ const spelled = ({ size, dtype, shape, offsets }: Entry & Pick<Described, 'offse
     .join(' ');
 const agree = (a?: unknown, b?: unknown) => a === undefined || b === undefined || String(a) === String(b);
 
-/** What a tensor holds of an entry. Undefined if it cannot. */
+/** Returns which part of a published tensor a local one is (`{}` for all of it), or undefined if they do not match. */
 function sliceOf(entry: Entry, { size, dtype, shape, offsets }: Described): Pick<Slice, 'box'> | undefined {
   if (!agree(entry.dtype, dtype)) return undefined;
   if (!offsets) return entry.size === size && agree(entry.shape, shape) ? {} : undefined;
@@ -65,8 +65,8 @@ function sliceOf(entry: Entry, { size, dtype, shape, offsets }: Described): Pick
 }
 
 /**
- * The parts that the given tensors hold, in the order of the entries. Some of a tied tensor's names may be left out
- * and, with `partial`, any tensor.
+ * Matches local tensors with the published `entries`, in the entries' order, and throws if they differ. A tied tensor
+ * needs only one of its names. With `partial`, any published tensor may be left out.
  */
 export function match(entries: readonly Entry[], given: readonly Described[], partial = false): Part[] {
   const positions = new Map<string, number>();

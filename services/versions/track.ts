@@ -1,4 +1,4 @@
-// What the followers of one selection of the tensors are offered: its newest digest, and the deltas that lead to it.
+// The publisher's history of the whole model or of one set of slices: the newest digest, and the deltas leading to it.
 import {
   Cancellation,
   getOrAdd,
@@ -13,7 +13,7 @@ import {
 import type { Deltas } from './deltas.js';
 import { Fleet } from './fleet.js';
 
-/** The deltas that are kept add up to at most this part of the whole. Beyond it, the whole compresses to about as little. */
+/** Kept deltas total at most this fraction of a snapshot. Past that, a compressed snapshot is about as small. */
 const LARGEST_CHAIN = 0.5;
 
 export interface Numbered {
@@ -22,14 +22,14 @@ export interface Numbered {
 }
 
 interface Delta {
-  /** The version that it starts from. */
+  /** The version that this delta applies to. */
   readonly from: { readonly number: number; readonly digest?: string };
   readonly region: Region;
   readonly share: Share;
 }
 
 export class Track {
-  /** Unset until the first `advance`. */
+  /** The digest of the newest version. Unset until the first `advance` is committed. */
   digest?: string;
   private chain: Delta[] = [];
   private readonly fleets = new Map<string, Fleet>();
@@ -46,7 +46,7 @@ export class Track {
     return getOrAdd(this.views, snapshot, () => this.select(snapshot));
   }
 
-  /** Works out the step to a snapshot. The function that it returns takes that step at once. */
+  /** Computes a new snapshot's digest and delta. Returns a function that commits them synchronously. */
   async advance(previous: Numbered | undefined, snapshot: Region): Promise<() => void> {
     const view = this.viewOf(snapshot);
     const digest = await this.ctx.views.digest(view, new Cancellation());
@@ -61,7 +61,7 @@ export class Track {
     };
   }
 
-  /** The names of the deltas from a version to the newest. Undefined if they are not all kept. */
+  /** Returns the share names of the deltas from `version` to the newest, or undefined if some are no longer kept. */
   chainFrom(version: { number: number } | { digest?: string }): string[] | undefined {
     if ('digest' in version && version.digest === this.digest) return [];
     const first = this.chain.findLastIndex(({ from }) =>
@@ -70,7 +70,7 @@ export class Track {
     return first < 0 ? undefined : this.chain.slice(first).map(({ share }) => share.name);
   }
 
-  /** The followers that take the steps with this name to the newest version. */
+  /** Returns the group of followers that need the same snapshot and deltas, which the key `steps` identifies. */
   fleetOn(steps: string): Fleet {
     return getOrAdd(this.fleets, steps, () => new Fleet());
   }
@@ -84,7 +84,7 @@ export class Track {
     this.chain = chain;
   }
 
-  /** Undefined if it would be too large, or cannot be made. Followers then read the whole. */
+  /** Makes and shares a delta. Returns undefined if it is too large or fails; followers then read a whole snapshot. */
   private async deltaFrom({ region: before, number }: Numbered, after: View): Promise<Delta | undefined> {
     const region = await this.deltas
       .between(this.viewOf(before), after, Math.floor(LARGEST_CHAIN * after.size))

@@ -16,20 +16,20 @@ import { Relaying } from './relaying.js';
 import { describe, type Described, type NamedTensors } from './tensors.js';
 
 export interface Version {
-  /** Counts from 1 for each run of the publisher. */
+  /** The version's number. It starts again from 1 when the publisher restarts. */
   readonly number: number;
-  /** What followers follow. It is the same for all versions. */
+  /** The URL to pass to `follow`. It is the same for all versions of a name. */
   readonly url: string;
 }
 
 export type PublishOptions = StopOptions & MemoryOptions;
 
-/** A follower asks again after this long, so that a drain or a lost peer is noticed. */
+/** A follower's long poll returns after at most this long, so that it notices a draining or lost publisher. */
 const LONGEST_WAIT_MS = 5000;
 
 export const versions: Service<Versions> = { name: 'versions', setup: (ctx) => new Versions(ctx) };
 
-/** Named sets of tensors that are replaced as a whole, by sending only the values that changed. */
+/** Implements `publish` and `follow`: versioned sets of tensors, updated by sending only the values that changed. */
 class Versions {
   private readonly publications = new Map<string, Publication>();
   private readonly creating = new Map<string, Promise<Publication>>();
@@ -47,7 +47,7 @@ class Versions {
     ctx.handle(VERSION_CALLS.fetchVersion, (args, caller, call) => {
       const publication = this.named(args.name);
       if (publication.run !== args.run) throw new FarbufError('STALE', 'the publisher has restarted');
-      if (args.slices) call.keepAlive(Infinity); // new slices wait for a comparison that is running
+      if (args.slices) call.keepAlive(Infinity); // a new set of slices must wait for deltas in progress
       return publication.stepsFor(args, caller);
     });
   }

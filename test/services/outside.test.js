@@ -1,4 +1,4 @@
-// A service and a storage that import only farbuf/plugin.
+// Tests that a third party can add a service and a storage plugin with nothing but `farbuf/plugin`.
 import assert from 'node:assert/strict';
 import { defineCalls, definePlugin, fields, MEMORY_PROVIDER, SERVICE, STORAGE, z } from 'farbuf/plugin';
 import { inBuffer } from '../support/parts.js';
@@ -71,7 +71,7 @@ describe('an outside service', () => {
 describe('an outside storage', () => {
   const nodes = useNodes();
 
-  /** Keeps its objects in a Map, as a stand-in for a bucket. */
+  /** A storage plugin that imitates an object store, and keeps its objects in a Map. */
   function bucketPlugin(objects) {
     const allocationOf = (bytes) => ({ bytes, free() {} });
     const entryOf = (name) => ({ name, size: objects.get(name).size, fromPeer: true });

@@ -4,7 +4,7 @@ import { colourAt, legend, page, section } from '../../page/page.js';
 import { plot, type Series } from '../../page/plot.js';
 import { FIGURES, figureCells, workCells } from './report.js';
 
-/** Groups rows that differ only in size into one line of the plot. */
+/** Makes one line of the plot from the rows that differ only in size, and a dashed line from their baselines. */
 function seriesOf(rows: readonly measuring.Row[]): Series[] {
   const labelOf = (row: measuring.Row) =>
     `${workCells(row)[0]}${row.pageSize ? `, pages of ${formatSize(row.pageSize)}` : ''}`;

@@ -1,4 +1,4 @@
-// `farbuf bench --perftest`, with perftest's flags in place of bench's.
+// `farbuf bench --perftest`: interoperates with the RDMA perftest tools (ib_write_bw and so on), and uses their flags.
 import { Argument, Option, type Command } from 'commander';
 import {
   FarbufError,

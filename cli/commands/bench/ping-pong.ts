@@ -1,4 +1,4 @@
-// `farbuf bench --ping-pong`: a kernel at each end signals the other, with no CPU in between.
+// `farbuf bench --ping-pong`: times signals between two GPU kernels on different nodes, with no CPU in between.
 import type { Command } from 'commander';
 import { measuring, UsageError } from '../../../index.js';
 import { nodeUrl, wholeNumber, withNode, type CommonFlags } from '../../command.js';

@@ -41,7 +41,7 @@ export function figureCells(row: measuring.Row): string[] {
   return row.copies > 0 ? cells : cells.map(() => '-');
 }
 
-/** Formats the PCIe distances between GPU and NIC: this end's, a slash, then the peer's. */
+/** Formats the PCIe distance between GPU and NIC at both ends, as local/peer: for example `PIX/SYS`. */
 function pairingCell({ ports }: measuring.Row): string {
   const ends = namedEnds(ports).map(([, list]) => [...new Set(list.flatMap(({ distance }) => distance ?? []))].join());
   return ends.some(Boolean) ? ends.map((end) => end || '-').join('/') : '';

@@ -8,7 +8,7 @@ import { BAD, describeLink, topology } from './topology.js';
 const { formatRate, formatTime, indexOf, median } = measuring;
 
 const MOST_WITH_FIGURES = 12;
-/** The plot shows at most this many marked links, and at most this many unmarked links. */
+/** A plot draws at most this many links that have a problem, and at most this many that have none. */
 const MOST_LINES = 100;
 
 function heatMap(links: readonly measuring.LinkReport[]): Markup {

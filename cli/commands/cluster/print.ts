@@ -12,7 +12,7 @@ function matrixLines(
   cellOf: (link: measuring.LinkReport) => string,
 ): string[] {
   const [rows, columns] = [new Set(links.map(({ from }) => from)), new Set(links.map(({ to }) => to))];
-  // Among nodes, the columns are the rows, in the same order.
+  // If the senders and the receivers are the same set, give the columns the same order as the rows.
   const names = [...([...columns].every((it) => rows.has(it)) && columns.size === rows.size ? rows : columns)];
   const between = indexOf(links);
   const cell = (link?: measuring.LinkReport) => (!link ? '' : link.verified ? cellOf(link) : 'failed');
@@ -71,7 +71,7 @@ export function printReport(report: measuring.ClusterReport): void {
   for (const line of reportLines(report)) printLine(line);
 }
 
-/** The report with all of doctor's checks, and without the keys' fingerprints. Indenting makes it code in Markdown. */
+/** Formats the report for a bug tracker, as a Markdown code block. Adds doctor's checks and omits key fingerprints. */
 export function bugReport(report: measuring.ClusterReport): string {
   const checksOf = ({ name, status, checks }: measuring.NodeReport) => [
     '',

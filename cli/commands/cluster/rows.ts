@@ -49,7 +49,7 @@ export function troublesOf({ nodes, links = [], pairs = [] }: measuring.ClusterR
   return [...groupMarks([...links, ...pairs]), ...nodeTroubles(nodes)];
 }
 
-/** The nodes' own problems, with equal ones grouped. */
+/** Lists the problems of nodes, as opposed to links. Nodes with the same problem share one entry. */
 function nodeTroubles(nodes: readonly measuring.NodeReport[]): Trouble[] {
   const all = nodes.flatMap(({ name: where, error, findings = [] }): Trouble[] => [
     ...findings.map(({ name, evidence, fix }) => {

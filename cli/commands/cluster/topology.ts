@@ -6,7 +6,7 @@ import { legend } from '../../page/page.js';
 const { formatRate, indexOf } = measuring;
 
 const [WIDTH, HEIGHT, RADIUS] = [440, 360, 138];
-/** Above this many nodes, only marked pairs get a line, to keep the picture readable. */
+/** Above this many nodes, only pairs with a problem get a line, to keep the picture readable. */
 const MOST_FOR_ALL_LINES = 24;
 const MOST_LABELS = 40;
 

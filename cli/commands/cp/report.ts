@@ -7,7 +7,7 @@ const count = (list: readonly unknown[]) => plural(list.length, 'file');
 
 export function report(result: files.FileCopyResult, json?: boolean): void {
   const { destination, bytes, seconds, memory, verified, path, files, room, deleted = [] } = result;
-  // Standard output may be carrying the data.
+  // With the destination `-`, stdout carries the file's bytes, so the report goes to stderr.
   const print = destination === '-' ? printNote : printLine;
   if (json) return destination === '-' ? printNote(JSON.stringify(result)) : printJson(result);
   const place = memory ? `${destination} (${result.memories?.join(' and ') ?? memory})` : destination;

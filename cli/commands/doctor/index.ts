@@ -24,7 +24,7 @@ export function doctor(program: Command): void {
     .option('--explain <file>', 'match a log, or - for standard input, against known failures')
     .option('--timeout <seconds>', "the deadline for each plugin's set-up, check and copy", seconds, 20)
     .action(async (url: string | undefined, flags: Flags) => {
-      // process.exit() runs the handlers that kill the child processes, even stuck ones.
+      // On a signal, call process.exit(), since its 'exit' handlers kill doctor's child processes, even stuck ones.
       for (const signal of ['SIGINT', 'SIGTERM'] as const)
         process.once(signal, () => process.exit(128 + constants.signals[signal]));
       const options = { ...configOf(flags), timeout: flags.timeout * 1000 };

@@ -27,7 +27,7 @@ export function printReport(report: measuring.DoctorReport): void {
     return { status, name, text: reason ?? provides.filter(Boolean).join('; '), fix };
   });
   printEntries('Plugins', pluginEntries);
-  // Skip the checks of a plugin whose device is absent: its reason is already printed.
+  // Omit checks that only repeat why their plugin is unavailable, which the list above already shows.
   const news = checks.filter(
     ({ plugin, evidence }) => !plugins.some(({ name, reason }) => name === plugin && reason === evidence),
   );
@@ -74,7 +74,7 @@ function printMatrix(report: measuring.DoctorReport): void {
   printEntries('Why not', whyNot(report));
 }
 
-/** Lists why trials failed or were refused: one entry per distinct reason, with the kinds of memory it affects. */
+/** Lists why test copies failed or were refused: one entry per reason, with the kinds of memory that it affects. */
 function whyNot({ matrix, chosen }: measuring.DoctorReport): Entry[] {
   const troubled = [...matrix, ...chosen].filter(({ reason }) => reason);
   const groups = measuring.groupBy(troubled, (it) => JSON.stringify([it.result, it.transport, it.reason]));

@@ -3,7 +3,7 @@
 const within = (folder: string, ...files: string[]) => files.map((file) => `${folder}/${file}`);
 const COMMON = within('examples/plugin-typescript', 'package.json', 'tsconfig.json');
 
-/** Each template's files, as paths from the package's root. The executable embeds them under the same paths. */
+/** Each template's files, as paths from the package's root. The single-file executable embeds them by these paths. */
 export const TEMPLATES = {
   typescript: [...COMMON, 'examples/plugin-typescript/index.ts'],
   native: [

@@ -20,12 +20,12 @@ export interface Comparison {
   readonly date: string;
   readonly rows: readonly RowChange[];
   readonly changes: readonly { readonly name: string; readonly before: string | null; readonly now: string | null }[];
-  /** Rows that only one of the two runs has. */
+  /** How many rows appear in only one of the two runs. */
   readonly unmatched: number;
   readonly regressed: boolean;
 }
 
-/** Rows match by the transport asked for, not the one taken, so a fallback from RDMA to TCP shows as a regression. */
+/** Finds the row with the same workload. It matches on the requested transport, so a fallback shows as a regression. */
 function twinOf<T extends Workload>(workload: Workload, others: readonly T[]): T | undefined {
   const key = (it: Workload) => JSON.stringify(workloadOf(it));
   return others.find((other) => key(other) === key(workload));
@@ -45,7 +45,7 @@ function circumstances({ version, settings, environment }: Saved): Map<string, s
   return new Map(all.flatMap(([name, value]) => (value === undefined ? [] : [[String(name), String(value)]])));
 }
 
-/** Whether every window of one row was slower than every window of the other. */
+/** Whether the first row's fastest timing window was slower than the second row's slowest. */
 function isAllBelow({ windows: lower = [] }: SavedRow, { windows: upper = [] }: SavedRow): boolean {
   return Math.max(...lower) < Math.min(...upper);
 }
@@ -56,7 +56,7 @@ export function compare(saved: Saved, current: Saved, tolerance: number): Compar
     const before = twinOf(row, saved.rows);
     if (!before) return [];
     const ratio = row.bytesPerSecond / before.bytesPerSecond;
-    // Use the spread and not the standard error, since two runs differ by more than one run's windows suggest.
+    // Use the standard deviation, not the standard error, since rates vary more between runs than within one.
     const noise = Math.max(tolerance, 2 * Math.hypot(row.spread, before.spread));
     const isSlower = ratio < 1 / (1 + noise) && isAllBelow(row, before);
     const isFaster = ratio > 1 + noise && isAllBelow(before, row);

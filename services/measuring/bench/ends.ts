@@ -4,13 +4,13 @@ import type { Usage } from '../usage.js';
 import type { FarbufNode } from '../../node.js';
 import { sum } from './windows.js';
 
-/** A value for each end. `remote` is null if the peer does not report it. */
+/** A value for each end of a link. `remote` is null if the peer does not report one. */
 export interface Ends<T> {
   readonly local: T;
   readonly remote: T | null;
 }
 
-/** Each figure is a fraction of the time that passed, so 1 is one whole core. */
+/** A process's CPU load. All fields but `cores` are busy time divided by elapsed time, so 1 is one whole core. */
 export interface Load {
   readonly cores: number;
   /** The time that all threads together spent running or waiting for a core. */
@@ -49,7 +49,7 @@ export function surveyRoute(
 
 const FAR = { PHB: 'a host bridge', NODE: 'two host bridges', SYS: 'the link between sockets' } as const;
 
-/** One sentence for each NIC whose GPU is not under the same PCIe switches. */
+/** Returns a warning for each NIC whose traffic to the GPU must cross a host bridge or the link between CPU sockets. */
 export function poorPairings(ports: Ends<readonly PortFacts[]>): string[] {
   return namedEnds(ports).flatMap(([where, list]) =>
     list.flatMap(({ name, distance }) => {

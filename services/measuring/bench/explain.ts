@@ -1,4 +1,4 @@
-// Measures a row again with one thing changed at a time. limits.ts reads the results.
+// `bench --explain`: repeats a measurement with one parameter changed at a time. limits.ts interprets the results.
 import { FarbufError, hasCode, type PostingThreads } from '../../../core/index.js';
 import type { FarbufNode, OpenOptions } from '../../node.js';
 import { surveyRoute } from './ends.js';
@@ -15,11 +15,11 @@ export interface Rig {
   readonly url: string;
   /** The options that `node` was opened with. */
   readonly options: OpenOptions;
-  /** Runs `work` on a second node, with these options in place of the first one's. */
+  /** Opens another node, with `options` overriding this rig's, and runs `work` with it. */
   reopened<T>(options: OpenOptions, work: (rig: Rig) => Promise<T>): Promise<T>;
 }
 
-/** Probes do not grow messages beyond this size, since per-copy overhead is negligible by then. */
+/** Larger messages are not tried beyond this size, since per-copy overhead is negligible by then. */
 const LARGEST_GROWN = 256 << 20;
 
 /** Scales a workload's message size by `factor`. A paged copy scales its pages, and keeps about the same total size. */
@@ -35,7 +35,7 @@ function withValue(options: unknown, [key, ...rest]: string[], value: number): u
   return { ...given, [key]: withValue(given[key], rest, value) };
 }
 
-/** Returns node options that give the transport's plugin this many posting threads. */
+/** Returns node options that make the transport's plugin post its work from `count` threads. */
 function withThreads(
   { node, options }: Rig,
   transport: string,

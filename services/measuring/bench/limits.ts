@@ -1,4 +1,4 @@
-// Names a row's bottleneck, from its probes, its ports and the load at both ends.
+// Finds a benchmark's bottleneck from its probes (reruns with one change), its NIC ports and both ends' CPU load.
 import { percentile, type PortFacts } from '../../../core/index.js';
 import { namedEnds, poorPairings, type Load } from './ends.js';
 import { formatCount, formatPercent, formatRate } from '../figures.js';
@@ -27,14 +27,14 @@ export interface Findings {
   readonly onDevice: boolean;
 }
 
-/** By how much a probe changes size or depth. */
+/** The factor by which a probe scales the message size or the number of copies in flight. */
 export const FACTOR = 4;
 /** A ratio of rates of at least CHANGED counts as a change, and a ratio below UNCHANGED as no change. */
 const [CHANGED, UNCHANGED] = [1.4, 1.25];
-/** A rate of this fraction of a link's capacity counts as filling it, since headers take part of the capacity. */
+/** A link counts as full at this fraction of its capacity, since protocol headers take up part of the rest. */
 const NEAR = 0.75;
 const SATURATED = 0.85;
-/** A row is too erratic to compare if its upper-quartile window is more than this many times its lower-quartile one. */
+/** A measurement is too noisy to compare if the upper quartile of its rates exceeds the lower by this factor. */
 const ERRATIC = 1.5;
 
 function windowAt(row: Row, fraction: number): number {
@@ -42,7 +42,7 @@ function windowAt(row: Row, fraction: number): number {
   return percentile(sorted, fraction);
 }
 
-/** A row's rate is the median of its windows, so that one stall does not skew it. */
+/** The median of the rates in a row's timing windows. Unlike the mean, it is not skewed by one stall. */
 export const rateOf = (row: Row) => windowAt(row, 0.5);
 
 const isSame = (ratio: number) => Math.max(ratio, 1 / ratio) < UNCHANGED;
@@ -72,8 +72,8 @@ class Evidence {
   }
 
   /**
-   * The total rate of the slower end's ports. A figure below the measured rate is ignored, as those ports cannot be on
-   * the path.
+   * Sums each end's port rates, and returns the smaller sum. A sum well below the measured rate is ignored, since the
+   * copies cannot have gone through those ports.
    */
   capacity(field: 'bytesPerSecond' | 'pcieBytesPerSecond'): number | undefined {
     const total = (ports: readonly PortFacts[]) => sum(ports.map((port) => port[field] ?? NaN));
@@ -146,7 +146,7 @@ const busyEventLoop: Rule = ({ busyEventLoop: busy }) => (busy ? verdict('cpu', 
 const busyThreads: Rule = ({ busyThreads: busy, offloaded, findings }) =>
   busy && !offloaded && !findings.onDevice ? verdict('cpu', busy) : undefined;
 
-/** Gives up if the rates are too noisy. It comes before the rules that compare rates. */
+/** Reports `unknown` if the rates are too noisy. It must come before the rules that compare rates. */
 const tooNoisy: Rule = (seen) => {
   const [drifted] = seen.probes('nothing').filter(({ gain }) => !isSame(gain));
   const erratic = [seen.row, ...seen.findings.probes.map(({ row }) => row)].find(

@@ -11,22 +11,22 @@ export interface Workload {
   readonly size: number;
   /** The page size, if the workload copies shuffled pages. */
   readonly pageSize?: number;
-  /** If set, each copy is an inference request: fresh pages in this many layers, with a notification and a timeout. */
+  /** If set, each copy mimics a KV cache transfer: random pages in this many layers, a notification and a timeout. */
   readonly layers?: number;
   readonly depth: number;
   readonly memory: string;
   readonly remoteMemory: string;
-  /** The transport that was asked for, if one was. */
+  /** The transport to force. If it is unset, the planner chooses. */
   readonly transport?: string;
 }
 
 export interface Method {
-  /** The total duration of a row's windows. */
+  /** How long each workload is timed in all. The time is split into `windows` equal parts. */
   readonly seconds: number;
   readonly windows: number;
-  /** The largest spread at which a row still counts as steady. */
+  /** A result is unsteady if its windows' rates have a relative standard deviation above this. */
   readonly tolerance: number;
-  /** How often an unsteady row may be measured again, each time for twice as long. */
+  /** How many times an unsteady workload may be measured again, each time for twice as long. */
   readonly doublings: number;
   readonly ceiling: boolean;
   readonly data?: Buffer;
@@ -36,20 +36,20 @@ export interface Method {
 export interface Row extends Workload, Readonly<ReturnType<typeof summarize>> {
   /** Pages per second or, for contiguous copies, copies per second. */
   readonly messagesPerSecond: number;
-  /** The payload over its size on the wire. */
+  /** The compression ratio: payload bytes divided by bytes on the wire. */
   readonly compression: number;
   readonly unsteady: boolean;
   readonly verified: boolean;
   readonly path: Path;
   readonly ports: Ends<readonly PortFacts[]>;
-  /** The CPU load at both ends. Null if the smoke run failed, so that nothing was timed. */
+  /** The CPU load at both ends. Null if the first test copy delivered wrong bytes, so that nothing was timed. */
   readonly load: Ends<Load> | null;
   readonly ceilingBytesPerSecond: number | null;
 }
 
-// Smaller copies measure latency, so they get no baseline.
+// Copies below this size measure latency, so they are not compared with the hardware's raw bandwidth.
 const SMALLEST_WITH_CEILING = 64 << 10;
-/** Rows are interleaved for as long as their buffers together stay below this. */
+/** Workloads are measured in interleaved groups, whose buffers together take at most this many bytes. */
 const INTERLEAVED_BYTES = 2 * 2 ** 30;
 const SMOKE_BYTES = 64 << 10;
 
@@ -57,7 +57,7 @@ export async function measure(node: FarbufNode, url: string, workload: Workload,
   return (await measureRows(node, url, [workload], method))[0] as Row;
 }
 
-/** The rows take turns, a window at a time. A slow spell of the machine then widens every row's spread, and shifts none. */
+/** Times the workloads in turns, a window each, so that a slow spell adds noise to all of them and biases none. */
 export async function measureRows(
   node: FarbufNode,
   url: string,
@@ -92,7 +92,7 @@ export async function measureRows(
 
 type Trial = Awaited<ReturnType<typeof prepare>>;
 
-/** Allocates a row's buffers, proves its path and warms it up. */
+/** Allocates a workload's buffers, checks that a test copy arrives intact, and warms the link up. */
 async function prepare(node: FarbufNode, url: string, workload: Workload, method: Method) {
   const { op, size, depth, memory, remoteMemory, transport, pageSize } = workload;
   const directed = <T>(local: T, remote: T): [from: T, to: T] => (op === 'write' ? [local, remote] : [remote, local]);
@@ -108,7 +108,7 @@ async function prepare(node: FarbufNode, url: string, workload: Workload, method
   const smoke = (by?: string) => smokeRun(node, traffic.from.slice(0, size), traffic.to.slice(0, size), by);
   let { path, verified } = await smoke(transport);
   if (verified) {
-    // The planner may choose another transport for the full size.
+    // The planner may choose another transport for the full size. If it does, test that transport too.
     const smoked = path.transport;
     ({ path } = await traffic.copy(0));
     if (path.transport !== smoked) ({ verified } = await smoke(path.transport));
@@ -123,7 +123,7 @@ async function prepare(node: FarbufNode, url: string, workload: Workload, method
     await runCopies(traffic.copy, depth, 200 * method.seconds);
     await payload.fill(traffic.from);
     traffic.restart?.();
-    // Only the timed copies count: the first ones moved zeros, which compress.
+    // Report a codec only if the timed copies use one. The earlier copies moved zeros, which always compress.
     path = { ...path, codec: null };
   } else {
     method.warn(`the smoke run over ${path.transport} delivered wrong bytes, so nothing was timed`);

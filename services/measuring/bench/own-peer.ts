@@ -5,7 +5,7 @@ import type { Open, OpenOptions } from '../../node.js';
 import { CHILD_COMMANDS, closeWhenEnded, endChild, forkCommand } from '../processes.js';
 import { overriding, type PluginOptions } from './plugin-options.js';
 
-/** Runs in the second process. */
+/** The child process's entry point: opens a node with the options that the parent sends, and replies with its URL. */
 export async function serveBenchPeer(open: Open): Promise<void> {
   const opening = once(process, 'message').then(([message]) => {
     const [options, byPlugin] = message as [OpenOptions, PluginOptions];

@@ -11,7 +11,7 @@ const STAMP_EVERY = 512;
 
 const MOST_DATA = 2 ** 30;
 
-/** The start of a file, for `--data`. */
+/** Reads up to MOST_DATA bytes of the file that `--data` names. */
 export async function readData(file: string): Promise<Buffer> {
   const data = await readAll(createReadStream(file, { end: MOST_DATA - 1, highWaterMark: CHUNK })).catch((error) => {
     throw new UsageError(`cannot read ${file}: ${messageOf(error)}`);
@@ -26,13 +26,13 @@ export class Payload {
   constructor(
     private readonly node: FarbufNode,
     private readonly size: number,
-    /** Repeated in place of random bytes. Fewer stamps go into it, so that it compresses as the file does. */
+    /** Bytes to repeat instead of random ones. They get fewer position stamps, so they compress as the file does. */
     private readonly data?: Buffer,
   ) {
     this.expected = randomBytes(Math.min(size, CHUNK));
   }
 
-  /** Only what is filled with the seed 0 passes `isIn`. */
+  /** Writes the payload to `view`. With a `seed` other than 0, it writes different bytes, which `isIn` rejects. */
   async fill(view: View, seed = 0): Promise<void> {
     await this.eachChunk(
       this.expected,
@@ -41,7 +41,7 @@ export class Payload {
     );
   }
 
-  /** Compares every byte, so it does not rely on farbuf's own checksums. */
+  /** Whether `view` contains the payload. It compares every byte, so it does not rely on farbuf's own checksums. */
   async isIn(view: View): Promise<boolean> {
     const actual = Buffer.alloc(this.expected.length);
     let equal = true;

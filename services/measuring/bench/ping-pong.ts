@@ -1,4 +1,4 @@
-// A kernel at each end signals the other, with no CPU in between.
+// The ping-pong benchmark: GPU kernels on two nodes signal each other in turn, with no CPU in between.
 import { on } from 'node:events';
 import * as z from 'zod';
 import { deferred, FarbufError, hasCode, orUndefined } from '../../../core/index.js';
@@ -18,7 +18,7 @@ const challenge = z.object({ pingPong: z.literal(1), rounds: z.int().min(LEAST_R
 export interface PingPongOptions {
   /** The GPU memory to use. By default, the first GPU's. */
   memory?: string;
-  /** The transport to use. It must be one on which kernels post writes. */
+  /** The transport to use. It must let GPU kernels post writes themselves. */
   transport?: string;
   signal: AbortSignal;
   onWarning?(text: string): void;
@@ -56,7 +56,7 @@ export async function startPingPong(node: FarbufNode, url: string, rounds: numbe
   if (peer.sameHost && theirs.memory === player.memory)
     warn(`both ends use ${player.memory} of one machine, so the kernels may only be timing their turns on it`);
 
-  // Measure ordinary writes first, since that checks the pairing of GPU and NIC, and that bytes arrive.
+  // Time CPU-posted writes first, since that also checks that bytes arrive, and warns if the GPU and NIC are far apart.
   const { p50Us, p99Us, spread, unsteady, verified, path } = await measure(
     node,
     url,
@@ -82,7 +82,7 @@ export async function startPingPong(node: FarbufNode, url: string, rounds: numbe
   };
 }
 
-/** Waits for one peer to start a game, and plays it. */
+/** Waits for one peer to call `startPingPong`, and answers that peer's signals until the run ends. */
 export async function answerPingPong(node: FarbufNode, onReady: () => void, options: PingPongOptions): Promise<void> {
   const { signal } = options;
   const player = await playerOn(node, options);
@@ -100,7 +100,7 @@ export async function answerPingPong(node: FarbufNode, onReady: () => void, opti
   }
 }
 
-/** Settles when the peer has gone, or has sent `message`. Closing sooner could fail the peer's last signal. */
+/** Resolves when the peer disconnects or sends `message`. Closing our node sooner could fail the peer's last write. */
 function peerFinished(node: FarbufNode, name: string, signal: AbortSignal, message?: string): Promise<void> {
   const { promise, resolve, reject } = deferred();
   if (signal.aborted) reject(signal.reason);

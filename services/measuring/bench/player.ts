@@ -1,11 +1,11 @@
-// One end's kernel in a game of ping-pong, and its times.
+// Runs one end's GPU kernel in the ping-pong benchmark, and reads back the times that the kernel recorded.
 import { percentile, type Kernel, type Path, type Region, type View } from '../../../core/index.js';
 import type { FarbufNode } from '../../node.js';
 import { spreadOf, sum } from './windows.js';
 
 export const SHARE = 'ping-pong';
 export const MOST_ROUNDS = 1_000_000;
-/** Untimed rounds at the start. They also absorb the wait for the other end's launch. */
+/** Untimed rounds at the start. They also keep the wait for the other kernel's launch out of the results. */
 const WARM_UP_ROUNDS = 10;
 const WORD = 8;
 
@@ -17,7 +17,7 @@ export class Player {
     private readonly words: Region,
   ) {}
 
-  /** Shares the word that the other end signals. */
+  /** Loads the kernel, allocates its memory, and shares the 8-byte word to which the other end writes its signals. */
   static async on(node: FarbufNode, memory: string): Promise<Player> {
     const kernel = await node.gpu(memory).loadPingPong();
     const words = await node.alloc(WORD * (1 + WARM_UP_ROUNDS + MOST_ROUNDS), { memory });

@@ -1,6 +1,6 @@
 import type { OpenOptions } from '../../node.js';
 
-/** Options to add to those of the rc file, by the plugin's name. */
+/** Plugin options that override the rc file's, keyed by the plugin's name. */
 export type PluginOptions = Record<string, object>;
 
 export function overriding(byPlugin: PluginOptions): Pick<OpenOptions, 'interceptPlugin'> {

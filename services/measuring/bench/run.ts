@@ -1,4 +1,4 @@
-// One benchmark run, from its options to its report.
+// Runs `farbuf bench`: opens the nodes, measures each workload and builds the report.
 import { VERSION, type ConfigOptions } from '../../../core/index.js';
 import type { FarbufNode, Open, OpenOptions } from '../../node.js';
 import { freshKey } from '../processes.js';
@@ -16,21 +16,21 @@ export const BENCH_DEFAULTS = { duration: 0.7, windows: 5, tolerance: 5 };
 const DOUBLINGS = 3;
 
 export interface BenchOptions extends WorkloadOptions, Pick<ConfigOptions, 'config' | 'target'> {
-  /** `far://NODE`. By default, copies go to a second process on this machine. */
+  /** The node to copy to and from, as `far://NODE`. By default, it is a second process on this machine. */
   peer?: string;
   streams?: number;
   compress?: 'auto' | boolean;
-  /** A file whose bytes fill the buffers, over and over. By default they are random. */
+  /** A file whose bytes are repeated to fill the buffers. By default the buffers hold random bytes. */
   data?: string;
-  /** Seconds for each row. */
+  /** How many seconds each row of the report is timed for. */
   duration?: number;
   windows?: number;
-  /** The largest spread, in percent, at which a row counts as steady. If it is given, unsteady rows run longer. */
+  /** The largest standard deviation, in percent, of a steady row's rate. If given, unsteady rows are timed longer. */
   tolerance?: number;
-  /** An earlier run, whose rows and settings are the defaults. */
+  /** An earlier run. Its workloads, duration and windows are reused unless other options override them. */
   saved?: Saved;
   pluginOptions?: PluginOptions;
-  /** The NUMA node that the caller has bound the process to. It is only recorded. */
+  /** The NUMA node that the caller has bound the process to. It only goes into the report. */
   numa?: number;
   /** Chooses the default kind of memory, once the node is open. */
   defaultMemory?(node: FarbufNode): string | undefined;
@@ -48,7 +48,7 @@ export async function runBench(open: Open, options: BenchOptions): Promise<Bench
   const { peer, config, target, streams, pluginOptions = {}, signal } = options;
   // With no peer, both processes are ours, so they use a throwaway key and not the key file.
   const common = { config, target, key: peer ? undefined : freshKey() };
-  // Let our own peer allow the most streams: a link gets the lower of the two ends' numbers, and `explain` tries more.
+  // A link gets the lower of its two ends' stream limits, so give the child the maximum: `explain` tries more streams.
   const own = peer ? undefined : startOwnPeer({ ...common, streams: streams && MOST_STREAMS }, pluginOptions);
   async function withRig<T>(given: OpenOptions, work: (rig: Rig) => Promise<T>): Promise<T> {
     const node = await open({ ...given, listen: false });
@@ -69,7 +69,7 @@ export async function runBench(open: Open, options: BenchOptions): Promise<Bench
   return withRig(first, (rig) => measureAll(rig, options)).finally(() => own?.stop());
 }
 
-/** Reports each warning once, and keeps them for the report. */
+/** Returns `warn`, which passes each distinct warning to `onWarning` once, and the set of all warnings so far. */
 export function warner(onWarning?: (text: string) => void) {
   const warnings = new Set<string>();
   const warn = (text: string) => {

@@ -1,4 +1,4 @@
-// The copies that one row of a benchmark makes.
+// Generates the copies that a benchmark times for one workload.
 import { concat, layers, type Receipt, type View } from '../../../core/index.js';
 import type { FarbufNode } from '../../node.js';
 import type { Workload } from './measure.js';
@@ -8,17 +8,17 @@ const REQUESTS_IN_A_POOL = 8;
 const REQUEST_TIMEOUT_MS = 600_000;
 
 export interface Traffic {
-  /** Every byte that may be copied, in the same order at both ends. */
+  /** `from` and `to` cover every byte that may be copied, in matching order, so that the result can be verified. */
   readonly from: View;
   readonly to: View;
   copy(lane: number): Promise<Receipt>;
-  /** Forgets which pages have been copied. */
+  /** Marks every page as not yet copied. */
   restart?(): void;
-  /** Copies the pages that no request has picked since the restart. */
+  /** Copies the pages that no copy has picked since `restart`, so that the whole destination can be verified. */
   copyTheRest?(): Promise<unknown>;
 }
 
-/** Each copy in flight gets its own buffers, so that copies do not warm the CPU caches for each other. */
+/** A workload's buffer size. Each copy in flight gets its own range, so that none warms the CPU cache for another. */
 export function bytesFor({ size, depth, layers: count }: Workload): number {
   return (
     size * (count ? REQUESTS_IN_A_POOL * depth : Math.max(1, Math.min(depth, Math.floor(LARGEST_WORKING_SET / size))))
@@ -49,7 +49,7 @@ export function fixedCopies(node: FarbufNode, workload: Workload, source: View, 
   return { from: concat(from), to: concat(to), copy };
 }
 
-/** Each copy picks fresh pages, and making its two views is part of its time. */
+/** Traffic in which each copy picks new random pages. Building the copy's two views counts toward its time. */
 export function freshRequests(node: FarbufNode, workload: Workload, source: View, destination: View): Traffic {
   const { size, pageSize = size, layers: count = 1, depth, transport } = workload;
   const [from, to] = [layers(split(source, source.size / count)), layers(split(destination, source.size / count))];
@@ -60,7 +60,7 @@ export function freshRequests(node: FarbufNode, workload: Workload, source: View
   const sides = (picked: Uint32Array) => [from.pages(pageSize, picked), to.pages(pageSize, placesOf(picked))] as const;
   const all = Uint32Array.from(places.keys());
   const [wholeFrom, wholeTo] = sides(all);
-  // Each lane has its own share of the pool, so that no two copies in flight write one page.
+  // Each of the `depth` concurrent loops picks from its own pages, so that no two copies in flight write the same page.
   const own = pages / depth;
   return {
     from: wholeFrom,

@@ -1,4 +1,4 @@
-// Timed windows of copies, and how much they differ.
+// Statistics over a benchmark's windows: the equal periods in which its copies are timed.
 import { percentile } from '../../../core/index.js';
 
 export interface Window {

@@ -7,7 +7,7 @@ export const MOST_SECONDS = 3600;
 export const MOST_STREAMS = 64;
 export const MOST_WINDOWS = 1000;
 
-/** 256 tokens of Llama-3.1-8B, in blocks of 16 tokens. */
+/** The KV cache of a 256-token request to Llama-3.1-8B, in blocks of 16 tokens. */
 const REQUEST = { layers: 32, pageSize: 64 << 10, size: 32 * 16 * (64 << 10) };
 
 export interface Pages {
@@ -37,7 +37,10 @@ export function workloadOf({ op, size, pageSize, layers, depth, memory, remoteMe
   return { op, size, pageSize, layers, depth, memory, remoteMemory, transport };
 }
 
-/** The rows to measure. With no size: bulk copies both ways, pages, latency and a request, on the best path and over sockets. */
+/**
+ * Chooses the workloads. The default set is bulk writes and reads, shuffled pages, 8-byte latency and a KV cache
+ * request. Against a local child process, the set runs over TCP as well as on the best path.
+ */
 export function workloadsFor(
   options: WorkloadOptions,
   node: FarbufNode,
@@ -48,11 +51,11 @@ export function workloadsFor(
   const memory = options.memory ?? gpus[0] ?? 'host';
   const remoteMemory = options.remoteMemory ?? (ownPeer || peer.memories.includes(memory) ? memory : 'host');
   const tour = !options.size && !options.pages && !options.latency;
-  // Each explained row is measured several times over, so by default there is one.
+  // `explain` measures each workload several times over, so its default is a single workload.
   if (tour && options.explain) return workloadsFor({ op: 'write', ...options, size: [16 << 20] }, node, peer, ownPeer);
   const bulk = memory === 'host' ? 64 << 20 : 256 << 20;
 
-  // A kernel can post only writes.
+  // On a transport that GPU kernels drive, only writes are possible.
   const asked = node.transports.find(({ name }) => name === options.transport);
   const byKernel = asked?.channels;
   const ops = options.op ? [options.op] : byKernel ? (['write'] as const) : (['write', 'read'] as const);

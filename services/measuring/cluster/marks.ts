@@ -1,12 +1,12 @@
-// Marks the links that failed, fell back or are slow, with the reason.
+// Attaches a `Mark` (a problem and its reason) to each link that failed, fell back to a slower transport or is slow.
 import { groupBy, isFailure, type Rejection } from '../../../core/index.js';
 import { formatRate } from '../figures.js';
 import { indexOf, type LinkReport, type Mark, type NodeReport, type PairReport } from './report.js';
 
-/** A link is marked as slow if its rate is below this fraction of the rate that it is compared with. */
+/** A link is marked if its rate is below this fraction of the median of similar links, or of its reverse direction. */
 export const POOR = 0.5;
 
-/** Takes the upper middle value of an even count, so that slow links stand out even if they are half of all. */
+/** The median. For an even count it takes the upper middle value, so slow links stand out even if half are slow. */
 export const median = (values: readonly number[]) => values.toSorted((a, b) => a - b)[values.length >> 1] ?? 0;
 
 export const rateOf = (link: LinkReport) => link.bytesPerSecond ?? 0;
@@ -19,7 +19,7 @@ export function markLinks(nodes: readonly NodeReport[], links: readonly LinkRepo
   const between = indexOf(links);
   const endsOf = ({ from, to }: LinkReport) => [from, to].flatMap((name) => byName.get(name) ?? []);
   const measured = links.filter(({ verified }) => verified);
-  // Compare only links with the same transport and the same locality.
+  // Compare a link only with others of its transport, and keep links within a machine apart from those between two.
   const classOf = (link: LinkReport) =>
     `${link.path?.transport} ${new Set(endsOf(link).map(({ status }) => status?.machine)).size}`;
   const usual = new Map([...groupBy(measured, classOf)].map(([key, group]) => [key, median(group.map(rateOf))]));
@@ -54,7 +54,7 @@ export function markLinks(nodes: readonly NodeReport[], links: readonly LinkRepo
   }
 }
 
-/** Says whether a link failed, fell back, or went through distant NICs. */
+/** Returns marks for a link that failed, fell back to a slower transport, or used NICs far from its memory. */
 export function marksOfPath(link: LinkReport, nodes: readonly NodeReport[]): Mark[] {
   const { error, path } = link;
   if (error) return [{ kind: 'failed', reason: error.message, fix: error.fix }];

@@ -1,4 +1,4 @@
-// Makes every node write to every other. The bytes never pass through this process, and no share is published.
+// Times writes from every node to every other. They go directly between drafts, so no name appears on any node.
 import { randomBytes, randomUUID } from 'node:crypto';
 import { FarbufError, ignore, type Draft } from '../../../core/index.js';
 import type { FarbufNode } from '../../node.js';
@@ -20,12 +20,12 @@ export interface Method {
 }
 
 interface Buffers {
-  /** The buffer that this end sends. Its bytes differ from every other end's. */
+  /** The buffer that this end sends. It holds random bytes, so one sender's data cannot pass for another's. */
   readonly out: Draft;
   readonly in: Draft;
 }
 
-/** Yields every ordered pair once, in batches. The pairs in a batch share no machine, so they compete for no port. */
+/** Yields every ordered pair of nodes once, in batches. Pairs in a batch share no machine, and so share no NIC. */
 export function* schedule<T>(all: readonly T[], machineOf: (node: T) => unknown): Generator<[T, T][]> {
   for (let offset = 1; offset < all.length; offset++) {
     let left = all.map((from, index): [T, T] => [from, all[(index + offset) % all.length] as T]);
@@ -67,7 +67,7 @@ export async function measurePairs(
   method: Method,
 ): Promise<PairReport[]> {
   const ends = both.flatMap((report) => {
-    // A device whose room is unknown would be claimed by a copy, and perhaps booted.
+    // Skip GPUs that report no `room`: they serve one process at a time, and a copy would claim and perhaps boot them.
     const usable = (kind: string) => report.status?.memories.some(({ name, room }) => name === kind && room !== null);
     const gpus = report.status?.gpus.map(({ kind }) => kind).filter(usable) ?? [];
     return [...gpus, 'host'].map((memory) => ({ report, memory }));
@@ -115,7 +115,7 @@ async function measureBatches(
   }
 }
 
-/** Creates an end's two buffers, and adds them to `drafts`. */
+/** Creates one end's send and receive buffers, and adds them to `drafts` for the caller to discard. */
 async function prepare(node: FarbufNode, { report, memory }: End, method: Method, drafts: Draft[]): Promise<Buffers> {
   const { sizes, signal } = method;
   const size = Math.max(LATENCY_BYTES, ...sizes);

@@ -1,14 +1,14 @@
-// Marks the pairs of GPUs that failed, fell back, went through distant NICs or are slow.
+// Flags the pairs of GPUs whose copies failed, fell back to a slower transport, used distant NICs or were slow.
 import { groupBy } from '../../../core/index.js';
 import { formatRate } from '../figures.js';
 import { marksOfPath, median, POOR, rateOf } from './marks.js';
 import type { Mark, NodeReport, PairReport } from './report.js';
 
-/** Pairs are compared only if they have the same transport, number of ports, and host memory at the same ends. */
+/** Pairs are compared only if they agree in transport, in number of NIC ports, and in which ends are host memory. */
 const classOf = ({ path, fromMemory, toMemory }: PairReport) =>
   JSON.stringify([path?.transport, path?.placement?.ports.length, fromMemory === 'host', toMemory === 'host']);
 
-/** Names the memory and the ports at one end of a pair. */
+/** Describes one end of a pair for a message, such as `spark cuda:2 through mlx5_2:1`. */
 function hardwareOf(pair: PairReport, end: 'from' | 'to'): string {
   const ports = pair.path?.placement?.ports.map((it) => (end === 'from' ? it.source : it.destination));
   return `${pair[end]} ${pair[`${end}Memory`]}${ports ? ` through ${ports.join(', ')}` : ''}`;

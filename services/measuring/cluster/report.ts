@@ -1,4 +1,4 @@
-// What `farbuf cluster` finds. `--json` prints a Report as it is.
+// The types of `farbuf cluster`'s report. `--json` prints a `Report` unchanged, so these fields are public.
 import { FarbufError, type Path } from '../../../core/index.js';
 import type { Diagnosis, NodeStatus } from '../../operating/status.js';
 
@@ -18,7 +18,7 @@ export interface NodeReport {
   readonly addresses: readonly string[];
   readonly status?: NodeStatus;
   readonly error?: Failure;
-  /** Doctor's warnings and failures on this node. Set only for a node at one end of a marked link, or with --pairs. */
+  /** Doctor's warnings and failures on this node. Set only with --pairs, or if one of its links has a problem. */
   findings?: readonly Diagnosis[];
   /** All of doctor's checks on this node. Set only with --pairs, and if the node runs them for peers. */
   checks?: readonly Diagnosis[];
@@ -46,7 +46,7 @@ export interface LinkReport {
   marks: readonly Mark[];
 }
 
-/** The measurements of writes from one GPU, or host memory, to one on another node. */
+/** The measurements of writes from a GPU or host memory on one node to a GPU or host memory on another. */
 export interface PairReport extends LinkReport {
   readonly fromMemory: string;
   readonly toMemory: string;
@@ -57,7 +57,7 @@ export type Report = typeof FORMAT & {
   readonly nodes: readonly NodeReport[];
   /** The measured links. Set only with --bench. */
   readonly links?: readonly LinkReport[];
-  /** Set only with --pairs. */
+  /** The measured pairs of GPUs or host memory. Set only with --pairs. */
   readonly pairs?: readonly PairReport[];
 };
 

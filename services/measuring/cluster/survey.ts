@@ -10,7 +10,7 @@ import { failureOf, FORMAT, type LinkReport, type NodeReport, type PairReport, t
 export const CLUSTER_DEFAULTS = { size: [4 << 10, 64 << 10, 1 << 20, 16 << 20], duration: 0.2 };
 const MOST_MEASURED = 256;
 const MOST_DIAGNOSED = 32;
-/** The most handshakes to run at once. With more, a large cluster's handshakes could all time out together. */
+/** How many nodes are contacted at once. With more, a large cluster's handshakes could all time out together. */
 const AT_ONCE = 64;
 
 export interface ClusterOptions {
@@ -21,7 +21,7 @@ export interface ClusterOptions {
   /** Measure every pair of GPUs between two nodes, by default at the largest size only, and run doctor on both. */
   pairs?: boolean;
   size?: readonly number[];
-  /** Seconds for each size of each link. */
+  /** How many seconds each size is timed for on each link. */
   duration?: number;
   memory?: string;
   transport?: string;
@@ -76,7 +76,7 @@ async function askAll(node: FarbufNode, members: readonly Member[]): Promise<Nod
   });
 }
 
-/** Runs doctor on a node, notes what it found wrong, and returns every check. */
+/** Runs doctor's checks on a node, stores the warnings and failures in `report.findings`, and returns every check. */
 async function diagnose(node: FarbufNode, report: NodeReport) {
   const checks = await node.diagnose(report.node).catch(() => undefined);
   report.findings = checks?.filter(({ status }) => status === 'warning' || status === 'failure');
@@ -94,7 +94,7 @@ async function measure(node: FarbufNode, nodes: NodeReport[], memory: string, me
   const links = await measureLinks(node, nodes, memory, method);
   markLinks(nodes, links);
 
-  // Doctor runs on the nodes that most marked links have in common.
+  // Run doctor on the nodes that have the most links with problems.
   const marked = links.filter(({ marks }) => marks.length > 0);
   const counts = new Map<string, number>();
   for (const name of marked.flatMap(({ from, to }) => [from, to])) counts.set(name, (counts.get(name) ?? 0) + 1);

@@ -1,4 +1,4 @@
-// The order of an examination: settings, plugins, their checks, then real copies.
+// Runs `farbuf doctor`: checks the settings, loads the plugins, runs their checks, and then tries real copies.
 import {
   existingKey,
   FarbufError,
@@ -38,7 +38,7 @@ export async function examine(
   ];
   if (settings.store) checks.push({ name: 'Store', ...checkStore(settings.store) });
   const realKey = url && (await existingKey(settings).catch(() => undefined))?.toString('hex');
-  // Keep the node's timeouts below the deadline, so that farbuf's own, more informative error comes first.
+  // Make the node time out before doctor's own deadline does, because the node's error is more informative.
   const shortened = (usual: number) => Math.ceil(Math.min(usual, deadlineMs * 0.75));
   const timeouts = { connect: shortened(settings.timeouts.connect), stall: shortened(settings.timeouts.stall) };
   const options = { ...config, key: realKey || freshKey(), timeouts };

@@ -5,7 +5,7 @@ import type { Open, FarbufNode, OpenOptions } from '../../node.js';
 import { closeWhenEnded } from '../processes.js';
 import type { Outcome, PluginReport, Route } from './report.js';
 
-/** Larger than a page and than any small-copy threshold, and not a round number. */
+/** The size of a test copy: above the page size and every threshold for small copies, and not a round number. */
 const TRIAL_BYTES = (1 << 20) + 4099;
 const STATUSES = ['ok', 'warning', 'failure', 'unknown'];
 
@@ -28,7 +28,7 @@ function startedPlugin(plugin: PluginStatus, { index, optional }: PluginStep): S
   return { index, name, status, reason, fix, memories, transports, testedPaths, checks: checks.map((it) => it.name) };
 }
 
-/** Each method is one step that the parent can ask for. */
+/** Runs in doctor's child process. The parent calls its public methods over IPC. */
 export class Examiner {
   #node!: FarbufNode;
 
@@ -37,7 +37,7 @@ export class Examiner {
     private readonly announce: (step: PluginStep) => Promise<void>,
   ) {}
 
-  /** Opens a node without the plugins at the positions in `skip`. No plugin's error stops it. */
+  /** Opens a node, leaving out the plugins whose indices are in `skip`. A plugin's error is reported, not thrown. */
   async start(options: OpenOptions, skip: readonly number[]): Promise<Started> {
     const steps: PluginStep[] = [];
     let index = 0;
@@ -95,7 +95,7 @@ export class Examiner {
     return this.#node.describe(url);
   }
 
-  /** Moves random bytes by one route and compares them. The peer's memory never gets a name that others can see. */
+  /** Copies random bytes as the `Route` says, and compares them. It uses a draft, so no name appears on the peer. */
   async trial(url: string, { memory, remoteMemory, op, transport }: Route): Promise<Outcome> {
     const node = this.#node;
     const endings: (() => Promise<void>)[] = [];
@@ -151,7 +151,7 @@ export type Message =
   | { type: 'result'; value: unknown }
   | { type: 'error'; code?: FarbufError['code']; reason: string; fix?: string };
 
-/** Serves the parent's requests, one at a time, until it goes away. */
+/** Serves the parent process's requests, one at a time, until the parent disconnects. */
 export function serveParent(open: Open): void {
   // Wait until the message is sent, since the code that runs next may hang.
   const send = (message: Message) => new Promise<void>((resolve) => process.send?.(message, () => resolve()));

@@ -1,4 +1,4 @@
-// Matches a log against the failures that plugins know.
+// `doctor --explain`: searches a log for the error messages that plugins list as their known failures.
 import { createReadStream } from 'node:fs';
 import { stripVTControlCharacters } from 'node:util';
 import { getOrAdd, loadSettings, type ConfigOptions } from '../../../core/index.js';
@@ -47,7 +47,7 @@ export async function explainLog(
   return [...matches.values()];
 }
 
-/** The part of the line around the match, without anything that could be a key. */
+/** Returns the part of the line around the match, with any hex string that could be a cluster key hidden. */
 function quote(line: string, pattern: RegExp): string {
   const text = line.replace(/[0-9a-f]{64,}/gi, '(hidden)').trim();
   const start = text.length > QUOTED ? Math.max(0, text.search(pattern) - QUOTED / 4) : 0;

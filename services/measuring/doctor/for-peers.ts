@@ -1,4 +1,4 @@
-// What a serving node answers when `farbuf cluster` asks why its links are poor.
+// Runs doctor's checks inside `farbuf serve` when a peer asks, as `farbuf cluster` does for nodes with poor links.
 import type { ConfigOptions } from '../../../core/index.js';
 import type { Diagnosis } from '../../operating/status.js';
 import { freshKey } from '../processes.js';
@@ -8,7 +8,7 @@ import { Probe, STEP_TIMEOUT_MS } from './probe.js';
 const FRESH_MS = 60_000;
 const LONGEST_TEXT = 4096;
 
-/** Runs the plugins' checks in a child process, as doctor does, and at most once a minute however many ask. */
+/** Returns a function that runs the plugins' checks in a child process. It caches the result for a minute. */
 export function diagnoser(config: ConfigOptions): () => Promise<Diagnosis[]> {
   let latest: Promise<Diagnosis[]> | undefined;
   return () => (latest ??= check(config).finally(() => setTimeout(() => (latest = undefined), FRESH_MS).unref()));

@@ -9,10 +9,10 @@ interface Side {
   readonly transports: readonly string[];
 }
 
-/** Leaves out exclusive kinds of memory, since a copy would claim their device, and perhaps boot it. */
+/** The kinds of memory to try. It omits `exclusive` ones, since a copy would claim their device and perhaps boot it. */
 const triable = ({ memories, exclusive }: Side) => memories.filter((kind) => !exclusive.includes(kind));
 
-/** Pairs each kind with the same kind at the other end, and the remaining kinds with each other. */
+/** Pairs each kind of memory with the same kind at the other end. Kinds that only one end has pair with each other. */
 export function pairsOf(here: readonly string[], there: readonly string[]): [string, string][] {
   const [onlyHere, onlyThere] = [
     here.filter((kind) => !there.includes(kind)),
@@ -27,7 +27,7 @@ export function pairsOf(here: readonly string[], there: readonly string[]): [str
   ];
 }
 
-/** `other` is the process at the far end if doctor started it, and otherwise its URL. */
+/** Tries each pair of memory kinds on each transport. `other` is doctor's own second process, or else a peer's URL. */
 export async function tryRoutes(
   probe: Probe,
   other: Probe | string,
@@ -46,7 +46,7 @@ export async function tryRoutes(
   const tried = async (route: Route): Promise<Trial> => {
     const trial = await attempt(route);
     if (trial.result !== 'failed' || typeof other === 'string') return trial;
-    // A fault may have left the far end frozen, which would fail every later route too.
+    // Stop the second process, so that the next copy starts a new one. If it has hung, all later copies would fail.
     await other.stop();
     const died = other.ended?.code === 'INTERNAL' && other.ended.reason;
     return died ? { ...trial, reason: `at the far end, ${died}`, fix: undefined } : trial;

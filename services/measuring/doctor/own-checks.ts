@@ -28,7 +28,7 @@ export function checkSettings({ file, target }: Settings): Finding {
 
 export function checkMemory({ memory, store }: Settings, provided: readonly string[]): Finding {
   const kinds = store ? [...provided, STORE_MEMORY] : provided;
-  // A kind may be written without its device's number.
+  // The setting may omit the device's number: `cuda` means `cuda:0`.
   if (kinds.includes(memory) || kinds.includes(`${memory}:0`)) return ok(memory);
   const evidence = `no plugin provides ${memory} here, so an allocation that names no kind fails`;
   return failure(evidence, `Set "memory" to one of ${kinds.join(', ')}, or fix its plugin`);
@@ -69,8 +69,8 @@ export async function checkPort(open: Open, config: ConfigOptions, settings: Set
   };
   let address: string | undefined;
   try {
-    // Try without metrics first: a running node holds both ports, and the conflict on its own port is
-    // the one to report.
+    // Try without metrics first. A running node occupies the metrics port too, but the conflict to report is the one on
+    // the node's main port.
     address = await tryListening({ metrics: false });
     if (settings.metrics) await tryListening({});
     if (!address) return ok('listening is turned off');

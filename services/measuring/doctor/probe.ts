@@ -12,11 +12,11 @@ const START_MS = 60_000;
 const KEPT_STDERR = 4096;
 const SHOWN_LINES = 12;
 
-/** The child hung or died. */
+/** The error for a child process that hung or died, as opposed to an error that the child reported. */
 class ChildFailure extends FarbufError {}
 
 class Child {
-  /** The plugin that it last began to load. */
+  /** The plugin that the child last began to load. It gets the blame if the child hangs or dies while starting. */
   loading?: PluginStep;
   ended?: ChildFailure;
   readonly ready: Promise<unknown>;
@@ -36,7 +36,7 @@ class Child {
     this.#process.on('error', (error) => this.kill(new ChildFailure('IO', `its process failed (${error.message})`)));
     this.#process.on('exit', (code, signal) => {
       const how = signal ? `crashed with ${signal}` : `ended its process with code ${code}`;
-      // Its last output may still be in the pipe.
+      // Wait briefly before reporting the exit, since the child's last stderr output may still be in the pipe.
       if (!this.ended)
         this.#arm(100, () => new ChildFailure('INTERNAL', [`it ${how}`, ...this.#stderrLines()].join('\n')));
     });
@@ -89,7 +89,7 @@ class Child {
     if (this.ended) return;
     if (message.type === 'plugin') {
       this.loading = message.step;
-      // The first plugin is built in, and its deadline may have to cover the rest of the node's start.
+      // The first plugin is built in. Its step may include the rest of the node's start, so it gets the long timeout.
       return this.#expectWithin(message.step.index === 0 ? START_MS : this.#deadlineMs);
     }
     if (!hasExited(this.#process)) clearTimeout(this.#timer);
@@ -100,7 +100,7 @@ class Child {
 }
 
 export class Probe {
-  /** The plugins whose set-up hung or crashed. Later processes leave them out. */
+  /** The plugins whose set-up hung or crashed. Later child processes do not load them. */
   readonly failedPlugins: (PluginStep & { reason: string })[];
   readonly #env?: NodeJS.ProcessEnv;
   #child?: Child;
@@ -115,7 +115,7 @@ export class Probe {
     this.failedPlugins = [...(after?.failedPlugins ?? [])];
   }
 
-  /** Makes sure that there is a live node, and says what it has. */
+  /** Starts a child process with a node unless one is running. Returns the node's URL and plugins. */
   async start(): Promise<Started> {
     while (!this.#started || this.#child?.ended) {
       const child = (this.#child = new Child(this.deadlineMs, this.#env));
@@ -141,7 +141,7 @@ export class Probe {
     return (await this.#child?.ask(step, args)) as Awaited<ReturnType<Examiner[S]>>;
   }
 
-  /** Why the node's process is gone, if it is. */
+  /** Why the child process ended. Undefined if it has not. */
   get ended(): ChildFailure | undefined {
     return this.#child?.ended;
   }

@@ -1,4 +1,4 @@
-// What doctor finds. `--json` prints a Report as it is.
+// The types of `farbuf doctor`'s report. `--json` prints a `Report` unchanged, so these fields are public.
 import type { Finding, Path, TestedPath } from '../../../core/index.js';
 
 export interface Check extends Finding {
@@ -18,7 +18,7 @@ export interface PluginReport {
   readonly testedPaths: readonly TestedPath[];
 }
 
-/** One copy between memory here and memory in another process. */
+/** Describes one test copy between this process's memory and another process's. */
 export interface Route {
   readonly memory: string;
   readonly remoteMemory: string;
@@ -28,7 +28,7 @@ export interface Route {
 }
 
 export interface Outcome {
-  /** `refused`: the path does not apply. `failed`: it should have worked. */
+  /** `refused` means that the transport does not support this copy; `failed`, that it should have worked. */
   readonly result: 'zero-copy' | 'staged' | 'refused' | 'failed';
   readonly verifiedBytes?: number;
   readonly path?: Path;
@@ -44,10 +44,10 @@ export interface Report {
   readonly ok: boolean;
   readonly plugins: readonly PluginReport[];
   readonly checks: readonly Check[];
-  /** The node that was named, if it answered. */
+  /** The name of the peer that was checked. Absent if no peer was given, or if it did not answer. */
   readonly peer?: string;
-  /** The trials in which each transport was forced in turn. */
+  /** The test copies in which each transport was forced in turn. */
   readonly matrix: readonly Trial[];
-  /** The trials in which the planner chose the transport. */
+  /** The test copies in which the planner chose the transport. */
   readonly chosen: readonly Trial[];
 }

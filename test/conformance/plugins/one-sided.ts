@@ -1,5 +1,5 @@
-// A one-sided transport in TypeScript alone. The owner's end of one socket plays the NIC: it checks each piece against
-// its key and touches host memory through the allocation's descriptor. `fault` makes it break a promise.
+// A one-sided transport in pure TypeScript. The owner's end of a socket emulates the NIC: it checks each piece against
+// the access key, and reads or writes host memory by its file descriptor. The option `fault` plants a bug in it.
 import { randomUUID } from 'node:crypto';
 import { readSync, writeSync } from 'node:fs';
 import type { Socket } from 'node:net';
@@ -17,7 +17,7 @@ interface Request {
   id: number;
   key: string;
   extents: Extents;
-  /** For a write. */
+  /** The bytes to write. Absent in a read request. */
   payload?: Buffer;
 }
 interface Reply {
@@ -48,7 +48,7 @@ function transfer(io: typeof readSync, ranges: readonly MemoryRange[], extents: 
   return bytes;
 }
 
-/** As a NIC that was never stopped would. Closing the link, which the core does after a failed move, does not end it. */
+/** Keeps writing to the memory for two seconds, like a NIC that was never stopped. Closing the link does not end it. */
 async function keepLanding(ranges: readonly MemoryRange[], extents: Extents): Promise<void> {
   for (let i = 0; i < 100; i++) {
     await sleep(20, undefined, { ref: false });
@@ -109,7 +109,7 @@ function link(socket: Socket, fault: Fault): OneSidedLink {
     const payload = op === 'write' ? transfer(readSync, ranges, local, Buffer.alloc(total(local))) : undefined;
     const reply = await new Promise<Reply>((resolve) => {
       waiting.set(id, resolve);
-      // A read lands only below, so it can be dropped at once. A write is over when the owner says so.
+      // A read can be cancelled at once, as only the code below stores its bytes. A write must await the owner's reply.
       if (op === 'read') signal.onabort = () => resolve({ reply: id, error: 'cancelled' });
       send({ id, key: key as string, extents: remote, payload });
     });
@@ -130,7 +130,7 @@ function link(socket: Socket, fault: Fault): OneSidedLink {
     },
     move(wanted) {
       if (fault !== 'early') return move(wanted);
-      // So late that the suite looks first, however slow the machine is.
+      // Resolve now and copy a minute later, so that even on a slow machine the suite checks before the bytes land.
       sleep(60_000, undefined, { ref: false })
         .then(() => move(wanted))
         .catch(() => {});

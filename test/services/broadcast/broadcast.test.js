@@ -130,7 +130,7 @@ describe('node.broadcast', () => {
   it("frees a draft that was made through a relay when the caller's node goes away", async () => {
     const [caller, observer] = [await nodes.node(), await nodes.node()];
     const [relay, far] = await named(['relay', 'far'], { limits });
-    // Only the relay, which is connected already, can reach the far node at this address.
+    // Connect the relay through a proxy, then refuse new connections, so that only the relay can reach the far node.
     const { pairs, url, refuseNew } = await proxy(far.address);
     await relay.describe(url);
     refuseNew();

@@ -1,4 +1,4 @@
-// Eight machines in network namespaces. Each node keeps its copy on disk, where the test reads it for itself.
+// Broadcasts among eight nodes in network namespaces. Each node stores its copy on disk, where the test checks it.
 import assert from 'node:assert/strict';
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -22,7 +22,7 @@ const obstacle = networkObstacle();
   });
   afterEach(() => network.close());
 
-  /** Copies, does `midway` once n4 has a quarter, and checks that exactly the nodes not in `failing` have the file. */
+  /** Broadcasts the file, calls `midway` once n4 has a quarter of it, and checks that all but `failing` received it. */
   async function copy({ midway, failing = [] } = {}) {
     const child = network.start('source', ['cp', 'file', 'far://*/copy', '--memory', 'disk', '--json']);
     if (midway) {

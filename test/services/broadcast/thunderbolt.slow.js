@@ -16,7 +16,7 @@ describeOnStandIns('a broadcast to stand-in Macs', () => {
     };
     const all = await Promise.all(cabledTo.map(start));
     const send = async ({ node, pattern: bytes }, url) => {
-      // The stand-ins share a machine, on which shm would win.
+      // Force thunderbolt, since the simulated Macs share one machine and would otherwise use shm.
       const options = { memory: 'metal', transport: 'thunderbolt' };
       const { delivered, failed, sentBySource } = await node.broadcast(node.wrap(bytes(3_000_000)), url, options);
       return [failed.map(({ error }) => error.message), sentBySource, delivered.map(({ from }) => from)];

@@ -28,7 +28,7 @@ describe("a client's requests", () => {
       await client.ask({ op: 'share', id: id + 10, view: id, name: `of ${id}`, ttl: 3_600_000 });
     }
     await client.ask({ op: 'free', id: 3, region: 1, mapped: false });
-    // The id of a share that is still held cannot be used again.
+    // A share's id can be reused only once the node has dropped that share, so reuse shows which shares remain.
     const reuse = async (id) => (await client.ask({ op: 'share', id, view: 2 })).error?.code;
     assert.deepEqual([await reuse(11), await reuse(12)], [undefined, 'PROTOCOL']);
     await client.leave();

@@ -1,4 +1,4 @@
-// The cases that no link in explain.slow.js can be made to show steadily.
+// Tests `bench --explain` on made-up figures, for cases that explain.slow.js cannot produce reliably on real links.
 import assert from 'node:assert/strict';
 import { judge } from '../../../dist/services/measuring/bench/limits.js';
 import { summarize } from '../../../dist/services/measuring/bench/windows.js';
@@ -9,7 +9,7 @@ const NIC = { ports: { local: [{ name: 'nic', bytesPerSecond: 1000 }], remote: [
 const FLAT = { smaller: 1, larger: 1, depth: 1, nothing: 1 };
 const BY_SIZE = { ...FLAT, smaller: 0.25, larger: 4 };
 
-/** The limit of a row of 100 bytes a second whose probes gave these multiples of that. */
+/** Returns the bottleneck that `judge` finds for a rate of 100 B/s. `gains` gives each probe's rate as a multiple. */
 function limitOf(gains, changes = {}, onDevice = false) {
   const at = (rate) => ({
     windows: [rate, rate, rate],

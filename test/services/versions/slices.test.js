@@ -15,7 +15,7 @@ const bytesIn = (shape) => shape.reduce((a, b) => a * b, 2);
 const mapValues = (object, change) =>
   Object.fromEntries(Object.entries(object).map(([name, value]) => [name, change(value, name)]));
 
-/** Picks a box's 16-bit values one by one. */
+/** Extracts a sub-array of 16-bit values one value at a time, as a reference for the slicing under test. */
 function boxOf(bytes, whole, { shape, offsets = [0] }) {
   const picked = Buffer.alloc(bytesIn(shape));
   for (let index = 0; index < picked.length / 2; index++) {
