@@ -4,6 +4,7 @@
 import * as fs from 'node:fs';
 import { randomFillSync, randomInt } from 'node:crypto';
 import { FARBUF, Rig, RSYNC } from './bench-folders/rig.mjs';
+import { outputOf } from './lib/children.mjs';
 import { main, SetupError } from './lib/commands.mjs';
 import { countingProxy } from './lib/counting-proxy.mjs';
 
@@ -112,9 +113,9 @@ const PARTS = {
     for (const tool of tools) {
       const proxy = await countingProxy(tool.port, { limit: 0.8 * size });
       const child = rig.start(tool.command(proxy.port, []));
-      await Promise.race([proxy.reached, child.ended]);
+      await Promise.race([proxy.reached, outputOf(child)]);
       child.killAll();
-      await child.ended.catch(proxy.close);
+      await child.result.then(proxy.close);
     }
     await rig.time(['sleep', '1']);
     await measure('Of 96 MiB: after a kill at 80%');

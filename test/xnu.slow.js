@@ -28,7 +28,7 @@ describeOnStandIns("under XNU's rules, with the engine's macOS platform code", (
       .filter((file) => file.endsWith('.test.js') && !LEFT_OUT.some((pattern) => pattern.test(file)))
       .map((file) => `test/${file}`);
     const flags = ['--parallel', '--jobs', '2', '--reporter', 'dot', '--invert', '--grep', LINUX_ONLY];
-    run(bin('mocha'), [...flags, ...files.toSorted()], { cwd: root, env: underXnu(), stdio: 'inherit' });
+    run(bin('mocha'), [...flags, ...files.toSorted()], { env: underXnu(), stdio: 'inherit' });
   });
 
   it("Python's tests of memory and of its node pass", () => {

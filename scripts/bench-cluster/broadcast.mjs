@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseSize } from '../../dist/index.js';
 import { SetupError } from '../lib/commands.mjs';
-import { Network } from '../lib/network.mjs';
+import { withNetwork } from '../lib/network.mjs';
 
 const NODES = ['n1', 'n2', 'n3', 'n4', 'n5', 'n6', 'n7'];
 /** A silent fault costs its timeouts whatever the size, and the usual ones are made for far longer copies. */
@@ -25,9 +25,8 @@ const CASES = {
   },
 };
 
-async function measure(bytes, rate, { to = '*', settings, before, midway }) {
-  const network = new Network(['source', ...NODES], { rate, serving: NODES, settings });
-  try {
+function measure(bytes, rate, { to = '*', settings, before, midway }) {
+  return withNetwork(['source', ...NODES], { rate, serving: NODES, settings }, async (network) => {
     writeFileSync(join(network.folder, 'file'), bytes);
     await network.serve();
     before?.(network);
@@ -46,9 +45,7 @@ async function measure(bytes, rate, { to = '*', settings, before, midway }) {
       failed,
       sent: network.names.map((it) => network.bytesOf(it).sent / bytes.length),
     };
-  } finally {
-    await network.close();
-  }
+  });
 }
 
 export async function run(rate = '20mbit', size = '128MiB') {

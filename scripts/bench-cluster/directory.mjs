@@ -1,14 +1,14 @@
 // What each of many nodes costs: `farbuf serve` processes on loopback that find each other through a real etcd.
-import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
-import { once } from 'node:events';
-import { mkdtempSync, readdirSync, readFileSync, readlinkSync, rmSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { availableParallelism, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import etcd3 from 'etcd3';
 import { open } from '../../dist/index.js';
-import { root, SetupError } from '../lib/commands.mjs';
+import { openFiles } from '../../test/support/linux.js';
+import { announcementOf, startChild } from '../lib/children.mjs';
+import { root } from '../lib/commands.mjs';
 import { Etcd } from '../lib/etcd.mjs';
 
 const MIB = 2 ** 20;
@@ -20,17 +20,10 @@ const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 function costOf({ pid }) {
   const field = (file, name) =>
     Number(new RegExp(`^${name}:\\s*(\\d+)`, 'm').exec(readFileSync(`/proc/${pid}/${file}`, 'utf8'))[1]);
-  const isSocket = (fd) => {
-    try {
-      // Its standard streams are sockets too, but only because this script started it.
-      return fd > 2 && readlinkSync(`/proc/${pid}/fd/${fd}`).startsWith('socket:');
-    } catch {
-      return false;
-    }
-  };
   const [user, system] = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ').slice(11, 13);
   return {
-    sockets: readdirSync(`/proc/${pid}/fd`).filter(isSocket).length,
+    // The node's standard streams are sockets only because this script spawned it, so they are not counted.
+    sockets: openFiles(pid).filter(({ fd, path }) => fd > 2 && path.startsWith('socket:')).length,
     resident: field('status', 'VmRSS') / 1024,
     own: field('status', 'RssAnon') / 1024,
     cpuMs: (Number(user) + Number(system)) * 10,
@@ -50,25 +43,18 @@ function print(title, children) {
 
 export async function run(count = '64') {
   const names = Array.from({ length: Number(count) }, (_, index) => `n${index}`);
-  const [etcd, folder, key] = [
-    await Etcd.start(),
-    mkdtempSync(join(tmpdir(), 'farbuf-')),
-    randomBytes(32).toString('hex'),
-  ];
+  const etcd = await Etcd.start();
+  const folder = mkdtempSync(join(tmpdir(), 'farbuf-'));
+  const key = randomBytes(32).toString('hex');
   const children = [];
   const stop = () => [...children, etcd.process].forEach((child) => child.kill('SIGKILL'));
   process.on('exit', stop);
   const serve = async (name, directory) => {
     const flags = ['--json', '--listen', '127.0.0.1:0', '--name', name, '--socket', join(folder, name)];
     const env = { FARBUF_CONFIG: 'false', FARBUF_KEY: key, FARBUF_DIRECTORY: directory };
-    const child = spawn(process.execPath, [join(root, 'dist/cli/main.js'), 'serve', ...flags], {
-      env,
-      stdio: ['ignore', 'pipe', 'ignore'],
-    });
+    const child = startChild([process.execPath, join(root, 'dist/cli/main.js'), 'serve', ...flags], { env });
     children.push(child);
-    const [line] = await Promise.race([once(child.stdout, 'data'), once(child, 'exit').then(() => [])]);
-    if (!line) throw new SetupError(`${name} did not start`);
-    return Object.assign(child, JSON.parse(line));
+    return Object.assign(child, await announcementOf(child));
   };
   const node = await open({ config: false, key, directory: etcd.url, listen: false, timeouts: { connect: 60_000 } });
   try {

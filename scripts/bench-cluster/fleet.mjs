@@ -6,7 +6,7 @@ import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseSize } from '../../dist/index.js';
 import { root, SetupError } from '../lib/commands.mjs';
-import { Network } from '../lib/network.mjs';
+import { withNetwork } from '../lib/network.mjs';
 
 const FOLLOWERS = ['n1', 'n2', 'n3', 'n4', 'n5', 'n6', 'n7', 'n8'];
 const MEMBER = join(root, 'scripts/bench-cluster/fleet-member.mjs');
@@ -23,8 +23,7 @@ function start(network, name, percent) {
 }
 
 export async function run(rate = '10mbit', size = '64MiB', percent = '10') {
-  const network = new Network(['trainer', ...FOLLOWERS], { rate });
-  try {
+  await withNetwork(['trainer', ...FOLLOWERS], { rate }, async (network) => {
     writeFileSync(join(network.folder, 'weights'), randomBytes(parseSize(size)));
     const trainer = start(network, 'trainer', percent);
     await trainer.report();
@@ -64,7 +63,5 @@ export async function run(rate = '10mbit', size = '64MiB', percent = '10') {
       victim.child.kill('SIGKILL');
       followers = followers.filter((it) => it !== victim);
     });
-  } finally {
-    await network.close();
-  }
+  });
 }

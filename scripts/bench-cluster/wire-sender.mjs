@@ -1,6 +1,5 @@
 // The sending end of wire.mjs. Copies without compression and with the default in turn, and prints each one's median.
 import { readFileSync } from 'node:fs';
-import { performance } from 'node:perf_hooks';
 import { open } from 'farbuf';
 
 const ROUNDS = 5;

@@ -1,12 +1,11 @@
 // Nodes and an rsync daemon on loopback, in a temporary folder, and the files to give them.
-import { spawn } from 'node:child_process';
 import { randomBytes, randomFillSync } from 'node:crypto';
-import { once } from 'node:events';
 import * as fs from 'node:fs';
-import { connect, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { reservedAddress } from '../../test/support/timing.js';
+import { announcementOf, outputOf, startChild } from '../lib/children.mjs';
 import { root, which } from '../lib/commands.mjs';
 import { debianPackages } from '../lib/install.mjs';
 
@@ -22,29 +21,17 @@ export class Rig {
 
   path = (...names) => join(this.folder, ...names);
 
-  /** The child has `ended`, which rejects unless it succeeds. Its whole process group can be killed. */
-  start([command, ...args]) {
-    const child = spawn(command, args, {
-      cwd: this.folder,
-      env: this.#env,
-      stdio: ['ignore', 'pipe', 'pipe'],
-      detached: true,
-    });
-    let said = '';
-    child.stdout.resume();
-    child.stderr.on('data', (text) => (said = (said + text).slice(-2000)));
-    const ended = once(child, 'close').then(([code]) => {
-      if (code !== 0) throw new Error(`${[command, ...args].join(' ')} failed: ${said}`);
-    });
-    ended.catch(() => {});
+  /** Starts a command in its own process group, which the returned child's `killAll()` kills. */
+  start(command) {
+    const child = startChild(command, { cwd: this.folder, env: this.#env, detached: true });
     this.#children.push(child);
-    return Object.assign(child, { ended, killAll: () => process.kill(-child.pid, 'SIGKILL') });
+    return Object.assign(child, { killAll: () => process.kill(-child.pid, 'SIGKILL') });
   }
 
   /** Runs the commands side by side, and returns the seconds until the last has ended. */
   async time(...commands) {
     const start = performance.now();
-    await Promise.all(commands.map((command) => this.start(command).ended));
+    await Promise.all(commands.map((command) => outputOf(this.start(command))));
     return (performance.now() - start) / 1000;
   }
 
@@ -62,40 +49,23 @@ export class Rig {
   async serve(name, { descriptors } = {}) {
     const limit = descriptors ? ['sh', '-c', `ulimit -n ${descriptors} && exec "$@"`, 'sh'] : [];
     const flags = ['--json', '--listen', '127.0.0.1:0', '--store', name, '--socket', this.path(`${name}.sock`)];
-    const child = this.start([...limit, ...FARBUF, 'serve', ...flags]);
-    const [line] = await Promise.race([once(child.stdout, 'data'), child.ended]);
-    return Number(/"address":"[^"]*:(\d+)"/.exec(line)[1]);
+    const { address } = await announcementOf(this.start([...limit, ...FARBUF, 'serve', ...flags]));
+    return Number(address.split(':')[1]);
   }
 
   /** Starts a daemon whose module `m` is the folder `rsync`, and returns its port. */
   async rsyncDaemon() {
     if (!which('rsync')) debianPackages('rsync');
-    const probe = createServer();
-    await once(probe.listen(0, '127.0.0.1'), 'listening');
-    const { port } = probe.address();
-    await once(probe.close(), 'close');
+    const [host, port] = (await reservedAddress()).split(':');
     fs.mkdirSync(this.path('rsync'));
     const owner = process.getuid() === 0 ? 'uid = 0\ngid = 0\n' : '';
     const settings = `use chroot = no\nreverse lookup = no\nlog file = /dev/null\n${owner}`;
     fs.writeFileSync(this.path('rsyncd.conf'), `${settings}[m]\npath = ${this.path('rsync')}\nread only = no\n`);
-    const daemon = this.start([
-      'rsync',
-      '--daemon',
-      '--no-detach',
-      '--address=127.0.0.1',
-      `--port=${port}`,
-      '--config=rsyncd.conf',
-    ]);
-    for (;;) {
-      const socket = connect(port, '127.0.0.1');
-      const connected = await once(socket, 'connect').then(
-        () => true,
-        () => false,
-      );
-      socket.destroy();
-      if (connected) return port;
-      await Promise.race([sleep(20), daemon.ended]);
-    }
+    const flags = ['--daemon', '--no-detach', `--address=${host}`, `--port=${port}`, '--config=rsyncd.conf'];
+    const daemon = this.start(['rsync', ...flags]);
+    const answers = async () => (await this.start(['rsync', `rsync://${host}:${port}/`]).result).code === 0;
+    while (!(await answers())) await Promise.race([sleep(20), outputOf(daemon)]);
+    return Number(port);
   }
 
   /** Writes random bytes, which do not compress, and flushes them so that no timed command has to. */
@@ -111,7 +81,7 @@ export class Rig {
 
   /** Throws unless the two paths hold the same. */
   same(a, b) {
-    return this.start(['diff', '-r', a, b]).ended;
+    return outputOf(this.start(['diff', '-r', a, b]));
   }
 
   close() {

@@ -6,9 +6,9 @@ import { bin, capture, root, run, SetupError, which } from './commands.mjs';
 import { debianPackages, npmPackages } from './install.mjs';
 
 /** An installed package has the native sources, but no TypeScript and no tests. */
-export const isClone = existsSync(join(root, 'tsconfig.json'));
+const isClone = existsSync(join(root, 'tsconfig.json'));
 
-export function compileTypeScript() {
+function compileTypeScript() {
   // Unchanged files are left alone, since tests may be running from them.
   run(bin('tsc'), ['--incremental', '--tsBuildInfoFile', 'dist/.tsbuildinfo']);
   const cli = join(root, 'dist/cli/main.js');

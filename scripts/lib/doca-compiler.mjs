@@ -1,6 +1,6 @@
 // NVIDIA's compiler and DOCA's device headers, both pinned.
 import { join } from 'node:path';
-import { capture, root } from './commands.mjs';
+import { capture } from './commands.mjs';
 import { condaEnvironment } from './install.mjs';
 
 // CUDA 12.2 is the first with the store that rings a doorbell, and its PTX loads on drivers from 535 on.
@@ -24,5 +24,5 @@ export function compileWithDoca(source) {
   const folders = ['native/include', join(prefix, 'targets/x86_64-linux/include'), docaHeaders()];
   const options = ['-std=c++17', '-ptx', '-arch=compute_80', '-allow-unsupported-compiler'];
   const includes = folders.map((folder) => `-I${folder}`);
-  return capture(join(prefix, 'bin/nvcc'), [...options, ...includes, source, '-o', '-'], { cwd: root });
+  return capture(join(prefix, 'bin/nvcc'), [...options, ...includes, source, '-o', '-']);
 }

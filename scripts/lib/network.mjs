@@ -1,10 +1,10 @@
 // Several machines on one: a network namespace for each, on a switch with rate-limited ports. Nothing leads outside.
-import { spawn, spawnSync } from 'node:child_process';
+import { spawnSync } from 'node:child_process';
 import { randomBytes, randomUUID } from 'node:crypto';
-import { once } from 'node:events';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { announcementOf, startChild } from './children.mjs';
 import { capture, root, which } from './commands.mjs';
 import { debianPackages } from './install.mjs';
 
@@ -19,6 +19,12 @@ export function networkObstacle() {
   if (process.platform !== 'linux' || process.getuid() !== 0) return 'network namespaces need root on Linux';
   if (spawnSync('unshare', ['--net', '--mount', 'true']).status !== 0) return 'this root may not make namespaces';
   return undefined;
+}
+
+/** Runs `work` on a new Network, and removes the network afterwards. */
+export async function withNetwork(names, options, work) {
+  const network = new Network(names, options);
+  return work(network).finally(() => network.close());
 }
 
 export class Network {
@@ -41,11 +47,8 @@ export class Network {
     }
     this.#in('switch', 'ip', 'link add name main up type bridge', 'link add name apart up type bridge');
     for (const name of names) {
-      this.#in(
-        'switch',
-        'ip',
-        `link add name ${this.#port(name)} up master main type veth peer name eth0 netns ${this.#namespace(name)}`,
-      );
+      const peer = `peer name eth0 netns ${this.#namespace(name)}`;
+      this.#in('switch', 'ip', `link add name ${this.#port(name)} up master main type veth ${peer}`);
       this.#in(name, 'ip', 'link set lo up', `address add ${this.addressOf(name)}/24 dev eth0`, 'link set eth0 up');
       this.limit(name, { out: rate, in: rate });
       writeFileSync(join(this.folder, `${name}.boot`), randomUUID());
@@ -66,11 +69,9 @@ export class Network {
 
   /** Packets between the two vanish without a word. */
   cut(a, b) {
-    for (const [from, to] of [
-      [a, b],
-      [b, a],
-    ])
-      this.#in(from, 'ip', `neighbour replace ${this.addressOf(to)} lladdr ${NOBODY} dev eth0 nud permanent`);
+    const misroute = (to) => `neighbour replace ${this.addressOf(to)} lladdr ${NOBODY} dev eth0 nud permanent`;
+    this.#in(a, 'ip', misroute(b));
+    this.#in(b, 'ip', misroute(a));
   }
 
   /** From now on these reach only each other. */
@@ -85,27 +86,20 @@ export class Network {
   }
 
   /** Runs farbuf on a machine. The child has `result`: a promise of its `code`, `stdout` and `stderr`. */
-  start(name, args, env = {}) {
+  start(name, args) {
     const enter = ['netns', 'exec', this.#namespace(name), 'sh', '-c', ENTER, 'sh', join(this.folder, `${name}.boot`)];
-    const child = spawn('ip', [...enter, process.execPath, MAIN, ...args], {
-      cwd: this.folder,
-      env: { PATH: process.env.PATH, HOME: this.folder, FARBUF_KEY: this.#key, ...env },
-      stdio: ['ignore', 'pipe', 'pipe'],
-    });
-    const text = { stdout: '', stderr: '' };
-    for (const stream of Object.keys(text)) child[stream].on('data', (part) => (text[stream] += part));
-    this.#children.add(Object.assign(child, { result: once(child, 'close').then(([code]) => ({ code, ...text })) }));
+    const env = { PATH: process.env.PATH, HOME: this.folder, FARBUF_KEY: this.#key };
+    const child = startChild(['ip', ...enter, process.execPath, MAIN, ...args], { cwd: this.folder, env });
+    this.#children.add(child);
     return child;
   }
 
   /** Starts the targets' nodes. `argsOf` gives each one's further flags. */
   async serve(argsOf = () => []) {
-    const ready = this.serving.map(async (name) => {
+    const ready = this.serving.map((name) => {
       const flags = ['--json', '--target', name, '--socket', join(this.folder, `${name}.sock`), ...argsOf(name)];
-      const child = this.start(name, ['serve', ...flags]);
-      this.#servers.set(name, child);
-      const ended = await Promise.race([once(child.stdout, 'data').then(() => undefined), child.result]);
-      if (ended) throw new Error(`${name} did not start: ${ended.stderr}`);
+      this.#servers.set(name, this.start(name, ['serve', ...flags]));
+      return announcementOf(this.#servers.get(name));
     });
     await Promise.all(ready);
   }

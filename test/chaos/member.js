@@ -1,8 +1,9 @@
 import { execFileSync, fork } from 'node:child_process';
 import { once } from 'node:events';
-import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { cudaStandInEnv } from '../stand-ins/cuda/index.js';
 import { fabricEnv } from '../stand-ins/doca/index.js';
+import { openFiles } from '../support/linux.js';
 import { KEY } from '../support/peers.js';
 
 /** Short, so that faults outlast them. A node's own fence gets five times `fence`, which no freeze outlasts. */
@@ -19,15 +20,6 @@ const PAGE = Number(execFileSync('getconf', ['PAGESIZE']));
 const POOL_BUFFERS = [4 << 20, (4 << 20) + PAGE];
 /** A mapping link's ring, in whole pages. */
 const RING = (256 << 10) + PAGE;
-
-/** Undefined if the descriptor has just been closed. */
-function fileOf(descriptor) {
-  try {
-    return readlinkSync(descriptor);
-  } catch {
-    return undefined;
-  }
-}
 
 /** One run of one node's process. Once it has been killed, every call resolves with undefined. */
 export class Member {
@@ -91,8 +83,8 @@ export class Member {
     const [hostSizes, gpuSizes] = [sizesOf('farbuf'), sizesOf('stand-in-gpu')];
     const rings = hostSizes.filter((size) => size === RING).length;
     const gpuPool = gpuSizes.filter((size) => POOL_BUFFERS.includes(size)).length;
-    const files = readdirSync(`${folder}/fd`).flatMap((fd) => fileOf(`${folder}/fd/${fd}`) ?? []);
-    const nicFiles = files.filter((file) => file.includes('infiniband')).length;
+    const files = openFiles(this.child.pid);
+    const nicFiles = files.filter(({ path }) => path.includes('infiniband')).length;
     return {
       descriptors: files.length - gpuPool - nicFiles,
       nicFiles,

@@ -1,13 +1,11 @@
 // A process that is killed with an RDMA device open is reported to leave a Mac's ports dead until a power cycle.
 import assert from 'node:assert/strict';
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { eventually } from '../support/peers.js';
 import { useDoctor } from './doctor-support.js';
 
 describe("a command's child processes close their nodes", () => {
   const { cli, start, doctor, plugin, listPlugins } = useDoctor();
-  const count = (word) => readFileSync(join(cli.folder, 'log'), 'utf8').split(word).length - 1;
+  const count = (word) => cli.read('log', 'utf8').split(word).length - 1;
   const allClosed = () =>
     eventually(() => assert.deepEqual([count('opened') > 0, count('closed')], [true, count('opened')]));
 
@@ -28,10 +26,7 @@ describe("a command's child processes close their nodes", () => {
   });
 
   it('when bench has finished', async () => {
-    assert.equal(
-      (await cli.start(['bench', '--size', '4KiB', '--duration', '0.01', '--transport', 'tcp']).result).code,
-      0,
-    );
+    await cli.succeeds(['bench', '--size', '4KiB', '--duration', '0.01', '--transport', 'tcp']);
     await allClosed();
   });
 
@@ -43,7 +38,7 @@ describe("a command's child processes close their nodes", () => {
   });
 
   it('when plugin test stops before its last check', async () => {
-    assert.equal((await cli.start(['plugin', 'test', '--grep', 'memory host: keeps allocations']).result).code, 0);
+    await cli.succeeds(['plugin', 'test', '--grep', 'memory host: keeps allocations']);
     await allClosed();
   });
 });

@@ -10,25 +10,18 @@ import { cudaStandInEnv } from '../stand-ins/cuda/index.js';
 import { BRIEFLY, cable, hostileNode } from './cluster-support.js';
 
 describe('farbuf cluster', () => {
-  const cli = useCommandLine();
+  const cli = useCommandLine({ env: { FARBUF_KEY: KEY } });
   const nodes = useNodes();
-  const run = (...args) => cli.run(['cluster', ...args], { env: { FARBUF_KEY: KEY } });
+  const run = (...args) => cli.run(['cluster', ...args]);
   const named = (name, options) => nodes.node({ serve: true, name, log: 'silent', ...options });
-  const know = (...all) =>
-    cli.write(
-      '.farbufrc',
-      JSON.stringify({ targets: Object.fromEntries(all.map(({ name, address }) => [name, { address }])) }),
-    );
 
   it('lists each node with its version, GPUs, memory and shares, and names one that is gone', async () => {
-    const [a, gone] = [
-      await named('a', { limits: { memory: '1GiB' } }),
-      await named('gone', { listen: await reservedAddress() }),
-    ];
+    const a = await named('a', { limits: { memory: '1GiB' } });
+    const gone = await named('gone', { listen: await reservedAddress() });
     const options = { serve: true, name: 'gpu', plugins: ['linux-cuda-doca'] };
     const gpu = await nodes.peer(options, { env: { ...cudaStandInEnv(), FAKE_CUDA_DEVICES: '2' } });
     await a.share(await a.alloc('3MiB'), { name: 'kv' });
-    know(a, gone, gpu);
+    cli.writeTargets([a, gone, gpu]);
     await gone.close();
     const { code, stdout } = await run();
     const { version } = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url)));
@@ -46,10 +39,8 @@ describe('farbuf cluster', () => {
       await named('c', { plugins: [unplugged('a')] }),
       await named('d', { plugins: [cable({ unavailable: 'libcable is not installed' })] }),
     ];
-    know(...all);
-    const { code, stdout, stderr } = await run(...BRIEFLY, '--json');
-    assert.equal(code, 0, stderr);
-    const { links } = JSON.parse(stdout);
+    cli.writeTargets(all);
+    const { links } = await cli.json(['cluster', ...BRIEFLY]);
     assert.equal(new Set(links.map(({ from, to }) => from + to)).size, 12);
     for (const { from, to, path, marks, verified, bytesPerSecond, p50Us, sizes } of links) {
       assert.ok(verified && bytesPerSecond > 0 && p50Us > 0 && sizes.length === 2);
@@ -65,10 +56,10 @@ describe('farbuf cluster', () => {
 
   it('fails a link that delivers wrong bytes', async () => {
     const spoil = (host) => void (host.length === 256 << 10 && (host[9] ^= 1));
-    know(
+    cli.writeTargets([
       await named('a', { plugins: [slowMemory()] }),
       await named('b', { plugins: [slowMemory({ beforeWrite: spoil })] }),
-    );
+    ]);
     const { code, stdout } = await run(...BRIEFLY, '--memory', 'slow', '--transport', 'tcp');
     assert.equal(code, 1);
     assert.match(stdout, /! failed: a → b\n +the bytes arrived wrong/);
@@ -82,16 +73,10 @@ describe('farbuf cluster', () => {
   });
 
   it('refuses mistakes before it measures', async () => {
-    for (const [args, code, message] of [
-      [[], 1, /no node is known/],
-      [['--size', '1MiB'], 2, /only with --bench/],
-      [['far://a,,b'], 2, /not a list/],
-      [['--bench', '--html', 'missing/page.html'], 2, /cannot save/],
-    ]) {
-      const result = await run(...args);
-      assert.equal(result.code, code);
-      assert.match(result.stderr, message);
-    }
+    await cli.fails(['cluster'], /no node is known/, { code: 1 });
+    await cli.fails(['cluster', '--size', '1MiB'], /only with --bench/, { code: 2 });
+    await cli.fails(['cluster', 'far://a,,b'], /not a list/, { code: 2 });
+    await cli.fails(['cluster', '--bench', '--html', 'missing/page.html'], /cannot save/, { code: 2 });
   });
 });
 
@@ -125,35 +110,21 @@ describe("a cluster's links", () => {
   });
 
   it('are not marked for noise, or for being of a slower transport', () => {
-    assert.deepEqual(
-      marksOf((pair) => (pair < 'c' ? 7e8 : 1e9)),
-      {},
-    );
-    const isNic = (pair) => !pair.includes('e');
-    assert.deepEqual(
-      marksOf(
-        (pair) => (isNic(pair) ? 5e10 : 1e9),
-        (pair) => (isNic(pair) ? 'verbs' : 'tcp'),
-      ),
-      {},
-    );
+    const noisy = (pair) => (pair < 'c' ? 7e8 : 1e9);
+    assert.deepEqual(marksOf(noisy), {});
+    const transportOf = (pair) => (pair.includes('e') ? 'tcp' : 'verbs');
+    const rateOf = (pair) => (transportOf(pair) === 'tcp' ? 1e9 : 5e10);
+    assert.deepEqual(marksOf(rateOf, transportOf), {});
   });
 
   it('blame a node for all of its slow links, and a cable for one', () => {
+    const kindsOf = (marks) => marks.map(({ kind }) => kind);
     const node = marksOf((pair) => (pair[1] === 'c' ? 1e8 : 1e9));
     assert.deepEqual(Object.keys(node).sort(), ['ac', 'bc', 'dc', 'ec']);
-    assert.deepEqual(
-      node.ac.map(({ kind }) => kind),
-      ['slow', 'lopsided'],
-    );
+    assert.deepEqual(kindsOf(node.ac), ['slow', 'lopsided']);
     assert.match(node.ac[0].reason, /every link to c does about 100 MB\/s, where tcp links here do 1.00 GB\/s/);
     const pair = marksOf((ends) => (['ab', 'ba'].includes(ends) ? 1e8 : 1e9));
-    assert.deepEqual(
-      Object.values(pair)
-        .flat()
-        .map(({ kind }) => kind),
-      ['slow', 'slow'],
-    );
+    assert.deepEqual(kindsOf(Object.values(pair).flat()), ['slow', 'slow']);
     assert.match(pair.ba[0].fix, /On b, "farbuf bench far:\/\/a --explain"/);
   });
 });

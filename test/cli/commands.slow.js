@@ -1,6 +1,5 @@
 import assert from 'node:assert/strict';
 import { readFileSync, statSync } from 'node:fs';
-import { join } from 'node:path';
 import { useCommandLine } from '../support/command-line.js';
 import { memoryPlugin } from '../support/parts.js';
 import { KEY, shareOn, useNodes } from '../support/peers.js';
@@ -10,7 +9,6 @@ const env = { FARBUF_KEY: KEY };
 describe('the command line', () => {
   const cli = useCommandLine();
   const nodes = useNodes();
-  const json = async (...args) => JSON.parse((await cli.run([...args, '--json'], { env })).stdout);
 
   it("prints the package's version", async () => {
     const { version } = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url)));
@@ -27,11 +25,7 @@ describe('the command line', () => {
       ['bench', '--depth', '0'],
       ['bench', '--numa', '1023'],
     ];
-    const results = await Promise.all(mistakes.map((args) => cli.run(args)));
-    assert.deepEqual(
-      results.map(({ code, stderr }) => [code, stderr !== '']),
-      mistakes.map(() => [2, true]),
-    );
+    await Promise.all(mistakes.map((args) => cli.fails(args, /./, { code: 2 })));
   });
 
   describe('serve', () => {
@@ -47,15 +41,12 @@ describe('the command line', () => {
 
     it('lists the targets when it is none of them', async () => {
       cli.write('.farbufrc', 'targets: { studio: { address: "127.0.0.1:1" }, spark: { address: "127.0.0.1:2" } }');
-      const { code, stderr } = await cli.run(['serve'], { env });
-      assert.match(stderr, /studio, spark/);
-      assert.equal(code, 2);
+      await cli.fails(['serve'], /studio, spark/, { code: 2, env });
     });
 
     it('says when its port is in use', async () => {
-      const { code, stderr } = await cli.run(['serve', '--listen', (await nodes.node()).address], { env });
-      assert.match(stderr, /address already in use[^]*--listen/);
-      assert.equal(code, 1);
+      const { address } = await nodes.node();
+      await cli.fails(['serve', '--listen', address], /address already in use[^]*--listen/, { code: 1, env });
     });
   });
 
@@ -65,21 +56,22 @@ describe('the command line', () => {
     await (await node.create(`${peer.url}/model`, 7)).commit();
     cli.write('.farbufrc', `targets: { spark: { address: "${peer.address}" } }`);
     assert.deepEqual(
-      (await json('ls', 'far://spark')).map(({ name, size, memory }) => [name, size, memory]),
+      (await cli.json(['ls', 'far://spark'], { env })).map(({ name, size, memory }) => [name, size, memory]),
       [
         ['model', 7, 'host'],
         ['own\u202e', 5, 'host'],
       ],
     );
-    assert.deepEqual(await json('rm', 'far://spark/model'), { removed: 'far://spark/model' });
-    assert.equal((await json('rm', 'far://spark/model')).error.code, 'NOT_FOUND');
+    assert.deepEqual(await cli.json(['rm', 'far://spark/model'], { env }), { removed: 'far://spark/model' });
+    const again = await cli.run(['rm', 'far://spark/model', '--json'], { env });
+    assert.equal(JSON.parse(again.stdout).error.code, 'NOT_FOUND');
     assert.match((await cli.run(['ls', 'far://spark'], { env })).stdout, /^name.*\nown\\u\{202e\} +5 B +host +read\n$/);
   });
 
   it('makes a private key on first use, and replaces it only with --force', async () => {
     const { stdout: made } = await cli.run(['key', 'show']);
     assert.match(made, /^[0-9a-f]{64}\n$/);
-    assert.equal(statSync(join(cli.folder, '.config/farbuf/key')).mode & 0o777, 0o600);
+    assert.equal(statSync(cli.path('.config/farbuf/key')).mode & 0o777, 0o600);
     assert.equal((await cli.run(['key', 'set', '-'], { input: made })).code, 0);
     assert.match((await cli.run(['key', 'set', '-'], { input: KEY })).stderr, /--force/);
     assert.equal((await cli.run(['key', 'show'])).stdout, made);
@@ -89,17 +81,8 @@ describe('the command line', () => {
 
   describe('bench', () => {
     it('starts a second process and verifies every row', async () => {
-      const { rows } = await json(
-        'bench',
-        '--size',
-        '100KiB,3',
-        '--pages',
-        '50x4KiB',
-        '--duration',
-        '0.05',
-        '--memory',
-        'host',
-      );
+      const flags = '--size 100KiB,3 --pages 50x4KiB --duration 0.05 --memory host'.split(' ');
+      const { rows } = await cli.json(['bench', ...flags], { env });
       assert.deepEqual(
         rows.map(({ op, size }) => `${op} ${size}`),
         ['write 102400', 'read 102400', 'write 3', 'read 3', 'write 204800', 'read 204800'],

@@ -31,8 +31,6 @@ describe('farbuf config', () => {
 
   it('exits with 2 and names the fault in a file', async () => {
     cli.write('.farbufrc', 'strems: 2');
-    const { code, stderr } = await cli.run(['config']);
-    assert.match(stderr, /\.farbufrc.*Did you mean "streams"/);
-    assert.equal(code, 2);
+    await cli.fails(['config'], /\.farbufrc.*Did you mean "streams"/, { code: 2 });
   });
 });

@@ -1,5 +1,4 @@
 import assert from 'node:assert/strict';
-import { join } from 'node:path';
 import { safetensors } from 'farbuf';
 import { useCommandLine } from '../support/command-line.js';
 import { assertSameBytes, load, pattern } from '../support/pattern.js';
@@ -8,18 +7,14 @@ import { shardedModel, writeFiles } from '../support/safetensors.js';
 import { slowMemory } from '../support/slow-memory.js';
 
 describe('farbuf cp to many nodes', () => {
-  const cli = useCommandLine();
+  const cli = useCommandLine({ env: { FARBUF_KEY: KEY } });
   const nodes = useNodes();
-  const run = (...args) => cli.run(args, { env: { FARBUF_KEY: KEY } });
   let observer;
 
   async function cluster(optionsByName) {
     const entries = Object.entries(optionsByName);
     const all = await Promise.all(entries.map(([name, options]) => nodes.node({ serve: true, name, ...options })));
-    cli.write(
-      '.farbufrc',
-      JSON.stringify({ targets: Object.fromEntries(all.map(({ name, address }) => [name, { address }])) }),
-    );
+    cli.writeTargets(all);
     observer = await nodes.node();
     return all;
   }
@@ -29,7 +24,7 @@ describe('farbuf cp to many nodes', () => {
     const [a, b, c] = await cluster({ a: {}, b: {}, c: {} });
     await b.close();
     cli.write('file', pattern(1 << 20));
-    const { code, stdout, stderr } = await run('cp', 'file', 'far://a,b,c');
+    const { code, stdout, stderr } = await cli.run(['cp', 'file', 'far://a,b,c']);
     assert.equal(code, 1);
     assert.match(stdout, /^c +1 MiB +host +from a +over shm\n1 MiB to 2 of 3 nodes .* the source sent 1 MiB$/m);
     assert.match(stderr, /^farbuf: b was passed over: cannot connect/);
@@ -39,9 +34,7 @@ describe('farbuf cp to many nodes', () => {
   it("spreads a node's own share to all the others", async () => {
     const [a, b, c] = await cluster({ a: {}, b: {}, c: {} });
     await b.share(b.wrap(pattern(700_000)), { name: 'w' });
-    const { code, stdout, stderr } = await run('cp', 'far://b/w', 'far://*/w', '--json');
-    assert.equal(code, 0, stderr);
-    const { nodes: results, sentBySource, verified } = JSON.parse(stdout);
+    const { nodes: results, sentBySource, verified } = await cli.json(['cp', 'far://b/w', 'far://*/w']);
     assert.deepEqual([results.map(({ from }) => from), sentBySource, verified], [['b', undefined, 'a'], 700_000, true]);
     for (const node of [a, c]) assertSameBytes(await bytesOn(node, 'w'), pattern(700_000));
   });
@@ -51,10 +44,10 @@ describe('farbuf cp to many nodes', () => {
     const beforeWrite = () => assert.ok(writesLeft-- > 0, 'the device failed');
     const [a, b] = await cluster({ a: {}, b: { plugins: [slowMemory({ beforeWrite })], memory: 'slow' } });
     const push = async (to, ...flags) => {
-      const { code, stdout } = await run('cp', '-r', 'm', to, '--json', ...flags);
+      const { code, stdout } = await cli.run(['cp', '-r', 'm', to, '--json', ...flags]);
       return { code, ...JSON.parse(stdout) };
     };
-    writeFiles(join(cli.folder, 'm'), shardedModel().files);
+    writeFiles(cli.path('m'), shardedModel().files);
     const { bytes } = await push('far://a/m');
     for (const flags of [['--dry-run'], []])
       assert.deepEqual(
@@ -63,7 +56,7 @@ describe('farbuf cp to many nodes', () => {
       );
 
     const { files } = shardedModel(9);
-    writeFiles(join(cli.folder, 'm'), files);
+    writeFiles(cli.path('m'), files);
     const marked = async ({ url }) => (await observer.list(`${url}/m/${safetensors.UPDATE_MARKER}`)).length === 1;
     writesLeft = 1;
     assert.equal((await push('far://*/m', '--in-place')).code, 1);
@@ -76,10 +69,7 @@ describe('farbuf cp to many nodes', () => {
   });
 
   it('refuses a malformed list, and many sources', async () => {
-    for (const args of [
-      ['file', 'far://a,/x'],
-      ['far://*/x', 'file'],
-    ])
-      assert.equal((await run('cp', ...args)).code, 2);
+    assert.equal((await cli.run(['cp', 'file', 'far://a,/x'])).code, 2);
+    assert.equal((await cli.run(['cp', 'far://*/x', 'file'])).code, 2);
   });
 });

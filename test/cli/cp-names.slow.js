@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import * as fs from 'node:fs';
-import { join } from 'node:path';
 import { useCommandLine } from '../support/command-line.js';
 import { abandonedName } from '../support/partial-files.js';
 import { KEY, useNodes } from '../support/peers.js';
@@ -9,15 +8,9 @@ import { writeFiles } from '../support/safetensors.js';
 import { slowMemory } from '../support/slow-memory.js';
 
 describe('farbuf cp and the names that it touches', () => {
-  const cli = useCommandLine();
+  const cli = useCommandLine({ env: { FARBUF_KEY: KEY } });
   const nodes = useNodes();
-  const at = (name) => join(cli.folder, name);
-  const run = (args, env) => cli.run(args, { env: { FARBUF_KEY: KEY, ...env }, input: 'bytes' });
-  async function fails(messages, args, env) {
-    const { code, stderr } = await run(args, env);
-    for (const message of [messages].flat()) assert.match(stderr, message);
-    assert.notEqual(code, 0);
-  }
+  const at = cli.path;
   const create = async (owner, name, memory) =>
     (await (await nodes.node()).create(`${owner.url}/${name}`, 3, { memory })).commit();
 
@@ -25,10 +18,8 @@ describe('farbuf cp and the names that it touches', () => {
     const owner = await nodes.node({ store: at('store'), limits: { memory: 10 } });
     await create(owner, 'm/old', 'disk');
     writeFiles(at('m'), { old: 'more than the ten bytes of host memory', new: 'one' });
-    const { code, stdout, stderr } = await run(['cp', '-r', 'm', owner.url, '--json']);
-    assert.equal(code, 0, stderr);
-    assert.deepEqual(JSON.parse(stdout).memories, ['disk', 'host']);
-    assert.deepEqual(fs.readFileSync(at('store/m/old')), fs.readFileSync(at('m/old')));
+    assert.deepEqual((await cli.json(['cp', '-r', 'm', owner.url])).memories, ['disk', 'host']);
+    assert.deepEqual(cli.read('store/m/old'), cli.read('m/old'));
   });
 
   it('puts the update marker on disk with the shards that it covers', async () => {
@@ -37,7 +28,7 @@ describe('farbuf cp and the names that it touches', () => {
     await create(owner, 'm/a.safetensors', 'disk');
     await create(owner, 'm/b.safetensors', 'slow');
     writeFiles(at('m'), { 'a.safetensors': 'first', 'b.safetensors': 'second' });
-    await fails(/between the shards/, ['cp', '-r', 'm', owner.url, '--in-place']);
+    await cli.fails(['cp', '-r', 'm', owner.url, '--in-place'], /between the shards/);
     assert.deepEqual(fs.readdirSync(at('store/m')), ['.farbuf-updating']);
   });
 
@@ -52,9 +43,9 @@ describe('farbuf cp and the names that it touches', () => {
       fs.writeFileSync(Buffer.concat([Buffer.from(at('store/m/')), Buffer.from([0xff])]), '');
       reasons.push(/is not UTF-8/);
     }
-    await Promise.all([`${owner.url}/m`, 'store/m'].map((source) => fails(reasons, ['cp', '-r', source, 'out'])));
+    await Promise.all([`${owner.url}/m`, 'store/m'].map((source) => cli.fails(['cp', '-r', source, 'out'], reasons)));
     assert.equal(fs.existsSync(at('out')), false);
-    assert.match((await run(['ls', owner.url])).stderr, /"m\/pipe" is not a plain file/);
+    assert.match((await cli.run(['ls', owner.url])).stderr, /"m\/pipe" is not a plain file/);
   });
 
   it("refuses a folder's name for a file, on one node or several", async () => {
@@ -62,22 +53,25 @@ describe('farbuf cp and the names that it touches', () => {
     for (const owner of [a, b]) await create(owner, 'model/w');
     cli.write('f', 'one');
     const places = [`${a.url}/model`, `far://${a.address},${b.address}/model`];
-    await Promise.all(places.map((place) => fails(/end the name with a slash/, ['cp', 'f', place])));
+    await Promise.all(places.map((place) => cli.fails(['cp', 'f', place], /end the name with a slash/)));
   });
 
   it("does not take rsync's NODE:NAME for a local file", async () => {
     cli.write('f', 'one');
     const config = cli.write('rc.yaml', 'targets:\n  a:\n    address: 127.0.0.1\n');
-    await fails(/Write far:\/\/a\/f/, ['cp', 'f', 'a:f', '--config', config]);
+    await cli.fails(['cp', 'f', 'a:f', '--config', config], /Write far:\/\/a\/f/);
     assert.equal(fs.existsSync(at('a:f')), false);
   });
 
   it("removes a killed download's partial file when one file is copied", async () => {
     writeFiles(cli.folder, { f: 'one', [`out/${abandonedName()}`]: 'left' });
-    await run(['cp', 'f', 'out/f']);
+    await cli.run(['cp', 'f', 'out/f']);
     assert.deepEqual(fs.readdirSync(at('out')), ['f']);
   });
 
   it('blames the temporary folder when that cannot take standard input', () =>
-    fails([/temporary folder .*missing/, /Set TMPDIR/], ['cp', '-', 'out'], { TMPDIR: at('missing') }));
+    cli.fails(['cp', '-', 'out'], [/temporary folder .*missing/, /Set TMPDIR/], {
+      env: { FARBUF_KEY: KEY, TMPDIR: at('missing') },
+      input: 'bytes',
+    }));
 });

@@ -1,42 +1,19 @@
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
-import {
-  chmodSync,
-  lstatSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  statSync,
-  symlinkSync,
-  truncateSync,
-} from 'node:fs';
-import { join } from 'node:path';
+import { chmodSync, lstatSync, mkdirSync, readdirSync, statSync, symlinkSync, truncateSync } from 'node:fs';
+import { deferred } from 'farbuf/plugin';
 import sinon from 'sinon';
 import { MAIN, useCommandLine } from '../support/command-line.js';
 import { assertSameBytes, pattern } from '../support/pattern.js';
 import { eventually, KEY, shareOn, useNodes } from '../support/peers.js';
+import { skipUnless } from '../support/skip.js';
 import { slowMemory } from '../support/slow-memory.js';
 
 const SIZE = 41_000_003;
-const env = { FARBUF_KEY: KEY };
 
 describe('farbuf cp', () => {
-  const cli = useCommandLine();
+  const cli = useCommandLine({ env: { FARBUF_KEY: KEY } });
   const nodes = useNodes();
-  const read = (name) => readFileSync(join(cli.folder, name));
-
-  async function succeeds(args, options) {
-    const { code, stdout, stderr } = await cli.run(args, { env, ...options });
-    assert.equal(code, 0, stderr);
-    return stdout;
-  }
-
-  async function fails(args, exitCode, message, options) {
-    const { code, stderr } = await cli.run(args, { env, ...options });
-    assert.match(stderr, message);
-    assert.doesNotMatch(stderr, /\n\s+at /);
-    assert.equal(code, exitCode);
-  }
 
   for (const transport of ['shm', 'tcp']) {
     it(`takes a file to a node, to a second node and back over ${transport}`, async () => {
@@ -47,37 +24,35 @@ describe('farbuf cp', () => {
         [`${first.url}/my model.bin`, `${second.url}/b`],
         [`${second.url}/b`, 'back'],
       ]) {
-        const { bytes, verified, path } = JSON.parse(
-          await succeeds(['cp', ...hop, '--transport', transport, '--json']),
-        );
+        const { bytes, verified, path } = await cli.json(['cp', ...hop, '--transport', transport]);
         assert.deepEqual([bytes, verified, path.transport], [SIZE, true, transport]);
       }
-      assertSameBytes(read('back'), pattern(SIZE));
+      assertSameBytes(cli.read('back'), pattern(SIZE));
     });
   }
 
   it('streams from standard input and to standard output, and takes empty files', async () => {
     const { url } = await nodes.peer();
     const text = pattern(10_000_000).toString('hex');
-    await succeeds(['cp', '-', `${url}/piped`], { input: text });
-    assert.ok((await succeeds(['cp', `${url}/piped`, '-'])) === text);
+    await cli.succeeds(['cp', '-', `${url}/piped`], { input: text });
+    assert.ok((await cli.succeeds(['cp', `${url}/piped`, '-'])) === text);
     cli.write('empty', '');
-    await succeeds(['cp', 'empty', `${url}/dir/`]);
-    await succeeds(['cp', `${url}/dir/empty`, 'empty again']);
-    assert.equal(read('empty again').length, 0);
+    await cli.succeeds(['cp', 'empty', `${url}/dir/`]);
+    await cli.succeeds(['cp', `${url}/dir/empty`, 'empty again']);
+    assert.equal(cli.read('empty again').length, 0);
   });
 
   it('replaces a file through its link and keeps its mode; a name never leaves the folder', async () => {
     const peer = await nodes.peer();
     const url = await shareOn(peer, '../../up', 100, { seed: 1 });
     chmodSync(cli.write('real', 'old'), 0o640);
-    symlinkSync('real', join(cli.folder, 'link'));
-    await succeeds(['cp', url, 'link']);
-    assert.ok(lstatSync(join(cli.folder, 'link')).isSymbolicLink());
-    assert.deepEqual([read('real'), statSync(join(cli.folder, 'real')).mode & 0o777], [pattern(100), 0o640]);
-    mkdirSync(join(cli.folder, 'out'));
-    await succeeds(['cp', url, 'out']);
-    assert.deepEqual(readdirSync(join(cli.folder, 'out')), ['up']);
+    symlinkSync('real', cli.path('link'));
+    await cli.succeeds(['cp', url, 'link']);
+    assert.ok(lstatSync(cli.path('link')).isSymbolicLink());
+    assert.deepEqual([cli.read('real'), statSync(cli.path('real')).mode & 0o777], [pattern(100), 0o640]);
+    mkdirSync(cli.path('out'));
+    await cli.succeeds(['cp', url, 'out']);
+    assert.deepEqual(readdirSync(cli.path('out')), ['up']);
   });
 
   it('explains bad input and changes nothing', async () => {
@@ -86,41 +61,37 @@ describe('farbuf cp', () => {
     cli.write('small', 'x');
     cli.write('large', pattern(2 << 20));
     await Promise.all([
-      fails(['cp', 'absent', `${peer.url}/a`], 1, /cannot read absent: no such file/),
-      fails(['cp', `${peer.url}/absent`, 'small'], 1, /nothing is shared as "absent"/),
-      fails(['cp', 'small', `${peer.url}/own`], 1, /EXISTS/),
-      fails(['cp', 'large', `${peer.url}/a`], 1, /limits\.memory/),
-      fails(['cp', 'small', `${peer.url}/a`, '--memory', 'core-rope'], 1, /no memory of kind "core-rope"/),
-      fails(['cp', `${peer.url}/own`, 'no/such/folder'], 1, /cannot write no\/such\/folder/),
-      fails(['cp', 'small', `${peer.url}/a`], 1, /same cluster key/, { env: { FARBUF_KEY: 'cd'.repeat(32) } }),
-      fails(['cp', 'small', `${peer.url}/a`], 1, /same cluster key/, { env: {} }),
-      fails(['cp', 'small', `${peer.url}/a`], 2, /FARBUF_KEY/, { env: { FARBUF_KEY: 'short' } }),
-      fails(['cp', 'small', 'far:/typo'], 2, /far:\/\/NODE\/NAME/),
-      fails(['cp', 'small'], 2, /missing required argument/),
+      cli.fails(['cp', 'absent', `${peer.url}/a`], /cannot read absent: no such file/, { code: 1 }),
+      cli.fails(['cp', `${peer.url}/absent`, 'small'], /nothing is shared as "absent"/, { code: 1 }),
+      cli.fails(['cp', 'small', `${peer.url}/own`], /EXISTS/, { code: 1 }),
+      cli.fails(['cp', 'large', `${peer.url}/a`], /limits\.memory/, { code: 1 }),
+      cli.fails(['cp', 'small', `${peer.url}/a`, '--memory', 'core-rope'], /no memory of kind "core-rope"/, {
+        code: 1,
+      }),
+      cli.fails(['cp', `${peer.url}/own`, 'no/such/folder'], /cannot write no\/such\/folder/, { code: 1 }),
+      cli.fails(['cp', 'small', `${peer.url}/a`], /same cluster key/, {
+        code: 1,
+        env: { FARBUF_KEY: 'cd'.repeat(32) },
+      }),
+      cli.fails(['cp', 'small', `${peer.url}/a`], /same cluster key/, { code: 1, env: {} }),
+      cli.fails(['cp', 'small', `${peer.url}/a`], /FARBUF_KEY/, { code: 2, env: { FARBUF_KEY: 'short' } }),
+      cli.fails(['cp', 'small', 'far:/typo'], /far:\/\/NODE\/NAME/, { code: 2 }),
+      cli.fails(['cp', 'small'], /missing required argument/, { code: 2 }),
     ]);
     assert.deepEqual(
       (await node.list(peer.url)).map(({ name }) => name),
       ['own'],
     );
-    assert.equal(String(read('small')), 'x');
+    assert.equal(String(cli.read('small')), 'x');
   });
 
   it('keeps the old file when the disk fills up', async function () {
-    if (spawnSync('unshare', ['-rm', 'true']).status !== 0) {
-      this.test.title += ' (skipped: a small disk needs a mount namespace)';
-      this.skip();
-    }
+    skipUnless(this, spawnSync('unshare', ['-rm', 'true']).status === 0, 'a mount namespace for a small disk');
     const url = await shareOn(await nodes.peer(), 'big', SIZE);
     const script =
       'mount -t tmpfs -o size=4m none "$1" && cd "$1" && echo old > f; "$2" "$3" cp "$4" f; echo $? $(ls -A) $(cat f)';
-    const { stdout, stderr } = spawnSync(
-      'unshare',
-      ['-rm', 'sh', '-c', script, 'sh', cli.folder, process.execPath, MAIN, url],
-      {
-        env: { ...env, PATH: process.env.PATH, HOME: cli.folder },
-        encoding: 'utf8',
-      },
-    );
+    const command = ['unshare', '-rm', 'sh', '-c', script, 'sh', cli.folder, process.execPath, MAIN, url];
+    const { stdout, stderr } = await cli.spawn(command, { env: { FARBUF_KEY: KEY, PATH: process.env.PATH } }).result;
     assert.match(stderr, /cannot write f: the disk is full/);
     assert.equal(stdout, '1 f old\n');
   });
@@ -139,7 +110,7 @@ describe('farbuf cp', () => {
       KEY,
       import.meta.resolve('../support/slow-memory.js'),
     );
-    const copying = cli.start(['cp', url, 'out'], { env });
+    const copying = cli.start(['cp', url, 'out']);
     await eventually(async () => assert.ok(await peer.run((scope) => scope.reads > 4)));
     await peer.kill();
     const { code, stderr } = await copying.result;
@@ -149,20 +120,18 @@ describe('farbuf cp', () => {
 
   for (const [what, disturb, message] of [
     ['is interrupted', (child) => child.kill('SIGINT'), /interrupted/],
-    ['sees its source shrink', () => truncateSync(join(cli.folder, 'in'), 5), /changed while it was being read/],
+    ['sees its source shrink', () => truncateSync(cli.path('in'), 5), /changed while it was being read/],
   ]) {
     it(`leaves no name when it ${what}`, async () => {
-      let proceed;
-      const beforeWrite = sinon.stub().returns(new Promise((resolve) => (proceed = resolve)));
-      const [owner, node] = await Promise.all([
-        nodes.node({ plugins: [slowMemory({ beforeWrite })], memory: 'slow' }),
-        nodes.node(),
-      ]);
+      const gate = deferred();
+      const beforeWrite = sinon.stub().returns(gate.promise);
+      const owner = await nodes.node({ plugins: [slowMemory({ beforeWrite })], memory: 'slow' });
+      const node = await nodes.node();
       cli.write('in', pattern(SIZE));
-      const copying = cli.start(['cp', 'in', owner.url], { env });
+      const copying = cli.start(['cp', 'in', owner.url]);
       await eventually(() => sinon.assert.called(beforeWrite));
       disturb(copying);
-      setTimeout(proceed, 300);
+      setTimeout(gate.resolve, 300);
       const { code, stderr } = await copying.result;
       assert.match(stderr, message);
       assert.deepEqual([code, await node.list(owner.url)], [1, []]);

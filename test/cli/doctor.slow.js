@@ -1,8 +1,10 @@
 import assert from 'node:assert/strict';
 import { existsSync, readFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { eventually } from '../support/peers.js';
+import { skipUnless } from '../support/skip.js';
 import { cells, useDoctor } from './doctor-support.js';
+
+const BLOCK_FOREVER = 'Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);';
 
 describe('farbuf doctor, with plugins that hang or crash', () => {
   const { cli, start, doctor, plugin, listPlugins } = useDoctor();
@@ -10,7 +12,7 @@ describe('farbuf doctor, with plugins that hang or crash', () => {
   it('names plugins and checks that hang, crash or throw, and examines the rest', async () => {
     const check = (name, body) => `ctx.provide(farbuf.DOCTOR_CHECK, { name: '${name}', run() { ${body} } });`;
     listPlugins(
-      plugin('hangs', 'Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);'),
+      plugin('hangs', BLOCK_FOREVER),
       {
         use: plugin('crashes', `fs.writeSync(2, 'last words\\n'); process.kill(process.pid, 'SIGKILL');`),
         optional: true,
@@ -43,16 +45,10 @@ describe('farbuf doctor, with plugins that hang or crash', () => {
   });
 
   it('ends a stuck child process when it is interrupted', async function () {
-    // It watches the child through /proc.
-    if (process.platform !== 'linux') this.skip();
-    listPlugins(
-      plugin(
-        'hangs',
-        `fs.writeFileSync('pid', process.pid + '\\n'); Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);`,
-      ),
-    );
+    skipUnless(this, process.platform === 'linux', '/proc');
+    listPlugins(plugin('hangs', `fs.writeFileSync('pid', process.pid + '\\n'); ${BLOCK_FOREVER}`));
     const parent = start(['--timeout', '600']);
-    const pid = await eventually(() => Number(/^(\d+)\n/.exec(readFileSync(join(cli.folder, 'pid'), 'utf8'))[1]));
+    const pid = await eventually(() => Number(/^(\d+)\n/.exec(cli.read('pid', 'utf8'))[1]));
     const status = `/proc/${pid}/stat`;
     assert.ok(existsSync(status));
     parent.kill('SIGTERM');

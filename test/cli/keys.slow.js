@@ -14,7 +14,7 @@ describe("a newcomer's key", () => {
   const cli = useCommandLine();
   const nodes = useNodes();
   const env = { FARBUF_PLUGINS: 'host' };
-  const keyFile = () => join(cli.folder, '.config/farbuf/key');
+  const keyFile = () => cli.path('.config/farbuf/key');
 
   it('is not made by a command that only dials, and the fix that it prints is enough', async () => {
     const { url } = await nodes.node();
@@ -89,7 +89,7 @@ describe('a key in a mounted secret', () => {
 
   /** Does what the kubelet does: writes a new folder, swaps one link, and removes the old folder. */
   function publish(version, key, mode = 0o440) {
-    const at = (name) => join(cli.folder, 'secret', name);
+    const at = (name) => cli.path('secret', name);
     chmodSync(cli.write(`secret/..${version}/key`, key), mode);
     symlinkSync(`..${version}`, at('..data_tmp'));
     renameSync(at('..data_tmp'), at('..data'));
@@ -118,11 +118,8 @@ describe('a key in a mounted secret', () => {
       const env = { FARBUF_KEY_FILE: publish(1, KEY, mode) };
       assert.match((await cli.run(['key', 'show'], { env })).stderr, /open to other users.*\n.*chmod 600/);
       const mount = 'mount --bind secret secret && mount -o remount,bind,ro secret && exec "$@"';
-      const { stdout, stderr } = spawnSync(
-        'unshare',
-        ['-rm', 'sh', '-c', mount, 'sh', process.execPath, MAIN, 'key', 'show'],
-        { cwd: cli.folder, env: { ...env, PATH: process.env.PATH, HOME: cli.folder }, encoding: 'utf8' },
-      );
+      const command = ['unshare', '-rm', 'sh', '-c', mount, 'sh', process.execPath, MAIN, 'key', 'show'];
+      const { stdout, stderr } = await cli.spawn(command, { env: { ...env, PATH: process.env.PATH } }).result;
       assert.equal(stdout, `${KEY}\n`);
       assert.match(stderr, /on a read-only mount.*defaultMode/);
     });

@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
 import { closeSync, ftruncateSync, openSync, writeSync } from 'node:fs';
 import { freemem } from 'node:os';
-import { join } from 'node:path';
 import { MAIN, useCommandLine } from '../support/command-line.js';
 import { assertSameBytes, load, pattern, store } from '../support/pattern.js';
 import { KEY, useNodes } from '../support/peers.js';
@@ -15,12 +14,12 @@ process.on('exit', () => console.error(parseInt(fs.readFileSync('/proc/self/stat
 
 describe('sizes past 4 GiB', function () {
   this.timeout(600_000);
-  const cli = useCommandLine(() => [process.execPath, '--import', REPORT_PEAK, MAIN]);
+  const cli = useCommandLine({ program: () => [process.execPath, '--import', REPORT_PEAK, MAIN] });
   const nodes = useNodes();
 
   it('sends a 5 GB file from a process that stays under 400 MB, and reads it in one copy', async function () {
     skipUnless(this, process.platform === 'linux' && freemem() >= 2.2 * SIZE, 'Linux and 11 GB of free memory');
-    const file = openSync(join(cli.folder, 'shard'), 'w');
+    const file = openSync(cli.path('shard'), 'w');
     ftruncateSync(file, SIZE);
     MARKS.forEach((position, seed) => writeSync(file, pattern(4096, seed), 0, 4096, position));
     closeSync(file);

@@ -3,19 +3,18 @@ import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { printable } from 'farbuf';
-import { chromium } from 'playwright-core';
-import { installChromium, QUIET } from '../../scripts/lib/chromium.mjs';
-import { Network, networkObstacle } from '../../scripts/lib/network.mjs';
+import { launchChromium } from '../../scripts/lib/chromium.mjs';
+import { networkObstacle, withNetwork } from '../../scripts/lib/network.mjs';
 import { useCommandLine } from '../support/command-line.js';
 import { KEY, useNodes } from '../support/peers.js';
 import { BRIEFLY, cable, HOSTILE, hostileNode } from './cluster-support.js';
 
 describe('the page in Chromium', () => {
-  const cli = useCommandLine();
+  const cli = useCommandLine({ env: { FARBUF_KEY: KEY } });
   const nodes = useNodes();
   let browser;
 
-  before(async () => void (browser = await chromium.launch({ executablePath: installChromium(), args: QUIET })));
+  before(async () => void (browser = await launchChromium()));
   after(() => browser?.close());
 
   /** Without the page's own policy, which would hide a fault in the escaping. */
@@ -37,9 +36,8 @@ describe('the page in Chromium', () => {
   }
 
   async function written(...args) {
-    const { code, stderr } = await cli.run([...args, '--html', 'page.html'], { env: { FARBUF_KEY: KEY } });
-    assert.equal(code, 0, stderr);
-    return visit(join(cli.folder, 'page.html'));
+    await cli.succeeds([...args, '--html', 'page.html']);
+    return visit(cli.path('page.html'));
   }
 
   it('draws every node and link, and shows a hostile name and reason as text', async () => {
@@ -74,8 +72,7 @@ describe('the page in Chromium', () => {
   const obstacle = networkObstacle();
   (obstacle ? it.skip : it)(`marks a machine with a slow way out${obstacle ? ` (${obstacle})` : ''}`, async () => {
     const serving = ['a', 'b', 'c'];
-    const network = new Network(['desk', ...serving], { rate: '200mbit', serving });
-    try {
+    await withNetwork(['desk', ...serving], { rate: '200mbit', serving }, async (network) => {
       network.limit('b', { out: '8mbit' });
       await network.serve();
       const flags = ['--bench', '--size', '512KiB', '--duration', '0.5', '--json', '--html', 'page.html'];
@@ -83,8 +80,6 @@ describe('the page in Chromium', () => {
       assert.ok(Array.isArray(JSON.parse(stdout).nodes[1].findings), "doctor's checks ran on b");
       const page = await visit(join(network.folder, 'page.html'));
       assert.match(await page.locator('main').innerText(), /slow b → a, b → c\nevery link from b[^]*lopsided/);
-    } finally {
-      await network.close();
-    }
+    });
   });
 });

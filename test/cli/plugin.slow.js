@@ -1,6 +1,5 @@
 import assert from 'node:assert/strict';
 import { readdirSync } from 'node:fs';
-import { join } from 'node:path';
 import { SCRIPTED } from '../conformance/faults.js';
 import { useCommandLine } from '../support/command-line.js';
 
@@ -14,8 +13,7 @@ describe('farbuf plugin', () => {
       `export default { name: 'bad', apiVersion: 1, setup() { throw new Error('no \\x1b card') } }`,
     );
     cli.write('conf/rc.json', JSON.stringify({ plugins: [SCRIPTED, './bad.mjs'] }));
-    const { code, stdout } = await plugin('list', '--config', 'conf/rc.json');
-    assert.equal(code, 0);
+    const stdout = await cli.succeeds(['plugin', 'list', '--config', 'conf/rc.json']);
     assert.match(stdout, /^scripted +memory +scripted:0\n +GPUs +scripted:0\nbad +unavailable +no \\u\{1b\} card$/m);
   });
 
@@ -28,9 +26,8 @@ describe('farbuf plugin', () => {
 
   it('writes nothing in a folder that is not empty', async () => {
     cli.write('taken/notes.txt', '');
-    const { code, stderr } = await plugin('new', 'taken');
-    assert.deepEqual([code, readdirSync(join(cli.folder, 'taken'))], [1, ['notes.txt']]);
-    assert.match(stderr, /taken is not empty/);
+    await cli.fails(['plugin', 'new', 'taken'], /taken is not empty/, { code: 1 });
+    assert.deepEqual(readdirSync(cli.path('taken')), ['notes.txt']);
   });
 
   it("takes options from the flag in place of the rc file's, and exits 1 with a report of what failed", async () => {
@@ -41,8 +38,7 @@ describe('farbuf plugin', () => {
   });
 
   it('exits 2 for a plugin that does not exist', async () => {
-    const { code, stderr } = await plugin('test', 'nonesuch');
-    assert.equal(code, 2);
-    assert.match(stderr, /plugin "nonesuch" cannot be used: it is not a built-in plugin/);
+    const message = /plugin "nonesuch" cannot be used: it is not a built-in plugin/;
+    await cli.fails(['plugin', 'test', 'nonesuch'], message, { code: 2 });
   });
 });

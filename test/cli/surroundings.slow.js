@@ -1,9 +1,6 @@
 import assert from 'node:assert/strict';
-import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, readdirSync } from 'node:fs';
-import { join } from 'node:path';
-import { createInterface } from 'node:readline';
 import { MAIN, useCommandLine } from '../support/command-line.js';
 import { KEY, useNodes } from '../support/peers.js';
 import { skipUnless } from '../support/skip.js';
@@ -20,40 +17,22 @@ const LIBRARY_NODE = program(`const node = await farbuf.open();
 describe("a node's surroundings", () => {
   const cli = useCommandLine();
   const nodes = useNodes();
-  const children = [];
-  afterEach(() => children.splice(0).forEach((child) => child.kill('SIGKILL')));
 
-  const optionsWith = (env) => ({
-    cwd: cli.folder,
-    encoding: 'utf8',
-    env: {
-      PATH: process.env.PATH,
-      HOME: cli.folder,
-      XDG_RUNTIME_DIR: cli.folder,
-      FARBUF_KEY: KEY,
-      FARBUF_PLUGINS: 'host',
-      FARBUF_LOG: 'info',
-      ...env,
-    },
-  });
-  /** Runs a command after a line of shell that changes its surroundings. */
-  const after = (shell, command) => ['sh', ['-c', `${shell}; exec "$@"`, 'sh', ...command]];
-  const run = (shell, command, env) => spawnSync(...after(shell, command), optionsWith(env));
-
-  async function start(shell, command, env) {
-    const child = spawn(...after(shell, command), optionsWith(env));
-    children.push(child);
-    const exited = once(child, 'exit');
-    const failed = exited.then(() => assert.fail('it ended before it was ready'));
-    const [line] = await Promise.race([once(createInterface(child.stdout), 'line'), failed]);
-    return { child, exited, url: `far://${JSON.parse(line).address}` };
+  /** Starts a command after a line of shell that changes its surroundings. */
+  function spawnAfter(shell, command, env) {
+    const usual = { PATH: process.env.PATH, XDG_RUNTIME_DIR: cli.folder, FARBUF_KEY: KEY };
+    return cli.spawn(['sh', '-c', `${shell}; exec "$@"`, 'sh', ...command], {
+      env: { ...usual, FARBUF_PLUGINS: 'host', FARBUF_LOG: 'info', ...env },
+    });
   }
+  const run = (...args) => spawnAfter(...args).result;
+  const start = (...args) => cli.ready(spawnAfter(...args));
 
   /** Each new peer makes the node write to its log. */
-  async function assertServesAndStops({ child, exited, url }) {
-    for (let peers = 0; peers < 2; peers++) assert.deepEqual(await (await nodes.node()).list(url), []);
+  async function assertServesAndStops({ child, address }) {
+    for (let peers = 0; peers < 2; peers++) assert.deepEqual(await (await nodes.node()).list(`far://${address}`), []);
     child.kill();
-    assert.deepEqual(await exited, [0, null]);
+    assert.equal((await child.result).code, 0);
   }
 
   for (const [who, command] of [
@@ -98,30 +77,30 @@ describe("a node's surroundings", () => {
     await assertServesAndStops(server);
   });
 
-  it('a command says so when its result cannot be written', function () {
+  it('a command says so when its result cannot be written', async function () {
     skipUnless(this, existsSync('/dev/full'), '/dev/full');
-    const { status, stderr } = run('exec >/dev/full', [...FARBUF, 'key', 'new']);
+    const { code, stderr } = await run('exec >/dev/full', [...FARBUF, 'key', 'new']);
     assert.match(stderr, /cannot write to standard output \(ENOSPC/);
-    assert.equal(status, 1);
+    assert.equal(code, 1);
   });
 
   it('serve starts with no HOME and no passwd entry', async function () {
     const stranger = ['unshare', '--user', '--map-user=1000770000', '--map-group=1000770000'];
-    skipUnless(this, run(':', [...stranger, 'true']).status === 0, 'user namespaces');
+    skipUnless(this, (await run(':', [...stranger, 'true'])).code === 0, 'user namespaces');
     await assertServesAndStops(await start('unset HOME', [...stranger, ...SERVE]));
-    const { stderr } = run('unset HOME', [...stranger, ...SERVE, '--store', '~/models']);
+    const { stderr } = await run('unset HOME', [...stranger, ...SERVE, '--store', '~/models']);
     assert.match(stderr, /cannot find ~\/models: this user has no home folder/);
   });
 
-  it('an empty HOME does not put the key in the working folder', () => {
-    const { stdout } = run(':', [...FARBUF, 'config', '--json'], { HOME: '', FARBUF_KEY: '' });
+  it('an empty HOME does not put the key in the working folder', async () => {
+    const { stdout } = await run(':', [...FARBUF, 'config', '--json'], { HOME: '', FARBUF_KEY: '' });
     assert.equal(JSON.parse(stdout).find(({ name }) => name === 'keyFile').value, '/etc/farbuf/key');
   });
 
   it('a home that cannot be written gets the fix for the key that is missing', async () => {
     const { url } = await nodes.node();
     const env = { HOME: '/dev/null', FARBUF_KEY: '' };
-    assert.match(run(':', SERVE, env).stderr, /cannot write the key file.*\n.*FARBUF_KEY/);
+    assert.match((await run(':', SERVE, env)).stderr, /cannot write the key file.*\n.*FARBUF_KEY/);
     assert.match((await cli.run(['ls', url], { env })).stderr, /this machine has none yet/);
   });
 
@@ -133,11 +112,11 @@ describe("a node's surroundings", () => {
       [...SERVE, '--store', 'models'],
       [...FARBUF, 'run', 'script.js'],
     ])
-      assert.match(run(deleted, command).stderr, /^farbuf: .*the working folder has been deleted/);
+      assert.match((await run(deleted, command)).stderr, /^farbuf: .*the working folder has been deleted/);
   });
 
   it('processes share memory although TMPDIR does not exist', async () => {
-    const peer = await nodes.peer({ plugins: [] }, { env: { TMPDIR: join(cli.folder, 'missing') } });
+    const peer = await nodes.peer({ plugins: [] }, { env: { TMPDIR: cli.path('missing') } });
     const node = await nodes.node();
     const remote = await node.create(`${peer.url}/x`, 4096);
     const { path } = await node.copy(await node.alloc(4096), remote, { transport: 'shm' });

@@ -1,5 +1,5 @@
 // Finds the examples in Markdown. docs/development.md describes the marks.
-import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { root } from '../../scripts/lib/commands.mjs';
 
@@ -9,7 +9,7 @@ const BLOCK = /(?:<!-- example:((?:(?!-->).)*)-->\s*?\n)?^( *)(`{3,})(.*)\n([^]*
 
 export function pages() {
   const docs = readdirSync(join(root, 'docs'), { recursive: true }).map((name) => `docs/${name}`);
-  return ['README.md', ...docs.sort()].filter((page) => page.endsWith('.md') && existsSync(join(root, page)));
+  return ['README.md', ...docs.sort()].filter((page) => page.endsWith('.md'));
 }
 
 /** None for a page that another test follows. */

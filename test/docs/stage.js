@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { closeSync, existsSync, mkdirSync, openSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { closeSync, copyFileSync, mkdirSync, openSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { which } from '../../scripts/lib/commands.mjs';
@@ -68,12 +68,11 @@ class Stage {
     };
   }
 
-  /** Resolves with what the example printed, and rejects if it fails. */
   async run({ language, code, file, after, continues }) {
     const setup = after ? readFileSync(here(`setups/${after}.${language}`), 'utf8') : '';
     if (file) {
       this.#box.write(`work/${file}`, code);
-      return RC_FILE.test(file) ? this.#checkRcFile(file) : '';
+      return RC_FILE.test(file) ? this.#checkRcFile(file) : undefined;
     }
     switch (language) {
       case 'json':
@@ -113,8 +112,7 @@ class Stage {
   async #withElsewhere(commands, source = commands) {
     await (this.#elsewhere ??= this.#shell('ssh other farbuf serve --listen 127.0.0.1:1').then(() => {
       const record = (name) => join(this.#env.EXAMPLE_PORTS, name);
-      assert.ok(existsSync(record('1')));
-      writeFileSync(record('elsewhere'), readFileSync(record('1')));
+      copyFileSync(record('1'), record('elsewhere'));
     }));
     return this.#shell(`${source.includes('cuda') ? 'export LD_LIBRARY_PATH=$EXAMPLE_GPU; ' : ''}${commands}`);
   }
@@ -133,8 +131,6 @@ class Stage {
     closeSync(output);
     this.#groups.push(child.pid);
     const [code, signal] = await once(child, 'exit');
-    const printed = readFileSync(log, 'utf8');
-    assert.ok(code === 0, `it ended with ${signal ?? code}:\n${printed}`);
-    return printed;
+    assert.ok(code === 0, `it ended with ${signal ?? code}:\n${readFileSync(log, 'utf8')}`);
   }
 }

@@ -81,17 +81,12 @@ describe('control messages', () => {
   it('at worst end their own connection, whatever their bytes are', async () => {
     const envelope = { id: 1, call: 'list', args: {}, cancel: true, working: true, error: { code: 'IO', reason: '' } };
     const framed = fc.uint8Array().map((bytes) => Buffer.concat([u32(bytes.length), bytes]));
-    const send = fc.asyncProperty(
-      fc.oneof(
-        framed,
-        spoiled(envelope).map((message) => frame(CONTROL_FRAMES, message)),
-      ),
-      async (bytes) => {
-        const raw = await greeted();
-        raw.socket.end(bytes);
-        await raw.closed;
-      },
-    );
+    const messages = spoiled(envelope).map((message) => frame(CONTROL_FRAMES, message));
+    const send = fc.asyncProperty(fc.oneof(framed, messages), async (bytes) => {
+      const raw = await greeted();
+      raw.socket.end(bytes);
+      await raw.closed;
+    });
     await fc.assert(send, effort(40));
   });
 

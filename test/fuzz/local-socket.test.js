@@ -7,16 +7,11 @@ import { effort, spoiled } from './spoiled.js';
 
 describe('requests on the local socket', () => {
   const nodes = useNodes();
-  const data = u32(2, 0, 1, 0);
-
-  function connectTo(node) {
-    const client = rawClient(node);
-    return { ...client, ask: (request) => client.ask(request, data) };
-  }
 
   it('are answered or end their own connection, and leave nothing behind', async () => {
     const [node, other] = await Promise.all([nodes.node(), nodes.node({ limits: { memory: '1MiB' } })]);
     const { url } = await other.share(await other.alloc(100), { name: 'kv', access: 'write' });
+    const payload = u32(2, 0, 1, 0);
     const pages = { id: 8, of: 1, pages: [10, 12, 4], type: 'u32', indices: [0, 12] };
     const requests = [
       { op: 'alloc', size: 100, memory: 'host' },
@@ -52,11 +47,11 @@ describe('requests on the local socket', () => {
       ...requests.map(({ op, ...rest }) => spoiled({ id: 9, ...rest }).map((it) => ({ ...it, op }))),
     );
     const converse = fc.asyncProperty(fc.array(anyRequest, { minLength: 1, maxLength: 6 }), async (sent) => {
-      const client = connectTo(node);
+      const client = rawClient(node);
       await client.ask({ id: 1, op: 'alloc', size: 100 });
       await client.ask({ id: 2, op: 'lookup', url });
       for (const request of sent) {
-        const answer = await client.ask(request);
+        const answer = await client.ask(request, payload);
         assert.ok(answer || !Number.isSafeInteger(request.id), 'the node hung up');
         if (!answer) break;
         assert.notEqual(answer.error?.code, 'INTERNAL', answer.error?.reason);
@@ -71,7 +66,7 @@ describe('requests on the local socket', () => {
     const node = await nodes.node();
     const text = fc.oneof(fc.uint8Array(), fc.constantFrom('null', '1', '[]', '"op"').map(Buffer.from));
     const send = fc.asyncProperty(text, async (bytes) => {
-      const client = connectTo(node);
+      const client = rawClient(node);
       client.lane.write(Buffer.concat([u32(bytes.length, 0), bytes]));
       await client.leave();
     });
@@ -79,7 +74,7 @@ describe('requests on the local socket', () => {
   });
 
   it('cannot end the node with an id that is too deep to send back', async () => {
-    const client = connectTo(await nodes.node());
+    const client = rawClient(await nodes.node());
     const text = `{"op":"ping","id":${'['.repeat(100_000)}${']'.repeat(100_000)}}`;
     client.lane.write(Buffer.concat([u32(text.length, 0), Buffer.from(text)]));
     assert.equal(await client.ask({ id: 1, op: 'ping' }), undefined);
@@ -88,7 +83,7 @@ describe('requests on the local socket', () => {
 
   it('cannot lose a share by using its id again', async () => {
     const [node, other] = await Promise.all([nodes.node(), nodes.node()]);
-    const client = connectTo(node);
+    const client = rawClient(node);
     for (const id of [1, 1]) await client.ask({ id, op: 'alloc', size: 1 });
     assert.equal((await client.ask({ id: 2, op: 'share', view: 1, name: 'a' })).result.name, 'a');
     assert.equal((await client.ask({ id: 2, op: 'share', view: 1, name: 'b' })).error.code, 'PROTOCOL');

@@ -1,12 +1,12 @@
 import assert from 'node:assert/strict';
-import { createHash, randomBytes } from 'node:crypto';
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { randomBytes } from 'node:crypto';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { capture, root } from '../../scripts/lib/commands.mjs';
+import { digestOf } from '../../scripts/package/bases.mjs';
 import { useExecutable } from '../support/executable.js';
 import { cacheFolder, pythonEnvironment } from '../support/install.js';
 
-const sha256 = (file) => createHash('sha256').update(readFileSync(file)).digest('hex');
 const text = (path) => readFileSync(join(root, path), 'utf8');
 
 describe('the executable, in an empty folder with an empty PATH', () => {
@@ -17,27 +17,24 @@ describe('the executable, in an empty folder with an empty PATH', () => {
   });
 
   it('runs bench, and leaves no file behind', async () => {
-    const { rows } = JSON.parse(await farbuf.run('bench', '--json'));
+    const { rows } = await farbuf.json('bench');
     assert.ok(rows.length > 0);
     for (const row of rows) assert.ok(row.verified && row.bytesPerSecond > 0, JSON.stringify(row));
-    assert.deepEqual(
-      [farbuf.folder, farbuf.temporary].flatMap((folder) => readdirSync(folder)),
-      [],
-    );
+    for (const folder of [farbuf.folder, farbuf.temporary]) assert.deepEqual(readdirSync(folder), []);
   });
 
   it('copies a file to a node and back', async () => {
     const bytes = randomBytes(5_000_003);
-    writeFileSync(join(farbuf.folder, 'in'), bytes);
+    farbuf.write('in', bytes);
     const node = `far://${await farbuf.serve()}`;
     await farbuf.run('cp', 'in', `${node}/data`);
-    const listed = JSON.parse(await farbuf.run('ls', node, '--json'));
+    const listed = await farbuf.json('ls', node);
     assert.deepEqual(
       listed.map(({ name, size }) => [name, size]),
       [['data', bytes.length]],
     );
     await farbuf.run('cp', `${node}/data`, 'out');
-    assert.ok(readFileSync(join(farbuf.folder, 'out')).equals(bytes));
+    assert.ok(farbuf.read('out').equals(bytes));
   });
 
   for (const [name, content] of Object.entries({
@@ -47,7 +44,7 @@ describe('the executable, in an empty folder with an empty PATH', () => {
     'farbuf.config.ts': `import { open } from 'farbuf';\nconst strems: number = open.length;\nexport default { strems };`,
   })) {
     it(`reads ${name}`, async () => {
-      writeFileSync(join(farbuf.folder, name), content, { mode: 0o644 });
+      farbuf.write(name, content, 0o644);
       await assert.rejects(farbuf.run('key', 'show'), { code: 2, stderr: /Did you mean "streams"/ });
     });
   }
@@ -61,7 +58,7 @@ print(hub.hf_hub_download('distilbert/distilgpt2', 'model.safetensors', cache_di
     await farbuf.run('cp', model, `far://${first}/model`);
     await farbuf.run('cp', `far://${first}/model`, `far://${second}/model`);
     await farbuf.run('cp', `far://${second}/model`, 'back.safetensors');
-    assert.equal(sha256(join(farbuf.folder, 'back.safetensors')), sha256(model));
+    assert.equal(digestOf(farbuf.path('back.safetensors')), digestOf(model));
   });
 
   it('has its licences beside it, and the same notices as the repository', () => {

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
-import { cpSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { cpSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { bin, root } from '../../scripts/lib/commands.mjs';
 import { assertConforms } from '../support/conformance.js';
@@ -20,14 +20,14 @@ describe('plugins and the executable', () => {
     let address;
     for (const [, language, text] of guide.matchAll(/^```(\w+)\n(.*?)^```/gms)) {
       if (language !== 'sh') {
-        writeFileSync(join(farbuf.folder, /^\S+ (\S+)/.exec(text)[1]), text, { mode: 0o600 });
+        farbuf.write(/^\S+ (\S+)/.exec(text)[1], text);
         continue;
       }
       for (const line of text.trim().split('\n')) {
         const [command, ...args] = line.replace(GUIDE_ADDRESS, address).split(' ');
         if (command !== 'farbuf') inFolder(command, ...args);
         else if (args[0] === 'serve') address = await farbuf.serve();
-        else printed.set(line, await farbuf.run(...args).catch((error) => assert.fail(error.message + error.stdout)));
+        else printed.set(line, await farbuf.run(...args));
       }
     }
 
@@ -38,7 +38,7 @@ describe('plugins and the executable', () => {
     assert.match(transport, /^unix my-memory:0 to my-memory:0 +\d+ passed/m);
     assert.match(printedBy('farbuf plugin list')[0], /^my-memory +memory +my-memory:0$/m);
     assert.equal(printedBy('farbuf run')[0].trim(), /It prints `(.*)`/.exec(guide)[1]);
-    const [share] = JSON.parse(await farbuf.run('ls', `far://${address}`, '--json'));
+    const [share] = await farbuf.json('ls', `far://${address}`);
     assert.deepEqual([share.name, share.memory], ['greeting', 'my-memory:0']);
     for (const folder of ['my-memory', 'fast-memory']) inFolder(bin('tsc'), '-p', folder);
   });
@@ -46,37 +46,26 @@ describe('plugins and the executable', () => {
   for (const example of ['plugin-typescript', 'plugin-native']) {
     it(`runs examples/${example} with no node_modules`, async () => {
       const filter = (path) => !path.endsWith('/build');
-      cpSync(join(root, 'examples', example), join(farbuf.folder, example), {
-        recursive: true,
-        dereference: true,
-        filter,
-      });
+      cpSync(join(root, 'examples', example), farbuf.path(example), { recursive: true, dereference: true, filter });
       if (example === 'plugin-native') {
         inFolder('cmake', '-S', example, '-B', `${example}/build`);
         inFolder('cmake', '--build', `${example}/build`);
       }
-      const report = await farbuf.run(
-        'plugin',
-        'test',
-        example,
-        '--json',
-        '--grep',
-        '^(memory|node|tcp example:0 to ex)',
-      );
-      assertConforms(JSON.parse(report), ['memory example:0', 'tcp example:0 to example:0']);
+      const report = await farbuf.json('plugin', 'test', example, '--grep', '^(memory|node|tcp example:0 to ex)');
+      assertConforms(report, ['memory example:0', 'tcp example:0 to example:0']);
     });
   }
 
   it('loads installed packages, both ESM and CommonJS', async () => {
     const body = (name) => `definePlugin({ name: '${name}', apiVersion: 1, setup() {} })`;
-    writeFiles(join(farbuf.folder, 'node_modules'), {
+    writeFiles(farbuf.path('node_modules'), {
       'esm/package.json': JSON.stringify({ name: 'esm', exports: { import: './p.mjs' } }),
       'esm/p.mjs': `import { definePlugin } from 'farbuf/plugin'; export default ${body('esm')}`,
       'cjs/package.json': JSON.stringify({ name: 'cjs', main: 'p.js' }),
       'cjs/p.js': `const { definePlugin } = require('farbuf/plugin'); module.exports = ${body('cjs')}`,
     });
-    writeFileSync(join(farbuf.folder, '.farbufrc'), 'plugins: [esm, cjs]', { mode: 0o600 });
-    const listed = JSON.parse(await farbuf.run('plugin', 'list', '--json'));
+    farbuf.write('.farbufrc', 'plugins: [esm, cjs]');
+    const listed = await farbuf.json('plugin', 'list');
     assert.deepEqual(
       listed.map(({ name, reason }) => reason ?? name),
       ['host', 'esm', 'cjs'],

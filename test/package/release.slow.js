@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { capture, root } from '../../scripts/lib/commands.mjs';
 import { pinnedNode } from '../../scripts/package/bases.mjs';
@@ -103,8 +103,8 @@ describe('a release of every target', () => {
     });
 
     it('decodes what a linux-x64 node encodes, and the reverse', async () => {
-      const data = join(farbuf.folder, 'floats');
-      writeFileSync(data, Buffer.concat(Object.values(FLOAT_TYPES).map((type) => floats(200_001, type))));
+      const values = Object.values(FLOAT_TYPES).map((type) => floats(200_001, type));
+      const data = farbuf.write('floats', Buffer.concat(values));
       const flags = ['--size', '1MiB', '--transport', 'tcp', '--compress', '--data', data, '--duration', '0.1'];
       const output = await farbuf.runWith(emulated, 'bench', `far://${await farbuf.serve()}`, ...flags, '--json');
       const outcomes = JSON.parse(output).rows.map(({ op, verified, path }) => `${op} ${verified} ${path.codec}`);

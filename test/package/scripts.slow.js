@@ -4,7 +4,7 @@ import { useCommandLine } from '../support/command-line.js';
 import { packagedExecutable } from '../support/executable.js';
 
 describe('scripts and doctor in the executable, with an empty PATH', () => {
-  const cli = useCommandLine(() => [packagedExecutable()]);
+  const cli = useCommandLine({ program: () => [packagedExecutable()] });
   runCases(cli);
 
   it('examines the machine past a plugin that crashes', async () => {

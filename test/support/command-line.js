@@ -1,40 +1,50 @@
 import assert from 'node:assert/strict';
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
-import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
+import { announcementOf, outputOf, startChild } from '../../scripts/lib/children.mjs';
 import { useFolder } from './folder.js';
 
 export const MAIN = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
 
 /**
- * Gives each test of the enclosing suite an empty folder, which is also its home, and a way to run the command line
- * there with no FARBUF_* variables but its own. `program` returns the words that start farbuf.
+ * Gives each test of the enclosing suite an empty folder, and methods that run farbuf with that folder as its working
+ * folder and HOME. A command inherits no environment variables: it gets its own `env` option, or else the suite's.
+ * `program` returns the command that starts farbuf.
  */
-export function useCommandLine(program = () => [process.execPath, MAIN]) {
+export function useCommandLine({ program = () => [process.execPath, MAIN], env: suiteEnv } = {}) {
   const servers = [];
   afterEach(() => Promise.all(servers.splice(0).map((child) => (child.kill('SIGKILL'), child.result))));
   const cli = useFolder('farbuf cli ');
   return Object.assign(cli, {
-    /** The child process, with `result`: a promise of its `code`, `stdout` and `stderr`. */
-    start(args, { cwd = cli.folder, env, input } = {}) {
-      const [command, ...first] = program();
-      const child = spawn(command, [...first, ...args], { cwd, env: { PATH: '', HOME: cli.folder, ...env } });
-      child.stdin.on('error', () => {}).end(input);
-      const text = { stdout: '', stderr: '' };
-      for (const name of Object.keys(text)) child[name].setEncoding('utf8').on('data', (part) => (text[name] += part));
-      return Object.assign(child, { result: once(child, 'close').then(([code]) => ({ code, ...text })) });
+    /** Starts any command, as `startChild` does. */
+    spawn: (command, { cwd = cli.folder, env = suiteEnv, input = '' } = {}) =>
+      startChild(command, { cwd, env: { PATH: '', HOME: cli.folder, ...env }, input }),
+
+    start: (args, options) => cli.spawn([...program(), ...args], options),
+    run: (args, options) => cli.start(args, options).result,
+    succeeds: (args, options) => outputOf(cli.start(args, options)),
+    json: async (args, options) => JSON.parse(await cli.succeeds([...args, '--json'], options)),
+
+    /** Expects a failure, with exit code `code` if given, and a stderr that matches `messages` and has no stack trace. */
+    async fails(args, messages, { code, ...options } = {}) {
+      const result = await cli.run(args, options);
+      for (const message of [messages].flat()) assert.match(result.stderr, message);
+      assert.doesNotMatch(result.stderr, /\n\s+at /);
+      if (code) assert.equal(result.code, code);
+      else assert.notEqual(result.code, 0);
     },
 
-    run: (args, options) => cli.start(args, options).result,
-
-    /** Starts a node on loopback for the rest of the test. Resolves with its `child` and what it announces. */
-    async serve(args, options) {
-      const child = cli.start(['serve', '--json', '--listen', '127.0.0.1:0', ...args], options);
+    /** Resolves with a server's `child` and announced fields once it listens. The server is killed after the test. */
+    async ready(child) {
       servers.push(child);
-      const ended = child.result.then(({ stderr }) => assert.fail(`serve ended before it was ready: ${stderr}`));
-      const [line] = await Promise.race([once(createInterface(child.stdout), 'line'), ended]);
-      return { child, ...JSON.parse(line) };
+      return { child, ...(await announcementOf(child)) };
+    },
+
+    serve: (args, options) => cli.ready(cli.start(['serve', '--json', '--listen', '127.0.0.1:0', ...args], options)),
+
+    /** Writes an rc file that lists these nodes as targets. */
+    writeTargets(nodes) {
+      const targets = Object.fromEntries(nodes.map(({ name, address }) => [name, { address }]));
+      cli.write('.farbufrc', JSON.stringify({ targets }));
     },
   });
 }

@@ -1,12 +1,12 @@
-import { execFile } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { copyFileSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { promisify } from 'node:util';
+import { outputOf } from '../../scripts/lib/children.mjs';
 import { capture, root } from '../../scripts/lib/commands.mjs';
 import { HOST, targetNamed } from '../../scripts/package/targets.mjs';
 import { wheelName } from '../../scripts/package/wheel.mjs';
 import { useCommandLine } from './command-line.js';
+import { useFolder } from './folder.js';
 
 let packaged;
 
@@ -23,34 +23,27 @@ export function packagedWheel() {
   return join(root, 'release', wheelName(targetNamed(HOST).wheelPlatform));
 }
 
-/** Gives each test of the enclosing suite a copy of the executable, and an empty folder and PATH to run it with. */
+/** Gives each test of the enclosing suite a copy of the executable, run in an empty folder and with an empty PATH. */
 export function useExecutable() {
-  let file, options;
-  const cli = useCommandLine(() => [file]);
-  const farbuf = {
-    /** Resolves with stdout; rejects with `code` and `stderr` unless it exits 0. */
-    run: (...args) => farbuf.runWith([file], ...args),
+  let options;
+  const cli = useCommandLine({ program: () => [cli.path('farbuf')] });
+  const farbuf = useFolder();
+  before(() => void packagedExecutable());
+  beforeEach(() => {
+    copyFileSync(packagedExecutable(), cli.path('farbuf'));
+    farbuf.temporary = mkdirSync(cli.path('tmp'), { recursive: true });
+    const env = { HOME: cli.path('home'), TMPDIR: farbuf.temporary, FARBUF_KEY: randomBytes(32).toString('hex') };
+    options = { cwd: farbuf.folder, env };
+  });
+  return Object.assign(farbuf, {
+    /** Resolves with stdout; rejects with `code` and `stderr` unless the command exits with 0. */
+    run: (...args) => cli.succeeds(args, options),
+    json: (...args) => cli.json(args, options),
 
-    /** The same, with another command in the executable's place. */
-    runWith: async ([command, ...first], ...args) =>
-      (await promisify(execFile)(command, [...first, ...args], options)).stdout,
+    /** Like `run`, with `command` in place of the executable. */
+    runWith: (command, ...args) => outputOf(cli.spawn([...command, ...args], options)),
 
     /** Starts a node on loopback and resolves with its address. */
     serve: async (...args) => (await cli.serve(args, options)).address,
-  };
-
-  before(() => void packagedExecutable());
-  beforeEach(() => {
-    file = cli.path('farbuf');
-    copyFileSync(packagedExecutable(), file);
-    [farbuf.folder, farbuf.temporary] = ['work', 'tmp'].map((name) => mkdirSync(cli.path(name), { recursive: true }));
-    const env = {
-      PATH: '',
-      HOME: cli.path('home'),
-      TMPDIR: farbuf.temporary,
-      FARBUF_KEY: randomBytes(32).toString('hex'),
-    };
-    options = { cwd: farbuf.folder, env };
   });
-  return farbuf;
 }

@@ -1,4 +1,4 @@
-import { mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 
@@ -10,6 +10,7 @@ export function useFolder(prefix = 'farbuf-', { mode: defaultMode = 0o600, share
   const [setUp, tearDown] = shared ? [before, after] : [beforeEach, afterEach];
   const box = {
     path: (...names) => join(box.folder, ...names),
+    read: (name, encoding) => readFileSync(box.path(name), encoding),
     write(name, content, mode = defaultMode) {
       const file = box.path(name);
       mkdirSync(dirname(file), { recursive: true });

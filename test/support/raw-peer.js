@@ -1,7 +1,8 @@
 import { secure } from '../../dist/core/peers/authentication.js';
-import { CONTROL_FRAMES, Deframer, frame } from '../../dist/core/rpc/framing.js';
+import { CONTROL_FRAMES } from '../../dist/core/rpc/framing.js';
 import { CONTROL, dial } from '../../dist/core/peers/preamble.js';
 import { KEY } from './peers.js';
+import { rawRequests } from './raw-requests.js';
 
 export const GREETING = {
   name: 'raw',
@@ -21,32 +22,11 @@ export const PATIENT = { timeouts: { connect: 600_000 } };
 
 export const loopback = ({ address }) => ({ host: '127.0.0.1', port: Number(address.split(':')[1]) });
 
-/**
- * A control connection with the key and without farbuf's manners. `call` resolves with the answer's envelope, or with
- * undefined once the node has hung up. `calls` are those that the node made.
- */
+/** Opens an authenticated control connection that sends only what the test tells it to. See `rawRequests`. */
 export async function rawPeer(node) {
   const [plain] = await dial(loopback(node), new AbortController().signal, CONTROL);
   const socket = await secure(plain, 'client', Buffer.from(KEY, 'hex'));
-  const [waiting, deframer, calls] = [new Map(), new Deframer(CONTROL_FRAMES), []];
-  const closed = new Promise((resolve) => socket.on('close', () => resolve()));
-  socket.on('data', (chunk) => {
-    for (const { text } of deframer.push(chunk)) {
-      const message = JSON.parse(text);
-      if (message.call) calls.push(message);
-      else if (!message.working) waiting.get(message.id)?.(message);
-    }
-  });
+  const { ask, closed } = rawRequests(socket, CONTROL_FRAMES);
   let lastId = 0;
-  return {
-    socket,
-    closed,
-    calls,
-    send: (message) => socket.write(frame(CONTROL_FRAMES, message)),
-    call(call, args) {
-      const id = ++lastId;
-      socket.write(frame(CONTROL_FRAMES, { id, call, args }));
-      return Promise.race([new Promise((resolve) => waiting.set(id, resolve)), closed]);
-    },
-  };
+  return { socket, closed, call: (call, args) => ask({ id: ++lastId, call, args }) };
 }

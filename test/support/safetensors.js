@@ -25,11 +25,9 @@ export function tensorFile(specs, seed = 1) {
   const [header, data] = [{ __metadata__: { format: 'pt' } }, {}];
   let end = 0;
   for (const [name, [dtype, shape]] of Object.entries(specs)) {
-    data[name] = pattern(
-      shape.reduce((a, b) => a * b, BYTES[dtype]),
-      seed * 1000 + end,
-    );
-    header[name] = { dtype, shape, data_offsets: [end, (end += data[name].length)] };
+    const size = shape.reduce((a, b) => a * b, BYTES[dtype]);
+    data[name] = pattern(size, seed * 1000 + end);
+    header[name] = { dtype, shape, data_offsets: [end, (end += size)] };
   }
   return { bytes: rawFile(header, Buffer.concat(Object.values(data))), data };
 }
@@ -37,19 +35,9 @@ export function tensorFile(specs, seed = 1) {
 /** Each tensor's bytes. */
 export function dataIn(bytes) {
   const start = 8 + Number(bytes.readBigUInt64LE());
-  const entries = Object.entries(JSON.parse(bytes.toString('utf8', 8, start))).filter(
-    ([name]) => name !== '__metadata__',
-  );
-  return Object.fromEntries(
-    entries.map(
-      ([
-        name,
-        {
-          data_offsets: [from, to],
-        },
-      ]) => [name, bytes.subarray(start + from, start + to)],
-    ),
-  );
+  const { __metadata__: _, ...tensors } = JSON.parse(bytes.toString('utf8', 8, start));
+  const dataOf = ({ data_offsets: offsets }) => bytes.subarray(start).subarray(...offsets);
+  return Object.fromEntries(Object.entries(tensors).map(([name, tensor]) => [name, dataOf(tensor)]));
 }
 
 /** Two shards, their index and a configuration: `files` by name, and each tensor's `data`. */

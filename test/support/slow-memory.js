@@ -2,23 +2,18 @@ import { MEMORY_PROVIDER } from 'farbuf/plugin';
 import { inBuffer, providing, scriptedMemory } from './parts.js';
 
 /** Memory `slow`, in TypeScript. The `before` hooks may delay each call, or hold it up for good. */
-export function slowMemory({
-  beforeAllocate = () => {},
-  beforeRead = () => {},
-  beforeWrite = () => {},
-  onFree = () => {},
-} = {}) {
+export function slowMemory({ beforeAllocate, beforeRead, beforeWrite, onFree = () => {} } = {}) {
   const provider = scriptedMemory('slow', {
     async allocate(_, size) {
-      await beforeAllocate();
+      await beforeAllocate?.();
       return { bytes: Buffer.alloc(size), free: onFree };
     },
     async read(allocation, extents, host) {
-      await beforeRead();
+      await beforeRead?.();
       inBuffer.read(allocation, extents, host);
     },
     async write(allocation, extents, host) {
-      await beforeWrite(host);
+      await beforeWrite?.(host);
       inBuffer.write(allocation, extents, host);
     },
   });

@@ -55,8 +55,8 @@ describe('bench --explain', () => {
 
   it('names the link on throttled TCP, and cannot tell when a network is slower than its ports', async () => {
     const { url } = await serve(throttle((await nodes.peer()).address, 4e6));
-    const flags = `bench ${url} --transport tcp --memory host --size 128KiB --depth 2 ${SHORT} --json`.split(' ');
-    const run = async () => JSON.parse((await cli.run(flags, { env: { FARBUF_KEY: KEY } })).stdout);
+    const flags = `bench ${url} --transport tcp --memory host --size 128KiB --depth 2 ${SHORT}`.split(' ');
+    const run = () => cli.json(flags, { env: { FARBUF_KEY: KEY } });
     const [{ limit, evidence }, { stdout }] = await Promise.all([
       explained(run),
       cli.paced({ link: 5e5, port: { bytesPerSecond: 5e6 } }, `${PACED} ${SMALL}`),

@@ -1,6 +1,5 @@
 import assert from 'node:assert/strict';
-import { existsSync, readdirSync, readFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { existsSync, readdirSync } from 'node:fs';
 import { usePacedLink } from './support.js';
 
 const ROW = '--transport paced --op write --size 16KiB --duration 0.4';
@@ -13,7 +12,7 @@ describe("bench's method", () => {
     const { code, stderr, rows } = await cli.paced({ hollow: true }, flags);
     assert.deepEqual(stderr.match(/move of \d+/g), ['move of 65536']);
     assert.deepEqual([code, rows[0].verified, rows[0].copies], [1, false, 0]);
-    assert.ok(!existsSync(join(cli.folder, 'run.json')));
+    assert.ok(!existsSync(cli.path('run.json')));
   });
 
   it('flags a link that stutters, and warns of a poor pairing', async () => {
@@ -31,13 +30,10 @@ describe("bench's method", () => {
 
   it('saves a run, repeats its rows, and fails on a slower link', async () => {
     const saving = await cli.paced({ link: 2e6, firmware: '1.0' }, `${ROW} --save run.json --json`);
-    const saved = JSON.parse(readFileSync(join(cli.folder, 'run.json'), 'utf8'));
+    const saved = JSON.parse(cli.read('run.json'));
     assert.deepEqual(saved, JSON.parse(saving.stdout));
     assert.deepEqual([saved.formatVersion, saved.command[1], saved.environment.remote.firmware], [1, 'bench', '1.0']);
-    assert.deepEqual(
-      readdirSync(cli.folder).filter((name) => name.endsWith('.part')),
-      [],
-    );
+    assert.doesNotMatch(readdirSync(cli.folder).join('\n'), /\.part$/m);
 
     const slower = await cli.paced({ link: 1e5, firmware: '2.0' }, '--compare run.json --windows 2 --save slow.json');
     assert.match(slower.stdout, /SLOWER\nWhat else changed:[^]*\n {2}firmware: 1\.0 → 2\.0\n {2}peer's firmware/);

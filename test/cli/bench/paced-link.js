@@ -3,6 +3,7 @@
 import { closeSync, openSync, readSync, writeSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { definePlugin, HOST_PAGES, MEMORY_PROVIDER, SURVEYOR, TRANSPORT, z } from 'farbuf/plugin';
+import { eachExtent } from '../../support/parts.js';
 
 const rate = z.number().default(Infinity);
 const options = z.strictObject({
@@ -25,8 +26,7 @@ const options = z.strictObject({
 });
 
 function pack(io, { fd, offset }, extents, bytes) {
-  for (let i = 0, at = 0; i < extents.length; at += extents[i + 1], i += 2)
-    io(fd, bytes, at, extents[i + 1], offset + extents[i]);
+  eachExtent(extents, (start, length, at) => io(fd, bytes, at, length, offset + start));
 }
 
 function link(set) {

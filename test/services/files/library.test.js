@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
-import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { readdirSync } from 'node:fs';
 import { files, safetensors } from 'farbuf';
 import { useFolder } from '../../support/folder.js';
-import { describeOnLinux } from '../../support/linux.js';
+import { describeOnLinux, openFiles } from '../../support/linux.js';
 import { assertSameBytes, pattern } from '../../support/pattern.js';
 import { useNodes } from '../../support/peers.js';
 import { slowMemory } from '../../support/slow-memory.js';
@@ -15,17 +15,7 @@ describeOnLinux('files.copy, called by a program', () => {
     box.write('in/b.safetensors', 'not a model');
   });
 
-  const targetOf = (fd) => {
-    try {
-      return readlinkSync(`/proc/self/fd/${fd}`);
-    } catch {
-      return ''; // the listing's own descriptor
-    }
-  };
-  const openFiles = () =>
-    readdirSync('/proc/self/fd')
-      .map(targetOf)
-      .filter((path) => path.startsWith(box.folder));
+  const leftOpen = () => openFiles().filter(({ path }) => path.startsWith(box.folder));
 
   it('reports by events, and closes its files', async () => {
     const [node, peer] = [await nodes.node(), await nodes.node()];
@@ -38,8 +28,8 @@ describeOnLinux('files.copy, called by a program', () => {
     );
     assert.match(notes.join(), /b.safetensors.*plain bytes/);
     await files.copy(node, `${peer.url}/m/a`, box.path('back'));
-    assertSameBytes(readFileSync(box.path('back')), pattern(9 << 20));
-    assert.deepEqual(openFiles(), []);
+    assertSameBytes(box.read('back'), pattern(9 << 20));
+    assert.deepEqual(leftOpen(), []);
   });
 
   it('leaves no draft, partial file or descriptor when it fails', async () => {
@@ -48,10 +38,8 @@ describeOnLinux('files.copy, called by a program', () => {
     const node = await nodes.node();
     const peer = await nodes.node({ log: 'silent', plugins: [slowMemory({ beforeWrite: fail, beforeRead: fail })] });
     const room = async () => (await node.room(peer.url, { memory: 'slow' })).bytes;
-    const [before, upload] = [
-      await room(),
-      () => files.copy(node, box.path('in/a'), `${peer.url}/a`, { memory: 'slow' }),
-    ];
+    const upload = () => files.copy(node, box.path('in/a'), `${peer.url}/a`, { memory: 'slow' });
+    const before = await room();
     await assert.rejects(upload(), /the device failed/);
     assert.equal(await room(), before);
 
@@ -59,7 +47,7 @@ describeOnLinux('files.copy, called by a program', () => {
     await upload();
     failing = true;
     await assert.rejects(files.copy(node, `${peer.url}/a`, box.path('back')), /the device failed/);
-    assert.deepEqual([readdirSync(box.folder), openFiles()], [['in'], []]);
+    assert.deepEqual([readdirSync(box.folder), leftOpen()], [['in'], []]);
   });
 
   it("keeps a model's header off the wire when the transport is tls", async () => {

@@ -104,11 +104,8 @@ describe('only the difference moves', () => {
     const { write } = DiskFile.prototype;
     const spoil = sinon.stub(DiskFile.prototype, 'write').callThrough();
     spoil.onFirstCall().callsFake(function (extents, host) {
-      return write.call(
-        this,
-        extents,
-        host.map((byte) => ~byte),
-      );
+      const inverted = host.map((byte) => ~byte);
+      return write.call(this, extents, inverted);
     });
     const url = `far://${all.map(({ address }) => address)}/m`;
     await node.sync(writeFiles(at('in'), { w: 'old' }), `${owner.url}/m`, { memory: 'disk' });

@@ -26,12 +26,17 @@ describe('a folder changes as a whole', () => {
     return { hook, arm: (count) => (left = count), reached: reached.promise, proceed: open.resolve };
   }
 
+  /** Starts an owner whose `slow` memory calls these hooks, and syncs version 1 to the folder at `url`. */
+  async function withFirstVersion(hooks, options) {
+    const owner = await nodes.node({ plugins: [slowMemory(hooks)], memory: 'slow', ...options });
+    const [node, url] = [await nodes.node(), `${owner.url}/m`];
+    await node.sync(writeFiles(at('v1'), version(1)), url);
+    return { node, url };
+  }
+
   it('stays readable during a push, and takes the whole of the last of two that overlap', async () => {
     const writes = gate();
-    const plugins = [slowMemory({ beforeWrite: writes.hook })];
-    const [node, owner] = await Promise.all([nodes.node(), nodes.node({ plugins, memory: 'slow' })]);
-    const url = `${owner.url}/m`;
-    await node.sync(writeFiles(at('v1'), version(1)), url);
+    const { node, url } = await withFirstVersion({ beforeWrite: writes.hook });
     // The slow push relies on the old "d", which the quick one replaces.
     const second = { ...version(2), d: version(1).d };
     writes.arm(2);
@@ -47,10 +52,7 @@ describe('a folder changes as a whole', () => {
 
   it('gives the new version to a download that a push overtakes', async () => {
     const held = gate();
-    const plugins = [slowMemory({ beforeRead: held.hook })];
-    const [node, owner] = await Promise.all([nodes.node(), nodes.node({ plugins, memory: 'slow' })]);
-    const url = `${owner.url}/m`;
-    await node.sync(writeFiles(at('v1'), version(1)), url);
+    const { node, url } = await withFirstVersion({ beforeRead: held.hook });
     held.arm(2);
     const reading = read(node, url);
     await held.reached;
@@ -62,13 +64,8 @@ describe('a folder changes as a whole', () => {
 
   it('is marked, and refused to readers, while it has no room for both versions', async () => {
     let writesLeft = Infinity;
-    const plugins = [slowMemory({ beforeWrite: () => assert.ok(writesLeft-- > 0, 'the device failed') })];
-    const [node, owner] = await Promise.all([
-      nodes.node(),
-      nodes.node({ plugins, memory: 'slow', limits: { memory: 36 } }),
-    ]);
-    const url = `${owner.url}/m`;
-    await node.sync(writeFiles(at('v1'), version(1)), url);
+    const beforeWrite = () => assert.ok(writesLeft-- > 0, 'the device failed');
+    const { node, url } = await withFirstVersion({ beforeWrite }, { limits: { memory: 36 } });
     writesLeft = 2;
     await assert.rejects(node.sync(writeFiles(at('v2'), version(2)), url), /the device failed/);
     await assert.rejects(read(node, url), { code: 'STALE' });
@@ -82,10 +79,8 @@ describe('a folder changes as a whole', () => {
     const [node, peer] = await Promise.all([nodes.node(), nodes.peer(options)]);
     await node.sync(writeFiles(at('v1'), { ...version(1), extra: '' }), `${peer.url}/m`);
     await peer.run(async () => {
-      const [{ default: fs }, { syncBuiltinESMExports }] = await Promise.all([
-        import('node:fs'),
-        import('node:module'),
-      ]);
+      const { default: fs } = await import('node:fs');
+      const { syncBuiltinESMExports } = await import('node:module');
       const rename = fs.renameSync;
       fs.renameSync = (from, to) => (to.endsWith('/m/c') ? process.kill(process.pid, 'SIGKILL') : rename(from, to));
       syncBuiltinESMExports();
