@@ -1,6 +1,6 @@
-// How busy a message link keeps a modelled Thunderbolt cable while the nodes' own connections are delayed.
-// No small machine copies at a real cable's rate, so time is stretched: the cable is slower, and the delay longer, by
-// one factor. Usage: npx mocha scripts/bench-cable.mjs
+// Measures how busy a message link keeps a simulated Thunderbolt cable while the nodes' TCP connections are delayed.
+// A small machine cannot copy at a real cable's rate, so the cable is slowed, and the delay lengthened, by STRETCH.
+// Usage: npx mocha scripts/bench-cable.mjs
 import { useMacs } from '../test/stand-ins/apple/index.js';
 import { cabledPair, MiB, NO_TCP_ON_THE_CABLE, write } from '../test/plugins/macos-metal/cabled.js';
 import { useProxies } from '../test/support/proxy.js';
@@ -9,7 +9,7 @@ const STRETCH = 60;
 const BYTES_PER_US = 9000 / STRETCH;
 const SIZE = 128 * MiB;
 
-/** At the destination: microseconds from the first byte's landing to the last one's. */
+/** Runs in the destination's process. Returns the microseconds from the first byte's arrival to the last byte's. */
 async function timeLanding({ kv }) {
   const landed = async (at) => {
     while (kv.bytes()[at] === 0) await new Promise((resolve) => setTimeout(resolve, 1));

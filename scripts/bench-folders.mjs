@@ -18,7 +18,7 @@ const daemon = (port, name) => `rsync://127.0.0.1:${port}/m/${name}`;
 const row = (label, ...cells) => console.log(label.padEnd(44) + cells.map((it) => it.padStart(14)).join(''));
 const seconds = (value) => `${value.toFixed(2)} s`;
 
-/** Returns a function that sends a folder to three nodes, and by three rsyncs side by side, and prints both times. */
+/** Starts three nodes and an rsync daemon. `push` times farbuf, then three parallel rsyncs, and prints both times. */
 async function toThree(rig) {
   const [rsync, ...ports] = await Promise.all([rig.rsyncDaemon(), ...NODES.map((name) => rig.serve(name))]);
   const push = async (label, folder) => {
@@ -83,11 +83,11 @@ const PARTS = {
     await rig.same('small', 'back');
   },
 
-  /** Bytes in both directions, as a proxy counts them. */
+  /** Compares the traffic of farbuf and rsync, counted by a proxy in both directions, as a share of the file's size. */
   async bytes(rig) {
     const size = 96 * MIB;
     const [port, rsync] = await Promise.all([rig.serve('a'), rig.rsyncDaemon()]);
-    // Without -I, rsync would miss a change that is made within the second.
+    // Without -I, rsync skips a file whose size is unchanged and that was modified within the same second.
     const tools = [
       { port, copy: 'a/w', command: (via, flags) => cp('w', far(via, 'w'), '--memory', 'disk', ...flags) },
       { port: rsync, copy: 'rsync/w', command: (via) => [...RSYNC, '-I', '--partial', 'w', daemon(via, 'w')] },

@@ -1,4 +1,4 @@
-// Prints how long `farbuf --version` takes beside bare Node, from dist/ and, if it has been packaged, as the executable.
+// Compares the time of `farbuf --version` with Node's own start-up, for dist/ and for the executable if it is packaged.
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { capture, main, root } from './lib/commands.mjs';
@@ -15,7 +15,7 @@ function milliseconds([command, ...args]) {
 
 const median = (times) => times.toSorted((a, b) => a - b)[times.length >> 1];
 
-/** The two take turns, so that a change in the machine's load reaches both. */
+/** Alternates bare Node and farbuf, so that a change in the machine's load affects both. */
 function compare(name, node, farbuf) {
   const rounds = Array.from({ length: ROUNDS }, () =>
     [

@@ -1,4 +1,4 @@
-// Renews the help in docs/cli.md.
+// Regenerates the `--help` text in docs/cli.md.
 import { readFileSync, writeFileSync } from 'node:fs';
 import { REFERENCE, renewed } from './lib/cli-reference.mjs';
 import { main } from './lib/commands.mjs';

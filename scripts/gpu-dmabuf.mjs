@@ -1,5 +1,5 @@
 // Usage: farbuf run scripts/gpu-dmabuf.mjs
-// Exports whole and interior ranges of GPU memory, and checks each descriptor against what the kernel says of it.
+// Exports whole and partial ranges of GPU memory as dma-bufs, and checks the size that Linux reports for each.
 import { closeSync, fstatSync, readFileSync, readlinkSync } from 'node:fs';
 import { open } from 'farbuf';
 

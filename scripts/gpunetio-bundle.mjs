@@ -1,6 +1,6 @@
 // Usage: node scripts/gpunetio-bundle.mjs OUTPUT.tar.xz
-// Packs what a machine with a GPU, and neither Node nor a NIC, needs in order to test gpunetio. Run `npm run package`
-// first, and have the nvcc of CUDA 12.8 or later on PATH. There, unpack it and run run.sh.
+// Packs the gpunetio tests for a machine that has a GPU but neither Node nor a NIC. Run `npm run package` first, and
+// have the nvcc of CUDA 12.8 or later on PATH. On the GPU machine, unpack the archive and run run.sh.
 import { copyFileSync, mkdirSync, mkdtempSync, rmSync, symlinkSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';

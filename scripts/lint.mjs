@@ -1,18 +1,18 @@
 // Usage: node scripts/lint.mjs [--write] [FILE...]
-// Checks formatting, lint and types. With --write it formats instead. Files narrow the formatters.
+// Checks formatting, lint and types; with --write, formats instead. FILEs limit every check but oxlint and tsc.
 import { lstatSync } from 'node:fs';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { bin, capture, main, root, run, SetupError } from './lib/commands.mjs';
 import { npmPackages, pythonEnvironment } from './lib/install.mjs';
 
-// Releases of the formatters disagree on layout.
+// Pinned, because different releases of the formatters lay out code differently.
 const PYPI_TOOLS = ['clang-format==23.1.5', 'ruff==0.17.8', 'mypy==2.5.0'];
 
 const { values, positionals } = parseArgs({ options: { write: { type: 'boolean' } }, allowPositionals: true });
 const paths = positionals.length > 0 ? positionals : ['.'];
 
-// A formatter would replace a symbolic link with a copy.
+// Symbolic links are skipped, because a formatter would replace one with a copy of its target.
 const isPlainFile = (file) => lstatSync(join(root, file), { throwIfNoEntry: false })?.isFile();
 
 /** Returns a function that runs a tool from PyPI on the matching files. */
@@ -27,7 +27,7 @@ function over(pattern, tool) {
 
 const clangFormat = over(/\.(c|cc|h|cu|cuh|mm)$/, 'clang-format');
 const ruff = over(/\.py$/, 'ruff');
-// The Python package is checked by its own tests, which install the frameworks whose types it uses.
+// python/ is left out: its own tests type-check it, after installing the frameworks whose types it uses.
 const mypy = over(/^(scripts|plugins)\/.*\.py$/, 'mypy');
 
 const prettier = (flag) => run(bin('prettier'), [flag, '--log-level', 'warn', '--ignore-unknown', ...paths]);

@@ -1,4 +1,4 @@
-// Writes THIRD_PARTY_NOTICES.md from what the executable would bundle.
+// Writes THIRD_PARTY_NOTICES.md from the licences of the packages that the executable bundles.
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { main, root } from './lib/commands.mjs';

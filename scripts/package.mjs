@@ -1,4 +1,4 @@
-// Writes release/farbuf-TARGET and a wheel for each target, with the licences and checksums beside them.
+// Writes an executable and a Python wheel for each platform into release/, with the licences and checksums.
 import { copyFileSync, existsSync, mkdirSync, renameSync, statSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { parseArgs } from 'node:util';
@@ -13,7 +13,7 @@ import { filesIn, wheelName, writeWheel } from './package/wheel.mjs';
 
 const USAGE = 'Usage: npm run package -- [--all | TARGET...] [--official-node]';
 
-/** Other files for the executable to carry. Each is an asset named by its path from the root. */
+/** Extra files to embed in the executable. Each becomes an asset named by its path from the project's root. */
 const FILES = ['package.json', 'plugins/tinygpu-driverkit/sidecar.py'];
 
 const release = join(root, 'release');
@@ -35,7 +35,7 @@ function chooseTargets(all, names) {
   return targets;
 }
 
-/** The assets that are the same for every target, and the npm packages in them. */
+/** Returns the assets that every platform shares, and the folders of the npm packages bundled into them. */
 async function commonAssets(work) {
   const { modules, packages } = await bundle(join(work, 'bundle'));
   const { TEMPLATES } = await import('../dist/cli/commands/plugin/templates.js');
@@ -44,7 +44,7 @@ async function commonAssets(work) {
   );
   const { collectDeclarations, DECLARATIONS_ASSET } = await import('../dist/core/declarations.js');
   files[DECLARATIONS_ASSET] = join(work, DECLARATIONS_ASSET);
-  // Node's own types quote the marker that injection looks for, and it must occur only once. An escape hides it.
+  // The injector needs NODE_SEA_FUSE to occur once in the executable, but @types/node mentions it, so escape it here.
   const declarations = JSON.stringify(await collectDeclarations()).replaceAll('NODE_SEA_FUSE', 'NODE_SEA_\\u0046USE');
   writeFileSync(files[DECLARATIONS_ASSET], declarations);
   return { assets: { ...files, ...modules }, packages };
@@ -70,7 +70,7 @@ function writeExecutable(target, assets, addons, node, hostNode) {
   );
 }
 
-/** A target without a libnode gets a wheel that carries the executable, and runs the node as a child process. */
+/** A platform without libnode gets a wheel that contains the executable, which Python runs as a child process. */
 function packWheel(target, assets) {
   const inRelease = (...names) => Object.fromEntries(names.map((name) => [name, join(release, name)]));
   const folder = join(root, target.folder, 'runtime');
@@ -90,7 +90,7 @@ function packWheel(target, assets) {
   );
 }
 
-/** For `sha256sum -c`. It lists every executable and wheel that is in the folder. */
+/** Writes SHA256SUMS for every executable and wheel in release/, including those of earlier runs. */
 function writeChecksums() {
   const present = TARGETS.flatMap(({ name, wheelPlatform }) => [`farbuf-${name}`, wheelName(wheelPlatform)]).filter(
     (file) => existsSync(join(release, file)),
@@ -106,7 +106,7 @@ await main(async () => {
   build({ native: false });
   npmPackages(toolchain);
 
-  // All are fetched first, so that a failed download costs no compiling.
+  // Every Node binary is fetched before compiling, so that a failed download is reported early.
   const nodeFor = values['official-node'] ? officialNode : pinnedNode;
   const nodes = new Map();
   for (const target of new Set([host, ...targets])) nodes.set(target, await nodeFor(target));

@@ -1,4 +1,4 @@
-// Compiles each kernel file to the committed PTX beside it. With --check, fails if one of those is out of date.
+// Compiles each .cu file to the committed .ptx file beside it. With --check, fails if a .ptx file is out of date.
 import { readFileSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { parseArgs } from 'node:util';

@@ -22,7 +22,7 @@ function filesEndingIn(suffix, wanted) {
   return files.filter((file) => file.endsWith(suffix) && !file.includes('node_modules'));
 }
 
-/** Files that share an install or a build must share a lane. All that use the executable are in the first. */
+/** Slow tests run in two processes. Files that share an install or a build, such as the executable, must share one. */
 function inSecondLane(file) {
   const packages = readFileSync(resolve(root, file), 'utf8').includes('support/executable.js');
   return (
@@ -31,7 +31,7 @@ function inSecondLane(file) {
   );
 }
 
-/** Runs mocha on each list of files at once. Only the first prints as it goes. */
+/** Runs one mocha per list of files, in parallel. The first prints live, and the others' output follows at the end. */
 async function mocha(defaults, ...lanes) {
   const runs = lanes
     .filter((files) => files.length > 0)

@@ -1,4 +1,4 @@
-// Who may import whom. The sources are parsed, so imports of types count, and text in strings and comments does not.
+// Enforces which folders may import which. Sources are parsed, so type imports count, and strings and comments do not.
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
 import { isBuiltin } from 'node:module';
@@ -6,16 +6,16 @@ import { join, posix } from 'node:path';
 import { parsers } from 'prettier/plugins/typescript';
 import { root } from '../scripts/lib/commands.mjs';
 
-/** What package.json exports. */
+/** The public entry points, as package.json exports them. */
 const PUBLIC = ['index.js', 'plugin.js'];
 
-/** A plugin may use only the client library of its own server. */
+/** The only npm package that each built-in plugin may import. A plugin that is not listed may import none. */
 const PLUGIN_LIBRARIES = { etcd: 'etcd3' };
 
-/** The one file whose job is to import what users name. */
+/** The only file that may import a computed name, because it loads users' plugins and scripts. */
 const LOADS_USER_FILES = 'core/modules.ts';
 
-/** Each specifier in a syntax tree; null for one that is computed. */
+/** Yields each import's specifier in a syntax tree, or null where the specifier is not a string literal. */
 function* specifiersIn(node) {
   if (typeof node !== 'object' || node === null) return;
   const isRequire =
@@ -40,7 +40,7 @@ function allows(file, specifier) {
   if (layer === 'core') return target.startsWith('core/');
   if (layer === 'services') return target === 'core/index.js' || target.startsWith('services/');
   if (file === 'index.ts') return target === 'plugins/index.js' || !target.startsWith('plugins/');
-  // The suite is a user of the public API like any other, and the command line runs it.
+  // The conformance suite may use only the public API too. The command line may import the suite, in order to run it.
   if (layer === 'cli' || layer === 'conformance')
     return PUBLIC.includes(target) || [layer, 'conformance'].includes(target.split('/')[0]);
   if (file === 'plugin.ts') return target.startsWith('core/');

@@ -1,4 +1,4 @@
-// Each private API of another project is used in one file, which says why. These tests fail if one of them goes away.
+// Each private API of a dependency may be used in only one file. These tests also fail if such an API disappears.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { closeSync, fstatSync } from 'node:fs';

@@ -5,9 +5,9 @@ import { pythonTools } from './python/environment.js';
 import { describeOnStandIns, underXnu } from './stand-ins/apple/index.js';
 
 const LEFT_OUT = [
-  // Linux's own.
+  // These test features that only Linux has.
   /^(plugins\/(linux-cuda-doca|verbs)\/|core\/numa)/,
-  // These always run under XNU's rules.
+  // These already use the stand-in for the macOS kernel in the normal test run.
   /^(plugins\/macos-metal|stand-ins\/apple)\//,
   // These read the sources, and open no node.
   /^(boundaries|private-apis|compatibility\/api|package\/)/,

@@ -73,7 +73,7 @@ jobs:
         with:
           name: release
       - run: shasum -a 256 -c SHA256SUMS
-      # An artifact keeps no file modes.
+      # Uploading an artifact drops the executable bit.
       - run: chmod +x "$EXECUTABLE"
       - if: runner.os == 'macOS'
         run: codesign --verify --strict --verbose "$EXECUTABLE"

@@ -1,4 +1,4 @@
-// The time of one file to seven machines, as a ratio to the time to one, with and without faults.
+// Times the broadcast of a file to seven machines, with and without faults, relative to a copy to one machine.
 import { randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -8,10 +8,10 @@ import { SetupError } from '../lib/commands.mjs';
 import { withNetwork } from '../lib/network.mjs';
 
 const NODES = ['n1', 'n2', 'n3', 'n4', 'n5', 'n6', 'n7'];
-/** A silent fault costs its timeouts whatever the size, and the usual ones are made for far longer copies. */
+/** Short timeouts. A partition is detected only by a timeout, and the defaults would dominate a copy this short. */
 const BRIEF = { timeouts: { connect: '2s', peer: '2s' } };
 
-/** `midway` happens when n4 has a third of the file. */
+/** `before` runs before the copy starts, and `midway` once n4 has received a third of the file. */
 const CASES = {
   'to one': { to: 'n1' },
   'to seven': {},

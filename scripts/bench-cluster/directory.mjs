@@ -1,4 +1,4 @@
-// What each of many nodes costs: `farbuf serve` processes on loopback that find each other through a real etcd.
+// Measures the sockets, memory and CPU of many `farbuf serve` processes that find each other through a real etcd.
 import { randomBytes } from 'node:crypto';
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { availableParallelism, tmpdir } from 'node:os';
@@ -101,7 +101,7 @@ async function measureCluster(node, names, children) {
   print('the first node', first);
   const from = await node.create(`far://${hub}/y`, 4096);
   for (const name of others) await node.copy(from, await node.create(`far://${name}/y`, 4096), TCP);
-  await sleep(8000); // until the threads have left
+  await sleep(8000); // until the node's idle threads have exited
   print(`the first node, linked to all ${others.length}`, first);
 }
 

@@ -1,4 +1,4 @@
-// One machine of fleet.mjs. It prints a line for each version that it has published or applied.
+// The trainer or a follower in fleet.mjs. Prints a line of JSON for each version that it publishes or applies.
 import { randomFillSync } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { crc32 } from 'node:zlib';
@@ -16,7 +16,7 @@ function train() {
 }
 
 async function publish() {
-  writeFileSync('weights', bytes); // for followers that start later
+  writeFileSync('weights', bytes); // Followers that start later load their initial weights from this file.
   await node.publish('policy', tensors);
   report();
 }

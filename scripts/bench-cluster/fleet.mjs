@@ -1,4 +1,4 @@
-// The time of one update to eight followers, as a ratio to the time to one. The kernel counts the trainer's bytes.
+// Times an update of weights to eight followers, relative to one follower. Byte counts are the network interface's.
 import { randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';

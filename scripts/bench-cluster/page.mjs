@@ -1,4 +1,4 @@
-// The page of six machines, one of which has a slow way out.
+// Takes a screenshot of the `farbuf cluster --html` report for six machines, one of which has a slow uplink.
 import { outputOf } from '../lib/children.mjs';
 import { launchChromium } from '../lib/chromium.mjs';
 import { SetupError } from '../lib/commands.mjs';

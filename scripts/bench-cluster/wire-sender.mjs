@@ -1,4 +1,4 @@
-// The sending end of wire.mjs. Copies without compression and with the default in turn, and prints each one's median.
+// The sender in wire.mjs. Alternates uncompressed copies with default ones, and prints the median run of each kind.
 import { readFileSync } from 'node:fs';
 import { open } from 'farbuf';
 

@@ -1,4 +1,4 @@
-// What compression gains on shaped links, for files of real values and for random bytes. The kernel counts the bytes.
+// Measures compression's gain on rate-limited links, for the given files and random data. Linux counts the bytes.
 import { randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { basename, join, resolve } from 'node:path';

@@ -1,4 +1,4 @@
-// Nodes and an rsync daemon on loopback, in a temporary folder, and the files to give them.
+// Starts farbuf nodes and an rsync daemon on loopback, and writes their test files, all in one temporary folder.
 import { randomBytes, randomFillSync } from 'node:crypto';
 import * as fs from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -28,14 +28,14 @@ export class Rig {
     return Object.assign(child, { killAll: () => process.kill(-child.pid, 'SIGKILL') });
   }
 
-  /** Runs the commands side by side, and returns the seconds until the last has ended. */
+  /** Runs the commands in parallel, and returns the seconds until the last one exits. */
   async time(...commands) {
     const start = performance.now();
     await Promise.all(commands.map((command) => outputOf(this.start(command))));
     return (performance.now() - start) / 1000;
   }
 
-  /** The peak memory so far of the latest process and of the first, in bytes. Undefined once either has ended. */
+  /** The peak resident bytes of the last process started and of the first. Undefined once either has exited. */
   peaks() {
     try {
       const statusOf = ({ pid }) => fs.readFileSync(`/proc/${pid}/status`, 'utf8');
@@ -68,18 +68,18 @@ export class Rig {
     return Number(port);
   }
 
-  /** Writes random bytes, which do not compress, and flushes them so that no timed command has to. */
+  /** Writes random bytes, which do not compress. A large file is flushed now, so that no timed command pays for it. */
   write(name, size) {
     fs.mkdirSync(dirname(this.path(name)), { recursive: true });
     fs.writeFileSync(this.path(name), randomFillSync(Buffer.alloc(size)), { flush: size > 1 << 20 });
   }
 
-  /** Files of 1 to 7 kB, a hundred to a folder. */
+  /** Writes `count` files of 1 to 7 kB, a hundred in each subfolder. */
   writeSmall(name, count) {
     for (let n = 0; n < count; n++) this.write(`${name}/${Math.floor(n / 100)}/${n}.txt`, 1000 + ((n * 7919) % 6000));
   }
 
-  /** Throws unless the two paths hold the same. */
+  /** Rejects unless the two files or folders have the same contents. */
   same(a, b) {
     return outputOf(this.start(['diff', '-r', a, b]));
   }

@@ -1,5 +1,5 @@
-// Usage: codec FILE... Prints the codec's gain on each file, and its speed on one core, beside zstd's and LZ4's.
-// docs/performance.md says how to build it.
+// Usage: codec FILE... Prints the compression ratio and single-core speed of farbuf's codec, zstd and LZ4 on each file.
+// docs/performance.md has the command that builds this program.
 #include <lz4.h>
 #include <zstd.h>
 

@@ -1,5 +1,5 @@
 // Usage: farbuf run scripts/benchmark/contention.ts FARBUF [cuda:0]
-// Copies that compete with a large copy, and with another process's kernels (which needs PyTorch).
+// Times copies that compete with a large copy, or with another process's GPU kernels. The latter needs PyTorch.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
@@ -9,7 +9,7 @@ import { GIB, KIB, MIB, milliseconds, percentile, Server, shuffled, withPair } f
 
 const [farbuf = 'farbuf', gpu] = process.argv.slice(2);
 
-// For each line that it reads, it prints how many products it has finished.
+// Keeps the GPU busy with matrix products. For each line on its stdin, it prints how many products it has finished.
 const BUSY_PROCESS = `
 import select, sys, torch
 a, count = torch.randn(4096, 4096, dtype=torch.bfloat16, device="cuda"), 0
@@ -73,7 +73,7 @@ async function busyGpu(node: FarbufNode, server: Server, memory: string): Promis
     const [after, end] = await progress();
     return [(after - before) / (end - start), result] as const;
   };
-  await rateDuring(() => sleep(1500)); // until its clocks have settled
+  await rateDuring(() => sleep(1500)); // Lets the GPU's clock rate settle.
   const [alone] = await rateDuring(() => sleep(2000));
   for (const destination of destinations) {
     const [rate, time] = await rateDuring(() => paced(destination));

@@ -1,5 +1,5 @@
 // Usage: gpu_codec FILE... Prints the speed of the codec's kernels on each file, from GPU memory to GPU memory.
-// Each launch has one slice, as in the engine. Run it from the root; docs/performance.md says how to build it.
+// Each launch covers 4 MiB, as in the engine. Run from the repository's root; docs/performance.md has the build line.
 #include <cuda.h>
 
 #include <algorithm>
@@ -26,7 +26,7 @@ void check(CUresult result) {
   std::exit(1);
 }
 
-// Device memory lasts until the process ends.
+// Allocates zeroed device memory, which is never freed.
 u64 allocate(size_t size) {
   CUdeviceptr address;
   check(cuMemAlloc(&address, size));
@@ -74,7 +74,7 @@ struct Gpu {
   }
 };
 
-// Prints the median rate of `launch(slice, stream)` over all slices, on one stream and on all.
+// Prints the median rate of `launch(slice, stream)` over all slices, first on one CUDA stream and then on kStreams.
 void measure(const char* what, auto launch) {
   for (u32 streams : {1u, kStreams}) {
     std::vector<double> seconds;
@@ -90,7 +90,7 @@ void measure(const char* what, auto launch) {
   }
 }
 
-// Returns whether the round trip kept the bytes.
+// Times encoding and decoding, and returns whether the decoded bytes equal the input.
 bool run(const Gpu& gpu, const std::vector<char>& input) {
   constexpr u32 kRoom = kBlocks * kSlotBytes;
   u64 from = upload(input), to = allocate(kTotal), encoded = 0;
@@ -129,7 +129,7 @@ int main(int count, char** arguments) {
     std::ifstream file(arguments[index], std::ios::binary);
     std::vector<char> once(std::istreambuf_iterator<char>(file), {}), input;
     if (once.empty()) return std::fprintf(stderr, "cannot read %s\n", arguments[index]), 1;
-    // Blocks stand alone, so repeating a file changes no gain.
+    // Blocks are compressed independently, so repeating the file does not change the compression ratio.
     while (input.size() < kTotal) input.insert(input.end(), once.begin(), once.end());
     input.resize(kTotal);
     std::puts(arguments[index]);

@@ -1,5 +1,5 @@
 // Usage: farbuf run scripts/benchmark/growth.ts FARBUF [GIGABYTES]
-// Each kind of work at one and at ten times its size, on host memory.
+// Shows how farbuf scales: runs each workload at one size and at ten times that size, on host memory.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { open, type FarbufNode } from 'farbuf';
 import { MIB, milliseconds, Server, shuffled, withPair } from './rig.ts';
@@ -9,7 +9,7 @@ const HOST_ONLY = { FARBUF_PLUGINS: 'host' };
 const PAGE = 512;
 
 async function grow(title: string, small: number, measure: (count: number) => Promise<number>): Promise<void> {
-  await measure(small); // warms the compiler and opens the links
+  await measure(small); // warms up the JIT compiler and opens the links
   const [one, ten] = [await measure(small), await measure(10 * small)];
   const at = (count: number, time: number) => `${count.toLocaleString('en')} in ${time.toFixed(0)} ms`;
   console.log(`${title}: ${at(small, one)}, ${at(10 * small, ten)} (${(ten / one).toFixed(1)}×)`);
@@ -21,7 +21,7 @@ async function pages(node: FarbufNode, server: Server): Promise<void> {
   for (const transport of ['tcp', 'shm']) {
     await node.copy(local, remote, { transport });
     await grow(`Pages of ${PAGE} bytes in one copy over ${transport}, views included`, most / 10, (count) => {
-      // Drawn from the whole pool at both sizes, so that caches help both alike.
+      // Pages are drawn from the whole pool at both sizes, so that CPU caches do not favour the smaller one.
       const [ours, theirs] = [shuffled(most).subarray(0, count), shuffled(most).subarray(0, count)];
       return milliseconds(() => node.copy(local.pages(PAGE, ours), remote.pages(PAGE, theirs), { transport }));
     });
@@ -52,7 +52,7 @@ async function peers(_: FarbufNode, server: Server): Promise<void> {
         await node.copy(await node.alloc(PAGE), await server.create(node, PAGE), { transport: 'tcp' });
     });
   });
-  await sleep(9000); // until its idle threads have left
+  await sleep(9000); // until the server's idle threads have exited
   const before = server.cpuSeconds;
   const waited = await milliseconds(() => sleep(6000));
   const percent = (100 * (server.cpuSeconds - before)) / (waited / 1000);

@@ -1,5 +1,5 @@
 // Usage: farbuf run scripts/benchmark/requests.ts FARBUF [MEMORY]
-// What it costs that no two copies are alike. Each comparison takes turns within one run.
+// Compares copies whose pages, sizes or options vary with one repeated copy. The two kinds alternate within a run.
 import { layers, type FarbufNode, type View } from 'farbuf';
 import { KIB, percentile, shuffled, withPair } from './rig.ts';
 
@@ -10,7 +10,7 @@ const split = (whole: View) =>
   Array.from({ length: LAYERS }, (_, n) => whole.slice((n * whole.size) / LAYERS, whole.size / LAYERS));
 const below = (limit: number) => Math.floor(Math.random() * limit);
 
-/** Each case draws its inputs and returns the work to time. Gives each case's median, in microseconds. */
+/** Each case picks its inputs, untimed, and returns the work to time. Returns each case's median in microseconds. */
 async function medians(count: number, ...cases: (() => () => Promise<unknown>)[]): Promise<number[]> {
   const times = cases.map((): number[] => []);
   for (let round = 0; round < 11; round++) {
@@ -70,7 +70,7 @@ async function smallCopies(node: FarbufNode, create: (size: number) => Promise<V
   console.log(`4 KiB copies, 256 in flight: ${Math.round(copies / 2)} a second`);
 }
 
-/** The pool and the pauses are those of python/benchmarks/one_request.py, which has the bare kernel's times. */
+/** Uses the pool size and pauses of python/benchmarks/one_request.py, which times a bare GPU kernel for comparison. */
 async function gpuRequests(node: FarbufNode, create: (size: number) => Promise<View>): Promise<void> {
   const [blocks, block] = [2048, 64 * KIB];
   const ours = layers(split(await node.alloc(LAYERS * blocks * block, { memory })));

@@ -1,4 +1,4 @@
-// What the scripted benchmarks share: a node here, and a `farbuf serve` whose cost can be read from /proc.
+// Shared by the benchmarks in this folder: an in-process node, and a `farbuf serve` child that is measured via /proc.
 import { spawn, type ChildProcess } from 'node:child_process';
 import { randomBytes, randomUUID } from 'node:crypto';
 import { once } from 'node:events';
@@ -19,7 +19,7 @@ export class Server {
     this.url = url;
   }
 
-  /** `farbuf` is the command that runs it. */
+  /** `farbuf` is the command line that starts farbuf, such as the executable's path. */
   static async start(farbuf: string, env: NodeJS.ProcessEnv = {}): Promise<Server> {
     const [command = '', ...words] = farbuf.split(' ');
     const child = spawn(command, [...words, 'serve', '--json', '--listen', '127.0.0.1:0'], {
@@ -35,7 +35,7 @@ export class Server {
     return node.create(`${this.url}/${randomUUID()}`, size, { memory });
   }
 
-  /** Of the threads that live now, to the nanosecond. */
+  /** The CPU time of the server's live threads. Threads that have exited are not counted. */
   get cpuSeconds(): number {
     const tasks = `/proc/${this.child.pid}/task`;
     const times = readdirSync(tasks).map((task) => parseInt(readFileSync(`${tasks}/${task}/schedstat`, 'ascii')));

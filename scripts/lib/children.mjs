@@ -21,7 +21,7 @@ export async function outputOf(child) {
   throw Object.assign(new SetupError(message), result);
 }
 
-/** Resolves with the line of JSON that `farbuf serve --json` prints once it listens. Rejects if the child exits first. */
+/** Resolves with the JSON that `farbuf serve --json` prints once it listens. Rejects if the child exits first. */
 export async function announcementOf(child) {
   const [line] = await Promise.race([once(createInterface(child.stdout), 'line'), child.result.then(() => [])]);
   if (line) return JSON.parse(line);

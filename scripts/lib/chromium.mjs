@@ -1,4 +1,4 @@
-// Headless Chromium on a local file. It can resolve no name, so it reaches nothing.
+// Launches headless Chromium for viewing local files. Name resolution is disabled, to keep it off the network.
 import { chromium } from 'playwright-core';
 import { which } from './commands.mjs';
 import { debianPackages } from './install.mjs';

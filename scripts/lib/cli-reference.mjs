@@ -6,7 +6,7 @@ import { root } from './commands.mjs';
 
 export const REFERENCE = join(root, 'docs/cli.md');
 
-/** The page lists these once. */
+/** The options that every command has. docs/cli.md lists them once, so they are cut from each command's help. */
 const COMMON = /^ {2}(--json|--config <file>|--target <name>|-h, --help) .*\n( {6,}.*\n)*/gm;
 
 async function helpOf(words) {
@@ -18,12 +18,12 @@ async function helpOf(words) {
 
 let pages;
 
-/** What `--help` prints for each command, by its whole name. A group comes before its commands. */
+/** Maps each full command, such as `farbuf key show`, to its `--help` text. A parent comes before its subcommands. */
 export function helpPages() {
   return (pages ??= helpOf([]).then((entries) => new Map(entries)));
 }
 
-/** The page with its sections in the order of `--help` and their help renewed. The text after each help stays. */
+/** Returns docs/cli.md's text with current help, in the order of `--help`. The prose after each help block is kept. */
 export async function renewed(page) {
   const [introduction, ...sections] = page.split(/^(?=## farbuf )/m);
   const notes = new Map(

@@ -17,7 +17,7 @@ export function run(command, args, options = {}) {
   throw new SetupError(`${result.stdout ?? ''}${result.stderr ?? ''}${line.slice(0, 200)} failed (${outcome})`);
 }
 
-/** Like `run`, but returns stdout and prints nothing. A failure's message holds the output. */
+/** Like `run`, but returns stdout and prints nothing. If the command fails, the error's message includes its output. */
 export function capture(command, args, options = {}) {
   return run(command, args, { stdio: ['ignore', 'pipe', 'pipe'], maxBuffer: 1 << 28, ...options });
 }
@@ -37,7 +37,7 @@ function canExecute(file) {
   }
 }
 
-/** A program of one of the project's npm packages. */
+/** The path of a program that one of the project's npm packages installs. */
 export function bin(name) {
   return join(root, 'node_modules/.bin', name);
 }

@@ -5,11 +5,11 @@ import { join } from 'node:path';
 import { bin, capture, root, run, SetupError, which } from './commands.mjs';
 import { debianPackages, npmPackages } from './install.mjs';
 
-/** An installed package has the native sources, but no TypeScript and no tests. */
+/** False in an installed npm package, which has the native sources but no TypeScript sources and no tests. */
 const isClone = existsSync(join(root, 'tsconfig.json'));
 
 function compileTypeScript() {
-  // Unchanged files are left alone, since tests may be running from them.
+  // An incremental build does not rewrite unchanged files, which running tests may be loading.
   run(bin('tsc'), ['--incremental', '--tsBuildInfoFile', 'dist/.tsbuildinfo']);
   const cli = join(root, 'dist/cli/main.js');
   if (existsSync(cli)) chmodSync(cli, 0o755);
@@ -31,7 +31,7 @@ function requireTools(compiler) {
   );
 }
 
-/** Configures a build folder, and returns the parts that were left out, each with the Debian package that it lacks. */
+/** Runs CMake's configure step. Returns the optional parts that it skipped, each with the missing Debian package. */
 function configure(folder, defines, env) {
   const cmakeJs = createRequire(import.meta.url).resolve('cmake-js/bin/cmake-js');
   const flags = Object.entries(defines).map(([name, value]) => `--CD${name}=${value}`);
@@ -43,7 +43,7 @@ function configure(folder, defines, env) {
   });
 }
 
-/** Builds the addons into FOLDER/Release. With `complete`, first installs what optional parts lack. */
+/** Builds the addons into FOLDER/Release. With `complete`, first installs the packages that optional parts need. */
 export function compileNative({ folder = 'build', defines = {}, complete = false, env = process.env } = {}) {
   requireTools(env.CXX);
   let leftOut = configure(folder, defines, env);
@@ -51,7 +51,7 @@ export function compileNative({ folder = 'build', defines = {}, complete = false
     debianPackages(...leftOut.map(({ debianPackage }) => debianPackage));
     leftOut = configure(folder, defines, env);
   }
-  // Not `cmake-js compile`, which answers a compiler error by building everything again.
+  // `cmake-js compile` is avoided because it rebuilds everything after a compiler error.
   const jobs = env.CMAKE_BUILD_PARALLEL_LEVEL || String(availableParallelism());
   run('cmake', ['--build', folder, '--config', 'Release', '--parallel', jobs], { env });
   for (const { part, debianPackage } of leftOut)

@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 
 /**
- * A TCP proxy before a port on loopback. `bytes` counts both directions. It delays each by half of `roundTripMs`. Once
- * `limit` bytes have passed it passes no more, and `reached` resolves.
+ * A TCP proxy in front of a loopback port. `bytes` counts the traffic in both directions. Each direction is delayed by
+ * half of `roundTripMs`. After `limit` bytes the proxy forwards nothing more, and `reached` resolves.
  */
 export async function countingProxy(port, { roundTripMs = 0, limit = Infinity } = {}) {
   const sockets = new Set();

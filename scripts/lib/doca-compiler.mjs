@@ -1,12 +1,12 @@
-// NVIDIA's compiler and DOCA's device headers, both pinned.
+// Installs pinned versions of nvcc and of DOCA's device headers, and compiles kernels with them.
 import { join } from 'node:path';
 import { capture } from './commands.mjs';
 import { condaEnvironment } from './install.mjs';
 
-// CUDA 12.2 is the first with the store that rings a doorbell, and its PTX loads on drivers from 535 on.
+// CUDA 12.2 is the first with the store instruction that rings a NIC's doorbell. Its PTX needs driver 535 or later.
 const CUDA = ['cuda-nvcc-tools', 'cuda-nvvm-tools', 'cuda-nvvm-impl', 'cuda-crt-dev_linux-64'];
 const HEADERS = ['cuda-cudart-dev_linux-64', 'cuda-cccl_linux-64'];
-// It carries DOCA's device code 2.0.2. A host library refuses device code that is newer than itself.
+// This NCCL ships DOCA's device headers 2.0.2. DOCA's host library refuses device code that is newer than itself.
 const NCCL = 'nccl=2.30.7.1';
 
 function installed() {
@@ -18,7 +18,7 @@ export function docaHeaders() {
   return join(installed(), 'include/nccl_device/gin/gdaki/doca_gpunetio');
 }
 
-/** The PTX of a source file that includes farbuf_gpunetio.cuh. Paths count from the root. */
+/** Returns the PTX of a source file that includes farbuf_gpunetio.cuh. `source` is relative to the project's root. */
 export function compileWithDoca(source) {
   const prefix = installed();
   const folders = ['native/include', join(prefix, 'targets/x86_64-linux/include'), docaHeaders()];

@@ -25,7 +25,7 @@ export class Etcd {
   #args;
   #exited;
 
-  /** With `tls`, which has the paths `ca`, `cert` and `key`, it also demands a client certificate. */
+  /** `tls` has the paths `ca`, `cert` and `key`. With it, etcd serves TLS and requires a client certificate. */
   static async start({ tls } = {}) {
     installEtcd();
     const etcd = new Etcd();
@@ -49,7 +49,7 @@ export class Etcd {
     return etcd;
   }
 
-  /** On the same port; with `empty`, as a new etcd that has forgotten everything. */
+  /** Restarts etcd on the same ports. With `empty`, its data is deleted first. */
   async restart({ empty = false } = {}) {
     await this.kill();
     if (empty) rmSync(join(this.#folder, 'data'), { recursive: true, force: true });

@@ -1,4 +1,4 @@
-// Installs what builds and tests need. Each function does nothing, quickly, once its packages are there.
+// Installs what builds and tests need. Each function returns quickly if its packages are already installed.
 import { spawnSync } from 'node:child_process';
 import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -6,7 +6,7 @@ import { capture, root, run, SetupError, which } from './commands.mjs';
 
 export const cacheFolder = join(root, '.cache');
 
-/** Installs a folder's locked npm packages. */
+/** Runs `npm ci` in a folder, unless its node_modules already matches its package-lock.json. */
 export function npmPackages(folder = root) {
   const lockedIn = (file) => (existsSync(file) ? JSON.parse(readFileSync(file, 'utf8')).packages : {});
   const installed = lockedIn(join(folder, 'node_modules/.package-lock.json'));
@@ -26,7 +26,7 @@ export function debianPackages(...packages) {
   if (missing.length === 0) return;
   const asRoot = process.getuid() === 0;
   if (!asRoot && !which('sudo')) throw new SetupError(`run as root: apt-get install ${missing.join(' ')}`);
-  // Tests install side by side, and `apt-get update` fails where it could wait.
+  // Tests may install concurrently, and `apt-get update` fails instead of waiting for apt's lock, so flock orders them.
   const inTurn = ['DEBIAN_FRONTEND=noninteractive', 'flock', '/var/lib/apt'];
   const apt = [...inTurn, 'apt-get', '-qq', '-o', 'DPkg::Lock::Timeout=300'];
   const aptGet = (...args) => capture(asRoot ? 'env' : 'sudo', [...apt, ...args]);
@@ -35,7 +35,7 @@ export function debianPackages(...packages) {
   aptGet('install', '-y', '--no-install-recommends', ...missing);
 }
 
-/** The program that makes conda-forge environments, if this machine has one. */
+/** The path of micromamba, mamba or conda, or undefined if none is installed. */
 export function findConda() {
   const named = [process.env.MAMBA_EXE, process.env.CONDA_EXE].find((file) => file && existsSync(file));
   return named ?? which('micromamba', 'mamba', 'conda');
@@ -63,7 +63,7 @@ export function pythonEnvironment(name, requirements) {
   });
 }
 
-/** The stamp is written last, so an interrupted install starts again. */
+/** Calls `install` unless .cache/NAME has these packages. The stamp is written last, so a broken install is redone. */
 function cached(name, packages, install) {
   const prefix = join(cacheFolder, name);
   const stamp = join(prefix, '.farbuf-installed');

@@ -1,4 +1,4 @@
-// Several machines on one: a network namespace for each, on a switch with rate-limited ports. Nothing leads outside.
+// Simulates machines as network namespaces, joined by a bridge with rate-limited ports and no route to the outside.
 import { spawnSync } from 'node:child_process';
 import { randomBytes, randomUUID } from 'node:crypto';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
@@ -11,10 +11,10 @@ import { debianPackages } from './install.mjs';
 const MAIN = join(root, 'dist/cli/main.js');
 const NOBODY = '02:00:00:00:00:00';
 
-// With a boot id of its own, a node takes the others for other machines, and does not reach for shared memory.
+// Gives a process its own boot id, so that its node treats the others as remote and does not try shared memory.
 const ENTER = 'mount --bind "$1" /proc/sys/kernel/random/boot_id && shift && exec "$@"';
 
-/** Why namespaces cannot be made here, if they cannot. */
+/** The reason why this process cannot create network namespaces, or undefined if it can. */
 export function networkObstacle() {
   if (process.platform !== 'linux' || process.getuid() !== 0) return 'network namespaces need root on Linux';
   if (spawnSync('unshare', ['--net', '--mount', 'true']).status !== 0) return 'this root may not make namespaces';
@@ -35,7 +35,7 @@ export class Network {
   #children = new Set();
   #servers = new Map();
 
-  /** `rate` is as tc writes it, each way. The rc file has `settings` and a target for each name in `serving`. */
+  /** `rate` limits each direction, in tc's syntax. The rc file gets `settings` and a target for each of `serving`. */
   constructor(names, { rate, serving = names, settings = {} }) {
     if (!which('ip') || !which('tc')) debianPackages('iproute2');
     this.names = names;
@@ -67,25 +67,25 @@ export class Network {
     if (rates.in) this.#in('switch', 'tc', shape(this.#port(name), rates.in));
   }
 
-  /** Packets between the two vanish without a word. */
+  /** Silently drops all packets between two machines, by giving each a wrong MAC address for the other. */
   cut(a, b) {
     const misroute = (to) => `neighbour replace ${this.addressOf(to)} lladdr ${NOBODY} dev eth0 nud permanent`;
     this.#in(a, 'ip', misroute(b));
     this.#in(b, 'ip', misroute(a));
   }
 
-  /** From now on these reach only each other. */
+  /** Moves these machines to a second bridge, where they reach only each other. */
   partition(names) {
     this.#in('switch', 'ip', ...names.map((name) => `link set ${this.#port(name)} master apart`));
   }
 
-  /** As the kernel counts them, with headers. */
+  /** The bytes that a machine's network interface has sent and received, including packet headers. */
   bytesOf(name) {
     const [{ stats64 }] = JSON.parse(capture('ip', ['-n', this.#namespace(name), '-s', '-j', 'link', 'show', 'eth0']));
     return { sent: stats64.tx.bytes, received: stats64.rx.bytes };
   }
 
-  /** Runs farbuf on a machine. The child has `result`: a promise of its `code`, `stdout` and `stderr`. */
+  /** Runs farbuf in a machine's namespace, and returns the child process as `startChild` does. */
   start(name, args) {
     const enter = ['netns', 'exec', this.#namespace(name), 'sh', '-c', ENTER, 'sh', join(this.folder, `${name}.boot`)];
     const env = { PATH: process.env.PATH, HOME: this.folder, FARBUF_KEY: this.#key };
@@ -94,7 +94,7 @@ export class Network {
     return child;
   }
 
-  /** Starts the targets' nodes. `argsOf` gives each one's further flags. */
+  /** Starts `farbuf serve` on each machine of `serving`. `argsOf(name)` returns extra flags for that machine. */
   async serve(argsOf = () => []) {
     const ready = this.serving.map((name) => {
       const flags = ['--json', '--target', name, '--socket', join(this.folder, `${name}.sock`), ...argsOf(name)];

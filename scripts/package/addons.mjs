@@ -3,10 +3,10 @@ import { join } from 'node:path';
 import { root, SetupError } from '../lib/commands.mjs';
 import { compileNative } from '../lib/compile.mjs';
 
-/** What Node itself gives to an addon. */
+/** Matches the Node-API symbols, which an addon leaves undefined for Node to supply. */
 export const NODE_API = /^_?(napi|node_api)_/;
 
-/** Most of a file's compile time goes to the standard headers, so files are joined where their private names allow. */
+/** Tries a unity build first, since most compile time goes to standard headers. It fails if file-local names clash. */
 function compile(folder, defines, env) {
   const attempt = (joined) =>
     compileNative({
@@ -24,8 +24,8 @@ function compile(folder, defines, env) {
 }
 
 /**
- * Builds the addons that CMake chooses for a system, and returns their asset names and files.
- * `finish(built, finished)` writes and checks the file that ships.
+ * Builds the addons that CMake selects for a platform, and returns their paths by asset name.
+ * `finish(built, finished)` turns the compiler's output into the file that ships, and checks that file.
  */
 export function buildAddons({ folder, defines, env, finish }) {
   compile(folder, defines, env);

@@ -1,17 +1,17 @@
-// The first code of the executable and of the wheel's command. It serves the bundled modules from their assets, as if
-// the program were the package's folder, and starts the command line.
+// The entry point of the executable and of the wheel's `farbuf` command. It makes the bundled modules importable, under
+// URLs that treat the program's path as a folder, and starts the command line.
 const { readFileSync } = require('node:fs');
 const Module = require('node:module');
 const { join } = require('node:path');
 const sea = require('node:sea');
 const { pathToFileURL } = require('node:url');
 
-// core/native/addon.ts reads this. The executable holds its assets, and the wheel has them in a folder.
+// The executable embeds its assets, and the wheel keeps them in a folder. core/native/addon.ts uses the global below.
 const folder = sea.isSea() ? undefined : join(__dirname, 'assets');
 const read = (name) => (folder ? readFileSync(join(folder, name)) : Buffer.from(sea.getRawAsset(name)));
 globalThis[Symbol.for('farbuf.bundle')] = { folder, read };
 
-// Inside a host program, the executable is the host's.
+// When the node is embedded in Python, `execPath` would be Python's, so point it at the wheel's `farbuf` command.
 if (folder) process.execPath = join(__dirname, 'farbuf');
 const inside = `${pathToFileURL(process.execPath).href}/`;
 const PUBLIC = new Map([
@@ -37,7 +37,7 @@ Module.registerHooks({
   },
 });
 
-// This script may import only Node's own modules; one compiled from it may import anything.
+// A single executable's entry script may import only Node's built-in modules, but a module that it compiles is free to.
 function load(name) {
   const filename = `${process.execPath}/start.cjs`;
   return new Module(filename)._compile(`return import(${JSON.stringify(inside + name)});`, filename);
@@ -45,7 +45,7 @@ function load(name) {
 
 if (folder && require.main !== module) module.exports = { load };
 else {
-  // fork() passes these on, and the command takes none of Node's flags.
+  // fork() would pass Node's flags to the child, and the farbuf command does not accept them.
   process.execArgv = [];
   load('dist/cli/main.js');
 }

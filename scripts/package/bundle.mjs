@@ -3,10 +3,10 @@ import { createRequire } from 'node:module';
 import { join, relative } from 'node:path';
 import { root } from '../lib/commands.mjs';
 
-/** The command line, and what users' own files may import. boot.cjs names them too. */
+/** The command line, and the two modules that users import. Keep this list in step with boot.cjs. */
 const ENTRIES = ['dist/cli/main.js', 'dist/index.js', 'dist/plugin.js'];
 
-/** The etcd client reads its .proto files as it loads, and the executable has no folder to keep them in. */
+/** Inlines etcd3's protocol definition: etcd3 reads .proto files from disk as it loads, and the executable has none. */
 const inlineEtcdProtocol = {
   name: 'inline-etcd-protocol',
   setup(build) {
@@ -41,9 +41,9 @@ export async function bundle(folder) {
     target: 'node24',
     // Some packages' `main` is a UMD file, whose imports a bundler cannot follow.
     mainFields: ['module', 'main'],
-    // Not minified: an uncaught error prints its whole line.
+    // Node prints the source line of an uncaught error, which in minified code would be huge.
     minify: false,
-    // cosmiconfig's own TypeScript loader is never called.
+    // Only cosmiconfig's TypeScript loader imports this package, and farbuf never calls that loader.
     external: ['typescript'],
     banner: { js: "const require = process.getBuiltinModule('node:module').createRequire(process.execPath);" },
     plugins: [inlineEtcdProtocol],

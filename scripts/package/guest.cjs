@@ -1,4 +1,4 @@
-// An embedded node's first code. It detaches `process` from what belongs to the host program, and then boots.
+// The entry point of a node embedded in Python. It isolates `process` from the host program, then opens the node.
 const { createWriteStream } = require('node:fs');
 const { Readable } = require('node:stream');
 
@@ -9,7 +9,7 @@ const { options, env, cwd } = JSON.parse(surroundings);
 
 process.env = env;
 process.cwd = () => cwd;
-// Node installs a signal handler when a listener for that signal is added.
+// These internal listeners install signal handlers, which would replace the host program's.
 process.removeAllListeners('newListener').removeAllListeners('removeListener');
 const log = createWriteStream(null, { fd: 2, autoClose: false }).on('error', () => {});
 Object.defineProperties(process, {
@@ -34,7 +34,7 @@ require('./boot.cjs')
   .then(async ({ open, serveClient }) => {
     const node = await open(options);
     await serveClient(node, Number(fd), { sameProcess: true }).finally(() => node.close());
-    // A plugin may have left a timer running.
+    // Exits explicitly, because a plugin's leftover timer would keep the event loop alive.
     process.exit(0);
   })
   .catch(fail);

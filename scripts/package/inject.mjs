@@ -1,4 +1,4 @@
-// Puts the assets into the base with pkg. Run by exactly the base's version of Node, which writes the embedded blob.
+// Embeds the assets in a Node binary with pkg. Must run on that binary's Node version, whose blob format it writes.
 import { copyFileSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
@@ -12,7 +12,7 @@ globalThis.fetch = (url) => {
   throw new Error(`packaging must not download ${url}`);
 };
 
-/** pkg downloads its base unless its cache has one. The layout is pkg's own, which is why its version is pinned. */
+/** Puts our Node binary in pkg's cache, so pkg downloads none. The cache's layout is private, so pkg is pinned. */
 function fillCache(home) {
   const folder = join(
     home,
@@ -31,7 +31,7 @@ try {
   rmSync(output, { force: true });
   const sea = createRequire(join(toolchain, 'package.json'))('@yao-pkg/pkg/lib-es5/sea.js').default;
   await sea(fileURLToPath(new URL('boot.cjs', import.meta.url)), {
-    // pkg only warns when it cannot sign, so the target does that itself.
+    // pkg only warns when signing fails, so macos.mjs signs the executable instead.
     signature: false,
     targets: [{ nodeRange: `node${process.versions.node}`, platform, arch, output }],
     seaConfig: {
@@ -41,7 +41,7 @@ try {
         '--disable-warning=ExperimentalWarning',
         '--disable-warning=MODULE_TYPELESS_PACKAGE_JSON',
       ],
-      // NODE_OPTIONS is meant for the user's own Node.
+      // Ignores NODE_OPTIONS, which is meant for the user's own Node.
       execArgvExtension: 'none',
     },
   });

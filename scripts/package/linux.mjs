@@ -5,18 +5,18 @@ import { condaEnvironment, findConda } from '../lib/install.mjs';
 import { buildAddons, NODE_API } from './addons.mjs';
 import { writeRuntime } from './runtime.mjs';
 
-/** What the Node base itself needs. */
+/** Releases support glibc 2.28 and later, as Node's own binaries do. */
 const GLIBC_MINOR = 28;
 
-/** Pinned, so that a release has the verbs addon whatever this machine has installed. */
+/** Installs pinned rdma-core headers, so that a release has the verbs addon whatever this machine has installed. */
 function verbsHeaders() {
   return join(condaEnvironment('release-rdma-core', ['rdma-core=53']), 'include');
 }
 
-/** Why an addon, as readelf and nm describe it, would not load on every supported system. */
+/** Given readelf's and nm's output for an addon, lists the reasons why it would not load on some supported system. */
 export function elfFaults({ dynamic, undefinedSymbols, glibcMinor = GLIBC_MINOR }) {
   const tooNew = [...dynamic.matchAll(/GLIBC_2\.(\d+)/g)].filter(([, minor]) => Number(minor) > glibcMinor);
-  // A function that the old glibc lacks still links, as a strong reference with no version.
+  // A call to a function that the old glibc lacks still links, and shows up as an undefined symbol with no version.
   const unresolved = [...undefinedSymbols.matchAll(/^\s*U ([^@\s]+)$/gm)].filter(([, name]) => !NODE_API.test(name));
   return [
     ...tooNew.map(([version]) => `needs ${version}`),
@@ -30,14 +30,14 @@ export function linux({ arch, processor, condaPlatform, gcc }) {
   const name = `linux-${arch}`;
   const cross = arch !== process.arch;
   const portable = cross || Boolean(findConda());
-  // CMake cannot change a folder's compiler.
+  // Each compiler gets its own build folder, because CMake cannot change the compiler of a configured one.
   const folder = `build-release/${name}${portable ? '' : '-system'}`;
   const compiler = () => condaEnvironment(`release-${name}`, [gcc, `sysroot_${condaPlatform}=2.${GLIBC_MINOR}`]);
   const tool = (program) => (portable ? join(compiler(), 'bin', `${processor}-conda-linux-gnu-${program}`) : program);
 
   function finish(built, finished) {
     capture(tool('strip'), ['--strip-unneeded', '-o', finished, built]);
-    // conda-forge's compiler records its own folder as a place to load libraries from.
+    // conda-forge's compiler adds its own library folder to the RPATH, which must not ship.
     const script = join(root, folder, 'remove-rpath.cmake');
     writeFileSync(script, 'file(RPATH_REMOVE FILE "${ADDON}")\n');
     capture('cmake', [`-DADDON=${finished}`, '-P', script]);
@@ -59,10 +59,10 @@ export function linux({ arch, processor, condaPlatform, gcc }) {
     buildsHere: process.platform === 'linux',
     wheelPlatform: `${portable ? `manylinux_2_${GLIBC_MINOR}` : 'linux'}_${processor}`,
 
-    /** Set where conda-forge has a libnode that is new enough. */
+    /** Writes the wheel's embedded runtime. Defined only for platforms where conda-forge has a recent libnode. */
     writeRuntime: portable && !cross && arch === 'x64' ? (into) => writeRuntime(into, tool) : undefined,
 
-    /** The oldest glibc, and the C++ libraries that Node needs, under which an emulator can run the executable. */
+    /** The folders of the oldest supported glibc and of libstdc++, for running the executable under an emulator. */
     libraries: () => ({
       sysroot: join(compiler(), `${processor}-conda-linux-gnu/sysroot`),
       runtime: dirname(capture(tool('g++'), ['-print-file-name=libstdc++.so.6']).trim()),
@@ -82,7 +82,7 @@ export function linux({ arch, processor, condaPlatform, gcc }) {
       return buildAddons({ folder, defines, env: portable ? { CXX: tool('g++') } : {}, finish });
     },
 
-    /** Stripped now, since stripping the finished executable breaks it. */
+    /** Strips the Node binary before the assets are added, since stripping the finished executable breaks it. */
     prepareBase(node) {
       const base = join(root, folder, 'node');
       capture(tool('strip'), ['-o', base, node]);

@@ -1,4 +1,5 @@
-// On a Mac this uses Apple's tools. On Linux it uses zig, which has libSystem's headers, and sigtool.
+// Packages for macOS. A Mac uses Apple's tools. Linux compiles with zig, which has libSystem's headers, and signs with
+// sigtool.
 import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { capture, root, SetupError } from '../lib/commands.mjs';
@@ -6,13 +7,13 @@ import { cacheFolder, condaEnvironment } from '../lib/install.mjs';
 import { buildAddons, NODE_API } from './addons.mjs';
 import { signatureFault } from './signature.mjs';
 
-/** The Node base itself needs 13.5. */
+/** The addons' deployment target. The executable needs macOS 13.5 all the same, because Node does. */
 const OLDEST_MACOS = '13.0';
 const NAME = 'macos-arm64';
 const FOLDER = `build-release/${NAME}`;
 const onMac = process.platform === 'darwin';
 
-/** The symbols in `nm -m -u`'s output that come from neither Node nor these libraries. Such a symbol still links. */
+/** The symbols in `nm -m -u`'s output that neither Node nor `libraries` define. The linker does not report them. */
 export function foreignSymbols(listing, libraries = ['libSystem']) {
   return listing
     .split('\n')
@@ -45,7 +46,7 @@ function sign(file) {
   requireSignature(file);
 }
 
-/** CMake wants each tool as one program. */
+/** Cross-compiles with zig. CMake needs each tool to be one program, so `zig c++` and the like get wrapper scripts. */
 function zigBuild() {
   const zig = join(condaEnvironment('release-zig', ['zig=0.15.2']), 'bin/zig');
   mkdirSync(join(root, FOLDER), { recursive: true });
@@ -74,18 +75,18 @@ function zigBuild() {
 
 function finish(built, finished) {
   copyFileSync(built, finished);
-  // zig links libc++ in, and Apple's compiler takes the system's.
+  // zig links libc++ statically, and Apple's compiler links the system's copy.
   const libraries = onMac ? ['libSystem', 'libc++'] : ['libSystem'];
   const foreign = foreignSymbols(capture(tool('nm'), ['-m', '-u', finished]), libraries);
   if (foreign.length > 0) throw new SetupError(`${basename(built)} uses ${foreign.join(', ')}, which macOS lacks`);
-  requireSignature(finished); // both linkers sign what they write
+  requireSignature(finished); // zig's linker and Apple's both sign their output
 }
 
 export function macos() {
   return {
     name: NAME,
     platform: 'macos',
-    // Node needs 13.5, and a tag can name only a major version.
+    // Node needs macOS 13.5, and a wheel's tag can name only a major version, so the tag rounds up.
     wheelPlatform: 'macosx_14_0_arm64',
     arch: 'arm64',
     folder: FOLDER,

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { root, SetupError } from '../lib/commands.mjs';
 
-/** Their headers are compiled into the addons. */
+/** npm packages that are not bundled, but whose headers are compiled into the addons. */
 const NATIVE_PACKAGES = ['node_modules/node-addon-api', 'node_modules/node-api-headers'];
 const LICENCE_FILE = /(^|\/)(licen[cs]e|copying|notice|copyrightnotice)([.-][\w.-]*)?$/i;
 

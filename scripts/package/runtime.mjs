@@ -6,18 +6,18 @@ import { condaEnvironment } from '../lib/install.mjs';
 import { NODE_API } from './addons.mjs';
 
 const PACKAGES = ['nodejs=24.16', 'patchelf=0.19'];
-const PUBLIC_DOMAIN = 'blessing'; // SQLite's
+const PUBLIC_DOMAIN = 'blessing'; // the SPDX id of SQLite's public-domain notice
 const PREFIX = 'farbuf_';
 
-/** Calls into libc that go to native/embed/hooks.h instead. */
+/** libc functions whose calls are redirected to replacements in native/embed/hooks.h. */
 const HOOKS = { __cxa_atexit: 'farbuf_at_exit', socket: 'farbuf_socket', accept4: 'farbuf_accept4' };
 
-/** Two copies of the unwinder cannot share a process, and every system has this one. */
+/** Never bundled: two copies of the exception unwinder cannot share a process, and every system has this library. */
 const SYSTEM_LIBRARY = 'libgcc_s.so.1';
 
 const [SHT_DYNAMIC, DT_FINI_ARRAYSZ] = [6, 28n];
 
-/** libuv's finalizer joins its threads, which would hang a forked child as it exits. */
+/** Empties a library's .fini_array. libuv's finalizer joins its threads, which would hang a forked child at exit. */
 function dropFinalizers(elf) {
   const sections = Number(elf.readBigUInt64LE(0x28));
   for (let header = sections; header < sections + 64 * elf.readUInt16LE(0x3c); header += 64) {
@@ -28,7 +28,7 @@ function dropFinalizers(elf) {
   }
 }
 
-/** conda writes the environment's path into libraries, as the place to load settings and modules from. */
+/** Overwrites the conda environment's path in a library, which would otherwise load settings and modules from it. */
 function hidePath(elf, path) {
   const nowhere = '/nonexistent/'.padEnd(Buffer.byteLength(path), '_');
   for (let at = elf.indexOf(path); at >= 0; at = elf.indexOf(path, at + 1)) elf.write(nowhere, at);
@@ -44,7 +44,7 @@ function neededFrom(folder, name, patchelf, found = new Set()) {
   return [...found];
 }
 
-/** The licence files of the conda packages that these libraries come from, as names in the wheel and files. */
+/** The licence files of the conda packages that these libraries come from, as [name in the wheel, path] pairs. */
 function licences(prefix, libraries) {
   const records = readdirSync(join(prefix, 'conda-meta'))
     .filter((file) => file.endsWith('.json'))
@@ -65,8 +65,8 @@ function licences(prefix, libraries) {
 
 /**
  * Writes the libraries, guest.so and the `farbuf` command into a folder, and returns their licences.
- * The host may have its own OpenSSL, libuv, libstdc++ or V8, so every library and every symbol gets a private name.
- * Node-API keeps its names, for addons.
+ * The host program may have its own OpenSSL, libuv, libstdc++ or V8, so every library and symbol gets a private name.
+ * Node-API's symbols keep their names, because addons link against them.
  */
 export function writeRuntime(folder, tool) {
   const prefix = condaEnvironment('release-libnode', PACKAGES);
@@ -92,7 +92,7 @@ export function writeRuntime(folder, tool) {
     writeFileSync(renames, pairs.map((pair) => `${pair.join(' ')}\n`).join(''));
     patchelf('--rename-dynamic-symbols', renames, file);
     patchelf(...libraries.flatMap((name) => ['--replace-needed', name, PREFIX + name]), file);
-    // DT_RPATH, unlike DT_RUNPATH, comes before LD_LIBRARY_PATH.
+    // Uses DT_RPATH because, unlike DT_RUNPATH, it is searched before LD_LIBRARY_PATH.
     patchelf('--force-rpath', '--set-rpath', '$ORIGIN', file);
     const elf = readFileSync(file);
     dropFinalizers(elf);

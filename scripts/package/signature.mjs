@@ -1,4 +1,4 @@
-// Checks a Mach-O file's code signature. sigtool can only write one. The layout is that of xnu's cs_blobs.h.
+// Verifies a Mach-O file's code signature, which sigtool cannot do. The structures are those of XNU's cs_blobs.h.
 import { createHash } from 'node:crypto';
 
 const MACH_O_64 = 0xfeedfacf;
@@ -25,7 +25,7 @@ function codeDirectory(signature) {
   return blobs.find((blob) => blob.readUInt32BE(0) === CODE_DIRECTORY && blob[37] === SHA_256);
 }
 
-/** Why these bytes are not an arm64 Mach-O file whose every page matches its signature; undefined if they are. */
+/** Returns undefined for an arm64 Mach-O file whose pages all match its signature, and otherwise what is wrong. */
 export function signatureFault(file) {
   if (file.length < 32 || file.readUInt32LE(0) !== MACH_O_64 || file.readUInt32LE(4) !== CPU_ARM64) {
     return 'it is not an arm64 Mach-O file';

@@ -1,4 +1,4 @@
-// Each target says which Node is its base, how its addons are built, and how its executable is finished.
+// The platforms to package for. Each gives its Node binary, how to build its addons, and how to finish its executable.
 import { SetupError } from '../lib/commands.mjs';
 import { linux } from './linux.mjs';
 import { macos } from './macos.mjs';

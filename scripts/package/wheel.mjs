@@ -8,7 +8,7 @@ const field = (name) => new RegExp(`^${name} = "(.*)"$`, 'm').exec(project)[1];
 const under = (prefix, files) =>
   Object.fromEntries(Object.entries(files).map(([name, file]) => [`${prefix}/${name}`, file]));
 
-/** The files below a folder, by their paths from it. */
+/** Every file under a folder, as `{ relative path: full path }`. */
 export function filesIn(folder) {
   const files = readdirSync(folder, { recursive: true, withFileTypes: true })
     .filter((entry) => entry.isFile())
@@ -18,7 +18,7 @@ export function filesIn(folder) {
 
 export const wheelName = (platform) => `farbuf-${field('version')}-py3-none-${platform}.whl`;
 
-/** `runtime` and `licences` are files by their names in farbuf/_runtime and among the wheel's licences. */
+/** `runtime` and `licences` map names, in farbuf/_runtime and in the wheel's licence folder, to the files to pack. */
 export function writeWheel(folder, platform, runtime, licences) {
   const distInfo = `farbuf-${field('version')}.dist-info`;
   const sources = Object.entries(filesIn(join(root, 'python/src/farbuf'))).filter(([name]) =>

@@ -1,8 +1,9 @@
-// One party's memory for one round, and the checker that holds it to the promises.
+// An arena is one node's memory for one round of copies (see plan.js). It checks that the right bytes arrive, and that
+// none arrives after a fence. To detect late bytes, fenced memory is overwritten with a marker pattern.
 import { load, pattern, store } from '../support/pattern.js';
 import { gather, scatter, viewOf } from './plan.js';
 
-/** Odd seeds give bf16 values with few exponents, which compress. */
+/** Test bytes for a seed. An odd seed gives bf16 values with few distinct exponents, so that they compress. */
 function contents(size, seed) {
   const bytes = pattern(size, seed);
   if (seed & 1) for (let at = 1; at < size; at += 2) bytes[at] = (bytes[at] & 0x81) | 0x3c;
@@ -15,11 +16,11 @@ function insistSame(actual, expected, broken) {
 }
 
 export class Arena {
-  /** The copies that were compared with their source. */
+  /** The indices of the copies whose destination was compared with their source. */
   checked = new Set();
-  /** For each copy that failed with a fence: what its destination held before the marker went over it. */
+  /** For each copy that failed with a fence: its destination's bytes, saved before the marker overwrote them. */
   #beforeMarker = new Map();
-  /** What the whole arena held when it was taken back. */
+  /** The arena's bytes just after it was revoked or freed. Unset if freeing made them unreadable. */
   #snapshot;
   #takenBack = false;
   #backgrounds = [];
@@ -33,13 +34,13 @@ export class Arena {
     arena.region = arena.wrapped ? node.wrap(arena.wrapped) : await node.alloc(size, { memory });
     insistSame(await arena.#read(), Buffer.alloc(size), 'new memory is not zeroed');
     await arena.#write(arena.#background(party));
-    // On RDMA, a lease's key is a memory window and a plain share's is a registration.
+    // Half of the shares are leases, because RDMA grants a lease by a memory window and other shares by a registration.
     const ttl = plan.parties[party].seed & 2 ? 3_600_000 : undefined;
     if (party > 0) arena.share = await node.share(arena.region, { access: 'write', ttl });
     return arena;
   }
 
-  /** The copy has resolved, or its notification has come. */
+  /** Checks a copy's destination against its source. Called once the copy has resolved or its notification arrived. */
   expectLanded(index, when) {
     return this.#inTurn(async () => {
       const { from, to } = this.plan.copies[index];
@@ -51,7 +52,7 @@ export class Arena {
     });
   }
 
-  /** The copy failed with `fenced: true`, so its destination is put to another use. */
+  /** Overwrites the destination of a copy that failed with `fenced: true`, like a program reusing the memory. */
   reuse(index) {
     return this.#inTurn(async () => {
       if (this.#takenBack) return;
@@ -61,7 +62,7 @@ export class Arena {
     });
   }
 
-  /** Revokes or frees, and at once puts all of the memory to another use. */
+  /** Revokes the share or frees the region, and immediately overwrites all of the memory with the marker. */
   takeBack(how) {
     return this.#inTurn(async () => {
       if (this.#takenBack) return;
@@ -69,14 +70,14 @@ export class Arena {
       await (how === 'free' ? this.region.free() : this.share?.revoke());
       const freed = how === 'free' && !this.wrapped;
       const { size, memory } = this.plan.parties[this.party];
-      // The allocator may well hand out the same memory again.
+      // A new allocation is likely to get the freed memory, so a late write would show up in it.
       if (freed) this.region = await this.node.alloc(size, { memory });
       else this.#snapshot = await this.#read();
       await this.#write(this.#background('marker'));
     });
   }
 
-  /** `succeeded` lists the copies that resolved; any other leaves its destination undefined, unless it was reused. */
+  /** Checks the whole arena. A copy not in `succeeded` may leave any bytes in its destination, unless it was fenced. */
   async conclude(succeeded) {
     await this.takeBack('revoke');
     if (!this.#snapshot) return;
@@ -93,7 +94,7 @@ export class Arena {
     insistSame(this.#snapshot, expected, 'a guard or a source was overwritten');
   }
 
-  /** Some time after `conclude`. */
+  /** Checks that no late byte has overwritten the marker, and frees the memory. Call it a while after `conclude`. */
   async retire() {
     insistSame(await this.#read(), this.#background('marker'), 'a byte landed after the memory was taken back');
     await this.region.free();

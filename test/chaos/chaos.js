@@ -1,5 +1,5 @@
-// Rounds of copies among real nodes while faults come and go. The seed fixes the rounds and the order of faults;
-// the scheduler decides where they meet.
+// Runs rounds of copies among real nodes while injecting faults. The seed fixes the rounds and the order of the faults,
+// but not their timing, so a run is not exactly repeatable.
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { deferred, within } from '../../dist/core/waiting.js';
@@ -9,7 +9,7 @@ import { chooser, planRound } from './plan.js';
 
 const ROUNDS_AT_ONCE = 6;
 const FAULTS_AT_ONCE = 2;
-/** Time for a stray byte to land. A slow machine can only hide a fault here. */
+/** How long a finished round waits for a stray byte. On a slow machine this may miss a bug, but never invents one. */
 const LINGER_MS = 30;
 const GPU_POOL = 32;
 
@@ -63,13 +63,13 @@ class Chaos {
       ...Array.from({ length: FAULTS_AT_ONCE }, () => this.#keepBreaking(faultChoices)),
     ]);
 
-    // Memory goes with its regions, and the rest with the peers.
+    // All regions are freed, so their memory must be gone. Descriptors and threads must go once the peers are killed.
     const { leaks } = options;
     const noMemory = { mappings: 0, gpuAllocations: 0, gpuPool: GPU_POOL * (options.rdma ? 2 : 1) };
     await Promise.all(cluster.members.map((_, index) => cluster.expectHoldings(index, noMemory, leaks)));
     await Promise.all(cluster.members.slice(1).map((member) => member.kill()));
-    // Node keeps a spare descriptor once it has accepted a connection. A NIC stays open from its first use, with a
-    // descriptor for commands and one for events.
+    // Node.js keeps a spare descriptor once it has accepted a connection. A NIC stays open after its first use, with
+    // one descriptor for commands and one for events.
     const most = { descriptors: before.descriptors + 1, nicFiles: 2, threads: before.threads, rings: 0 };
     report.holdings = { before, after: await cluster.expectHoldings(0, most, leaks) };
     await this.#settles('close()', cluster.members[0].call('close'));
@@ -106,7 +106,7 @@ class Chaos {
     while (!this.#over && report.faults < options.faults) {
       await sleep(10);
       if (report.operations < ((report.faults + 0.5) * options.operations) / options.faults) continue;
-      // Each kind once, and then at random. A restart costs as much as thousands of copies, so it is the rarest.
+      // Injects each kind of fault once, then picks at random. Restarts (`names[0]`) are slow, so they are made rare.
       const name = names[report.faults++] ?? choose.one(choose.chance(0.25) ? names : names.slice(1));
       count(report.faultKinds, name);
       await FAULTS[name](this.cluster, chooser(choose.next()));
@@ -114,7 +114,7 @@ class Chaos {
     }
   }
 
-  /** Returns the function that ends the round. */
+  /** Runs one round of copies. Returns a function that makes the round's last checks and frees its memory. */
   async #play(round) {
     const { cluster, report } = this;
     const { id } = round;
@@ -161,10 +161,10 @@ class Chaos {
 }
 
 /**
- * Runs until it has made `operations` copies and `faults` faults. Resolves with the counts, or fails with the first
- * broken promise. `signal` brings the end forward, and `planted` names a bug of planted.js for every node to have.
- * With `rdma`, most copies go over NICs, and `posted` counts those that the engine posted by itself. It is 'model',
- * where each node is a host of the model, or 'soft-roce', inside a guest.
+ * Runs until it has made `operations` copies and `faults` faults. Resolves with the counts, or rejects at the first
+ * violated guarantee. `signal` ends the run early, and `planted` names a bug of planted.js to put in every node.
+ * `rdma` sends most copies over NICs: 'model' uses the verbs stand-in, and 'soft-roce' the devices of a QEMU guest.
+ * The report's `posted` counts the RDMA copies that the engine posted without calling the TypeScript plugin.
  */
 export function runChaos(options) {
   return new Chaos({ nodes: 4, batch: 96, largeOdds: 0.01, settleMs: 120_000, ...options }).run();

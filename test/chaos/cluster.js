@@ -7,7 +7,7 @@ import { FABRICS, modelSettings } from '../stand-ins/verbs/model.js';
 import { Member } from './member.js';
 import { Road } from './road.js';
 
-/** Nodes in processes of their own; `roads[a][b]` is how node a dials node b. */
+/** The nodes of a chaos run, each in its own process. `roads[a][b]` is the proxy through which node a dials node b. */
 export class Cluster {
   members = [];
   roads = [];
@@ -41,7 +41,7 @@ export class Cluster {
     this.#addresses[index] = await this.members[index].address;
   }
 
-  /** Waits for a node to hold no more than `most`, of the things that it names; not long for the `suspect` one. */
+  /** Waits until a node's resource counts are within `most`. Fails sooner if `suspect`, an expected leak, is over. */
   async expectHoldings(index, most, suspect) {
     for (const since = performance.now(); ; await sleep(100)) {
       const held = this.members[index].holdings();

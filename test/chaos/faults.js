@@ -1,8 +1,8 @@
-// Each fault resolves once it is over. The first node is never killed, so that whatever it leaks adds up.
+// The faults to inject. Each resolves once it is over. Node 0 is never killed, so that its leaks accumulate.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { timeoutsFor } from './member.js';
 
-/** Most are too short for any deadline to notice; the rest outlast them. */
+/** Picks a fault's length in ms: usually too short to trigger a timeout, and sometimes longer than the peer timeout. */
 const duration = ({ memberOptions }, choose) =>
   choose.chance(0.15) ? 1.35 * timeoutsFor(memberOptions.rdma).peer : choose.between(5, 200);
 

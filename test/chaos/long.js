@@ -1,5 +1,5 @@
 // Usage: node test/chaos/long.js [--seed N] [--operations N] [--faults N] [--rdma | --soft-roce]
-// Except in a guest, SIGUSR2 ends it early, with the same checks and report.
+// SIGUSR2 ends the run early, with the usual checks and report. That does not work with --soft-roce.
 import { parseArgs } from 'node:util';
 import { runChaos } from './chaos.js';
 import { runChaosOnSoftRoce } from './soft-roce.js';

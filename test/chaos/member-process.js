@@ -1,4 +1,4 @@
-// One node of the chaos run. It does what member.js asks, and reports any broken promise at once.
+// The process of one node in the chaos run. It serves member.js's calls, and reports any failed check immediately.
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { open } from 'farbuf';
@@ -35,7 +35,7 @@ node.on('notify', ({ data }) => {
   if (arena && plan.copies[index].to.party === arena.party) void arena.expectLanded(index, 'at its notification');
 });
 
-/** Faults come at any time, so any call may find its peer gone. It must say which. */
+/** Checks that an injected fault can explain the error, and that PEER_LOST names the peer. Returns the code. */
 function checkFailure(error, ...alsoAllowed) {
   const { name, code, peer, reason } = error;
   assert.ok(name === 'FarbufError', error.stack);
@@ -95,7 +95,7 @@ const calls = {
     const round = rounds.get(id);
     const all = [...round.plan.copies.keys()];
     const wave = (indices) => Promise.all(indices.map((index) => copy(round, index)));
-    // The engine posts on RDMA only once earlier copies have given it the keys.
+    // On RDMA, a few copies go first: the engine posts copies itself only after earlier ones have fetched the keys.
     const first = await wave(all.splice(0, rdma ? 6 : Infinity));
     return [...first, ...(await wave(all))];
   },
@@ -125,7 +125,7 @@ const calls = {
     return succeeded.filter((index) => arena.checked.has(index)).length;
   },
 
-  /** Their shares were revoked, and some of their nodes have restarted since. */
+  /** Checks that writes to earlier rounds' shares fail. They were revoked, and their nodes may have restarted. */
   async useOldHandles() {
     const source = node.wrap(new Uint8Array(1));
     const refused = (remote) =>

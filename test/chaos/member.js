@@ -6,7 +6,7 @@ import { fabricEnv } from '../stand-ins/doca/index.js';
 import { openFiles } from '../support/linux.js';
 import { KEY } from '../support/peers.js';
 
-/** Short, so that faults outlast them. A node's own fence gets five times `fence`, which no freeze outlasts. */
+/** Short, so that faults trigger them. A node allows its own devices 5 × `fence`, which is longer than any freeze. */
 const TIMEOUTS = { connect: 2000, stall: 1500, peer: 2000, fence: 3000 };
 const GUEST_SLOWNESS = 15;
 
@@ -16,12 +16,12 @@ export function timeoutsFor(rdma) {
 }
 
 const PAGE = Number(execFileSync('getconf', ['PAGESIZE']));
-/** The sizes that a GPU's workers keep: an index table, and a staging buffer with room for the codec's headers. */
+/** Sizes of the CUDA plugin's pooled buffers, which are not leaks: index tables, and staging plus codec headers. */
 const POOL_BUFFERS = [4 << 20, (4 << 20) + PAGE];
-/** A mapping link's ring, in whole pages. */
+/** The mapped size of the shared-memory ring that carries an `shm` or `cuda-ipc` link's requests. */
 const RING = (256 << 10) + PAGE;
 
-/** One run of one node's process. Once it has been killed, every call resolves with undefined. */
+/** Controls one node's process. Once the process has been killed, every call resolves with undefined. */
 export class Member {
   alive = true;
   #waiting = new Map();
@@ -72,7 +72,7 @@ export class Member {
     await this.exited;
   }
 
-  /** What the process holds, as the kernel sees it. The stand-in keeps each GPU allocation in a memfd. */
+  /** Counts the process's resources from /proc. The CUDA stand-in keeps each GPU allocation in a memfd. */
   holdings() {
     const folder = `/proc/${this.child.pid}`;
     const maps = readFileSync(`${folder}/maps`, 'utf8');

@@ -1,9 +1,9 @@
-// A round is a batch of concurrent copies among two or three nodes. Every process derives it from its seed.
+// A round is a batch of concurrent copies among two or three nodes, its parties. Each derives the plan from the seed.
 const GUARD = 16;
-/** Soft-RoCE cannot reach a GPU's memory. */
+/** The GPU memory to pick from in each `rdma` mode. Soft-RoCE cannot reach GPU memory. */
 const GPUS = { model: ['cuda:0', 'cuda:0', 'cuda:5', 'cuda:5'], 'soft-roce': [] };
 
-/** A seeded source of choices. */
+/** A seeded random number generator, with helpers that pick and shuffle. */
 export function chooser(seed) {
   let state = seed >>> 0;
   const next = () => {
@@ -26,7 +26,7 @@ export function chooser(seed) {
   };
 }
 
-/** Takes room in a party's arena for `count` pieces in a shuffled order, with guard bytes around them. */
+/** Reserves a cell in a party's memory: `count` pieces in a shuffled order, with guard bytes around them. */
 function cell(choose, parties, party, piece, count) {
   const stride = piece + choose.one([0, 1, GUARD]);
   const offset = parties[party].size + choose.between(1, GUARD);
@@ -38,7 +38,7 @@ function cell(choose, parties, party, piece, count) {
 function planCopy(choose, parties, { largeOdds, rdma }) {
   const routes = ['01', '10', '01', '10', '01', '10', '01', '10', '00', '11'];
   const [from, to] = [...choose.one(parties.length === 3 ? ['12', '21', '02', '10'] : routes)].map(Number);
-  // Large ones are striped over several streams; middling ones straddle the most that the first stream carries.
+  // Large copies are striped over several lanes. Medium ones fall on both sides of the express lane's 64 KiB limit.
   const about = choose.chance(largeOdds) ? 1_300_000 : choose.chance(0.02) ? 140_000 : 2000;
   const [a, b] = [choose.one([1, 1, 2, 7]), choose.one([1, 1, 3, 5])];
   const size = a * b * choose.between(1, Math.ceil(about / a / b));
@@ -59,7 +59,7 @@ function planCopy(choose, parties, { largeOdds, rdma }) {
   };
 }
 
-/** Party 0 starts the copies. `takeBack` says which party revokes or frees its memory in their midst. */
+/** Party 0 starts the copies. `takeBack`, if set, says which party revokes or frees its memory while they run. */
 export function planRound({ seed, batch, largeOdds, rdma }) {
   const choose = chooser(seed);
   const parties = Array.from({ length: choose.chance(0.1) ? 3 : 2 }, () => ({
@@ -81,7 +81,7 @@ export function viewOf(whole, { offset, piece, stride, indices }) {
   return indices.length === 1 ? whole.slice(offset, piece) : whole.pages(piece, indices, { stride, offset });
 }
 
-/** The model of a view: a cell's bytes out of an arena's, and into them. */
+/** Reads a cell's pieces from a plain buffer, as the reference for what a copy from `viewOf` should read. */
 export function gather(bytes, { offset, piece, stride, indices }) {
   return Buffer.concat(indices.map((index) => bytes.subarray(offset + index * stride).subarray(0, piece)));
 }

@@ -1,4 +1,4 @@
-// Bugs to plant in a node, each with the words in which the chaos run must report it.
+// Deliberate bugs that prove the chaos run's checks work. `shows` matches the error with which the run must fail.
 import { openSync } from 'node:fs';
 import { native } from '../../dist/core/native/bindings.js';
 import { Engine } from '../../dist/core/native/engine.js';
@@ -23,12 +23,12 @@ function spoilEngine(method, n, broken) {
   });
 }
 
-/** Spoils both of the native calls that start a copy. Their first four arguments are the same. */
+/** Applies `spoil` to both native calls that start a copy. Their first four arguments are the same. */
 function spoilTransfers(n, broken) {
   for (const method of ['transfer', 'transferOnRoute']) spoilEngine(method, n, broken);
 }
 
-/** Replaces what waits for a copy's ticket with `broken(waiter, writes, cancellation)`. */
+/** Replaces every n-th copy's completion callbacks with `broken(waiter, writes, cancellation)`, if that is truthy. */
 function spoilWaiters(n, broken) {
   let writes;
   spoilTransfers(1, (start, ...args) => {
@@ -90,7 +90,7 @@ export const PLANTED = {
   },
   'a descriptor that is left open with each link': {
     shows: /leaked \S*descriptors/,
-    // A leak shows only at the end.
+    // Leaks are checked only at the end of a run, so this run is short.
     run: { operations: 400, leaks: 'descriptors' },
     plant: () => spoilEngine('closeLink', 1, (close, ...args) => openSync('/dev/null') && close(...args)),
   },

@@ -1,9 +1,9 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 
-/** The loopback proxy by which one node reaches another, whichever run of it `destination()` names. */
+/** A loopback proxy from one node to another. `destination()` gives the latter's address, which a restart changes. */
 export class Road {
-  /** Each has `reset()`, and `hold()`, which returns a function that lets the bytes go on. */
+  /** The open connections. Each has `reset()`, and `hold()`, which pauses it and returns a function that resumes it. */
   connections = new Set();
   delayMs = 0;
   #partitions = new Set();
@@ -16,7 +16,7 @@ export class Road {
     return road;
   }
 
-  /** Holds every connection, and those to come. Returns a function that ends that. */
+  /** Pauses every connection, including new ones. Returns a function that resumes them. */
   partition() {
     const releases = [...this.connections].map(({ hold }) => hold());
     this.#partitions.add(releases);

@@ -6,7 +6,7 @@ import sinon from 'sinon';
 
 export const HOSTILE = `</title></svg></td>"'><img src=x onerror=alert(1)><script>alert(2)</script>\x1b[2J\u202e`;
 
-/** Opens a node that takes its name from a host name that nothing has checked. */
+/** Calls `open` while the host name is HOSTILE. A node's default name comes from the host name, unvalidated. */
 export async function hostileNode(open) {
   const stub = sinon.stub(os, 'hostname').returns(HOSTILE);
   syncBuiltinESMExports();
@@ -18,7 +18,7 @@ export async function hostileNode(open) {
   }
 }
 
-/** The plugin of a transport `cable` that is faster than any other. `problem` says why it fails to a peer, if it does. */
+/** A plugin with the fastest transport, `cable`. If `problem(peer)` returns a reason, connecting to that peer fails. */
 export function cable({ problem = () => undefined, unavailable } = {}) {
   const connect = async (setup) => {
     const reason = problem(setup.peer.name);

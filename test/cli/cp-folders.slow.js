@@ -40,7 +40,7 @@ describe('farbuf cp with models', () => {
     assert.equal(sentIn(await cli.json(['cp', '-r', `${ram.url}/copy/`, 'out'])).length, 5);
     assert.deepEqual(filesIn('out'), all);
 
-    // Neither the size nor the time tells.
+    // Changes one byte but keeps the file's size and modification time, so those cannot reveal the change.
     const { atime, mtime } = fs.statSync(at('blobs/4'));
     cli.write('blobs/4', pattern(9_000_000).fill(0, 8_999_999));
     fs.utimesSync(at('blobs/4'), atime, mtime);

@@ -38,7 +38,7 @@ describe('farbuf cp and the names that it touches', () => {
     fs.symlinkSync('gone', at('store/m/weights'));
     execFileSync('mkfifo', [at('store/m/pipe')]);
     const reasons = [/m\/weights is a link to a file that does not exist/, /m\/pipe is not a plain file/];
-    // Other systems refuse such a name.
+    // Only Linux allows a file name that is not UTF-8.
     if (process.platform === 'linux') {
       fs.writeFileSync(Buffer.concat([Buffer.from(at('store/m/')), Buffer.from([0xff])]), '');
       reasons.push(/is not UTF-8/);

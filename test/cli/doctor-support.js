@@ -6,7 +6,7 @@ export const named = (list, wanted) => list.find(({ name }) => name === wanted);
 
 export function useDoctor() {
   const cli = useCommandLine();
-  // The port check must not take the port of a real node on this machine.
+  // Doctor's port check binds the listen address, so use a free port rather than that of a real node on this machine.
   const start = (args, env) => cli.start(['doctor', ...args], { env: { FARBUF_LISTEN: '127.0.0.1:0', ...env } });
   async function doctor(args = [], env = {}) {
     const { code, stdout } = await start(['--json', ...args], env).result;

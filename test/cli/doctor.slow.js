@@ -53,7 +53,7 @@ describe('farbuf doctor, with plugins that hang or crash', () => {
     assert.ok(existsSync(status));
     parent.kill('SIGTERM');
     assert.equal((await parent.result).code, 143);
-    // Where nothing collects an orphan's status, it stays as a zombie.
+    // The killed child stays a zombie if init does not reap orphans, as in some containers.
     await eventually(() => assert.ok(!existsSync(status) || / Z /.test(readFileSync(status, 'utf8'))));
   });
 

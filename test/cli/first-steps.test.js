@@ -20,7 +20,7 @@ describe('first steps', () => {
     socket.on('data', (part) => (heard += part).includes(ending) && socket.write(answer));
   };
 
-  // None of these closes the connection, so only its answer can end the wait.
+  // The first three servers keep the connection open, so the node must recognise them by their reply alone.
   for (const [kind, accept] of Object.entries({
     'waits for HTTP headers': answerAfter('\r\n\r\n', 'HTTP/1.1 400 Bad Request\r\n\r\n'),
     'waits for a line': answerAfter('\n', 'ERROR\r\n'),

@@ -8,7 +8,7 @@ import { skipUnless } from '../support/skip.js';
 
 const SIZE = 4_999_802_720;
 const MARKS = [0, 2 ** 31 - 2048, 2 ** 32 - 2048, 2 ** 32 + 8193, SIZE - 4096];
-// VmHWM, since the peak that getrusage reports starts from the parent's.
+// Prints the process's peak memory at exit. It reads VmHWM, because getrusage's peak is inherited from the parent.
 const REPORT_PEAK = `data:text/javascript,import fs from 'node:fs';
 process.on('exit', () => console.error(parseInt(fs.readFileSync('/proc/self/status', 'utf8').split('VmHWM:')[1]) * 1024))`;
 

@@ -17,7 +17,7 @@ describe('the page in Chromium', () => {
   before(async () => void (browser = await launchChromium()));
   after(() => browser?.close());
 
-  /** Without the page's own policy, which would hide a fault in the escaping. */
+  /** Opens and checks a report. Its Content Security Policy is bypassed, because that would hide an escaping bug. */
   async function visit(file) {
     const page = await browser.newPage({ bypassCSP: true });
     const url = pathToFileURL(file).href;

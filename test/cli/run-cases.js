@@ -1,4 +1,4 @@
-// What `farbuf run` and `farbuf types` promise, for the package and for the executable.
+// Tests of `farbuf run` and `farbuf types`, which run against both the npm package and the executable.
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
 import { bin } from '../../scripts/lib/commands.mjs';

@@ -9,7 +9,7 @@ const INDEX = JSON.stringify(import.meta.resolve('farbuf'));
 const FARBUF = [process.execPath, MAIN];
 const SERVE = [...FARBUF, 'serve', '--json', '--listen', '127.0.0.1:0'];
 const program = (code) => [process.execPath, '--input-type=module', '-e', `import * as farbuf from ${INDEX}; ${code}`];
-/** Prints its address as `serve --json` does, and closes on SIGTERM. */
+/** A program that opens a node, prints its address as `serve --json` does, and closes the node on SIGTERM. */
 const LIBRARY_NODE = program(`const node = await farbuf.open();
     process.on('SIGTERM', () => node.close());
     console.log(JSON.stringify({ address: node.address }));`);
@@ -18,7 +18,7 @@ describe("a node's surroundings", () => {
   const cli = useCommandLine();
   const nodes = useNodes();
 
-  /** Starts a command after a line of shell that changes its surroundings. */
+  /** Starts a command after a line of shell, which may redirect its output or change its folder or environment. */
   function spawnAfter(shell, command, env) {
     const usual = { PATH: process.env.PATH, XDG_RUNTIME_DIR: cli.folder, FARBUF_KEY: KEY };
     return cli.spawn(['sh', '-c', `${shell}; exec "$@"`, 'sh', ...command], {
@@ -28,7 +28,7 @@ describe("a node's surroundings", () => {
   const run = (...args) => spawnAfter(...args).result;
   const start = (...args) => cli.ready(spawnAfter(...args));
 
-  /** Each new peer makes the node write to its log. */
+  /** Connects two new peers, each of which makes the server write to its log, then expects a clean exit on SIGTERM. */
   async function assertServesAndStops({ child, address }) {
     for (let peers = 0; peers < 2; peers++) assert.deepEqual(await (await nodes.node()).list(`far://${address}`), []);
     child.kill();

@@ -1,4 +1,4 @@
-// Finds the examples in Markdown. docs/development.md describes the marks.
+// Finds the code examples in Markdown. docs/development.md describes the `<!-- example: ... -->` marks.
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { root } from '../../scripts/lib/commands.mjs';
@@ -12,7 +12,7 @@ export function pages() {
   return ['README.md', ...docs.sort()].filter((page) => page.endsWith('.md'));
 }
 
-/** None for a page that another test follows. */
+/** A page's examples, or none if an `<!-- examples: run by FILE -->` mark says that another test runs them. */
 export function examplesOf(page) {
   const read = (path) => readFileSync(join(root, path), 'utf8');
   const other = /^<!-- examples: run by (\S+) -->$/m.exec(read(page))?.[1];
@@ -21,7 +21,7 @@ export function examplesOf(page) {
   throw new Error(`${other} does not read ${page}`);
 }
 
-/** Each fenced block but those of `text`, as `{ line, language, code }` and its marks. */
+/** Returns each fenced block whose language is not `text`, as `{ line, language, code }` plus its marks. */
 export function examplesIn(markdown) {
   return [...markdown.matchAll(BLOCK)]
     .map(({ 1: marks = '', 2: indent, 4: info, 5: body, index }) => ({

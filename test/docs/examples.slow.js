@@ -9,7 +9,7 @@ import { useStage } from './stage.js';
 
 const helpOfMode = (mode) => execFileSync(process.execPath, [MAIN, 'bench', mode, '--help'], { encoding: 'utf8' });
 
-/** For what cannot run here: its syntax, and that each farbuf command and flag exists. */
+/** Checks an example that cannot run here: its syntax, and that each farbuf command and flag in it exists. */
 async function inspect({ language, code }) {
   if (language === 'ts' || language === 'js') transformSync(code, { loader: language, format: 'esm' });
   if (language === 'python')
@@ -34,7 +34,7 @@ for (const page of pages().filter((name) => examplesOf(name).length > 0)) {
     for (const example of examplesOf(page)) {
       const title = `line ${example.line}: ${example.code.split('\n')[0]}`;
       if (example.needs) it(`${title} (only inspected: it needs ${example.needs})`, () => inspect(example));
-      else if (example.language !== 'python') it(title, () => run(example)); // python/tests/test_docs.py runs those
+      else if (example.language !== 'python') it(title, () => run(example)); // python/tests/test_docs.py runs Python's
     }
   });
 }

@@ -1,10 +1,10 @@
-// Loaded into every Node process of an example. Whatever address it names, it meets only the example's own servers.
+// Preloaded into an example's Node processes. Redirects every TCP connection to the example's own loopback servers.
 const { existsSync, readFileSync, writeFileSync } = require('node:fs');
 const { Server, Socket } = require('node:net');
 const { join } = require('node:path');
 
 const HOST = '127.0.0.1';
-/** A file for each port that a server asked for or got, and `elsewhere` for other machines, holding the real port. */
+/** The file that holds a server's real port. `name` is the port requested or bound, or `elsewhere` for remote hosts. */
 const record = (name) => join(process.env.EXAMPLE_PORTS, String(name));
 
 const { listen } = Server.prototype;

@@ -1,4 +1,4 @@
-// Where a page's examples run: a folder, a few tools, the stand-in GPU, and a node that plays every other machine.
+// The sandbox for a page's examples: a folder, a few tools, the stand-in GPU, and one node that acts as every remote.
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
@@ -11,7 +11,7 @@ import { cudaStandInEnv } from '../stand-ins/cuda/index.js';
 import { MAIN } from '../support/command-line.js';
 import { useFolder } from '../support/folder.js';
 
-/** Nothing here reaches the network. A command that is not listed is not found. */
+/** The only system commands on an example's PATH. None of them uses the network. */
 const TOOLS = 'sh env cat cmp cp grep head ls mkdir mktemp mv rm sed sleep tail tar tee chmod sha256sum'.split(' ');
 const DEADLINE_MS = 300_000;
 const RC_FILE = /(^|\/)(\.farbufrc|farbuf\.config)[^/]*$/;
@@ -19,7 +19,7 @@ const RC_FILE = /(^|\/)(\.farbufrc|farbuf\.config)[^/]*$/;
 const here = (name) => fileURLToPath(new URL(name, import.meta.url));
 
 const SHIMS = {
-  // A server stays until the page ends, and the next line runs once it has announced itself.
+  // `farbuf serve` runs in the background until the page's tests end. The shim returns once the server is listening.
   farbuf: `[ "$1" = serve ] || exec "$EXAMPLE_NODE" "$EXAMPLE_MAIN" "$@"
     said=$(mktemp)
     "$EXAMPLE_NODE" "$EXAMPLE_MAIN" "$@" > "$said" &
@@ -108,7 +108,7 @@ class Stage {
     return this.#shell(`farbuf config --config '${file}'`);
   }
 
-  /** Only an example that names a GPU gets one, since `bench` would choose it and size its work for a real one. */
+  /** Runs commands once the remote node is up. Only examples that mention CUDA get a GPU, or `bench` would pick it. */
   async #withElsewhere(commands, source = commands) {
     await (this.#elsewhere ??= this.#shell('ssh other farbuf serve --listen 127.0.0.1:1').then(() => {
       const record = (name) => join(this.#env.EXAMPLE_PORTS, name);
@@ -117,7 +117,7 @@ class Stage {
     return this.#shell(`${source.includes('cuda') ? 'export LD_LIBRARY_PATH=$EXAMPLE_GPU; ' : ''}${commands}`);
   }
 
-  /** In a process group of its own, so that `close` ends whatever it leaves running. */
+  /** Runs commands in a new process group, so that `close` can kill whatever they leave running. */
   async #shell(commands) {
     const log = this.#box.path(`log-${this.#groups.length}`);
     const output = openSync(log, 'a');

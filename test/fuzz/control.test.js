@@ -7,7 +7,7 @@ import { bytesOn, shareOn, useNodes } from '../support/peers.js';
 import { GREETING, PATIENT, rawPeer } from '../support/raw-peer.js';
 import { effort, spoiled } from './spoiled.js';
 
-// After farbuf itself, which loads what its decorators need.
+// Imported dynamically so that it loads after farbuf, which sets up the reflect-metadata that its decorators need.
 const { Peers } = await import('../../dist/core/peers/peers.js');
 
 describe('control messages', () => {

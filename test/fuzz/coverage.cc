@@ -1,5 +1,5 @@
-// GCC reports each basic block by a call that libFuzzer does not take. The linker sends it here instead, to be counted
-// in a section that libFuzzer reads. So one compiler and one build of the engine serve the tests and the fuzzer.
+// GCC's coverage calls __sanitizer_cov_trace_pc, which libFuzzer does not support. The linker redirects the call here,
+// to set a counter that libFuzzer reads. The fuzzer can then share the tests' GCC build of the engine.
 #include <cstdint>
 
 constexpr uintptr_t kCounters = 1 << 16;

@@ -1,4 +1,4 @@
-// FARBUF_FUZZ_SECONDS lengthens the search. An input that fails is left in findings/: commit it with the fix.
+// FARBUF_FUZZ_SECONDS sets how long to fuzz. A failing input is saved in findings/: commit it with the fix.
 import assert from 'node:assert/strict';
 import { mkdirSync, readdirSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';

@@ -1,4 +1,4 @@
-// The first byte of an input chooses what reads the rest: a piece list, the codec, or a live link of any sort.
+// An input's first byte selects what parses the input: the layout decoder, the codec, or one of three types of link.
 #include "cable.h"
 #include "engine/overlap.h"
 #include "link/ring_pipe.h"
@@ -18,7 +18,7 @@ std::vector<uint64_t> addresses_of(const Layout& layout) {
   return all;
 }
 
-// Two piece lists, of which the second picks from the first. Small ones are compared with a model, byte by byte.
+// Decodes two layouts and selects from the first by the second. Small results are checked byte by byte.
 void read_piece_lists(Reader in) {
   LayoutPtr base, selection, picked;
   if (!attempt([&] { base = wire::decode(in), selection = wire::decode(in); }).ok()) return;
@@ -41,7 +41,7 @@ void read_piece_lists(Reader in) {
   CHECK(overlapping == (std::adjacent_find(picks.begin(), picks.end()) != picks.end()));
 }
 
-// The fastest decoder must agree with the plain one, on what it refuses too.
+// The SIMD decoder must give the same bytes as the plain one, and reject the same inputs.
 void read_compressed_block(std::span<const uint8_t> input) {
   auto decode = [&](codec::Variant variant) {
     Bytes out;
@@ -56,7 +56,8 @@ void read_compressed_block(std::span<const uint8_t> input) {
   CHECK(decode(codec::Variant::Plain) == decode(codec::Variant::Fastest));
 }
 
-// Shares 1 and 2 may be written, and share 3 only read. The link has requests 1 to 4 in flight.
+// An engine that gets the input as a peer's frames. Shares 1 and 2 are writable, and share 3 is read-only. The engine
+// has requests 1 to 4 in flight, for the input to answer.
 class Target {
  public:
   static constexpr uint64_t kSize = 70 * KiB, kGuard = 64;
@@ -95,10 +96,10 @@ class Target {
   }
 
  private:
-  // Returns the far ends, which must last until the engine has read all.
+  // Sends the bytes as the peer. Returns the peer's pipes, which must stay open until the engine has read everything.
   Pipes converse(Sort sort, std::span<Descriptor> sockets, std::span<const uint8_t> bytes, size_t bulk) {
     Pipes ends = sort == Sort::Mapping ? pipes_over<RingPipe>(sockets.first(1)) : pipes_over<SocketPipe>(sockets);
-    // The engine may hang up first.
+    // Send errors are ignored, because the engine may close the link before it has read everything.
     attempt([&] { send_all(*ends.back(), bytes.last(bulk)); });
     attempt([&] { send_all(*ends.front(), bytes.first(bytes.size() - bulk), lent_.get()); });
     end_writing(*ends.front());

@@ -42,7 +42,7 @@ describe('requests on the local socket', () => {
       { op: 'copy', from: { tensor: 'a', in: 2 }, to: 1, transport: 'tcp', zeroCopy: true, verify: true },
       { op: 'cancel', copy: 9 },
     ];
-    // The operation stays, since another might take a field for an address.
+    // `op` is never fuzzed, because another operation might treat a fuzzed field as an address to connect to.
     const anyRequest = fc.oneof(
       ...requests.map(({ op, ...rest }) => spoiled({ id: 9, ...rest }).map((it) => ({ ...it, op }))),
     );

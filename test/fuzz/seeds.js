@@ -12,7 +12,7 @@ const lend = frame('Lend', { subject: 7, length: 8192 });
 const done = (id, status = 0) => frame('Done', { id, status });
 const credit = Buffer.concat([u64(1, 1, 0), u32(100, 0x10001)]);
 
-// The smallest block of a format. Its first group has two escapes, and the second of those is an outlier.
+// The smallest compressed block for a float type. Two values of its first group are escapes, and one is an outlier.
 function floats(width, exponentBits) {
   const groupBytes = 4 * (8 * width - exponentBits + 3);
   const groups = Buffer.alloc((2048 / width / 32) * groupBytes);

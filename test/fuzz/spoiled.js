@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 
-/** Fields that say where to connect. They are never spoiled, so that no test reaches beyond its own nodes. */
+/** Fields that say where to connect. They are never fuzzed, so that a test connects only to its own nodes. */
 const ADDRESSES = new Set(['url', 'peer', 'authority', 'authorities']);
 
 const NUMBERS = [0, 1, -1, 0.5, 5e-324, 4096, 2 ** 53 - 1, 2 ** 53, 1e308];
@@ -21,7 +21,7 @@ function replaced(value, [key, ...rest], by) {
   return Object.assign(Array.isArray(value) ? [...value] : { ...value }, { [key]: replaced(value[key], rest, by) });
 }
 
-/** A well-formed message with up to two of its fields, at any depth, replaced by something awkward. */
+/** Generates copies of a valid message with up to two fields, at any depth, replaced by edge-case values. */
 export function spoiled(message) {
   const paths = [...pathsIn(message)];
   if (paths.length === 0) return fc.constant(message);
@@ -30,7 +30,7 @@ export function spoiled(message) {
     .map((changes) => changes.reduce((value, [path, by]) => replaced(value, path, by), message));
 }
 
-/** The same cases on every run, unless FARBUF_FUZZ_SECONDS asks for a longer search among new ones. */
+/** fast-check's options: `numRuns` cases from a fixed seed, or random cases for FARBUF_FUZZ_SECONDS if that is set. */
 export function effort(numRuns) {
   const seconds = Number(process.env.FARBUF_FUZZ_SECONDS);
   return seconds ? { numRuns: Number.MAX_SAFE_INTEGER, interruptAfterTimeLimit: seconds * 1000 } : { numRuns, seed: 1 };

@@ -21,7 +21,7 @@ export const wrong = () => open({ streams: 'many' });
 `;
 
 describe('the npm package', () => {
-  // Without what npm tells the scripts that it runs, which would point a nested npm at this project.
+  // Drops the npm_* variables, which would point a nested npm at this project, and the user's FARBUF_* settings.
   const inherited = Object.entries(process.env).filter(([name]) => !/^(npm_|FARBUF_)/.test(name));
   const env = { ...Object.fromEntries(inherited), FARBUF_KEY: randomBytes(32).toString('hex'), FARBUF_CONFIG: 'false' };
   env.CCACHE_BASEDIR = tmpdir(); // so that the second build reuses the first's objects
@@ -52,7 +52,7 @@ describe('the npm package', () => {
   });
 
   it('works when installed from git', () => {
-    // A repository of the working tree, so that changes not yet committed are tested too.
+    // Commits the working tree to a new repository, so that uncommitted changes are tested too.
     const cwd = box.path('repository');
     const files = capture('git', ['ls-files', '-z', '--cached', '--others', '--exclude-standard']).split('\0');
     for (const file of files) if (file && existsSync(join(root, file))) cpSync(join(root, file), join(cwd, file));

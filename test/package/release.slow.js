@@ -55,7 +55,7 @@ describe('a release of every target', () => {
         const symbols = capture(target.tool('nm'), ['-m', '-u', file]).trim().split('\n');
         const others = symbols.filter((line) => !line.endsWith(' (from libSystem)'));
         assert.ok(others.length > 0 && others.length < symbols.length);
-        // dyld follows the bind tables, where each of the others must be looked up in the whole process.
+        // dyld resolves symbols by the bind tables, so each Node-API symbol must have a flat-namespace entry in them.
         const binds = capture(target.tool('objdump'), ['--macho', '--bind', '--lazy-bind', file]);
         for (const line of others) {
           const [, symbol] = / external (_(?:napi|node_api)_\w+)/.exec(line) ?? assert.fail(line);
@@ -80,7 +80,7 @@ describe('a release of every target', () => {
     });
   });
 
-  // An emulated process cannot start another, so bench is given a node.
+  // A process under qemu-user cannot spawn its own peer, so bench is given the address of a running node.
   describe('linux-arm64, under qemu with glibc 2.28', () => {
     const target = targetNamed('linux-arm64');
     let emulated;

@@ -24,7 +24,7 @@ export function useCommandLine({ program = () => [process.execPath, MAIN], env: 
     succeeds: (args, options) => outputOf(cli.start(args, options)),
     json: async (args, options) => JSON.parse(await cli.succeeds([...args, '--json'], options)),
 
-    /** Expects a failure, with exit code `code` if given, and a stderr that matches `messages` and has no stack trace. */
+    /** Expects a failure, with exit code `code` if given, whose stderr matches `messages` and has no stack trace. */
     async fails(args, messages, { code, ...options } = {}) {
       const result = await cli.run(args, options);
       for (const message of [messages].flat()) assert.match(result.stderr, message);

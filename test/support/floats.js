@@ -1,6 +1,6 @@
 import { pattern } from './pattern.js';
 
-/** Each type's bytes and exponent bits, and the least that the codec gains on `floats` of it. */
+/** Each float type's width in bytes, its exponent bits, and the least compression ratio expected on `floats`. */
 export const FLOAT_TYPES = {
   bf16: { width: 2, exponentBits: 8, gain: 1.4 },
   fp32: { width: 4, exponentBits: 8, gain: 1.16 },
@@ -9,7 +9,7 @@ export const FLOAT_TYPES = {
   e4m3: { width: 1, exponentBits: 4, gain: 1.09 },
 };
 
-/** Values that start at byte `phase`. Each exponent is half as common as the next larger one, as in real weights. */
+/** Floats that start at byte `phase`. Each exponent is half as common as the next larger one, as in real weights. */
 export function floats(size, { width, exponentBits } = FLOAT_TYPES.bf16, phase = 1) {
   const bytes = pattern(size);
   const mantissaBits = 8 * width - 1 - exponentBits;
@@ -23,7 +23,7 @@ export function floats(size, { width, exponentBits } = FLOAT_TYPES.bf16, phase =
   return bytes;
 }
 
-/** `floats` with every pattern of a value's top 16 bits among them: infinities, NaN payloads and denormals. */
+/** Like `floats`, but includes every pattern of a value's top 16 bits, and so infinities, NaNs and denormals. */
 export function everyBitPattern(type) {
   const [top, apart] = [Math.min(type.width, 2), 12];
   const bytes = floats(2 ** 16 * apart * type.width, type, 0);

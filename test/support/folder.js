@@ -3,8 +3,8 @@ import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 
 /**
- * Gives each test of the enclosing suite an empty `folder`, or all of them one if it is `shared`. `write` puts a file
- * in it and returns the file's path.
+ * Gives each test of the enclosing suite a new, empty `folder`; with `shared`, the tests share one. `write` creates a
+ * file in the folder, with any missing parent folders, and returns the file's path.
  */
 export function useFolder(prefix = 'farbuf-', { mode: defaultMode = 0o600, shared = false } = {}) {
   const [setUp, tearDown] = shared ? [before, after] : [beforeEach, afterEach];

@@ -1,4 +1,4 @@
-// Version 1 of the data protocol, written out apart from native/link/wire.h.
+// Builds frames of version 1 of the data protocol, independently of native/link/wire.h.
 export const TYPES = {
   Write: 1,
   Read: 2,
@@ -20,7 +20,7 @@ export const TYPES = {
   Sent: 66,
   Renew: 67,
   Ready: 68,
-  // These came later.
+  // These frame types were added for compression.
   EncodeWrite: 69,
   EncodeRead: 70,
   Encoded: 71,

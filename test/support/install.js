@@ -1,4 +1,4 @@
-// A slow test installs what it needs with these, in a `before` hook.
+// Slow tests call these in a `before` hook to install their dependencies.
 export {
   cacheFolder,
   condaEnvironment,

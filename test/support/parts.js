@@ -1,4 +1,4 @@
-// Plugins that provide one part, for tests that script a transport or a kind of memory.
+// Builds minimal plugins, for tests that need a fake transport or a fake kind of memory.
 import { definePlugin, MEMORY_PROVIDER, TRANSPORT } from 'farbuf/plugin';
 
 export function providing(token, part, name = part.name) {
@@ -13,12 +13,12 @@ export function fastTransport(name, connect, { sort = 'stream', ...rest } = {}) 
 
 export const streamLink = async (setup) => ({ type: 'stream', streams: await setup.sockets(2) });
 
-/** A link that grants everything and moves nothing, unless `methods` say otherwise. */
+/** A one-sided link that grants every key and copies no bytes. `methods` override that. */
 export function oneSidedLink(methods) {
   return { type: 'one-sided', grant: () => ({ key: 1, revoke() {} }), move: async () => {}, ...methods };
 }
 
-/** A kind of memory that the CPU cannot address. It holds nothing, unless `methods` say otherwise. */
+/** A provider of memory that the CPU cannot address. Its reads and writes do nothing unless `methods` override them. */
 export function scriptedMemory(name, methods, pcieLegs = 1) {
   const kinds = () => [{ name, capacity: 1 << 30, cpu: false, pcieLegs }];
   return { name, kinds, allocate: () => ({ free() {} }), read() {}, write() {}, ...methods };
@@ -38,7 +38,7 @@ export const inBuffer = {
     eachExtent(extents, (offset, length, at) => bytes.set(host.subarray(at, at + length), offset)),
 };
 
-/** An `interceptPlugin` that takes shm away, so that everything goes by the network. */
+/** An `interceptPlugin` hook that removes the shm transport, so that copies use the network. */
 export function withoutShm({ use, ...request }) {
   const setup = (ctx) =>
     use.setup({ ...ctx, provide: (token, part) => part.name !== 'shm' && ctx.provide(token, part) });

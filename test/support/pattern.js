@@ -16,14 +16,14 @@ export function assertSameBytes(actual, expected) {
     assert.fail(`byte ${actual.findIndex((byte, i) => byte !== expected[i])} differs`);
 }
 
-/** Fills a region of any kind. */
+/** Copies `bytes` into a view, in any kind of memory. */
 export async function store(node, view, bytes) {
   const host = node.wrap(bytes);
   await node.copy(host, view);
   await host.free();
 }
 
-/** The bytes of a view of any kind. */
+/** Reads a view's bytes, from any kind of memory. */
 export async function load(node, view) {
   const bytes = Buffer.alloc(view.size);
   const host = node.wrap(bytes);

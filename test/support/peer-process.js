@@ -1,4 +1,4 @@
-// The other end of peers.js: a node in a process of its own, which runs the functions that it is sent.
+// The child process behind `nodes.peer()` in peers.js. It opens a node, and runs the functions that the test sends.
 import * as farbuf from 'farbuf';
 import * as helpers from './pattern.js';
 

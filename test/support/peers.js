@@ -39,8 +39,8 @@ export function useNodes(hook = afterEach) {
       return { ...peer, name, address, url: `far://${address}` };
     },
     /**
-     * A node with `size` bytes of `local` memory, and as many `remote` bytes that a peer shares as "kv". `here` and
-     * `there` are the options of the two. With `through`, from `useProxies`, the node reaches the peer by a `proxy`.
+     * Opens a `node` with `size` bytes of `local` memory, and a `peer` process that shares as many as "kv" (`remote`).
+     * `here` and `there` are their options. With `through`, from `useProxies`, the node reaches the peer by a `proxy`.
      */
     async pair(size, { here, there, seed, memory, through } = {}) {
       const [node, peer] = await Promise.all([this.node(here), this.peer(there)]);
@@ -49,7 +49,7 @@ export function useNodes(hook = afterEach) {
       const remote = await node.lookup(proxy ? `${proxy.url}/kv` : url);
       return { node, peer, proxy, url, remote, local: await node.alloc(size, { memory }) };
     },
-    /** The same, with an `owner` in this process. Its `region` is of `remoteMemory`. Other options are its `share`'s. */
+    /** Like `pair`, with an `owner` in this process and its `region` in `remoteMemory`. Other options go to `share`. */
     async pairHere(size, { here, there, seed, memory, remoteMemory, through, ...options } = {}) {
       const [node, owner] = await Promise.all([this.node(here), this.node(there)]);
       const region = await owner.alloc(size, { memory: remoteMemory });
@@ -99,7 +99,7 @@ function isStopped(pid) {
   return readdirSync(`/proc/${pid}/task`).every((thread) => /^State:\s+T/m.test(statusOf(thread)));
 }
 
-/** Has a peer allocate and share a region, kept as `scope[name]` beside `scope[name + 'Share']`. Returns its URL. */
+/** Makes a peer allocate and share a region, kept in `scope[name]` and `scope[name + 'Share']`. Returns the URL. */
 export function shareOn(peer, name, size, { seed, memory, access = 'write', ...options } = {}) {
   return peer.run(
     async (scope, it) => {
@@ -115,7 +115,7 @@ export function bytesOn(peer, name) {
   return peer.run((scope, key) => scope.load(scope.node, scope[key]), name);
 }
 
-/** Waits for half a second in which the peer uses next to no CPU. */
+/** Waits until the peer uses almost no CPU for half a second. Fails if that never happens. */
 export function assertAtRest(peer) {
   return eventually(async () => {
     const before = await peer.run(() => process.cpuUsage());

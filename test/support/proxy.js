@@ -3,8 +3,8 @@ import { connect, createServer } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 /**
- * A TCP proxy in front of a node on loopback. `pairs` are its connections in order of arrival: the control
- * connection, the heartbeat, then each link's streams. `delay.delayMs` holds back each piece, both ways.
+ * Returns a function that starts a TCP proxy in front of a node. The proxy's `pairs` are its connections in order: the
+ * control connection, the heartbeat, then each link's lanes. `delay.delayMs` delays each chunk in both directions.
  */
 export function useProxies() {
   const closers = [];
@@ -20,7 +20,7 @@ export function useProxies() {
       };
       const pair = {
         cut,
-        /** Resets the caller's side, and leaves the node unaware. */
+        /** Resets the client's connection but keeps the one to the node open, so that the node does not notice. */
         cutCaller: () =>
           client
             .off('close', cut)
@@ -29,7 +29,7 @@ export function useProxies() {
             .resetAndDestroy(),
         sent: [],
         received: [],
-        /** May change each piece on its way to the node. */
+        /** A test may replace this, to alter each chunk on its way to the node. */
         tamper: (chunk) => chunk,
         hold: () => [client, upstream].forEach((socket) => socket.pause()),
         release: () => [client, upstream].forEach((socket) => socket.resume()),
@@ -49,12 +49,12 @@ export function useProxies() {
   };
 }
 
-/** The handler of a TCP proxy that carries this many bytes a second, over all its connections together. */
+/** A server's connection handler that proxies to `address`. All traffic towards `address` shares `bytesPerSecond`. */
 export function throttle(address, bytesPerSecond) {
   let freeAt = 0;
   const pace = async (from, to) => {
     for await (const chunk of from) {
-      // A late timer does not cost the link its time.
+      // Allows 10 ms of catching up, so that a late timer does not lower the rate.
       freeAt = Math.max(freeAt, performance.now() - 10) + (1000 * chunk.length) / bytesPerSecond;
       if (freeAt > performance.now()) await sleep(freeAt - performance.now());
       to.write(chunk);

@@ -5,13 +5,13 @@ import { native } from '../../dist/core/native/bindings.js';
 import { FRAMES } from '../../dist/services/clients/wire.js';
 import { rawRequests } from './raw-requests.js';
 
-/** Has the node accept a client, which has not yet taken its lanes. */
+/** Makes the node serve a new local client. `ours` is the client's socket, on which the node sends two more sockets. */
 export function connectClient(node) {
   const [ours, theirs] = native().socketPair();
   return { ours, served: serveClient(node, theirs) };
 }
 
-/** A local client that sends any request. `ask` resolves with its answer, or with undefined once the node hangs up. */
+/** A local client that can send any request, valid or not. See `rawRequests` for `ask`. */
 export function rawClient(node, { ours, served } = connectClient(node)) {
   const [lane, second] = [0, 1].map(() => new Socket({ fd: native().receiveDescriptor(ours) }).on('error', () => {}));
   return {

@@ -17,7 +17,7 @@ export const GREETING = {
   peerTimeout: 15_000,
 };
 
-/** A raw peer opens no heartbeat, so its node must be this patient. */
+/** Options for a node that `rawPeer` dials. That peer opens no heartbeat connection, and the node must not time out. */
 export const PATIENT = { timeouts: { connect: 600_000 } };
 
 export const loopback = ({ address }) => ({ host: '127.0.0.1', port: Number(address.split(':')[1]) });

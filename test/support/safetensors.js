@@ -5,7 +5,7 @@ import { pattern } from './pattern.js';
 
 const BYTES = { U8: 1, BF16: 2, F32: 4, I64: 8 };
 
-/** A length, a header (an object, text or bytes) and data, whether or not they agree. */
+/** Joins a length prefix, a header (an object, text or bytes) and data, without checking that they are consistent. */
 export function rawFile(header, data = Buffer.alloc(0), length) {
   const json = Buffer.from(header.constructor === Object ? JSON.stringify(header) : header);
   const prefix = Buffer.alloc(8);
@@ -13,14 +13,14 @@ export function rawFile(header, data = Buffer.alloc(0), length) {
   return Buffer.concat([prefix, json, data]);
 }
 
-/** These bytes as a file that `safetensors.readHeader` can read. */
+/** Wraps bytes as a file object that `safetensors.readHeader` can read. */
 export const fileOf = (bytes, more) => ({
   size: bytes.length,
   read: async (into, position) => void bytes.copy(into, 0, position, position + into.length),
   ...more,
 });
 
-/** From `{ name: [dtype, shape] }`: the file's `bytes`, unpadded so that offsets are odd, and each tensor's `data`. */
+/** From `{ name: [dtype, shape] }`, builds a file's `bytes` and each tensor's `data`. Offsets are left unaligned. */
 export function tensorFile(specs, seed = 1) {
   const [header, data] = [{ __metadata__: { format: 'pt' } }, {}];
   let end = 0;
@@ -32,7 +32,7 @@ export function tensorFile(specs, seed = 1) {
   return { bytes: rawFile(header, Buffer.concat(Object.values(data))), data };
 }
 
-/** Each tensor's bytes. */
+/** Parses a safetensors file, and returns each tensor's bytes by name. */
 export function dataIn(bytes) {
   const start = 8 + Number(bytes.readBigUInt64LE());
   const { __metadata__: _, ...tensors } = JSON.parse(bytes.toString('utf8', 8, start));
@@ -40,7 +40,7 @@ export function dataIn(bytes) {
   return Object.fromEntries(Object.entries(tensors).map(([name, tensor]) => [name, dataOf(tensor)]));
 }
 
-/** Two shards, their index and a configuration: `files` by name, and each tensor's `data`. */
+/** A model of two shards, an index and config.json. Returns its `files` and each tensor's `data`, both by name. */
 export function shardedModel(seed = 1) {
   const shards = {
     'model-00001-of-00002.safetensors': tensorFile(

@@ -1,4 +1,4 @@
-/** Skips the running test if something that it needs is missing, and says so in its title. */
+/** Skips the running test unless `possible`, and adds the missing `need` to its title. */
 export function skipUnless(context, possible, need) {
   if (possible) return;
   context.test.title += ` (skipped: needs ${need})`;

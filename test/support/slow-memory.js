@@ -1,7 +1,7 @@
 import { MEMORY_PROVIDER } from 'farbuf/plugin';
 import { inBuffer, providing, scriptedMemory } from './parts.js';
 
-/** Memory `slow`, in TypeScript. The `before` hooks may delay each call, or hold it up for good. */
+/** A plugin with a kind of memory named `slow`. The `before` hooks are awaited, so they can delay or fail each call. */
 export function slowMemory({ beforeAllocate, beforeRead, beforeWrite, onFree = () => {} } = {}) {
   const provider = scriptedMemory('slow', {
     async allocate(_, size) {

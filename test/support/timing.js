@@ -3,10 +3,10 @@ import { once } from 'node:events';
 import { createServer } from 'node:net';
 import sinon from 'sinon';
 
-/** Timeouts that no test outlasts, for nodes whose timeouts are not the subject. */
+/** Timeouts too long to expire during a test, for tests that are not about timeouts. */
 export const LONG_TIMEOUTS = { connect: 120_000, stall: 120_000, peer: 120_000, fence: 120_000 };
 
-/** Runs `work` with other timeouts on the node that looked up `remote`, so that a short one cannot hit the set-up. */
+/** Changes the timeouts of the node that looked up `remote`, only during `work`, so that set-up cannot time out. */
 export async function withTimeouts(remote, changes, work) {
   const { timeouts } = remote.place.session.rpc;
   const before = { ...timeouts };
@@ -19,8 +19,8 @@ export async function withTimeouts(remote, changes, work) {
 }
 
 /**
- * Stops `performance.now()` and `setInterval` in this process during each test of the suite. The returned function
- * moves them on.
+ * Fakes `performance.now()` and `setInterval` in this process during each test of the suite. The returned function
+ * advances the fake clock by `ms`.
  */
 export function useManualClock() {
   let clock;
@@ -30,8 +30,8 @@ export function useManualClock() {
 }
 
 /**
- * A free loopback address for a node that a test stops and then dials or restarts. Its port is below those that the
- * system hands out, so no other test's `:0` can take it in between.
+ * A free loopback address for a node that a test stops and then dials or restarts. The port is below the system's
+ * ephemeral range, so another test that listens on port 0 cannot take it in the meantime.
  */
 export async function reservedAddress() {
   while (true) {

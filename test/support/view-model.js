@@ -1,4 +1,4 @@
-// Random views, each with a plain model: the list of the positions of its bytes.
+// Generates random views. Each comes with a reference model, `positions`: the offset of each of its bytes.
 import * as fc from 'fast-check';
 
 const step = fc.record({
@@ -13,12 +13,12 @@ const step = fc.record({
   seed: fc.nat(),
 });
 
-/** Steps that never make two pieces overlap. */
+/** Generates up to three random steps (slice, pages, or split and swap). They never make two pieces overlap. */
 export const recipe = fc.array(step, { maxLength: 3 });
 
 function shuffled(count, seed) {
   const order = Array.from({ length: count }, (_, i) => i);
-  // One seed in four leaves runs of neighbours, which the engine merges.
+  // One seed in four shuffles only partly, leaving adjacent pages for the engine to merge.
   for (let i = count - 1, state = seed; i > 0; i -= seed % 4 === 0 ? 5 : 1) {
     state = (Math.imul(state, 1103515245) + 12345) >>> 0;
     const j = (state >>> 8) % (i + 1);
@@ -27,7 +27,7 @@ function shuffled(count, seed) {
   return order;
 }
 
-/** Applies steps to a view and to its model. `concat` joins views. */
+/** Applies a recipe's steps to a view and to its `positions`. `concat` is the function that joins views. */
 export function follow(steps, { view, positions }, concat) {
   for (const { kind, numbers, pageSize, gap, seed } of steps) {
     const cut = numbers[0] % (1 + (positions.length >> 2));

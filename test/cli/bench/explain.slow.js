@@ -8,7 +8,7 @@ const SHORT = '--op write --duration 0.4 --windows 3 --explain';
 const PACED = `--transport paced --depth 2 ${SHORT}`;
 const SMALL = '--size 16KiB';
 
-/** A loaded machine may keep bench from telling, and then it is asked again. A wrong limit fails at once. */
+/** Retries while bench reports the limit as unknown, which a loaded machine can cause. A wrong limit is not retried. */
 async function explained(run) {
   for (let left = 3; ; left--) {
     const { rows } = await run();
@@ -22,7 +22,7 @@ describe('bench --explain', () => {
   const nodes = useNodes();
   const serve = useServers();
 
-  // These links mostly sleep, so several run at once.
+  // The simulated links spend most of their time sleeping, so the cases can run in parallel.
   const check = (cases) =>
     Promise.all(
       cases.map(async ([wanted, pattern, options, flags = SMALL]) => {

@@ -1,5 +1,5 @@
-// A one-sided transport, `paced`, whose limit is set by its options. Both ends are on one host: the initiator opens
-// the owner's shared memory, moves the bytes, and then waits as long as the modelled hardware would have taken.
+// A one-sided test transport, `paced`, whose bottleneck is set by its options. Both ends are on one host: the initiator
+// opens the owner's shared memory, copies the bytes, and then waits as long as the simulated hardware would take.
 import { closeSync, openSync, readSync, writeSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { definePlugin, HOST_PAGES, MEMORY_PROVIDER, SURVEYOR, TRANSPORT, z } from 'farbuf/plugin';
@@ -7,7 +7,7 @@ import { eachExtent } from '../../support/parts.js';
 
 const rate = z.number().default(Infinity);
 const options = z.strictObject({
-  /** Bytes per second: of the wire, of the bus to `card` memory, and of the CPU, which is kept busy for it. */
+  /** Rates in bytes per second: of the wire, of the bus to `card` memory, and of the CPU, simulated by a busy loop. */
   link: rate,
   bus: rate,
   cpu: rate,
@@ -16,12 +16,12 @@ const options = z.strictObject({
   perThread: rate,
   gpu: z.object({ threads: z.int() }).optional(),
   delayMs: z.number().default(0),
-  /** Every second move takes this much longer. */
+  /** An extra delay for every other transfer. */
   stutterMs: z.number().default(0),
-  /** What the survey says of its port. */
+  /** The facts that the transport reports about its NIC port, such as its speed. */
   port: z.record(z.string(), z.unknown()).optional(),
   firmware: z.string().optional(),
-  /** Moves nothing, and writes a line on stderr for each move. */
+  /** Makes each transfer copy nothing, and print its size on stderr. */
   hollow: z.boolean().optional(),
 });
 

@@ -4,7 +4,7 @@ import { useCommandLine } from '../../support/command-line.js';
 const PACED = fileURLToPath(new URL('paced-link.js', import.meta.url));
 let files = 0;
 
-/** A command line with `paced(options, flags)`, which benchmarks a link whose limits are those options. */
+/** `useCommandLine`, plus `paced(options, flags)`, which runs `farbuf bench` over paced-link.js with those options. */
 export function usePacedLink() {
   const cli = useCommandLine();
   cli.paced = async (options, flags) => {

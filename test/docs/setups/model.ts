@@ -1,4 +1,4 @@
-// A node, and a small model at far://spark/llama.
+// Gives an example a `node`, and a small model at far://spark/llama.
 import { execFileSync } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 import { open as openNode } from 'farbuf';

@@ -1,4 +1,4 @@
-// Bytes are counted by a proxy, in both directions.
+// Checks that a repeated copy sends only what changed. A proxy counts the traffic in both directions.
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { files } from 'farbuf';
@@ -18,12 +18,12 @@ describe('only the difference moves', () => {
   const at = useFolder();
   const first = pattern(SIZE);
   const changed = Buffer.from(first).fill(7, 10_000_001, 10_300_001);
-  // An interruption loses what is in flight, up to 16 MiB, so its file must be much larger than that.
+  // An interruption loses up to 16 MiB in flight, so the tests of resuming need a much larger file.
   const tripled = () => Buffer.concat([first, first, first]);
   let node, owner;
   beforeEach(async () => ([node, owner] = await Promise.all([nodes.node(), nodes.node({ store: at('store') })])));
 
-  /** `copy` gets the owner's URL through a proxy, which is cut after `limit` bytes. Returns the share that moved. */
+  /** Runs `copy` through a proxy that closes after `limit` bytes. Returns the traffic as a fraction of SIZE. */
   async function moved(copy, limit) {
     const proxy = await countingProxy(Number(owner.address.split(':')[1]), { limit });
     void proxy.reached.then(proxy.close);

@@ -5,7 +5,7 @@ import sinon from 'sinon';
 import { folders } from '../../../dist/services/folders/service.js';
 import { useFolder as useEmptyFolder } from '../../support/folder.js';
 
-/** Gives each test an empty folder, which also takes the remembered digests. Returns a function for paths in it. */
+/** Gives each test an empty folder, which also holds the digest cache. Returns a function that makes paths in it. */
 export function useFolder() {
   afterEach(() => {
     sinon.restore();
@@ -18,7 +18,7 @@ export function useFolder() {
 
 const namesIn = (folder) => fs.readdirSync(folder, { recursive: true }).toSorted();
 
-/** Each file's text, and `null` for each folder. */
+/** Maps each path under a folder to the file's text, or to null for a subfolder. */
 export function textsIn(folder) {
   const textOf = (path) => (fs.statSync(path).isFile() ? fs.readFileSync(path, 'utf8') : null);
   return Object.fromEntries(namesIn(folder).map((name) => [name, textOf(join(folder, name))]));
@@ -33,5 +33,5 @@ export function attributesIn(folder) {
 
 export const sentIn = ({ files }) => files.filter(({ skipped }) => !skipped).map(({ name }) => name);
 
-/** Resolves once a node has closed every folder that its peers opened. */
+/** Resolves once a node has cleaned up after every sync that its peers started. */
 export const syncsEnded = (node) => node.service(folders).drain({});

@@ -18,7 +18,7 @@ describe('a folder changes as a whole', () => {
     return textsIn(folder);
   }
 
-  /** A hook for `slowMemory`. After `arm(n)`, it lets n calls pass and holds the next until `proceed()`. */
+  /** A hook for `slowMemory`. After `arm(n)`, it lets n calls pass and blocks the next until `proceed()`. */
   function gate() {
     const [reached, open] = [deferred(), deferred()];
     let left = Infinity;
@@ -37,7 +37,7 @@ describe('a folder changes as a whole', () => {
   it('stays readable during a push, and takes the whole of the last of two that overlap', async () => {
     const writes = gate();
     const { node, url } = await withFirstVersion({ beforeWrite: writes.hook });
-    // The slow push relies on the old "d", which the quick one replaces.
+    // The slow push skips "d" as unchanged, but the quick push replaces "d" before the slow one finishes.
     const second = { ...version(2), d: version(1).d };
     writes.arm(2);
     const slow = node.sync(writeFiles(at('v2'), second), url);

@@ -1,4 +1,4 @@
-// Emulated guests that have the real libibverbs and the kernel's Soft-RoCE.
+// Runs tests in QEMU guests that have the real libibverbs and the kernel's Soft-RoCE.
 import { execFile } from 'node:child_process';
 import { mkdirSync, mkdtempSync, rmSync } from 'node:fs';
 import { basename, join } from 'node:path';
@@ -10,19 +10,19 @@ import { cacheFolder } from '../install.js';
 const RDMA_VM = fileURLToPath(new URL('./rdma-vm', import.meta.url));
 const GUEST_SECONDS = '1500';
 
-/** Like `describe`, where guests can run. */
+/** Like `describe`, but skipped on machines that cannot run the guests. */
 export function describeOnSoftRoce(title, body) {
   if (process.platform === 'linux' && process.arch === 'x64') return describe(title, body);
   return describe.skip(`${title} (its guests need Linux on x86-64)`, body);
 }
 
 /**
- * Installs what guests need, and makes a folder that they all run in. It holds a bundle of each of `scripts`, because
- * a guest takes far longer to find hundreds of modules than to run a test.
+ * Installs what guests need, and makes the folder that they all run in. Each of `scripts` is bundled into that folder,
+ * because a guest takes far longer to resolve hundreds of modules than to run a test.
  */
 export async function prepareGuests(scripts) {
   capture(RDMA_VM, ['--setup']);
-  // As deep as dist/core/native, from which the addons are found.
+  // Bundles must lie three levels below the root, like dist/core/native, since addons are loaded by a relative path.
   const parent = join(cacheFolder, 'soft-roce');
   mkdirSync(parent, { recursive: true });
   const folder = mkdtempSync(join(parent, 'guests-'));
@@ -43,7 +43,7 @@ export async function prepareGuests(scripts) {
     folder,
     /** The command that runs one of the scripts. */
     node: (script) => [process.execPath, join(folder, basename(fileURLToPath(script)))],
-    /** Takes rdma-vm's arguments. Resolves whatever the status, since the output says what went wrong. */
+    /** Runs rdma-vm with these arguments. Resolves even if the command fails, so the caller can show its output. */
     run: (...args) =>
       new Promise((resolve) => {
         execFile(RDMA_VM, ['--timeout', GUEST_SECONDS, ...args], { cwd: folder }, (error, stdout, stderr) =>
