@@ -49,7 +49,7 @@ export const wholeNumber = (most: number, least = 1) =>
     return Number(text);
   });
 
-/** Parses a number above 0 and up to `most`, which may end in `unit`. */
+/** Makes a parser for a number above 0 and up to `most`. The text may end in `unit`, as in "5s". */
 export const positiveNumber = (most: number, refusal: string, unit = '') =>
   parsedBy((text) => {
     const value = Number(text.replace(new RegExp(`${unit}$`), ''));
@@ -71,8 +71,8 @@ export const parseUrlArgument = (text: string) => asUsage(() => parseUrl(text));
 export const nodeUrl = (text: string) => `far://${parseUrlArgument(text).node}`;
 
 /**
- * Runs `work` with a signal that the first SIGINT or SIGTERM aborts, so that it can clean up. A second one ends the
- * process. If `beforeTerminate` is given, the first SIGTERM runs it before aborting.
+ * Runs `work` with an AbortSignal. The first SIGINT or SIGTERM aborts it, so that `work` can clean up, and a second
+ * ends the process. If `beforeTerminate` is given, the first SIGTERM waits for that function before aborting.
  */
 export async function interruptible<T>(
   work: (signal: AbortSignal) => Promise<T>,

@@ -2,7 +2,7 @@ import { access, constants, realpath, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { FarbufError, partialFiles, UsageError } from '../index.js';
 
-/** Returns a function that writes a file atomically. Checks the path at once, so that a bad one wastes no long run. */
+/** Returns a function that writes a file atomically. The path is checked now, to fail before any long work starts. */
 export async function writerTo(name: string): Promise<(text: string) => Promise<void>> {
   const file = await realpath(name).catch(() => name);
   try {

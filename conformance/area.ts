@@ -28,7 +28,10 @@ async function throughHost(node: FarbufNode, bytes: Buffer, copy: (host: Region)
   return bytes;
 }
 
-/** `store` and `load` access CPU memory synchronously, so a copy that resolved too early has no time to catch up. */
+/**
+ * Writes `bytes` to a region. This function and `load` access CPU memory synchronously. Any delay would let a copy that
+ * resolved too early finish unnoticed.
+ */
 export async function store(node: FarbufNode, region: Region, bytes: Buffer): Promise<void> {
   if (cpuReaches(node, region)) region.bytes().set(bytes);
   else await throughHost(node, bytes, (host) => node.copy(host, region));
@@ -67,7 +70,7 @@ export class Area {
     return this.prepare(state)();
   }
 
-  /** Splits `fill` in two: computes the bytes now, and returns a function that only writes them, and so is quick. */
+  /** Like `fill`, but only computes the bytes. The returned function writes them, which takes little time. */
   prepare(state: State): () => Promise<unknown> {
     const contents = images(this.spec.shape, state, this.spec.seed);
     return () => Promise.all(this.regions.map((region, index) => store(this.node, region, contents[index]!)));

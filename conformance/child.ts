@@ -6,10 +6,10 @@ import { errorOf } from './outcome.js';
 import type { Answer, Call } from './worker.js';
 
 const OUTPUT_KEPT = 4000;
-/** Starting a process and its drivers is slow, so it gets at least this long, however short the steps' timeout is. */
+/** The minimum timeout for starting a child process. Loading drivers can take longer than a check's steps. */
 const LEAST_START_MS = 60_000;
 
-/** farbuf's single-file executable cannot run worker.js as a file, so it has a hidden command that does. */
+/** The single-file executable cannot run worker.js by path, so it runs the hidden command `plugin worker`. */
 function workerArguments(): string[] {
   return isExecutable() ? ['plugin', 'worker'] : [fileURLToPath(new URL('./worker.js', import.meta.url))];
 }

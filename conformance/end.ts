@@ -21,7 +21,7 @@ export interface CopySpec {
   readonly local: AreaSpec;
   readonly url: string;
   readonly remote: AreaSpec;
-  /** If true, the share covers whole regions and the initiator picks the pieces. If false, it is only the pieces. */
+  /** If true, whole regions are shared and the initiator selects the pieces. If false, only the pieces are shared. */
   readonly whole: boolean;
 }
 
@@ -29,7 +29,7 @@ const VIOLATIONS = {
   write: (move: Move): Move => ({ ...move, op: 'write' }),
   beyond(move: Move): Move {
     const { local, remote } = move.runs();
-    // Move the remote range 32 bytes on, past the share's end. Words 0, 4 and 5 of a run are its offset and bounds.
+    // Shift the remote range 32 bytes, past the share's end. Of a run's six numbers, 0, 4 and 5 are offset and bounds.
     const table = remote.table.map((value, index) => value + ([0, 4, 5].includes(index % 6) ? 32 : 0));
     return {
       ...move,
@@ -110,7 +110,10 @@ export class End {
     return outcome;
   }
 
-  /** Runs a copy. To catch early completion, it then at once checks the bytes read, or overwrites a write's source. */
+  /**
+   * Runs a copy, and tests that it did not resolve too early. Right after a read, it checks the destination. Right
+   * after a write, it overwrites the source, which would corrupt any bytes not yet sent.
+   */
   async copy(options: CopyOptions = {}) {
     const area = this.#area!;
     const next =
@@ -137,7 +140,7 @@ export class End {
     return this.attempt().finally(() => (this.#probe.alter = undefined));
   }
 
-  /** Starts several loops that each repeat the copy until it fails, or until a copy that began after `endFlood`. */
+  /** Starts several loops that repeat the copy. Each stops on a failure, or runs one last copy after `endFlood`. */
   async startFlood(): Promise<void> {
     const aborter = new AbortController();
     const { pieces } = this.#area!;
@@ -228,7 +231,7 @@ export class End {
     return this.#node.copy(from, to, { transport, ...options });
   }
 
-  /** After NO_PATH, skips the check if the transport's `refuse` hook declines this copy. If not, the error stands. */
+  /** Call this after a NO_PATH error. Throws `Skip` if the transport's `refuse` hook declines this copy. */
   #skipIfDeclined(bytes = payloadSize(this.#spec.local.shape)): void {
     const { op, transport, local, remote } = this.#spec;
     const [source, destination] = op === 'write' ? [local.memory, remote.memory] : [remote.memory, local.memory];

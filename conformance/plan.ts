@@ -64,7 +64,7 @@ function memoryChecks({ name, handles, exclusive }: Memory, { transports }: Inve
   return checks;
 }
 
-/** Pairs each kind of memory only with itself, the host and the next kind, so that the checks grow linearly. */
+/** Pairs each kind of memory only with itself, `host` and the next kind listed, to avoid testing all N² pairs. */
 function routesOf(transport: Transport, { memories }: Inventory, tested: Tested): Route[] {
   const [host, ...others] = memories.filter((it) => !it.exclusive) as [Memory, ...Memory[]];
   const pairs = [

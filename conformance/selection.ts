@@ -12,7 +12,10 @@ export interface Wanted {
   readonly config?: ConfigOptions;
 }
 
-/** A plugin to load. `use` is a name, a path, or an index into the settings' plugins, since IPC cannot carry code. */
+/**
+ * A plugin to load. `use` is a name, a path, or an index into the settings' `plugins`. The index is needed because that
+ * list may hold plugin objects, which cannot be sent to a child process.
+ */
 interface Entry {
   readonly use: string | number;
   readonly options?: unknown;

@@ -41,7 +41,7 @@ export function pieceCount(shape: Shape): number {
   return shape.reduce((sum, { indices }) => sum + indices.length, 0);
 }
 
-/** A byte's top two bits identify its pattern, so a wrong byte is always detected and shows where it came from. */
+/** The fill patterns. Each has its own top two bits, so a byte from the wrong pattern is detected and traceable. */
 const PATTERNS = {
   later: { bits: 0x00, words: 'what the source held only afterwards' },
   blank: { bits: 0x40, words: "the destination's own filler" },

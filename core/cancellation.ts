@@ -13,7 +13,7 @@ export const isValidTimeout = (ms: unknown) => ms === undefined || (typeof ms ==
 
 const waitingBySignal = new WeakMap<AbortSignal, Set<() => void>>();
 
-/** Returns a signal's abort callbacks. They share one listener, since Node warns of a leak past ten listeners. */
+/** Returns a signal's abort callbacks. They share one listener, since Node.js warns of a leak above ten listeners. */
 function waitingOn(signal: AbortSignal): Set<() => void> {
   const known = waitingBySignal.get(signal);
   if (known) return known;
@@ -26,7 +26,7 @@ function waitingOn(signal: AbortSignal): Set<() => void> {
 /** A cancellation token for one operation. It is far cheaper than an AbortController. */
 export class Cancellation {
   reason?: FarbufError;
-  /** A shorter stall timeout than this node's own, for a copy that a peer asked for. */
+  /** The stall timeout of the peer that asked for this copy. It applies if it is shorter than this node's own. */
   stallMs?: number;
   /** The operation's timeout. The engine enforces it too, since timers do not fire while the event loop is blocked. */
   limit?: { readonly ms: number; readonly since: number };

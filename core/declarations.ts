@@ -11,7 +11,7 @@ type Files = Record<string, string>;
 
 export const DECLARATIONS_ASSET = 'declarations.json';
 
-/** The packages that the declarations import. A second name is the package to resolve an indirect dependency from. */
+/** The packages that the declarations import. In a pair, the first package is a dependency of the second. */
 const IMPORTED = [['zod'], ['tsyringe'], ['@types/node'], ['undici-types', '@types/node']] as const;
 
 async function read(folder: string, wanted: RegExp, prefix = ''): Promise<[string, string][]> {
@@ -21,7 +21,7 @@ async function read(folder: string, wanted: RegExp, prefix = ''): Promise<[strin
   return files;
 }
 
-/** Collects the declaration files from disk. Do not call it inside the executable, which embeds the result. */
+/** Collects the declaration files from disk. The single-file executable embeds the result, and must not call this. */
 export async function collectDeclarations(): Promise<Files> {
   const manifest = packagePath('package.json');
   const locate = (name: string, from = manifest) => createRequire(from).resolve(`${name}/package.json`);

@@ -82,7 +82,7 @@ export function hasCode(error: unknown, ...codes: ErrorCode[]): error is FarbufE
   return error instanceof FarbufError && codes.includes(error.code);
 }
 
-/** Returns advice for EHOSTUNREACH on macOS, which also reports a block by Local Network privacy with that code. */
+/** Returns advice for EHOSTUNREACH on macOS. There it can mean that the Local Network setting blocks farbuf. */
 export function localNetworkFix(error: unknown): string | undefined {
   if (process.platform !== 'darwin' || !messageOf(error).includes('EHOSTUNREACH')) return undefined;
   return (

@@ -1,4 +1,4 @@
-// Dependency injection. A class is injected by its constructor, and the node's other values by the tokens below.
+// Dependency injection. A class is its own injection token. The tokens below are for the node's other values.
 import 'reflect-metadata'; // must load before tsyringe
 import { Lifecycle, scoped } from 'tsyringe';
 import { NODE_SETTINGS } from './contracts/plugin.js';

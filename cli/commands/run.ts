@@ -4,7 +4,7 @@ import type { Command } from 'commander';
 import { importFile, isExecutable, UsageError } from '../../index.js';
 import { defineCommand, type CommonFlags } from '../command.js';
 
-/** Node's exit code for a top-level await that never settles. */
+/** The exit code that Node.js uses for a top-level await that never settles. */
 const UNSETTLED_AWAIT = 13;
 
 export function run(program: Command): void {
@@ -33,7 +33,7 @@ export function run(program: Command): void {
     });
 }
 
-/** Imports the script without awaiting it, so that Node prints its errors as uncaught, with their stack. */
+/** Imports the script without awaiting it, so that Node.js prints its errors as uncaught, with their stack. */
 function start(file: string): void {
   let settled = false;
   let idle = false;

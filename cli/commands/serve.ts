@@ -71,7 +71,7 @@ function outliveTerminal(): void {
   }
 }
 
-/** Says how to make the node reachable from other machines, on the port that the rc file tells peers to use. */
+/** Returns advice on letting other machines reach this node. The advice uses the target's port, if there is one. */
 function howToLetOthersIn(address: string, { target, file }: Settings): string {
   const [first] = target?.addresses ?? [];
   if (target?.addresses.every(({ host }) => LOOPBACK.test(host)))
@@ -85,7 +85,7 @@ function remark({ name }: FarbufNode, settings: Settings, text: string): void {
   else printNote(text);
 }
 
-/** Opens the socket for local clients. Failing is fatal only with `--socket`, so one machine can run two nodes. */
+/** Opens the clients' socket. Another node may hold the default path, so a failure is fatal only with `--socket`. */
 async function offerSocket(node: FarbufNode, path: string | undefined, settings: Settings) {
   return acceptClients(node, path).catch((error: FarbufError) => {
     if (path !== undefined) throw error;

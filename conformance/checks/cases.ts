@@ -1,4 +1,4 @@
-// The sizes and layouts of the copies with which every kind of memory and every transport is tested.
+// The sizes and layouts of the test copies. Every kind of memory and every transport is tested with them.
 import { KiB, MiB, range, scattered, type Shape } from '../shapes.js';
 
 export interface Case {
@@ -18,7 +18,7 @@ export function contiguous(size: number, fromOffset = 64, toOffset = 64): Case {
 export function sizes(light: boolean): Case[] {
   const around = BOUNDARIES.slice(0, light ? 2 : undefined).flatMap((size) => [size - 1, size, size + 1]);
   const all = [0, 1, 17, ...around, light ? 512 * KiB + 1 : 8 * MiB + 1];
-  // Sizes that are whole KiB get aligned offsets, to exercise a transport's fastest code.
+  // A size that is a multiple of 1 KiB gets aligned offsets, to exercise a transport's fastest code.
   return all.map((size, index) =>
     size % KiB ? contiguous(size, index % 16, 17 - (index % 7)) : contiguous(size, 0, 4 * KiB),
   );

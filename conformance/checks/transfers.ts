@@ -74,7 +74,7 @@ export const LINK_CHECKS: Record<string, RouteCheck> = {
     await eachCase(
       [pair.initiator, pair.owner].map((child) => ({ child, label: child.role })),
       async ({ child }) => {
-        // Retry, because garbage collection causes brief load. A polling thread would show in every sample.
+        // Retry, since garbage collection can raise one CPU sample. A thread that busy-polls would raise all of them.
         let load = 1;
         for (let tries = 0; tries < 30 && load > 0.03; tries++) load = await child.call('idleLoad', 100);
         ensure(load <= 0.03, `it uses ${Math.round(load * 100)}% of a core with nothing to do`);

@@ -27,7 +27,7 @@ export function parseAddress(text: string, defaultPort = DEFAULT_PORT): Address 
   return { host, port: Number(port) };
 }
 
-/** Digits and dots must form a whole IPv4 address, since a resolver would read "10.0.2" as 10.0.0.2. */
+/** A host of only digits and dots must be a full IPv4 address, since a resolver reads "10.0.2" as 10.0.0.2. */
 function isHost(host: string): boolean {
   return /^[\d.]+$/.test(host) ? isIPv4(host) : HOST_NAME.test(host);
 }

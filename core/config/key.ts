@@ -53,8 +53,8 @@ export async function clusterKey(
 }
 
 /**
- * The key that a node starts with. Without a key file, a node that does not listen uses a temporary key and stores
- * none.
+ * Returns the key that a node starts with. If no key exists yet and the node does not listen, the key is random and is
+ * not saved.
  */
 export async function startingKey(settings: Settings, log: Pick<Logger, 'warn'>): Promise<Buffer> {
   return settings.listen === false && !(await existingKey(settings))
@@ -79,7 +79,7 @@ export async function storeKey(
     return;
   }
   const holdsIt = async () => (await readKeys(keyFile, { mayBeMalformed: true }))?.[0]?.equals(key);
-  // Check before writing, so that a read-only folder works. Check again after, in case another process wrote it first.
+  // Check for the key first, as the folder may be read-only. Check again last, as another process may have stored it.
   if ((await holdsIt()) || (await writeKeys(keyFile, [key])) || (await holdsIt())) return;
   throw new FarbufError('EXISTS', `${keyFile} already holds a different key`, {
     fix:

@@ -57,7 +57,7 @@ export function parseYaml(saved: string): unknown {
   }
 }
 
-/** Parses a file with no extension. What looks like JSON is tried as JSON first, since YAML reads `//` as text. */
+/** Parses a file with no extension. Text that looks like JSON is tried as JSON first, as YAML has no `//` comments. */
 export function parseJsonOrYaml(saved: string): unknown {
   const text = unpasted(saved);
   if (!/^\s*(\{|\/[/*])/.test(text)) return parseYaml(text);

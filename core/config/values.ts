@@ -41,7 +41,10 @@ const expected = (what: string) => ({
   error: ({ input }: { input?: unknown }) => `expected ${what}${input === undefined ? '' : `, not ${shown(input)}`}`,
 });
 
-/** Builds a schema. `what` names a valid value in errors. `read` parses, and returns undefined or throws if invalid. */
+/**
+ * Builds the schema for a setting. `what` describes a valid value, for error messages. `read` parses the input, and
+ * returns undefined or throws if the input is invalid.
+ */
 function value<Input extends z.ZodType, Output>(
   inputs: readonly Input[],
   what: string,

@@ -75,20 +75,20 @@ export interface Launch<Argument = Scalar | MemoryArgument | Channel> {
 export interface GpuDriver {
   readonly name: string;
   /**
-   * Code for `load` that `farbuf plugin test` uses to check launches and events. It must define the single-thread
-   * kernel `slow_fill(u32 value, memory, u64 bytes, u32 milliseconds)`, which waits and then sets every byte to
-   * `value`.
+   * Kernel code, in a format that `load` accepts. `farbuf plugin test` uses it to check launches and events. It must
+   * define the single-thread kernel `slow_fill(u32 value, memory, u64 bytes, u32 milliseconds)`, which waits and then
+   * sets every byte to `value`.
    */
   readonly testKernel?: string | Uint8Array;
   /**
-   * Code for `load` that `farbuf bench --ping-pong` uses. It must define the single-thread kernel `ping_pong(channel,
-   * words, u32 rounds, u32 starts)`, which exchanges signals with the same kernel on the peer through `words[0]`, and
-   * stores in `words[N]` the time in nanoseconds at which round N ended.
+   * Returns the kernel code for `farbuf bench --ping-pong`. It must define the single-thread kernel `ping_pong(channel,
+   * words, u32 rounds, u32 starts)`. That kernel exchanges signals with the peer's through `words[0]`, and signals
+   * first if `starts` is set. It stores the end time of round N in `words[N]`, in nanoseconds.
    */
   pingPongKernel?(): string | Uint8Array;
   /**
-   * Code for `load` that `publish` and `follow` use to compare and patch tensors on the device. It must define the
-   * kernels of native/cuda/deltas.cu. If this method is absent, tensors are compared and patched in host memory.
+   * Returns the kernel code with which `publish` and `follow` compare and patch tensors on the device. It must define
+   * the kernels of native/cuda/deltas.cu. If this method is absent, tensors are compared and patched in host memory.
    */
   deltaKernels?(): string | Uint8Array;
   devices(): readonly GpuDevice[];

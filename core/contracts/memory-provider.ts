@@ -8,7 +8,7 @@ export interface MemoryKind {
   readonly cpu: boolean;
   /** How many PCIe links data crosses between this memory and host memory, or null if unknown. */
   readonly pcieLegs: number | null;
-  /** The type of IPC handle, such as `cuda-ipc`, that this kind's C table exports to other processes of this host. */
+  /** The type of IPC handle, such as `cuda-ipc`, that the provider's `table` exports to other local processes. */
   readonly handle?: string;
   /** Identifies the physical device. It is the same in every process that sees the device. */
   readonly deviceId?: string;
@@ -17,8 +17,9 @@ export interface MemoryKind {
   /** Set if the provider's `read` and `write` copy through their own host buffer. Receipts count that copy. */
   readonly bounces?: boolean;
   /**
-   * The name of a `cpu` kind that this device can copy to and from directly, such as pinned memory. The same provider
-   * must list that kind earlier. In a local copy between the two, `read` and `write` get that memory itself as `host`.
+   * Names a CPU-accessible kind, such as pinned memory, that this device can copy to and from directly. The same
+   * provider must list that kind before this one. In a local copy between the two kinds, the `host` argument of `read`
+   * and `write` is that memory itself, not a staging buffer.
    */
   readonly reaches?: string;
   /** Set if using this memory locks a device that only one process can use. `doctor` then does not test the memory. */
@@ -33,7 +34,7 @@ export interface MissingMemory {
 }
 
 export interface Allocation {
-  /** The start address. Required if the CPU or a C table accesses the memory. */
+  /** The start address. Required if the CPU, or the C functions in the provider's `table`, access the memory. */
   readonly address?: bigint;
   /** A descriptor of the shared memory that begins at `address`, so that other processes of this host can map it. */
   readonly fd?: number;
@@ -85,13 +86,13 @@ export type Extents = Float64Array;
 export type NativeTable = object;
 
 /**
- * Allocates memory and copies it to and from the host, which is all that a transport needs to carry it. The engine
- * accesses a kind through its `table` if it has one, else directly if `cpu` is set, else through `read` and `write`.
+ * Allocates memory, and copies it to and from host memory. Transports need nothing more. The engine accesses a kind
+ * through its `table` if it has one, else directly if `cpu` is set, else through `read` and `write`.
  */
 export interface MemoryProvider<A extends Allocation = Allocation> {
   readonly name: string;
   kinds(): readonly MemoryKind[];
-  /** Allocates zeroed memory. `size` is at least 1. Throws a FarbufError with the code OUT_OF_MEMORY if it is full. */
+  /** Allocates zeroed memory. `size` is at least 1. If out of space, throws a FarbufError with code OUT_OF_MEMORY. */
   allocate(kind: string, size: number): A | Promise<A>;
   /** Returns how many bytes could be allocated now, so that a peer can check for space before it sends. */
   available?(kind: string): number;

@@ -1,4 +1,4 @@
-// Lets a plugin whose device posts its own RDMA requests use the verbs plugin's ports, keys and connections.
+// Shares the verbs plugin's ports, keys and connections with plugins whose devices post their own RDMA requests.
 import { token } from './plugin.js';
 import type { LinkSetup, Move, OneSidedLink } from './transport.js';
 
@@ -51,7 +51,7 @@ export interface QueueMaker {
 export interface Rdma {
   /** Opens a link for writes. This end can always receive, and can send only if `maker` is given. */
   connect(setup: LinkSetup, maker?: QueueMaker): Promise<OneSidedLink>;
-  /** Finds the usable NIC nearest to a PCI device. `distance`, if known, uses the names of `nvidia-smi topo`. */
+  /** Finds the usable NIC nearest to a PCI device. `distance`, if known, is an `nvidia-smi topo` label such as PIX. */
   nearest(busId?: string): Promise<{ name: string; distance?: string; tryQueue(maker: QueueMaker): Promise<void> }>;
 }
 

@@ -72,7 +72,7 @@ export type OperationHandler<C extends Call> = (args: ArgsOf<C>, options: StopOp
  * times out after `timeouts.stall` without a progress report.
  */
 export interface CallContext extends Cancellation {
-  /** Sends the caller progress reports for the next `ms`. Pass Infinity only if every later step has a deadline. */
+  /** Keeps the caller from timing out for the next `ms`. Pass Infinity only if every later step has a deadline. */
   keepAlive(ms?: number): void;
 }
 
@@ -87,7 +87,7 @@ export interface PeerConnection {
   readonly lost?: FarbufError;
   /** Set this to true to keep the connection open while it is idle. */
   kept: boolean;
-  /** Calls the peer. If cancelled, it still waits for the peer to confirm, so use it for calls that touch memory. */
+  /** Calls the peer. If cancelled, it waits until the peer confirms the stop. Use it for calls that touch memory. */
   call<C extends Call>(call: C, args: ArgsOf<C>, cancellation?: Cancellation): Promise<ResultOf<C>>;
   /** Calls the peer. If cancelled, it fails at once, without waiting for the peer. */
   ask<C extends Call>(call: C, args: ArgsOf<C>, cancellation: Cancellation): Promise<ResultOf<C>>;
@@ -95,7 +95,7 @@ export interface PeerConnection {
   onLost(listener: (why: FarbufError) => void): () => void;
 }
 
-/** Connects services to peers. An authority is the node part of a URL. An instance id changes when a node restarts. */
+/** Connects services to peers. */
 export interface PeerAccess {
   /** Connects if necessary and makes one call. The timeout and signal in `options` cover both steps. */
   ask<C extends Call>(peer: string, call: C, args: ArgsOf<C>, options?: StopOptions): Promise<ResultOf<C>>;
@@ -106,6 +106,6 @@ export interface PeerAccess {
   findAmong(authorities: readonly string[], name?: string): Promise<PeerConnection>;
   /** The name that the peer at this authority must have. Undefined for a plain address. */
   nameExpected(authority: string): Promise<string | undefined>;
-  /** Returns the authorities followed by their addresses, for sending to a peer that may not resolve the names. */
+  /** Returns the authorities plus the addresses that they resolve to, for a peer that may not know the names. */
   withAddresses(authorities: readonly string[]): Promise<string[]>;
 }

@@ -42,7 +42,7 @@ export interface Storage<A extends Allocation = Allocation> {
    * is the object's size, which may be 0 although the allocation has at least one byte.
    */
   flush?(allocation: A, size: number): Awaitable<void>;
-  /** Replaces the name's object, atomically and durably. From then on, freeing the allocation does not delete it. */
+  /** Atomically and durably stores the allocation as `name`, replacing any old object. `free` then keeps the data. */
   commit(name: string, allocation: A, details: { readonly size: number; readonly meta?: Json }): Awaitable<void>;
   remove(name: string): Awaitable<void>;
   /** Set if the objects are local files. Otherwise, a folder is copied to this storage one file at a time. */

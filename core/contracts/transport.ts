@@ -7,8 +7,8 @@ import type { Json } from './plugin.js';
 /** A transport's fixed properties. The planner ranks and filters transports by them. */
 export interface TransportCapabilities {
   /**
-   * A direct link moves bytes between two regions by itself; a stream link carries ordered bytes; on a message link
-   * the receiver posts destinations first, and messages can be lost.
+   * A direct link moves bytes between two regions by itself. A stream link carries ordered bytes. On a message link,
+   * the receiver posts its buffers before the sender sends, and messages can be lost.
    */
   readonly sort: 'direct' | 'stream' | 'message';
   /** `host` means that the transport connects only processes of one user on one machine. */
@@ -20,9 +20,9 @@ export interface TransportCapabilities {
   readonly maps?: string;
   /** Set if the transport supports channels, which means that its one-sided links implement `Move.launch`. */
   readonly channels?: boolean;
-  /** If GPU kernels post this transport's work: the transport that uses the same NIC from the CPU, for `bench`. */
+  /** Set if GPUs drive the NIC. Names the CPU-driven transport on that NIC, so that `bench` can compare the two. */
   readonly postedByCpu?: string;
-  /** Set if killing a process that has a link open can harm its device. `plugin test` then closes a node instead. */
+  /** Set if killing a process with an open link can harm the device. `plugin test` then closes the node cleanly. */
   readonly harmedByKill?: boolean;
 }
 
@@ -62,11 +62,11 @@ export interface LinkSetup {
   readonly role: 'client' | 'server';
   /** How many parallel streams to use for large copies. The number is the same at both ends. */
   readonly streams: number;
-  /** The kinds of memory of the copy for which the link is opened. Set only at the end that started the copy. */
+  /** The kind of memory at each end of the copy that needs this link. Set only at the end that started the copy. */
   readonly wantedFor?: { readonly ours: string; readonly theirs: string };
   /** Aborted when the other end fails or takes too long. */
   readonly signal: AbortSignal;
-  /** Sends a value over the authenticated connection, and returns the other end's. */
+  /** Sends a value over the authenticated connection, and returns the value that the other end sent. */
   exchange<T extends Json>(mine: T): Promise<T>;
   /** Calls `OneSidedLink.answer` at the peer's end of the link. It stays usable for as long as the link is open. */
   ask(question: Json): Promise<Json>;
@@ -115,14 +115,14 @@ export interface MessageLink {
   readonly socket: Socket;
   /** A lower-latency socket, from `socketBetween`, on which credit is also sent. The link survives its failure. */
   readonly shortcut?: Socket;
-  /** The link's measured top rate, and its cause. The planner prefers any transport that is rated faster. */
+  /** The link's measured top rate, and what limits it. The planner prefers any transport that is rated faster. */
   readonly limit?: LinkLimit;
-  /** Externals that each hold a connected `farbuf_queue` (farbuf.h), in the same order at both ends. */
+  /** Pointers to connected `farbuf_queue` structs (farbuf.h), in the same order at both ends. */
   readonly queues: readonly NativeTable[];
   close?(): void | Promise<void>;
 }
 
-/** The range of one allocation from a view's first byte in it to the last. */
+/** The part of one allocation that a view spans, from the view's first byte in that allocation to its last. */
 export interface MemoryRange {
   readonly memory: MemoryKind;
   readonly allocation: Allocation;
@@ -181,9 +181,12 @@ export interface KeptKey {
   readonly registration?: Registration;
 }
 
-/** A key to a local allocation, or to its registered parts. It replaces the allocation's earlier cached key. */
+/** The key to a local allocation, or to its registered parts. It replaces any key cached for that allocation. */
 export interface KeptLocalKey extends KeptKey {
-  /** Registers `withdraw`, which the link must await before invalidating the key. The result unregisters it. */
+  /**
+   * Registers `withdraw`, which removes the key from the engine's cache. The link must await it before invalidating the
+   * key. Returns a function that unregisters `withdraw`.
+   */
   beforeEnd(withdraw: () => Promise<void>): () => void;
 }
 
@@ -197,7 +200,7 @@ export interface Runs {
   readonly indices: Uint32Array;
 }
 
-/** One copy on a one-sided link. Each side's offsets are relative to its ranges, joined end to end. */
+/** One copy on a one-sided link. Offsets treat each side's memory ranges as one buffer, joined end to end. */
 export interface Move {
   readonly op: 'read' | 'write';
   readonly ranges: readonly MemoryRange[];
@@ -206,7 +209,7 @@ export interface Move {
   readonly share: { readonly id: string; readonly memory: string };
   readonly key: Json;
   readonly remote: Extents;
-  /** Returns the same pieces as `local` and `remote`, as runs. `local` and `remote` are computed only when read. */
+  /** Returns the pieces as runs. This avoids building the `local` and `remote` lists, which are computed lazily. */
   runs(): { readonly local: Runs; readonly remote: Runs };
   /**
    * Set if the user's GPU kernels do the writing, in which case the link copies nothing itself. Call `launch` with a
@@ -219,8 +222,9 @@ export interface Move {
   /** Adds details to the copy's receipt. `remote` replaces the grant's registration. Call this before `keep`. */
   report(facts: { readonly remote?: Registration; readonly placement?: Placement }): void;
   /**
-   * If the link has a `poster`, call this after a successful move, with `key` in encoded form and a local key for each
-   * range. The engine then runs later copies between the same regions and share without calling `move`.
+   * If the link has a `poster`, call this after a successful move. Pass `key`, encoded for the poster, as `remote`, and
+   * one key for each of `ranges` as `local`. The engine then runs later copies between the same regions and share
+   * without calling `move`.
    */
   readonly keep?: (remote: BigUint64Array, local: readonly KeptLocalKey[]) => void;
 }
@@ -236,8 +240,9 @@ export interface OneSidedLink {
   answer?(question: Json): Promise<Json>;
   /**
    * Resolves when every byte is in place. Even after an abort, it must not settle while bytes can still move. Fail with
-   * NO_PATH if nothing moved, and set `fenced: true` if the peer acknowledged all that was sent. After other failures
-   * the core replaces the link and retries. Use PEER_LOST if this move did not cause the failure.
+   * NO_PATH if nothing moved. After an abort, set `fenced: true` on the error if the peer acknowledged all that was
+   * sent. After any other failure, the core replaces the link and retries. Use the code PEER_LOST if this move did not
+   * cause that failure.
    */
   move(move: Move): Promise<Registration | void>;
   close?(): void | Promise<void>;

@@ -19,7 +19,10 @@ const BRIEF_MS = 2000;
 export class DirectoryCache {
   /** The latest connection error, set while the cache may be out of date. */
   trouble?: FarbufError;
-  /** Entries by name. One that is missing after a reconnect stays for one TTL (`until`), as its node may return. */
+  /**
+   * Entries by name. An entry that the directory no longer lists after a reconnect is kept for one TTL, since its node
+   * may register again. `until` is when it expires.
+   */
   private readonly entries = new Map<string, { readonly addresses: readonly Address[]; until?: number }>();
   private readonly stopped = new AbortController();
   private readonly directory?: Directory;

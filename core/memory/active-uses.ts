@@ -5,7 +5,7 @@ import { allSettledOrThrow, deferred, ignore } from '../waiting.js';
 /** Stops one use of some memory, and resolves once that use can no longer touch the memory. */
 export type Release = (reason: FarbufError) => Promise<void>;
 
-/** Tracks the uses of a region, share or link that the engine cannot fence, such as kernels, so they can be stopped. */
+/** Tracks and stops the uses of a region, share or link. It is for uses that the engine cannot fence, like kernels. */
 export class ActiveUses {
   private readonly releases = new Set<Release>();
   private ended?: FarbufError;
@@ -30,7 +30,10 @@ export class ActiveUses {
     await allSettledOrThrow([...this.releases].map((release) => release(ended)));
   }
 
-  /** Runs `work` as a use in each of `all`. After FENCE_FAILED the uses remain, so that the memory is never freed. */
+  /**
+   * Runs `work`, and registers it as a use with every tracker in `all`. If `work` fails with FENCE_FAILED, the uses
+   * stay registered, so that the memory is never freed.
+   */
   static async during<T>(all: ActiveUses[], cancellation: Cancellation, work: () => Promise<T>): Promise<T> {
     for (const uses of all) uses.check();
     const quiet = deferred();

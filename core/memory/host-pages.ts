@@ -8,11 +8,11 @@ import { native } from '../native/bindings.js';
 let beingReserved = 0;
 let held = 0;
 
-// Returns how much host memory is free. A larger allocation would succeed, but could later trigger the OOM killer. On
-// macOS it returns the total, since macOS counts the file cache as used memory.
+// Returns how much host memory is free. Allocating more than this would succeed, but could later trigger the OOM
+// killer. On macOS it returns the total memory, since macOS counts the file cache as used.
 function availableBytes(): number {
   if (platform() === 'darwin') return totalmem();
-  // A container's reported usage includes file cache, so subtract only farbuf's own pages from its limit.
+  // In a container, subtract farbuf's own pages from the limit. The reported usage is no help: it counts file cache.
   return Math.min(freemem(), (process.constrainedMemory() || Infinity) - held) - beingReserved;
 }
 

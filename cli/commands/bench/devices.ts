@@ -32,13 +32,13 @@ export function pluginOptionsFor({ device, gidIndex, gpu }: DeviceFlags): measur
   };
 }
 
-/** Throws if a flag needs a plugin that is not loaded. Returns the kind of memory of the GPU that --gpu names. */
+/** Throws if a flag needs a plugin that is not loaded. Returns the memory kind, such as `cuda:0`, for --gpu. */
 export function checkDevices(node: FarbufNode, flags: DeviceFlags): string | undefined {
   for (const wanted of Object.keys(pluginOptionsFor(flags))) {
     if (node.plugins.some(({ name }) => name === wanted)) continue;
     throw new UsageError(`these flags need the plugin ${wanted}`, 'Add it to "plugins" in the rc file');
   }
-  // The plugin has checked that the GPU exists, so just find it. A PCI address's domain may have 0, 4 or 8 digits.
+  // Normalize a PCI address, whose domain may have 0, 4 or 8 digits. The plugin already checked that the GPU exists.
   const gpu = flags.gpu?.toLowerCase().replace(/^0{4}(?=[0-9a-f]{4}:)/, '');
   return (
     gpu && node.memories.find(({ name, busId = '' }) => [name, busId, busId.replace(/^0000:/, '')].includes(gpu))?.name

@@ -27,7 +27,7 @@ export function printReport(report: measuring.DoctorReport): void {
     return { status, name, text: reason ?? provides.filter(Boolean).join('; '), fix };
   });
   printEntries('Plugins', pluginEntries);
-  // Omit checks that only repeat why their plugin is unavailable, which the list above already shows.
+  // The plugin list above already says why a plugin is unavailable, so omit checks that only repeat that reason.
   const news = checks.filter(
     ({ plugin, evidence }) => !plugins.some(({ name, reason }) => name === plugin && reason === evidence),
   );
