@@ -20,13 +20,13 @@ let unserved: ReadonlyMap<string, string> | undefined;
 
 /** Makes `farbuf` imports in users' files resolve to the running farbuf, even if another is installed or none is. */
 export function offerModules(urls: Readonly<Record<string, string>>): void {
-  // Inside the executable, its own loader already resolves these modules.
+  // The bundled executable has its own loader, which already resolves these modules.
   if (!isExecutable()) unserved = new Map(Object.entries(urls));
 }
 
-/** Loads a .ts file as an ES module, as farbuf does on every Node version. Node's own loader would refuse enums. */
+/** Loads a .ts file as an ES module. It uses farbuf's type stripper, since Node's would refuse enums. */
 function loadTypeScript(url: string, context: Loaded, next: Load): Loaded {
-  // Any other format means that an application's own loader has claimed the file.
+  // A format other than TypeScript means that an application's own loader has claimed the file.
   if (!/^file:.*\.m?ts$/.test(url) || (context.format && !context.format.endsWith('typescript')))
     return next(url, context);
   const loaded = next(url, { ...context, format: 'module-typescript' });
@@ -45,7 +45,7 @@ function serve(urls: ReadonlyMap<string, string>): void {
     return;
   }
   register('./module-hooks.js', import.meta.url, { data: urls });
-  // Hooks from register() do not apply to require(). Before Node 22.15, only this private method can redirect it.
+  // Hooks from register() do not apply to require(), so patch a private method. Node before 22.15 has no other way.
   const resolveFilename = loader['_resolveFilename'];
   loader['_resolveFilename'] = function (specifier, ...rest) {
     const url = urls.get(specifier);

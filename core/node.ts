@@ -58,7 +58,7 @@ export interface Listing {
 
 export interface CreateOptions extends AllocOptions, StopOptions {
   meta?: Json;
-  /** Free the existing share first, so that both versions need not fit at once. Readers get STALE until the commit. */
+  /** Free the old share first, so that memory is needed for only one version. Readers get STALE until the commit. */
   inPlace?: boolean;
 }
 
@@ -83,7 +83,7 @@ export interface NodeEvents {
   peerLost: [{ readonly peer: string; readonly error: FarbufError }];
 }
 
-/** A node without the built-in services' methods. It keeps the process alive until it is closed. */
+/** A node with only the core's methods, and none from services. It keeps the process alive until it is closed. */
 export class CoreNode extends EventEmitter<NodeEvents> {
   readonly name: string;
   /** The URL by which peers reach this node: `far://` followed by its name or address. */
@@ -147,7 +147,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
   async lookup(url: string, options: StopOptions = {}): Promise<Remote> {
     const { node, name } = parseShareUrl(url);
     return this.#use(PeerFinder).withPeer(node, options, async (session, cancellation) => {
-      // Open a link now: that needs the peer's event loop, which may be blocked by the time of the first copy.
+      // Open a link now. Opening needs the peer's event loop, which may be blocked by the time of the first copy.
       const linking = this.#use(Mover).requestLink(session, cancellation).catch(ignore);
       const [facts] = await Promise.all([session.ask(CALLS.lookup, { name }, cancellation), linking]);
       return new Remote(remoteShare(session, facts), this.#container.resolve(Leases));

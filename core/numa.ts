@@ -13,8 +13,8 @@ function listed(file: string): number[] {
 }
 
 /**
- * Keeps this process's threads, its new host memory and its later children on one NUMA node. Call it before `open`.
- * `memoryBound` is false if the kernel refuses a memory policy: pages then come from that node only while it has room.
+ * Binds this process's threads, new host memory and future child processes to a NUMA node. Call it before `open`.
+ * `memoryBound` is false if the kernel refuses to bind memory. Pages then come from other NUMA nodes if this one fills.
  */
 export function bindToNumaNode(node: number): { memoryBound: boolean } {
   const usable = listed(`${NODES}/has_cpu`);

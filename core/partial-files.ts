@@ -13,14 +13,14 @@ const PARTIAL = /^\.farbuf-(\d+)-([0-9a-f]{8})-\d+\.part$/;
 const NAMESPACE = createHash('sha256').update(pidNamespace()).digest('hex').slice(0, 8);
 /** A partial file that has not been written for this long is removed, even if its writer may still be running. */
 const ABANDONED_AFTER_MS = 24 * 3600_000;
-/** The prefix of this process's partial files. The random digits distinguish an earlier process with the same PID. */
+/** The name prefix of this process's partial files. It is partly random, since an earlier process may share the PID. */
 const OURS = `.farbuf-${process.pid}-${NAMESPACE}-${randomInt(1e9, 1e10)}`;
 const TAG_DIGITS = 20;
 const TAGGED = new RegExp(`-\\d{11,}(\\d{${TAG_DIGITS}})\\.part$`);
 let made = 0;
 const left = new Set<string>();
 
-/** Returns a new partial file name. With `target`, the file's final name, a later copy can find and resume the file. */
+/** Returns a new partial file name. Pass the final name as `target` to let a later copy find and resume the file. */
 export function newName(target?: string): string {
   return `${OURS}${++made}${target === undefined ? '' : tagOf(target)}.part`;
 }
@@ -107,7 +107,7 @@ export function hasOtherLiveWriter(name: string): boolean {
 
 async function isOld(path: string): Promise<boolean> {
   const stats = await lstat(path).catch(ignore);
-  // Use ctime for resumable files: a folder sync sets a finished file's mtime to its source's before the rename.
+  // Use ctime for resumable files. Their mtime can be old, since a folder sync copies it from the source file.
   return stats !== undefined && Date.now() - (tagIn(path) ? stats.ctimeMs : stats.mtimeMs) > ABANDONED_AFTER_MS;
 }
 

@@ -73,8 +73,8 @@ export class NodeState {
   }
 
   /**
-   * Whether bytes moved on a one-sided link in the last `ms`. An owner cannot see a peer's moves, so each peer is
-   * asked. A peer that does not answer in twice that time counts as moving.
+   * Whether bytes moved on a one-sided link in the last `ms` milliseconds. This node cannot see its peers' RDMA reads
+   * and writes, so it asks each peer. A peer that does not answer within `2 * ms` is assumed to be moving bytes.
    */
   async movedOneSided(ms: number): Promise<boolean> {
     const links = this.#container.resolve(Links);

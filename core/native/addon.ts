@@ -5,7 +5,7 @@ import { temporaryFolders } from '../config/folders.js';
 import { FarbufError, messageOf, orUndefined, type ErrorCode } from '../errors.js';
 import { getOrAdd } from '../maps.js';
 
-/** The files that are bundled with the single executable or the Python wheel, by path from the package's root. */
+/** The files bundled with the single executable or the Python wheel. Their names are package-relative paths. */
 interface Bundle {
   /** The folder that contains the files. Unset if they are embedded in the executable. */
   readonly folder?: string;
@@ -34,8 +34,8 @@ export function packageText(path: string | URL): string {
 }
 
 /**
- * Loads a plugin's addon once, by URL, or by name if it is built in. The addon gets `exports.createError`, with which
- * it makes FarbufErrors.
+ * Loads and caches a plugin's addon. Pass its URL, or its name if it is built in. The addon can make FarbufErrors by
+ * calling `exports.createError`.
  */
 export function loadAddon<T>(name: string | URL): T {
   const load = () => (name instanceof URL ? loadFile(name) : bundle ? loadBundled(bundle, name) : loadBuilt(name));

@@ -58,7 +58,7 @@ export interface LinkOptions {
 /** Indices into `NativeEngine.work`. Times are in milliseconds; `elapsed` is how much of `timeout` has passed. */
 export const WORK = { ticket: 0, link: 1, timeout: 2, elapsed: 3, stall: 4, fence: 5, compression: 6 } as const;
 
-/** Which sizes of copy a route serves: any size, the same power-of-two class of bytes and pieces, or one exact size. */
+/** The copy sizes that a route serves. `sameClass`: byte and piece counts each stay within one power-of-two range. */
 export const SIZES = { any: 0, sameClass: 1, exact: 2 } as const;
 
 type Transfer = [share: bigint, selection: Layout, local: Layout, writes: boolean, zeroCopy: boolean];
@@ -120,7 +120,7 @@ export interface NativeEngine {
     timeoutMs: number,
   ): { pipes: object; connected: Promise<void> };
   openEncryptedLink(link: number, pipes: object, options: LinkOptions): void;
-  /** A peer's IPC handle is opened by the kind in `siblings` on the same device as the memory, or else by `opener`. */
+  /** `siblings` has one memory per device, to open a peer's IPC handles for that device. `opener` is the fallback. */
   openMappingLink(
     link: number,
     fds: number[],
@@ -130,10 +130,10 @@ export interface NativeEngine {
   ): void;
   openMessageLink(link: number, fds: number[], queues: readonly NativeTable[], options: LinkOptions): void;
   openOneSidedLink(link: number, poster: NativeTable): NativeOneSidedLink;
-  /** Caches the key to a peer's share. `layout` locates the share's bytes within the memory that the key covers. */
+  /** Caches the RDMA key to a peer's share. `layout` says where the share lies in the memory that the key covers. */
   keepRemoteKey(link: NativeOneSidedLink, share: bigint, layout: Layout, words: BigUint64Array): void;
   keepLocalKey(link: NativeOneSidedLink, region: number, writes: boolean, words: BigUint64Array): void;
-  /** Drops a cached local key and stops the copies that use it. The ticket `unused` settles once none is in flight. */
+  /** Drops a cached local RDMA key and stops the copies that use it. The ticket `unused` settles once they end. */
   withdrawLocalKey(link: NativeOneSidedLink, region: number, writes: boolean, unused: number): void;
   notifyOn(link: NativeOneSidedLink, notifier: number): void;
   hasMoves(link: NativeOneSidedLink): boolean;
@@ -145,7 +145,7 @@ export interface NativeEngine {
   openHeartbeat(link: number, fd: number, intervalMs: number, timeoutMs: number): void;
   closeLink(link: number, reason: string): void;
   counters(link: number): LinkCounters;
-  /** Returns how many copy notifications the link has sent, and how many the peer has confirmed. Zeros once closed. */
+  /** Counts the copy notifications that were sent and that the peer confirmed. Both are 0 once the link is closed. */
   notificationCounts(link: number): Float64Array;
   /** Milliseconds since this node last used the link, or 0 while this node has work in flight on the link. */
   unusedMs(link: number): number;
@@ -157,8 +157,8 @@ export interface NativeEngine {
   /** The ticket, link and deadlines of the next operation (see WORK). Fill it in before each of the calls below. */
   readonly work: Float64Array;
   /**
-   * Starts a read or a write. On a message link, the outcome's `data[0]` is the number of host copies. If that number
-   * is above 0 under `zeroCopy`, the engine refused the copy and moved nothing.
+   * Starts a read or a write. On a message link, the outcome's `data[0]` counts the copies through host buffers. If
+   * `zeroCopy` is set and that count is above 0, the engine refused the transfer and moved nothing.
    */
   transfer(...args: Transfer): void;
   /** Starts a copy on a stored route and returns the route's id. Returns 0 if the copy has no route or is invalid. */

@@ -16,7 +16,7 @@ const OWN_FENCE_TIMEOUTS = 5;
 
 // Poll only for copies up to this size, since larger copies take longer than a poll lasts.
 const LARGEST_POLLED_BYTES = 64 << 10;
-// Limits continuous polling, or a program that awaits one polled copy after another would starve the event loop.
+// Without this limit, a program that awaits one polled copy after another would starve the event loop.
 const LONGEST_POLLING_STREAK_MS = 1;
 
 export interface LinkListener {
@@ -87,7 +87,7 @@ export class Engine {
     });
   }
 
-  // This node's own work gets longer to stop than a peer does, because memory that is not fenced in time is leaked.
+  // Wait longer for this node's own work to stop than for a peer's, because memory that is not fenced in time leaks.
   private get ownFenceMs(): number {
     return this.settings.timeouts.fence * OWN_FENCE_TIMEOUTS;
   }
@@ -101,7 +101,7 @@ export class Engine {
 
   closeLink(link: number, reason: string): void {
     if (this.links.has(link)) this.native.closeLink(link, reason);
-    // Keep the listener for one more turn: queued notifications were acknowledged, so they must be delivered.
+    // Keep the listener for one more event-loop turn, to deliver queued notifications that were already acknowledged.
     setImmediate(() => {
       this.deliver();
       this.links.delete(link);
@@ -156,7 +156,7 @@ export class Engine {
     for (const [ticket, pending] of this.pending) this.stop(ticket, pending, reason);
   }
 
-  /** Gives peers `timeouts.fence` to confirm the last notifications and cancellations. */
+  /** Waits up to `timeouts.fence` for peers to confirm the last notifications and cancellations. */
   async quiesce(): Promise<void> {
     const until = performance.now() + this.settings.timeouts.fence;
     while (this.native.isBusy() && performance.now() < until) await sleep(1);
@@ -179,7 +179,7 @@ export class Engine {
     this.native.cancel(pending.link, ticket);
   }
 
-  /** Polls for results in a microtask, so that one poll covers all the copies that the caller starts in this turn. */
+  /** Polls for results in a microtask, so that one poll covers all the copies that the caller starts synchronously. */
   private pollSoon(): void {
     const now = performance.now();
     if (this.pollingSince === undefined) {

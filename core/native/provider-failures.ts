@@ -1,5 +1,5 @@
-// When a provider's `read` or `write` fails, the engine passes on only the message, with the code DEVICE, both here and
-// to peers. So the codes IO and STALE are embedded in the message, and parsed back out of it.
+// When a memory provider's `read` or `write` fails, the engine keeps the message but always reports the code DEVICE, to
+// this node and to peers. To preserve the codes IO and STALE, this file embeds them in the message and parses them out.
 import { FarbufError, hasCode, messageOf, type ErrorCode } from '../errors.js';
 
 const CODED = /^(.*) \[(IO|STALE)\](?: (.*))?$/s;

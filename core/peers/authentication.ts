@@ -1,4 +1,4 @@
-// Both ends prove the cluster key with TLS 1.3 and a pre-shared key. No certificate is ever trusted.
+// Both ends prove that they have the cluster key, by using it as a TLS 1.3 pre-shared key. No certificate is trusted.
 import type { Socket } from 'node:net';
 import { connect, createSecureContext, TLSSocket, type SecureContext } from 'node:tls';
 import { fingerprintOf } from '../config/key.js';

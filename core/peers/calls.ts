@@ -126,13 +126,13 @@ export const CALLS = defineCalls({
   /** Asks to close an idle link. The end that dialled sends it, and the other end answers whether it agrees. */
   retireLink: { args: z.object({ transport: text, id: text }), result: z.boolean() },
   /**
-   * Returns the milliseconds since the callee's last one-sided copy with the caller: 0 during a copy, null if never.
+   * Milliseconds since the callee's last one-sided copy to or from the caller: 0 during a copy, null if it made none.
    */
   lastMove: { args: nothing, result: z.number().nullable() },
   prove: { args: z.object({ nonce: z.string().max(64) }), result: z.array(text).max(16) },
   leave: { args: z.object({}), result: z.boolean() },
   exchange: { args: z.object({ id: text, value: json.optional() }), result: nothing },
-  /** Carries `LinkSetup.ask` between the two ends of a one-sided link. Only the link's plugin reads the question. */
+  /** Sends a plugin's question (`LinkSetup.ask`) to the other end of a one-sided link. Only the plugin reads it. */
   askLink: { args: z.object({ transport: text, id: text, question: json }), result: json },
   /** With `transport`, asks for a one-sided access key to the share. Otherwise, only checks that the share exists. */
   grant: {
@@ -159,7 +159,7 @@ export const CALLS = defineCalls({
       digest: z.boolean().optional(),
       /** If set, the callee repeats the copy as a benchmark, and the result includes the timings. */
       repeat: repeat.optional(),
-      /** The caller's `timeouts.stall`, which applies where it is shorter than the callee's. */
+      /** The caller's `timeouts.stall`. The callee uses the shorter of this and its own. */
       stall: z.number().positive().optional(),
     }),
     result: z.union([

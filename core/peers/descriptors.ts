@@ -15,8 +15,8 @@ export function isPlainSocket(stream: Duplex): boolean {
 }
 
 /**
- * Returns a stream's descriptor for the engine. A plain socket is taken over from Node; any other stream is pumped
- * through a socket pair.
+ * Returns a descriptor through which the engine can use a stream. A plain socket's descriptor is taken over from
+ * Node.js. Any other stream is piped through a socket pair.
  */
 export function descriptorOf(stream: Duplex): number {
   if (isPlainSocket(stream)) {
@@ -34,8 +34,8 @@ export function descriptorOf(stream: Duplex): number {
 }
 
 /**
- * Calls `use` with the streams' descriptors, once the peer has confirmed that its Node has stopped reading too. A byte
- * that Node read would never reach the engine.
+ * Takes the streams from Node.js, waits until the peer has done the same, and calls `use` with their descriptors.
+ * Without the wait, the peer's Node.js could read bytes that were meant for the peer's engine.
  */
 export async function handOver<T>(
   streams: readonly Duplex[],

@@ -93,7 +93,7 @@ export class PeerFinder implements PeerAccess {
     return session;
   }
 
-  /** Returns a session with a node, given its alternative authorities. With `name`, the peer must have that name. */
+  /** Returns a session with the node that any of `authorities` leads to. If `name` is set, the node must have it. */
   async findAmong(authorities: readonly string[], name?: string): Promise<Session> {
     const fits = (peer: Hello) => !this.peers.isSelf(peer) && (name === undefined || sameName(name, peer.name));
     const [label = ''] = authorities;
@@ -117,7 +117,10 @@ export class PeerFinder implements PeerAccess {
     return [...new Set([...authorities, ...addresses])].slice(0, LIMITS.addresses);
   }
 
-  /** Returns the open session that was dialled with this authority, or else the only session with a peer so named. */
+  /**
+   * Finds an open session that was dialled with this authority. Failing that, uses the peer that has this name, if
+   * exactly one does.
+   */
   private known(authority: string): Session | undefined {
     const dialled = this.peers.connected().find((session) => !session.leaving && session.dialled === authority);
     if (dialled) return dialled;
@@ -183,13 +186,13 @@ export class PeerFinder implements PeerAccess {
     if (sameName(name, expected ?? authority)) return;
     if (expected)
       throw wrong(`${name} answers at its address`, 'That node has ended: get a new URL from its successor');
-    // A directory entry can lead to the wrong node: it may be stale, or list an address that every Docker host has.
+    // A directory entry can lead to the wrong node. It may be stale, or list an address that all Docker hosts share.
     if (from === 'directory')
       throw wrong(
         `the directory gives an address at which ${name} answers`,
         'Start the node again, or set "advertise" there',
       );
-    // A target's name may differ from that of the node that answers, unless that node is another target.
+    // The node at a target's address may have a different name, but not the name of another target.
     if (from === 'target' && this.settings.targets.some((target) => sameName(target.name, name)))
       throw wrong(
         `the target ${name} answers at its address`,

@@ -19,7 +19,7 @@ export class Keyring {
   private complaint?: string;
   /** False while the node uses a temporary key because no cluster key is stored. */
   private hasKey: boolean;
-  // Reloads the keys when the file changes. ctime is ignored, since reading the keys can change it with a chown.
+  // Reloads the keys when the file changes. ctime is ignored, since loading the keys may run a chown that changes it.
   private readonly changed = (now: Stats, before: Stats) => {
     if (WATCHED.some((field) => now[field] !== before[field])) void this.current();
   };

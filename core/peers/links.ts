@@ -22,14 +22,14 @@ import { CALLS } from './calls.js';
 
 // After a session ends, its links stay open this long, so that answers in flight can still arrive.
 const CLOSING_GRACE_MS = 250;
-// Sets the timeout of `askLink`, whose handler may have to pin a share of up to this size.
+// The handler of `askLink` may have to pin a whole share, so its timeout allows for pinning this many bytes.
 const LARGEST_SHARE_BYTES = 2 ** 40;
 
 export interface OpenLink {
   readonly id: string;
   readonly transport: Transport;
   readonly session: Session;
-  /** The engine's id for the link. Unset for a one-sided link, whose id, if it has one, is `posting.number`. */
+  /** The engine's id for the link. Unset for a one-sided link, which uses `posting.number` instead. */
   readonly number?: number;
   readonly oneSided?: OneSidedLink;
   readonly posting?: Posting;
@@ -37,9 +37,9 @@ export interface OpenLink {
   readonly memory?: string;
   /** Whether the link's bytes pass through JavaScript, which costs a host copy at each end. */
   readonly pumped: boolean;
-  /** `at`: when the link was last requested. `moves`: one-sided copies in flight. `movedAt`: when the last ended. */
+  /** `at`: when the link was last requested. `moves`: how many are in flight. `movedAt`: when a move last ended. */
   readonly usage: { at: number; moves: number; movedAt?: number };
-  /** The uses to stop when the link closes. */
+  /** Whatever must be stopped when the link closes, such as the peer's grants. */
   readonly uses: ActiveUses;
   close(reason: string): void;
 }
@@ -51,7 +51,7 @@ interface Slot {
   opening?: Promise<OpenLink>;
   open?: OpenLink;
   broken?: string;
-  /** The last link's measured rate. It is kept after the link closes, so a slow link is not reopened to measure it. */
+  /** The measured speed of the latest link. It outlives the link, so that a slow link is not reopened to measure it. */
   limit?: LinkLimit;
   wantedFor?: LinkSetup['wantedFor'];
   /** Set while the peer is asked whether the link may close. New users of the link wait for the answer. */
@@ -163,7 +163,7 @@ export class Links {
       });
   }
 
-  /** Returns the transport's link. If the peer has finished opening it first, waits for this end to finish too. */
+  /** Returns the transport's link, if there is one. Waits if this end is still opening it. */
   async ready(session: Session, transport: string): Promise<OpenLink | undefined> {
     const slot = this.slots.get(session)?.get(transport);
     return this.current(session, transport) ?? slot?.open ?? slot?.opening;

@@ -14,7 +14,10 @@ const FIXES: Record<string, string> = {
   EACCES: 'Use a port above 1023',
 };
 
-/** Picks the bind address. A target with several addresses, or a host name (maybe loopback here), binds them all. */
+/**
+ * Picks the address to listen on. A node listens on all interfaces if its target has several addresses, or has a host
+ * name, which might resolve to loopback on this machine.
+ */
 function whereToListen({ listen, target }: Settings, serving: boolean): { host?: string; port: number } {
   if (listen) return listen;
   const [first, ...others] = (serving && target?.addresses) || [];
@@ -41,7 +44,7 @@ export async function listen(
   }
   const { address: host, port } = peers.listener.server.address() as AddressInfo;
   const reachable = formatAddress({ host: host === '0.0.0.0' || host === '::' ? hostname() : host, port });
-  if (serving && inDirectory) return { host, port }; // the URL keeps the name, which the directory resolves
+  if (serving && inDirectory) return { host, port }; // URLs keep the node's name, which the directory resolves
   if (settings.listen || (serving && !settings.target)) peers.authority = reachable;
   // In `name@address`, connected peers use the name, and other processes of this host use the address.
   else if (!serving) peers.authority = `${peers.authority}@${reachable}`;

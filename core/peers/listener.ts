@@ -10,7 +10,7 @@ export interface ConnectionToken {
   readonly answer: Buffer;
 }
 
-/** Accepts connections that prove the cluster key or present a token. Until then, they are capped and time out. */
+/** Accepts connections that have the cluster key or a token. Unauthenticated ones are limited in number and time. */
 export class Listener {
   readonly server: Server = createServer({ noDelay: true }, (socket) => void this.admit(socket));
   private readonly unauthenticated = new Set<Socket>();

@@ -17,7 +17,7 @@ function checkNotification(data: Uint8Array | string): void {
   });
 }
 
-/** Encodes the name's length as a u16, the share's name, and then a copy of `data`, which can therefore be reused. */
+/** Encodes the share name's length (u16), the name, and `data`. `data` is copied, so the caller may reuse it. */
 export function encodeNotification(name: string, data: Uint8Array | string): Buffer {
   checkNotification(data);
   const start = 2 + Buffer.byteLength(name);

@@ -74,7 +74,7 @@ export class Peers {
     this.handlers.set(call.name, { call, handler: handler as CallHandler<Call, Session> });
   }
 
-  /** Returns the connected sessions, newest first, since after a peer restarts only its newest session is live. */
+  /** Returns the connected sessions. The newest come first, since a restarted peer's older sessions are dead. */
   connected(): Session[] {
     return [...this.greeted].reverse();
   }
@@ -225,7 +225,7 @@ export class Peers {
     return handler(parsed.data, from, served);
   }
 
-  /** Heartbeats have their own connection, run by the engine, so that a blocked event loop does not look like death. */
+  /** The engine sends heartbeats on their own connection, so a node with a blocked event loop does not seem dead. */
   private async startHeartbeat(session: Session): Promise<void> {
     const timeout = this.settings.timeouts.peer;
     const interval = Math.max(1, Math.ceil(Math.min(2000, timeout / 5, session.peer.peerTimeout / 5)));

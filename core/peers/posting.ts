@@ -14,7 +14,7 @@ interface Watch {
 const sameWords = (a: BigUint64Array, b: BigUint64Array) =>
   a.length === b.length && a.every((word, at) => word === b[at]);
 
-/** Caches access keys in the engine for a one-sided link with a `poster`, so that repeat copies need no JavaScript. */
+/** Caches RDMA keys in the engine, so that repeated copies need no JavaScript. For one-sided links with a `poster`. */
 export class Posting {
   /** The engine's id for the link. */
   readonly number: number;
@@ -34,7 +34,8 @@ export class Posting {
 
   /** Caches the key to a peer's share in the engine, if a route can use it. Returns whether it was cached. */
   keepRemoteKey(share: bigint, memory: string, layout: Layout, { words, registration }: KeptKey): boolean {
-    // `noWindow` applies to one lease only, so its key is not cached: a route gives every share the same receipt.
+    // Do not cache a key that has `noWindow`. That note is about one lease, but all copies on a route report the same
+    // registration in their receipts.
     if (this.closed || registration?.noWindow || !this.matchesFirst(`remote ${memory}`, registration)) return false;
     this.engine.native.keepRemoteKey(this.handle, share, layout, words);
     return true;
@@ -85,8 +86,8 @@ export class Posting {
   }
 
   /**
-   * Whether this memory was registered in the same way as the first of its kind. All copies on a route report one
-   * registration, so a copy with another must be planned.
+   * Whether `registration` equals the first one that was seen for `side`. All copies on a route report the same
+   * registration in their receipts, so a copy with a different registration cannot use the route.
    */
   private matchesFirst(side: string, registration?: Registration): boolean {
     const described = JSON.stringify(registration ?? null);

@@ -18,7 +18,7 @@ export class Recheck {
     @inject(Events) events: Events,
     @inject(SETTINGS) private readonly settings: Settings,
   ) {
-    // The challenge includes the responder's role, so a peer cannot get the proof by sending the challenge back.
+    // The HMAC covers the responder's role, so a peer cannot obtain the answer by sending our challenge back to us.
     peers.handle(CALLS.prove, ({ nonce }, session) => keyring.proofs(session.secret(`proof/${session.role}/${nonce}`)));
     events.on('keyRetired', () => {
       this.challengeAll();

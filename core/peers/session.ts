@@ -54,7 +54,7 @@ export class Session implements PeerConnection {
     return [...new Set([this.dialled ?? this.peer.authority, this.peer.authority])];
   }
 
-  /** The smaller of the two ends' `streams` settings. If neither end sets one, the count follows their core counts. */
+  /** The smaller of the two ends' `streams` settings. If neither is set, it is derived from their CPU core counts. */
   get streams(): number {
     const asked = Math.min(this.settings.streams ?? Infinity, this.peer.streams ?? Infinity);
     const cores = Math.min(availableParallelism(), this.peer.cores);

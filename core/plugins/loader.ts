@@ -42,7 +42,7 @@ export type PluginInterceptor = (
 
 type Provided = Map<string, unknown[]>;
 
-/** Loads the first of `builtIn`, then the plugins that the settings list or, with no list, every usable built-in. */
+/** Loads `builtIn[0]`, and then the plugins listed in the settings. With no list, loads every usable built-in. */
 export async function loadPlugins(
   container: DependencyContainer,
   builtIn: readonly Plugin[],

@@ -134,8 +134,8 @@ export class RpcConnection {
   }
 
   /**
-   * Sends an answer. If the peer leaves too many bytes unread, long answers fail with LIMIT; if the backlog still
-   * grows, the peer is disconnected.
+   * Sends an answer. If the peer has left too many bytes unread, a long answer is replaced by a LIMIT error. If the
+   * backlog still grows, the peer is disconnected.
    */
   private answer(message: Envelope): void {
     if (this.failure) return;

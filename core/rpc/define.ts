@@ -4,7 +4,7 @@ import type { Call } from '../contracts/service.js';
 import type { Json } from '../contracts/plugin.js';
 
 export const LONGEST_TEXT = 4096;
-/** For lists at least this long, compiling the item schema is faster than parsing without it. */
+/** From this list length on, compiling the item schema saves more time than it costs. */
 const LONG_LIST = 256;
 
 /** Names each call after its key. The names are part of the wire protocol. */
@@ -14,7 +14,7 @@ export function defineCalls<Calls extends Record<string, Omit<Call, 'name'>>>(
   return Object.fromEntries(Object.entries(calls).map(([name, call]) => [name, { ...call, name }])) as never;
 }
 
-/** Like z.array, but stops at the first bad item instead of describing each of millions. */
+/** Like z.array, but stops at the first bad item, so that a huge list cannot produce millions of error messages. */
 function listOf<Item extends z.ZodType>(item: Item) {
   let compiled: Item | undefined;
   return z.array(z.unknown()).transform((given, context) => {

@@ -17,7 +17,7 @@ export interface NameChanges {
   readonly put: readonly (Attributes & { name: string; allotment: Allotment; meta?: Json })[];
   readonly touch: readonly (Attributes & { name: string })[];
   readonly remove: readonly string[];
-  /** Names to free ahead of an in-place replacement. Each stays listed as `incomplete`, with `memory` as its kind. */
+  /** Shares to free before an in-place replacement. Each name stays listed as `incomplete`, with the kind `memory`. */
   readonly giveUp: readonly { name: string; memory: string }[];
   /** The changes to the store's files, which are applied in the same step. */
   readonly files?: FileChanges;
@@ -76,7 +76,7 @@ export class NameAccess {
     return (await this.allocations.room(memory)).bytes;
   }
 
-  /** Allocates against the peers' quota. With `unmappable`, host memory comes from the heap, to save a descriptor. */
+  /** Allocates within the peers' quota. With `unmappable`, host memory comes from the heap and uses no descriptor. */
   allot(memory: string, size: number, unmappable = false): Promise<Allotment> {
     return this.allocations.quota.allot(this.memories.get(memory), size, async () =>
       unmappable && memory === 'host' && size > 0

@@ -39,7 +39,7 @@ export interface ManagedShare {
   readonly storage?: Storage;
   /** For a committed stored object: the instance ids of the peers that may still be using this share. */
   users?: Set<string>;
-  /** Set if none of `users` was connected at the last periodic check, `releaseUnused`. */
+  /** Set if none of `users` was connected when `releaseUnused` last ran. */
   unused?: boolean;
   /** The mode and modification time of the source file, if a folder sync created this share. */
   attributes?: Attributes;
@@ -113,7 +113,7 @@ export class Names {
     return this.managed.get(id);
   }
 
-  /** Finds what a name refers to, and shares a stored object if it is new or changed. Call this inside `inTurn`. */
+  /** Looks up a name. If it is a new or changed stored object, makes a share of it. Call this inside `inTurn`. */
   async holder(name: string): Promise<Holder> {
     const share = this.shares.named(name);
     const managed = share && this.managed.get(share.facts.id);
@@ -150,9 +150,7 @@ export class Names {
     return managed;
   }
 
-  /**
-   * Publishes a share under its name. If the application has since shared that name itself, frees this share instead.
-   */
+  /** Publishes a share under its name. If the application has meanwhile taken that name, frees the share instead. */
   publish(managed: ManagedShare, user?: Session): void {
     const { name } = managed.share.facts;
     const current = this.shares.named(name);
@@ -207,7 +205,7 @@ export class Names {
     });
   }
 
-  /** Frees the share of each stored object that had no connected user at this check or the last. The object is kept. */
+  /** Frees a stored object's share once two checks in a row find no connected user. The object stays in its storage. */
   private releaseUnused(): void {
     const connected = new Set(this.peers.connected().map(({ peer }) => peer.instance));
     for (const managed of this.managed.values()) {

@@ -75,7 +75,7 @@ export class PeerAllocations {
     return this.drafts.size > 0;
   }
 
-  /** Reports free memory and share totals. `room` is null for an `exclusive` kind, as a query would lock its device. */
+  /** Reports free memory and share totals. An `exclusive` kind's `room` is null, as a query would lock its device. */
   async inventory() {
     const listed = (await this.names.list('')).filter(({ unreadable }) => !unreadable);
     return {
@@ -111,7 +111,7 @@ export class PeerAllocations {
     }
   }
 
-  /** Validates a `create` and picks its kind of memory. The old version is freed last, so a refusal loses no data. */
+  /** Validates a `create` and picks its kind of memory. `inPlace` frees the old share only after all checks pass. */
   private async prepare(
     { name, size, memory: kind, inPlace, asFile }: ArgsOf<typeof CALLS.create>,
     creator: Session,
@@ -158,7 +158,7 @@ export class PeerAllocations {
     await old.free();
   }
 
-  /** Discards a draft. It first waits for earlier work on the name, so that a commit in progress keeps its memory. */
+  /** Discards a draft. It first waits for earlier work on the name, so that it never frees a draft in mid-commit. */
   private async discard(draft: Draft, free: () => Promise<void>): Promise<void> {
     const { id, name } = draft.managed.share.facts;
     const wasDraft = await this.stored.inTurn(name, async () => this.drafts.has(id) && (draft.forget(), true));

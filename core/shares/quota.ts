@@ -25,11 +25,11 @@ export class Quota {
 
   constructor(
     private readonly limits: Settings['limits'],
-    /** Whether `limits.memory` does not apply to a kind, which is then limited only by its free space. */
+    /** Whether a kind of memory is exempt from `limits.memory`, and so is limited only by its free space. */
     private readonly isExempt: (memory: LocalMemory) => boolean,
   ) {}
 
-  /** Returns the bytes that fit both the limit and the free memory. Regions kept for resuming count as free. */
+  /** Returns how many more bytes peers may allocate. Regions that are kept for resuming a copy count as free. */
   room(memory: LocalMemory): number {
     let leftOver = 0;
     for (const { region } of this.leftovers.values()) if (region.memory === memory.kind.name) leftOver += region.size;

@@ -60,7 +60,7 @@ export class Remote extends View {
     return this.#leases.ask('renew', this.place as RemoteShare, options);
   }
 
-  /** One view for each element of the array, or each layer, that the owner shared. Any other share has one part. */
+  /** If the owner shared an array of views or a set of layers, has one view for each. Otherwise, has a single view. */
   get parts(): readonly View[] {
     let end = 0;
     return (this.#parts ??= (this.#sizes ?? [this.size]).map((size) => this.slice((end += size) - size, size)));

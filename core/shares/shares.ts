@@ -126,7 +126,7 @@ export class Shares {
     let revoking: Promise<void> | undefined;
     const revoke = () => {
       if (expiry) this.engine.forget(expiry);
-      // If the fence fails, the share remains a use of its regions, so that their memory is never freed.
+      // If the fence fails, the share's regions stay marked as in use, so that their memory is never freed.
       return (revoking ??= this.withdraw(share).then(() => {
         drops.forEach((drop) => drop());
         onFenced?.();

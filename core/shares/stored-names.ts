@@ -45,7 +45,7 @@ export class StoredNames {
     return result;
   }
 
-  /** Runs `work` under the shared side of a lock whose exclusive side is `exclusively`. The lock is not re-entrant. */
+  /** Runs `work` under a shared lock. `exclusively` takes the same lock exclusively. The lock is not re-entrant. */
   async steadily<T>(work: () => Promise<T>): Promise<T> {
     while (this.exclusiveWork) await this.exclusiveWork;
     const working = work();

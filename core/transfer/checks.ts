@@ -9,7 +9,7 @@ export function totalSize(views: readonly View[]): number {
   return views.reduce((sum, view) => sum + view.size, 0);
 }
 
-/** Sets `fenced` to true if it is unset, since only errors raised while no bytes were in flight leave it unset. */
+/** Defaults `fenced` to true. This is safe, because an error raised while bytes are in flight always sets `fenced`. */
 export function fencedByDefault(failure: FarbufError): FarbufError {
   return failure.fenced === undefined ? asFarbufError(failure, 'INTERNAL', { fenced: true }) : failure;
 }

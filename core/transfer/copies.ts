@@ -124,8 +124,8 @@ export class Copies {
   }
 
   /**
-   * Moves all pairs at once, and returns the path of the largest. The first failure stops the others, and is thrown
-   * once they are fenced.
+   * Copies all pairs concurrently, and returns the largest pair's path. If one copy fails, the others are stopped, and
+   * the error is thrown after they have ended.
    */
   private async moveAll(pairs: [View, View][], options: CopyOptions, cancellation: Cancellation): Promise<Moved> {
     let fenced = true;
@@ -166,13 +166,13 @@ function emptyRemotes(a: readonly View[], b: readonly View[]): View[] {
   return [...a, ...b].filter(({ size, place }) => size === 0 && !('local' in place));
 }
 
-/** Whether a copy with these options may use a stored route. False if they are invalid, so that planning fails. */
+/** Whether a copy with these options may use a stored route. Invalid options may not, so that they get reported. */
 function suitsRoute({ after, verify, timeout, transport }: CopyOptions): boolean {
   const transportIsValid = transport === undefined || (typeof transport === 'string' && transport !== '');
   return !after && !verify && isValidTimeout(timeout) && transportIsValid;
 }
 
-/** Chooses whom to notify: one share per peer in the destination or, if the destination is all local, in the source. */
+/** Returns one share for each peer to notify: the destination's owners or, if it is all local, the source's owners. */
 function audienceOf(sources: View[], destinations: View[]): RemoteShare[] {
   for (const views of [destinations, sources]) {
     const byPeer = new Map<string, RemoteShare>();

@@ -1,4 +1,4 @@
-// Computes a copy's host copies and PCIe crossings from its two kinds of memory and its link.
+// Computes a transfer's costs: how often its bytes are copied into a host buffer, and how often they cross PCIe.
 import { FD_HANDLE } from '../contracts/plugin.js';
 import type { OpenLink } from '../peers/links.js';
 import type { MemoryFacts } from '../peers/calls.js';
@@ -23,7 +23,7 @@ export function localCosts(source: MemoryFacts, destination: MemoryFacts, staged
   if (staged) return { hostCopies: 1 + bounces(source, destination), pcieCrossings: legs(source, destination) };
   const oneDevice = source.deviceId !== undefined && source.deviceId === destination.deviceId;
   if (oneDevice && source.cpu === destination.cpu) return { hostCopies: 0, pcieCrossings: 0 };
-  // Between two devices the count is unknown, since they may be joined by another bus, such as NVLink.
+  // Between two devices, the number of PCIe crossings is unknown, since another bus, such as NVLink, may join them.
   return { hostCopies: 0, pcieCrossings: source.cpu || destination.cpu ? legs(source, destination) : null };
 }
 

@@ -2,9 +2,9 @@ import type { View } from '../memory/view.js';
 import type { NativeDirectCopies } from '../native/bindings.js';
 import type { Routes } from './routes.js';
 
-/** Lets other code in this process, such as Python, copy on stored routes without JavaScript, naming views by id. */
+/** Lets Python or other code in this process copy on stored routes without JavaScript. It refers to views by id. */
 export class DirectCopies {
-  /** The address of the C functions in native/engine/direct_copies.h. */
+  /** The address of the table of C functions that native/engine/direct_copies.h declares. */
   readonly table: bigint;
   readonly #native: NativeDirectCopies;
   readonly #routes: Routes;

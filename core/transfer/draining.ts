@@ -1,8 +1,8 @@
 import { native } from '../native/bindings.js';
 
 /**
- * Waits for `work`, a one-sided link's posted requests. If the signal aborts, calls `cancel`. If the requests then do
- * not complete in time, calls `sever`, which must cut the link.
+ * Waits for `work`, which settles when a one-sided link's posted requests complete. If the signal aborts, calls
+ * `cancel`. If the requests then do not complete in time, calls `sever`, which must cut the link.
  */
 export async function untilDrained(
   signal: AbortSignal,

@@ -1,11 +1,11 @@
-// Calls a transport's `refuse` and `unsuited` hooks, and works out for which other copies the result can be cached.
+// Calls a transport's `refuse` and `unsuited` hooks, and works out which other copies would get the same answer.
 import type { Refusal, Route } from '../contracts/transport.js';
 import { SIZES } from '../native/bindings.js';
 
 /** How long a route lasts if it depends on a transport's hook, whose result may change without notice. */
 const JUDGEMENT_LIFE_MS = 5000;
 
-/** The sizes of copy for which a plan is valid, and for how long. The planner narrows both as it tests transports. */
+/** Which copy sizes a plan is valid for, and for how long. Each transport that the planner tests can reduce both. */
 export interface Validity {
   sizes: (typeof SIZES)[keyof typeof SIZES];
   lifeMs: number;
@@ -18,8 +18,9 @@ function classOf(count: number): number[] {
 }
 
 /**
- * Calls `ask` and narrows `validity`. If `ask` read neither `bytes` nor `pieces`, its answer holds for any size.
- * Otherwise it holds for the whole size class if the class's bounds get the same answer, and else for this size only.
+ * Calls `ask`, and limits `validity` to the copies for which the answer holds. It holds for any size if `ask` read
+ * neither `bytes` nor `pieces`. Otherwise, `ask` is also called with both ends of the copy's power-of-two size range.
+ * If all the answers agree, the answer holds for that range. If not, it holds only for this exact size.
  */
 export function judge(ask: (copy: Route) => Refusal | undefined, copy: Route, validity: Validity): Refusal | undefined {
   let readSize = false;

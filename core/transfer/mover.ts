@@ -21,8 +21,8 @@ import { Planner, type PathRequest } from './planner.js';
 import { CODEC, LOCAL_PATH, type Moved, type Path, type PathOptions, type Receipt } from './receipt.js';
 import { Routes } from './routes.js';
 
-// One copy with a revoked key breaks a one-sided link for every copy on it. So a copy is retried many times if other
-// copies break the link, but only once if it breaks the link itself.
+// A copy that uses a revoked key breaks a one-sided link, and so fails every other copy on that link. Those other
+// copies are retried many times. The copy that broke the link is retried only once.
 const MOST_FAULTS = 16;
 const MOST_FAULTS_OF_ITS_OWN = 2;
 
@@ -104,7 +104,7 @@ export class Mover {
     });
   }
 
-  /** Runs a write that GPU kernels post, and that `launch` starts. It is never retried after `launch` was called. */
+  /** Runs a write that GPU kernels perform. `launch` starts the kernels, and after that the write is never retried. */
   lend(from: View, to: View, launch: Move['launch'], cancellation: Cancellation): Promise<Path> {
     return this.withPeer('write', from, to, {}, cancellation, launch);
   }
@@ -122,8 +122,8 @@ export class Mover {
   }
 
   /**
-   * Returns the engine's id of a link for checksums and notifications: the given transport's link if it is open and not
-   * one-sided, or else the fastest such link. If the given transport encrypts, the chosen link does too.
+   * Picks a link for checksums and notifications, and returns its id in the engine. One-sided links never qualify. Uses
+   * `transport`'s link if it is open, or else the fastest link. If `transport` encrypts, so does the chosen link.
    */
   async requestLink(session: Session, cancellation: Cancellation, transport?: string): Promise<number> {
     const host = factsOf(this.memories.get('host'));
@@ -261,7 +261,7 @@ export class Mover {
           this.planner.reportFailure(request, path.transport, fault);
           continue;
         }
-        // Store no route for `zeroCopy` on a message link, since whether it stages depends on each copy's pieces.
+        // On a message link, staging depends on each copy's pieces, so store no route for a `zeroCopy` copy.
         if (!(zeroCopy && link.transport.capabilities.sort === 'message'))
           this.routes.add(plan, request, local, remote);
         const start = () => {
@@ -270,7 +270,7 @@ export class Mover {
         };
         const outcome = await this.engine.run({ link: link.number as number, bytes: local.size, start }, cancellation);
         const moved = outcome?.saved ? { ...path, codec: CODEC, saved: outcome.saved } : path;
-        // Only a message link reports its host copies, since what it stages depends on the pieces at both ends.
+        // Only a message link reports a count of host copies, since its staging depends on the pieces at both ends.
         const staged = outcome?.data[0];
         if (staged === undefined) return moved;
         const hostCopies = staged + bounces(request.source, request.destination);
@@ -284,8 +284,8 @@ export class Mover {
   }
 
   /**
-   * Marks the transport as failed, so that the next is tried. Rethrows instead if the error is not a fenced NO_PATH, or
-   * if the copy named its transport.
+   * Marks the transport as failed, so that the next one is tried. This applies only to a fenced NO_PATH error, on a
+   * copy that did not ask for a specific transport. In any other case, rethrows the error.
    */
   private passOver(request: PathRequest, path: Path, error: unknown): void {
     if (!hasCode(error, 'NO_PATH') || error.fenced === false || request.transport !== undefined)

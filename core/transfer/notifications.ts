@@ -50,7 +50,7 @@ export class Notifications {
     await this.engine.run({ link, start }, cancellation).catch(blame(session));
   }
 
-  /** Waits until the peer confirms the notifications sent on its other links, so that the next cannot overtake them. */
+  /** Waits until the peer confirms all notifications sent on other links, so that a new one cannot overtake them. */
   private async afterOtherLinks(session: Session, link: number, cancellation: Cancellation): Promise<void> {
     const countsOf = (number: number) => this.engine.native.notificationCounts(number);
     const others = this.links

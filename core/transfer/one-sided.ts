@@ -39,7 +39,7 @@ interface Outcome extends Pick<Path, 'registration' | 'placement'> {
 
 const spannedBytes = ({ place }: View) => (place as LocalPlace).blocks.reduce((sum, { size }) => sum + size, 0);
 
-/** Computes a move's extents and runs lazily, since a link reads only one of the two forms. */
+/** Offers a move's pieces in two forms: as extents and as `runs`. Each is computed on demand, since a link uses one. */
 function piecesOf(ours: Layout, theirs: Layout): Pick<Move, 'local' | 'remote' | 'runs'> {
   let local: Float64Array | undefined;
   let remote: Float64Array | undefined;

@@ -37,10 +37,10 @@ export interface Plan extends Readonly<Validity> {
   readonly path: Path;
 }
 
-/** A transport that either end has, with the reason why the pair can never use it, if there is one. */
+/** A transport that at least one of the two nodes has. `refusal` is set if they can never use it with each other. */
 type Candidate = { name: string; transport: Transport; refusal?: undefined } | { name: string; refusal: Refusal };
 
-/** The reason is shown in receipts. `at` is the failure's time, by `performance.now()`. */
+/** A transport's failure. Its `reason` appears in receipts. `at` is when it failed, from `performance.now()`. */
 type Failure = Refusal & { at: number };
 
 interface PeerPlans {
@@ -50,8 +50,8 @@ interface PeerPlans {
 }
 
 /**
- * Picks the fastest usable link for a copy, and records why each faster transport was rejected. It weighs transports'
- * capabilities and `refuse` and `unsuited` hooks, the copy's options, recent failures and measured link rates.
+ * Picks the fastest usable link for a copy, and records why each faster transport was rejected. It considers the copy's
+ * options, recent failures, measured link speeds, and each transport's capabilities and hooks (`refuse`, `unsuited`).
  */
 @perNode()
 export class Planner {
@@ -68,8 +68,8 @@ export class Planner {
   ) {}
 
   /**
-   * Skips links that recently failed to open or that measured slow. If no other link fits, it plans again with
-   * `lastResort`, which allows them.
+   * Plans a copy. It skips links that recently failed to open or were measured to be slow. If no other link fits, it
+   * plans again with `lastResort`, which allows those links.
    */
   async plan(request: PathRequest, cancellation: Cancellation, lastResort = false): Promise<Plan> {
     const { session, source, destination } = request;
@@ -123,7 +123,7 @@ export class Planner {
     return !known || known.capabilities.encrypted === true;
   }
 
-  /** Makes later plans skip the transport for a while, under `key` of `PeerPlans.failures`. Logs the first failure. */
+  /** Records a failure under `key`, so that later plans skip the transport for a while. Logs once for each key. */
   reportFailure(request: PathRequest, transport: string, error: unknown, key = copyFailureKey(request, transport)) {
     const { failures } = this.plansFor(request.session);
     const fix =
@@ -155,7 +155,7 @@ export class Planner {
     }
   }
 
-  /** Returns the link's measured limit as a refusal, if a lower-ranked usable transport is rated faster than that. */
+  /** Refuses a link whose measured speed is below the nominal speed of a usable transport later in the ranking. */
   private outranked(session: Session, transport: string): Refusal | undefined {
     const limit = this.links.limitOf(session, transport);
     if (!limit) return undefined;

@@ -12,7 +12,7 @@ import { bounces } from './costs.js';
 import type { PathRequest, Plan } from './planner.js';
 import { CODEC, type PathOptions } from './receipt.js';
 
-/** Past this many routes, the oldest is dropped. Only a transport that needs a route per exact size makes so many. */
+/** Past this many routes, the oldest is dropped. So many arise only if a transport needs a route for each copy size. */
 const MOST_ROUTES = 4096;
 
 /** A plan that the engine keeps. */

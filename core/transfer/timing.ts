@@ -23,8 +23,8 @@ export function percentile(sorted: ArrayLike<number>, fraction: number): number 
 }
 
 /**
- * Runs `depth` concurrent loops of copies for `milliseconds`, and passes `copy` the index of its loop. `times` has each
- * copy's latency in milliseconds.
+ * Runs `depth` concurrent loops for `milliseconds`. Each loop calls `copy` repeatedly, with the loop's index. In the
+ * result, `times` has each copy's latency in milliseconds.
  */
 export async function runCopies(
   copy: (lane: number) => Promise<unknown>,

@@ -14,7 +14,7 @@ import { stretchesOf } from './pairing.js';
 import { Routes } from './routes.js';
 import { digestOf, encodeSelection, rangeSelection, strippedFacts } from './third-party.js';
 
-/** A view that has been made available for other nodes to read, with the `copy` control call. */
+/** A view that other nodes can read. To have a node read it, send that node the `copy` call (`CALLS.copy`). */
 export interface ExposedView {
   readonly share: ShareFacts;
   /** The connection to the peer that owns the memory. Undefined if this node owns it. */
@@ -40,7 +40,7 @@ export class ViewAccess {
     @inject(Events) private readonly events: Events,
   ) {}
 
-  /** Returns undefined if anything listens for `copied` events, as metrics do, since direct copies emit none. */
+  /** Direct copies emit no `copied` events, so this returns undefined if that event has a listener, such as metrics. */
   openDirectCopies(): DirectCopies | undefined {
     if (this.events.hasListeners('copied')) return undefined;
     this.engine.describeWork(LOCAL);
@@ -60,7 +60,7 @@ export class ViewAccess {
     return this.mover.checksums(view, cancellation);
   }
 
-  /** Hashes the view's checksums, as the `copy` call's `digest` does. They are sent encrypted if `transport` is. */
+  /** Returns the same hash of a view's checksums as the `copy` call. They travel encrypted if `transport` encrypts. */
   async digest(view: View, cancellation: Cancellation, transport?: string): Promise<string> {
     return digestOf(await this.mover.checksums(view, cancellation, transport));
   }

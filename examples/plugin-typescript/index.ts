@@ -6,7 +6,7 @@ interface Block extends Allocation {
   readonly bytes: Uint8Array;
 }
 
-/** Yields each extent of the block, with its offset in the host buffer, where the extents lie end to end. */
+/** Yields the bytes of each extent and their position in the host buffer. That buffer holds the extents end to end. */
 function* piecesOf({ bytes }: Block, extents: Extents): Generator<[piece: Uint8Array, position: number]> {
   for (let i = 0, position = 0; i < extents.length; i += 2) {
     const [offset, length] = [extents[i], extents[i + 1]];

@@ -19,7 +19,7 @@ def as_tensor(region, meta):
 
 def hand_over(node, tensor, peer, message):
     if tensor.is_cuda:
-        torch.cuda.synchronize()  # nothing else orders two processes' kernels
+        torch.cuda.synchronize()  # finish our kernels before the other process starts its own
     node.notify(peer, message)
 
 

@@ -27,7 +27,7 @@ class LendingPool {
     std::unique_lock lock(mutex_);
     returned_.wait(lock, [&] { return !free_.empty() || unmade_ > 0; });
     if (!free_.empty()) {
-      Loan loan(free_.back().release(), GiveBack{this});  // the most recently used object is likeliest to be cached
+      Loan loan(free_.back().release(), GiveBack{this});  // the last one used is likeliest to be in the CPU cache
       free_.pop_back();
       return loan;
     }

@@ -13,10 +13,10 @@ namespace farbuf::platform {
 // Creates zeroed anonymous memory that any process holding the descriptor can map.
 Descriptor create_shared_memory(uint64_t size);
 
-// Whether a peer's shared memory holds `size` bytes and cannot shrink under a mapping.
+// Whether a peer's shared memory holds `size` bytes and cannot shrink while it is mapped.
 bool is_safe_to_map(int fd, uint64_t size);
 
-// Extra mmap flags that fault a mapping in at once.
+// Extra mmap flags that fault in all of a mapping's pages up front.
 extern const int kPopulate;
 
 // Extra recvmsg flags that set close-on-exec on a received descriptor.

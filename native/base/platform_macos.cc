@@ -31,7 +31,7 @@ bool is_safe_to_map(int fd, uint64_t size) {
 
 void reuse_large_blocks() {}  // macOS's malloc already reuses large blocks
 
-void mark_as_private(int) {}  // only a node inside Python needs the mark, and macOS has none
+void mark_as_private(int) {}  // only embedded nodes need the mark, and they do not run on macOS
 
 double delivery_rate(int) { return 0; }
 
