@@ -7,7 +7,7 @@
 
 namespace farbuf {
 
-// Runs `work` for a function in a C table. Returns 0, or fills in `error` and returns 1 if it throws.
+// Runs `work` and returns 0. If `work` throws, fills in `error` and returns 1, as the C functions in farbuf.h do.
 template <typename Work>
 int report(farbuf_error* error, Work&& work) {
   Status status = attempt(work);

@@ -10,7 +10,7 @@
 
 namespace farbuf {
 
-// Starts every task at once, so tasks may block. Threads are reused, and exit after a few idle seconds.
+// A pool that grows on demand, so a task that blocks never delays other tasks. A thread exits after a few idle seconds.
 class ThreadPool {
  public:
   // `polling` is how long one idle thread spins before it sleeps.

@@ -23,7 +23,7 @@ Napi::Value create_queue(Napi::Env on, Make make) {
   });
 }
 
-// Copies a queue's address into a handle. If it is too long, the handle keeps the true length, so `connect` rejects it.
+// Copies a queue's address. An overlong address is truncated but keeps its full `length`, so `connect` rejects it.
 inline farbuf_handle to_queue_address(const Napi::Value& value) {
   auto given = value.As<Napi::Uint8Array>();
   farbuf_handle address{static_cast<uint32_t>(given.ByteLength()), {}};

@@ -29,7 +29,7 @@ inline Napi::Value make_error(Napi::Env env, const Status& status) {
       {Napi::String::New(env, code_name(status.code)), Napi::String::New(env, status.message)});
 }
 
-// Exports `body`, so that what it throws reaches JavaScript as a FarbufError.
+// Exports `body` as the function `target[name]`. What `body` throws reaches JavaScript as a FarbufError.
 template <typename Body>
 void define(Napi::Object target, const char* name, Body body) {
   auto guarded = [body](Info info) -> Napi::Value {
@@ -91,7 +91,7 @@ inline Napi::Value to_buffer(Napi::Env env, std::span<const uint8_t> bytes) {
   return Napi::Buffer<uint8_t>::Copy(env, bytes.data(), bytes.size());
 }
 
-// Two functions that several addons export: a typed array's address, and an ArrayBuffer over (address, size).
+// Several addons export these two. One returns a typed array's address. The other wraps memory in an ArrayBuffer.
 inline Napi::Value address_of(Info info) {
   return to_bigint(info.Env(), reinterpret_cast<uint64_t>(to_span(info[0]).data()));
 }
@@ -118,7 +118,7 @@ inline Napi::Object object_of(Napi::Env env, std::initializer_list<Member> membe
   return made;
 }
 
-// Hands one of farbuf.h's tables to JavaScript. `owner` lives as long as the external does.
+// Wraps one of farbuf.h's function tables in a Node-API external. The external keeps `owner` alive.
 template <typename Table>
 Napi::Value to_external(Napi::Env env, const Table* table, const napi_type_tag& tag, std::shared_ptr<void> owner = {}) {
   auto external = Napi::External<Table>::New(env, const_cast<Table*>(table), [owner](Napi::Env, Table*) {});

@@ -48,7 +48,8 @@ struct Encoder {
   u32 nibbles[kMostEscapes / 8];
 };
 
-// Chooses the block's float format and base exponent. Each thread samples one value, then scores one base, per format.
+// Chooses the block's float format and base exponent. For each candidate format, every thread first adds one value to a
+// histogram of exponents, and then estimates the bits that one of the 256 possible bases would save.
 __device__ __forceinline__ BlockHeader choose_model(Encoder& shared, u32 size) {
   static_assert(kSamples == kBlockThreads && kBlockThreads == 256);
   u32 thread = threadIdx.x;
@@ -139,7 +140,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads) farbuf_encode(Encode
   u64 slot = job.slots + blockIdx.x * kSlotBytes;
   for (u32 index = 0; index < kCandidates; index++) shared.counts[index][thread] = 0;
   for (u32 word = thread; word < kMostEscapes / 8; word += kBlockThreads) shared.nibbles[word] = 0;
-  // Also zero the last word, so that a raw block's padding cannot leak what another kernel left in shared memory.
+  // Zero the tile's last word too. Otherwise a raw block's padding could leak another kernel's data from shared memory.
   if (thread == 0) shared.best = shared.has_data = shared.tile.word(size / 4) = 0;
   __syncthreads();
   if (shared.tile.gather(job.from, position, size)) atomicOr(&shared.has_data, 1);

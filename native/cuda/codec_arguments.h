@@ -17,8 +17,8 @@ struct EncodeArguments {
   u32 length;
 };
 
-// farbuf_join writes the encoded blocks' total size to `total`. If that is at most `room`, it concatenates them at
-// `to`.
+// The farbuf_join kernel writes the encoded blocks' total size to `total`. If that size is at most `room`, the kernel
+// also concatenates the blocks at `to`.
 struct JoinArguments {
   u64 slots;
   u64 sizes;
@@ -32,7 +32,7 @@ struct BlockPlace {
   u32 position;  // of its decoded bytes within the destination span
 };
 
-// The host has checked each block's header. A block that contradicts its header sets the u32 at `malformed`.
+// The host has checked each block's header. If a block's contents do not match it, the kernel sets `*malformed`, a u32.
 struct DecodeArguments {
   DeviceSpan to;
   u64 blocks;

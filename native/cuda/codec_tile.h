@@ -22,8 +22,8 @@ struct Tile {
     return static_cast<u32>((static_cast<u64>(word(offset / 4 + 1)) << 32 | word(offset / 4)) >> offset % 4 * 8);
   }
 
-  // Calls whole(word index, address) for each 16 bytes that are contiguous and aligned, and single(offset, address) for
-  // every other byte.
+  // Calls whole(word index, address) for each 16 bytes that are contiguous and aligned. Calls single(offset, address)
+  // for each remaining byte.
   template <typename Whole, typename Single>
   __device__ __forceinline__ static void each_part(DeviceSpan span, u32 position, u32 size, Whole whole,
                                                    Single single) {

@@ -21,11 +21,11 @@ constexpr u32 kThreads = 128;
 struct alignas(8) Measured {
   u16 first;
   u16 next;   // the index after the last change, or 0 if there is none
-  u32 bytes;  // the encoded size, without the first change's gap, which depends on earlier tiles
+  u32 bytes;  // the encoded size, except for the first change's skip count, which depends on earlier tiles
 };
 
-// `delta_place` replaces each Measured with this: the tile's byte offset in its chunk's delta, and the index in the
-// chunk after the last earlier change.
+// `delta_place` replaces each Measured with this. `offset` is the tile's byte offset in its chunk's delta. `next` is
+// the index, within the chunk, just past the last value that changed in an earlier tile.
 struct alignas(8) Placed {
   u32 offset;
   u32 next;
@@ -53,7 +53,7 @@ __device__ __forceinline__ u32 read_varint(u64& address, u64 end) {
   return number;
 }
 
-// Returns a bit mask of the 16-bit values that differ: two bits for a word, and eight for four words.
+// Returns a mask with one bit for each 16-bit value. A bit is set if that value differs between `a` and `b`.
 __device__ __forceinline__ u32 changed(u32 a, u32 b) { return ((a ^ b) << 16 != 0) | ((a ^ b) >> 16 != 0) << 1; }
 __device__ __forceinline__ u32 changed(uint4 a, uint4 b) {
   return changed(a.x, b.x) | changed(a.y, b.y) << 2 | changed(a.z, b.z) << 4 | changed(a.w, b.w) << 6;
@@ -145,8 +145,9 @@ __device__ __forceinline__ u32 sum_before(u32 own) {
   return sum;
 }
 
-// Applies a delta. Launch a block for each chunk. Each thread applies the changes that start in its part of the delta,
-// and finds the first by counting earlier varints. A malformed delta gives wrong values, but only within its chunk.
+// Applies a delta. Launch a block for each chunk. Each thread applies the changes that start in its part of the delta.
+// A change is two varints, so a thread finds its first change by counting the varints before its part. A malformed
+// delta gives wrong values, but only within its chunk.
 extern "C" __global__ void __launch_bounds__(kThreads) delta_apply(u64 values, u64 size, u64 starts, u64 delta) {
   u64 chunk = blockIdx.x, entry = starts + chunk * sizeof(u32);
   u64 begin = delta + *at<const u32>(entry) + sizeof(u32), end = delta + *at<const u32>(entry + sizeof(u32));

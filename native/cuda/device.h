@@ -19,7 +19,7 @@ struct DeviceInfo {
   size_t memory_bytes;
   int compute_mode;
   bool integrated;
-  // Kernels reach registered host memory at the address that the CPU uses.
+  // Whether kernels can access registered host memory at the same address as the CPU.
   bool uses_host_pointers;
 };
 
@@ -49,7 +49,7 @@ class Device {
 
   const DeviceInfo& info() const { return info_; }
 
-  // Runs `work` on a pooled worker and waits for all that it queued, even if it throws.
+  // Calls `work` with a Worker from the pool. Then waits for the GPU work that was queued, even if `work` threw.
   template <typename Work>
   void run(Work&& work) {
     Current current(*this);

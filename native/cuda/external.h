@@ -5,7 +5,7 @@
 
 namespace farbuf::cuda {
 
-// An allocation that a graphics API, such as Vulkan, exported as an opaque descriptor. Lasts until `unmap`.
+// Maps memory that a graphics API, such as Vulkan, exported as an opaque descriptor. It stays mapped until `unmap`.
 class ExternalBuffer {
  public:
   ExternalBuffer(Device& device, Descriptor file, uint64_t size, bool dedicated);

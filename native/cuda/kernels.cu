@@ -114,8 +114,8 @@ __device__ __forceinline__ u32 advance_by(u32 crc) {
   return product;
 }
 
-// One step of polynomial long division: returns the XOR of the earlier words in `ring` that the CRC polynomial feeds
-// into the word at `row`. Words fewer than `nearest` rows back are left out.
+// One step of polynomial long division. `ring` holds the last 32 quotient words, and `row` is the current index in it.
+// Returns the XOR of the words that the CRC polynomial's set bits select, except those less than `nearest` places back.
 __device__ __forceinline__ u32 feedback(const u32 (&ring)[32], u32 row, u32 nearest) {
   u32 sum = 0;
 #pragma unroll
@@ -127,7 +127,7 @@ __device__ __forceinline__ u32 feedback(const u32 (&ring)[32], u32 row, u32 near
 
 constexpr u32 kRowBytes = 32 * sizeof(u32);
 
-// For each of 32 rows, the power of x that advances a CRC from that row to the last row.
+// `of[row]` is the power of x that extends a CRC by 31 - row rows of zeros, where a row is kRowBytes bytes.
 struct RowPowers {
   u32 of[32] = {};
   __device__ constexpr RowPowers() {
@@ -136,8 +136,8 @@ struct RowPowers {
   }
 };
 
-// Multiplies each word by its row's power of x, and sums the products. Going bit by bit over all rows needs mostly
-// XORs.
+// Multiplies each words[row] by RowPowers::of[row], and sums the products. All 32 products are computed together, one
+// bit of the powers at a time, so that the work is mostly XORs.
 __device__ __forceinline__ u32 join_rows(const u32 (&words)[32]) {
   constexpr RowPowers kPowers;
   u32 sum = 0;
@@ -152,8 +152,9 @@ __device__ __forceinline__ u32 join_rows(const u32 (&words)[32]) {
 
 // Treats a contiguous block as rows of 32 words, and returns one column's contribution to its CRC.
 //
-// A column's words lie x^1024 apart, and over GF(2) P(x^1024) is a multiple of P(x). So the column can be divided by P
-// with whole words as its digits, which takes only XORs. Just the remainder's 32 words are then multiplied.
+// Let P be the CRC polynomial. A column's words are 1024 bits apart, so they form a polynomial in x^1024. Over GF(2),
+// P(x^1024) is a multiple of P(x), so dividing the column by P(x^1024) and keeping the remainder preserves its CRC.
+// That division takes only XORs of whole words. Only the remainder's 32 words need multiplying.
 __device__ __forceinline__ u32 absorb_column(u32 inversion, u64 block, u32 column) {
   u64 address = block + column * sizeof(u32);
   u32 ring[32] = {}, words[32];
@@ -181,7 +182,7 @@ __device__ __forceinline__ u32 absorb_column(u32 inversion, u64 block, u32 colum
   return advance_by<4>(crc);
 }
 
-// A CRC is linear: a block's CRC is the XOR of its chunks' CRCs, each advanced to the end of the block.
+// A CRC is linear: a block's CRC is the XOR of its chunks' CRCs, each extended with zeros to the end of the block.
 extern "C" __global__ void __launch_bounds__(kBlockThreads) farbuf_checksum(ChecksumArguments job) {
   u32 chunk = job.offset / kChecksumBytesPerThread + blockIdx.x * blockDim.x + threadIdx.x;
   u32 position = chunk * kChecksumBytesPerThread;

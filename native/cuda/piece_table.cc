@@ -57,7 +57,7 @@ DeviceSpan PieceTable::add(farbuf_span span, u32 length) {
 
   uint8_t* next_run = host_ + size_;
   size_ += added.count * sizeof(DeviceRun);
-  Part uploaded{};  // layers that share an index table upload it once
+  Part uploaded{};  // remembered so that consecutive runs with the same index table upload it only once
   for (u32 position = 0; span.length > 0; next_run += sizeof(DeviceRun)) {
     Part part = front_part(span);
     part.run.begin = position;

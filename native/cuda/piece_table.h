@@ -16,7 +16,7 @@ class PieceTable {
 
   PieceTable(uint8_t* host, Address device) : host_(host), device_(device) {}
 
-  // Returns how many bytes from the start of a span can be described in half a table, so that two spans always fit.
+  // Returns how many of a span's leading bytes half a table can describe. The other half is left for a second span.
   static u32 fitting(farbuf_span span);
 
   // Adds the first `length` bytes of a span, which must fit.

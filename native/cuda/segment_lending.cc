@@ -1,5 +1,6 @@
-// Passes segment descriptors between processes. A memory handle cannot hold descriptors, so it names a socket. The
-// importer sends the mapping's secret there, and receives a count, then each segment's size and descriptor.
+// Passes the file descriptors of GPU memory segments between processes. A farbuf_handle cannot hold descriptors, so it
+// holds a socket's name and a secret that identifies the memory. The importing process sends the secret to that socket.
+// It receives the number of segments, then each segment's size and descriptor.
 #include <sys/socket.h>
 #include <sys/un.h>
 

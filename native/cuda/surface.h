@@ -4,8 +4,8 @@
 
 namespace farbuf::cuda {
 
-// A CUDA surface object and its array, whose layout is opaque. Kernels use the array; everything else uses a copy of
-// the pixels in plain rows. Lasts until `destroy`.
+// A CUDA surface object and its array, whose layout is opaque. Kernels use the array. Everything else uses a row-major
+// copy of the pixels, at `rows`. The surface and array exist until `destroy` is called.
 class Surface {
  public:
   struct Shape {

@@ -11,7 +11,8 @@ namespace {
 
 static_assert(kChecksumBlock == FARBUF_CHECKSUM_BLOCK);
 
-// Up to this many extents, one memcpy call each is as fast as a kernel and never waits for other processes' kernels.
+// A copy to or from the host with at most this many pieces uses one memcpy call for each piece. That is as fast as
+// launching a kernel, and it never waits for other processes' kernels.
 constexpr int kCopyEngineExtents = 32;
 
 constexpr uint64_t kBulkBytes = 64 << 20;

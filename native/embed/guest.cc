@@ -28,7 +28,7 @@ struct Guest {
 // V8 can be initialized only once in a process, so all guests share it and it is never shut down.
 const node::InitializationResult& start_process(const std::string& program) {
   using namespace node::ProcessInitializationFlags;
-  // Memory protection keys would let only the descendants of this thread run JavaScript.
+  // V8's memory protection keys are off: with them, only this thread and its descendants could run JavaScript.
   static const auto* result = new auto(node::InitializeOncePerProcess(
       {program, "--v8-pool-size=2", "--no-memory-protection-keys", "--use-bundled-ca", "--openssl-config=/dev/null"},
       {kEnableStdioInheritance, kNoStdioInitialization, kNoDefaultSignalHandling, kNoAdjustResourceLimits,
@@ -46,8 +46,8 @@ void report_from_script(const v8::FunctionCallbackInfo<v8::Value>& call) {
              *v8::String::Utf8Value(call.GetIsolate(), call[0]));
 }
 
-// V8 would abort the process when its heap is full. This callback stops the guest instead, and raises the limit so that
-// it can unwind.
+// V8 would abort the process when its heap is full. This callback stops the guest instead, and raises the heap limit so
+// that V8 has room to unwind the stack.
 size_t stop_for_memory(void* environment, size_t limit, size_t) {
   node::Stop(static_cast<node::Environment*>(environment));
   return 2 * limit;
@@ -95,7 +95,7 @@ void run(Guest* guest) {
   pthread_setname_np(pthread_self(), "farbuf");
 
   run_environment(*guest);
-  // The engine has stopped by now, so when the host sees this socket close, it knows that no copy touches its memory.
+  // The engine has stopped by now. Closing the socket tells the host program that no copy uses its memory any more.
   ::shutdown(guest->socket, SHUT_RDWR);
   ::close(guest->socket);
   std::lock_guard lock(guest->mutex);
@@ -106,8 +106,8 @@ void run(Guest* guest) {
 
 }  // namespace
 
-// Replaces __cxa_atexit, so that Node's static destructors never run. Node's threads are still running when the host
-// exits, and do not exist in a forked child.
+// Replaces __cxa_atexit, so that Node's static destructors never run. They would be unsafe: when the host program
+// exits, Node's threads are still running, and in a forked child those threads do not exist.
 int farbuf_at_exit(void (*)(void*), void*, void*) { return 0; }
 
 // Runs the script `arguments[1]`, and takes over `socket`. Leaves `*started` null if no thread can be started.

@@ -1,4 +1,4 @@
-// Packaging redirects some of the calls that Node's libraries make into libc to these functions.
+// These functions replace their libc counterparts in Node's libraries. The calls are redirected during packaging.
 #pragma once
 
 #include <sys/socket.h>

@@ -1,4 +1,4 @@
-// Marks every socket that Node opens, so that a forked child can tell them from the program's own.
+// Tags every socket that Node opens, so that a forked child can close Node's sockets and keep the host program's.
 #include "base/platform.h"
 #include "embed/hooks.h"
 

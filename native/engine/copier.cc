@@ -7,7 +7,7 @@
 namespace farbuf {
 namespace {
 
-// A fence may have to wait for one slice, so each slice is sized to take about a millisecond to copy.
+// Copies run in slices, and a fence may have to wait for a slice to finish. So each takes about a millisecond to copy.
 constexpr uint64_t kHostSlice = FARBUF_STAGING_BYTES;
 constexpr uint64_t kDeviceSlice = uint64_t{1} << 30;
 
@@ -17,7 +17,7 @@ constexpr uint64_t kInlineBytes = 128 << 10;
 // Copies of this size or more would not fit in the caches, so they bypass them.
 constexpr uint64_t kUncachedBytes = 32 << 20;
 
-// Returns the C table of whichever memory can copy directly between the two, or null if neither can.
+// Returns the function table of a provider (`to`'s or `from`'s) that can do the copy directly, or null if neither can.
 const farbuf_memory* device_for(const Memory& from, const Memory& to) {
   if (!from.table() || !to.table()) return nullptr;
   for (auto [side, other] : {std::pair{to.table(), from.table()}, std::pair{from.table(), to.table()}}) {

@@ -12,8 +12,8 @@ constexpr Clock::time_point kNever = Clock::time_point::max();
 // The time limits of one operation. The defaults never expire.
 struct Deadlines {
   static constexpr Milliseconds kNone{int64_t{1} << 40};
-  // This node's own devices get this many fence timeouts to stop, and a peer only one, because local memory that is not
-  // fenced in time is leaked.
+  // This node's own devices may take this many times the `fence` timeout to stop. They get longer than a peer does,
+  // because local memory that is not fenced in time has to be leaked.
   static constexpr int kOwnFenceTimeouts = 5;
 
   Clock::time_point started = Clock::now();

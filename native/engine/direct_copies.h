@@ -12,8 +12,8 @@ namespace farbuf {
 
 class Engine;
 
-// The caller's record of one copy. It must stay in place while the copy runs. Python's `_direct.py` has the same
-// fields.
+// One copy's state, in memory that the caller owns. It must not be moved or freed while the copy runs. Python's
+// `_direct.py` has the same fields.
 struct DirectCopy {
   enum State : uint32_t { NotStarted, Running, Settled };
 
@@ -47,7 +47,8 @@ class DirectCopies {
   void define_view(uint64_t id, PlacedView view);
   void forget_view(uint64_t id);
 
-  // Leaves the copy NotStarted if it has no route or is invalid. With `announce`, next_settled() will return it.
+  // Leaves the copy NotStarted if it has no route or is invalid. If `announce` is set and the copy starts,
+  // next_settled() returns the copy once it has settled.
   void start(DirectCopy& copy, std::span<const uint8_t> request, bool announce);
   void wait(const DirectCopy& copy, Milliseconds most);
   void cancel(const DirectCopy& copy);

@@ -60,7 +60,7 @@ JobPtr Engine::add_grant(uint64_t share, const farbuf_grant& grant) {
   grant.retain(grant.self);
   auto revoke = [grant, hold] {
     farbuf_error error;
-    // If the key could not be revoked, leak the hold on purpose: the job then never ends, and its memory is not reused.
+    // If the key could not be revoked, leak `hold` on purpose. The job then never ends, so its memory is never reused.
     if (grant.revoke(grant.self, &error) != 0) new std::shared_ptr<void>(hold);
     grant.release(grant.self);
   };

@@ -19,7 +19,7 @@ class Engine {
 
   const std::shared_ptr<Memory>& host() const { return context_.host; }
 
-  // `released` settles once the region has been retired and no peer maps it any more.
+  // The ticket `released` settles once retire() has been called for the region and no peer maps it any more.
   RegionPtr add_region(std::shared_ptr<Memory> memory, uint64_t address, uint64_t size, Descriptor file,
                        Ticket released);
   void retire(const RegionPtr& region, Ticket fenced);
@@ -43,7 +43,7 @@ class Engine {
   std::shared_ptr<OneSidedLink> open_one_sided_link(Ticket link, const farbuf_poster& poster);
   void close_link(Ticket link, const Status& why);
   std::shared_ptr<Carrier> find_link(Ticket ticket);
-  // Returns a token whose release settles the ticket.
+  // Returns a token. The ticket settles when the token's last copy is destroyed.
   std::shared_ptr<void> settle_on_release(Ticket ticket);
   Watcher& watcher() { return context_.watcher; }
 
@@ -53,7 +53,7 @@ class Engine {
   // invalid: the planner then finds a route, or reports the error. `starting` is called just before the copy starts.
   std::optional<Route> transfer(uint32_t far_side, std::string transport, Order order,
                                 const std::function<void(const Route&)>& starting = nullptr);
-  // The result is never destroyed, since its callers may outlive the engine.
+  // The returned object is never destroyed, since the threads that call it may outlive the engine.
   DirectCopies& open_direct_copies(const Deadlines& defaults);
 
   void submit(Ticket link, Order order);

@@ -20,7 +20,8 @@ struct NotificationId {
 };
 
 struct Event {
-  // Undelivered: a link closed before the peer confirmed a notification, or the peer refused it. JavaScript resends it.
+  // An Undelivered event asks JavaScript to resend a notification. Either the peer refused the notification, or the
+  // link closed before the peer confirmed it.
   enum class Kind { Settled, Notified, Closed, Undelivered };
 
   Kind kind = Kind::Settled;

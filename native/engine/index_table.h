@@ -16,7 +16,7 @@ struct IndexBounds {
   static IndexBounds of(std::span<const uint32_t> indices);
 };
 
-// An immutable list of page indices. Every layer of a request shares one, so it is scanned only once.
+// An immutable list of page indices. All layers of a KV cache share one table, so the indices are scanned only once.
 class IndexTable {
  public:
   // Makes a table, or reuses this thread's previous table if the indices are equal, so that equal lists share memory.

@@ -11,8 +11,8 @@ namespace farbuf {
 // These numbers travel on the wire.
 enum class Compression : uint8_t { Never, Auto, Always };
 
-// This node's end of one transfer. Its memory is accessed only inside touch(), which never waits for a peer, so the job
-// can always be stopped, and the memory fenced, promptly.
+// This node's end of one transfer. Its memory is accessed only inside touch(), or under a token from hold(). Code in
+// touch() never waits for a peer, so stopping the job and fencing its memory never has to wait for one either.
 class Job : public std::enable_shared_from_this<Job> {
  public:
   using Ended = std::function<void(const Status&)>;
@@ -57,8 +57,8 @@ class Job : public std::enable_shared_from_this<Job> {
     if (left_.fetch_sub(bytes) == bytes) finish({});
   }
 
-  // Finishes the job; the first call sets its status. Once no thread is inside touch(), calls `ended` and drops every
-  // `fence` token that was passed, which tells their owners that the memory is no longer in use.
+  // Finishes the job. Only the first call sets its status. Once no thread is inside touch(), the job calls `ended` and
+  // drops every `fence` token that it was given. Dropping a token signals that the memory is no longer in use.
   void finish(Status status, std::shared_ptr<void> fence = nullptr);
 
   // Whether this end may compress what it sends. Set it before the first byte is sent.

@@ -32,7 +32,7 @@ class Layout {
 
   // Returns the bytes of this layout at the offsets in `selection`.
   LayoutPtr select(const Layout& selection) const;
-  // The bytes that `selection` picks from each layer in turn.
+  // Applies `selection` to each layout in `layers`, and concatenates the results.
   static LayoutPtr select_each(std::span<const LayoutPtr> layers, const Layout& selection);
 
   farbuf_span span(uint64_t position, uint64_t length) const;

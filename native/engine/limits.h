@@ -18,8 +18,7 @@ constexpr uint32_t kFrameBodyBytes = 112 << 20;
 constexpr size_t kWindowRequests = 256;
 constexpr uint64_t kWindowBytes = 128 << 20;
 
-// The most memory that a link may spend on the run tables and checksums of its peer's requests. Further requests are
-// refused.
+// The most memory that a link may use for the layouts and checksums of its peer's requests. It refuses any more.
 constexpr uint64_t kServedMemoryBytes = 512 << 20;
 
 // The most bytes of notifications that may be received and not yet handed to the program.

@@ -21,7 +21,7 @@ class Memory {
   virtual const farbuf_memory* table() const { return nullptr; }
 };
 
-// Memory behind a provider's C table.
+// Memory that is accessed through a provider's table of C functions.
 class TableMemory : public Memory {
  public:
   explicit TableMemory(const farbuf_memory& table);
@@ -35,7 +35,7 @@ class TableMemory : public Memory {
   farbuf_memory table_{};
 };
 
-// Calls a function of a C table and throws what it reports.
+// Calls one of a C table's functions. If the function fails, throws its error message with the code `on_failure`.
 template <typename Table, typename Function, typename... Arguments>
 void call_table(Code on_failure, const Table& table, Function function, Arguments... arguments) {
   farbuf_error error{};

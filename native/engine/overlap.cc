@@ -41,7 +41,7 @@ bool any_shared(const Intervals& a, const Intervals& b) {
   return false;
 }
 
-// A quick proof that no two pages of a run overlap. False means "unknown".
+// A quick check. True means that no two pages of the run overlap. False means that they might.
 bool known_distinct(const farbuf_run& run, const Layout::Origin& origin) {
   return !run.indices || (run.stride >= run.piece_size && origin.table->distinct());
 }

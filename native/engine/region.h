@@ -29,7 +29,7 @@ struct Region {
   // The region's offset in `file`. Set only if the file is an arena, from which the provider allocates many regions.
   std::optional<uint64_t> arena_offset{};
 
-  // How another process of this host can map the region. Each value also allows what the values before it allow.
+  // How another process on this host can map the region. A ByFile region counts as ByHandle too.
   enum class Mappable : uint8_t { No, ByHandle, ByFile } mappable = Mappable::No;
   bool read_only = false;
 

@@ -24,8 +24,8 @@ class Registry {
   // Starts a job for this node. `source` is set for a copy between local views.
   JobPtr admit(LayoutPtr layout, LayoutPtr source, Job::Ended ended);
 
-  // These two stop the jobs that use a share or a region. They drop the `fence` token once those jobs can no longer
-  // touch memory, which is the caller's signal.
+  // These two stop the jobs that use a share or a region. Once those jobs can no longer access memory, the `fence`
+  // token is dropped. That is how the caller learns that the memory is fenced.
   void revoke(uint64_t share, std::shared_ptr<void> fence, bool expired);
   void retire(const RegionPtr& region, std::shared_ptr<void> fence);
   void stop_all();

@@ -10,7 +10,7 @@ namespace farbuf {
 
 // Everything that decides a copy's path, apart from its size.
 struct RouteKey {
-  // An id from the planner for the remote side: the peer, its kind of memory, and how that memory can be mapped.
+  // An id that the planner assigns to each combination of peer, remote kind of memory, and way to map that memory.
   uint32_t far_side;
   const Memory* memory;
   wire::Type type;
@@ -24,8 +24,8 @@ struct RouteKey {
 
 // A planning result that the engine stores, so that later copies of the same kind skip the planner.
 struct Route {
-  // Which copies the route serves: those of any size, those whose byte and piece counts round down to the same powers
-  // of two, or those of exactly the same size.
+  // Which copies the route serves, compared with the copy that it was planned for. Any: all. SameClass: those whose
+  // byte and piece counts round down to the same powers of two. Exact: those of exactly the same size.
   enum class Sizes { Any, SameClass, Exact };
 
   uint32_t id;  // assigned by the planner

@@ -8,7 +8,7 @@
 
 namespace farbuf {
 
-// The facts about a peer's share that a copy on a stored route needs.
+// What the engine must know about a peer's share to start a copy on a stored route.
 struct FarShare {
   uint64_t id;
   uint32_t far_side;
@@ -16,7 +16,7 @@ struct FarShare {
   std::string name;
 };
 
-// A local view. If `share` is set, `layout` is instead a selection of bytes from that peer's share.
+// A view of local memory or, if `share` is set, of a peer's share. For a share, `layout` holds offsets into it.
 struct PlacedView {
   LayoutPtr layout;
   std::shared_ptr<const FarShare> share{};

@@ -11,7 +11,7 @@ constexpr uint32_t kDeviceCodeVersion = 0x020002;
 // The most threads that post at once. All of their writes must fit in the send ring together.
 constexpr uint32_t kMostPostingThreads = 512;
 
-// A unit is what one thread posts in one round. Its size bounds the bytes in flight, and so how long a cancel takes.
+// A unit is the bytes that one thread posts at a time. Its size limits the bytes in flight, and so the time to cancel.
 constexpr uint32_t kLargestUnit = 256 << 10;
 
 // One thread's unit needs at most three writes: it is no larger than a piece, so each side splits it at most once.
@@ -39,7 +39,7 @@ struct PostArguments {
   Queue queue;
   uint64_t segments, units;
   uint32_t segment_count;
-  // The kernel ends by reading a byte from `probe` into `sink`, which completes only once its writes have landed.
+  // The kernel ends by reading a byte from `probe` into `sink`. That read completes only after all writes have landed.
   Window probe, sink;
 };
 

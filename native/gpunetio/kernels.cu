@@ -60,7 +60,7 @@ __device__ inline bool may_go_on(const Queue& queue) {
   return false;
 }
 
-// An acknowledged write may still be crossing the peer's PCIe bus. A read posted after it completes only once it lands.
+// An acknowledged write may still be crossing the peer's PCIe bus. A later read completes only after the write lands.
 __device__ inline void read_back(const PostArguments& job) {
   uint64_t index;
   if (!reserve(job.queue, 1, &index)) return;
@@ -70,7 +70,7 @@ __device__ inline void read_back(const PostArguments& job) {
   if (publish(job.queue, index, 1)) wait_for_request(job.queue, index);
 }
 
-// Runs as one block. In each round, every thread fills the slots for one unit, then thread 0 rings the doorbell.
+// Runs as one block. In each round, every thread puts one unit's writes in the send ring. Thread 0 rings the doorbell.
 extern "C" __global__ void __launch_bounds__(kMostPostingThreads) farbuf_post(PostArguments job) {
   __shared__ uint64_t first;
   __shared__ uint32_t total;

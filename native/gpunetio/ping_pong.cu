@@ -3,7 +3,7 @@
 
 using namespace farbuf::gpunetio;
 
-// Launch with one thread. The peer signals words[0]. words[N] gets the time in nanoseconds at which round N ended.
+// Launch with one thread. The peer's signals arrive in words[0]. words[N] gets round N's end time, in nanoseconds.
 extern "C" __global__ void ping_pong(Channel channel, uint64_t* words, uint32_t rounds, uint32_t starts) {
   for (uint32_t round = 1; round <= rounds; round++) {
     if (starts && !signal(channel, 0, round)) return;

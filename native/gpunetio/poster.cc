@@ -27,7 +27,7 @@ cuda::FunctionHandle kernel_on(cuda::Device& device) {
   return kernel;
 }
 
-// Uses libibverbs' wording, so that `doctor --explain` matches errors from both.
+// Uses libibverbs' wording, so that `doctor --explain` recognizes these errors just as it does those of libibverbs.
 std::string describe_syndrome(uint32_t syndrome) {
   const std::map<uint32_t, const char*> names{{0x01, "local length error"},
                                               {0x02, "local QP operation error"},

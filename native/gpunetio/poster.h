@@ -18,7 +18,7 @@ class Poster {
     void* domain;
     doca::Doorbell doorbell;
     uint32_t threads, timeout_ms;
-    // Registered scratch memory, which receives the read that confirms that writes have landed.
+    // Registered scratch memory. To confirm that its writes have landed, the kernel reads a byte from the peer into it.
     Window sink;
   };
 
@@ -30,7 +30,7 @@ class Poster {
   void connect(const QueuePair::Path& path);
 
   void post(RunCursor& local, RunCursor& remote);
-  // Waits until all posted writes have landed, by reading from `probe`: peer memory that they wrote to.
+  // Waits until all posted writes have landed, by reading `probe`. `probe` must be peer memory that was written to.
   void drain(const Window& probe);
 
   // Kernels may post on this queue between `retain` and `release`.

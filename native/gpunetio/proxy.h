@@ -7,7 +7,7 @@
 
 namespace farbuf::gpunetio {
 
-// A thread that rings the NIC's doorbell for kernels that cannot. It spins only while it has users.
+// A thread that rings the NIC's doorbell when kernels cannot do so. It spins only while its user count is above zero.
 class Proxy {
  public:
   explicit Proxy(std::function<void()> ring) : ring_(std::move(ring)), thread_([this] { run(); }) {}

@@ -86,7 +86,7 @@ void QueuePair::connect(const Path& path) {
 }
 
 void QueuePair::destroy() {
-  // DOCA only logs a failed destroy. The move to the error state is what proves that the NIC has stopped.
+  // DOCA does not report a failed destroy; it only logs it. So first enter the error state, which surely stops the NIC.
   if (connected_) {
     auto attributes = make(api().create_attributes, api().destroy_attributes, "make a queue pair's attributes");
     check_all({api().set_next_state(attributes.get(), doca::kError),

@@ -47,7 +47,7 @@ Part RunCursor::front() const {
               indices,
               run.piece_size * run.count - taken_};
     }
-    // Pages that span several registrations are returned one at a time.
+    // The run's pages lie in more than one registration, so return one page at a time.
     offset += *indices * run.stride;
   }
   auto stretch = keys_.from(offset);

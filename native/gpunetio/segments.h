@@ -1,4 +1,4 @@
-// Builds the kernel's description of a copy. Work is per run, not per page: index tables are copied unchanged.
+// Builds the kernel's description of a copy. It loops over runs, not pages, since index tables are copied unchanged.
 #pragma once
 
 #include <span>
@@ -9,7 +9,7 @@
 
 namespace farbuf::gpunetio {
 
-// One run, as in the transport contract's `Runs`.
+// One run of pieces. `Runs` in core/contracts/transport.ts describes the fields.
 struct Run {
   uint64_t offset, piece_size, stride, count, low, high;
 };

@@ -5,7 +5,7 @@
 
 namespace farbuf::gpunetio {
 
-// Changes whenever a layout in this file does.
+// Increase this whenever a struct in this file changes.
 constexpr uint32_t kChannelVersion = 1;
 
 // The first failure disables a queue permanently. For kNicError, the second byte holds the NIC's syndrome.
@@ -28,7 +28,7 @@ struct Queue {
   uint32_t version;
   // How long a kernel may wait without any completion before it fails.
   uint32_t patience_ms;
-  // Addresses of DOCA's queue pair, the Mailbox, and a copy of the Failure in GPU memory.
+  // The addresses of three things: DOCA's queue pair, the Mailbox, and a copy of the failure code kept in GPU memory.
   uint64_t pair, mailbox, failure;
 };
 

@@ -109,8 +109,9 @@ __device__ inline bool holds(const Window& window, uint64_t offset, uint64_t byt
   return offset <= window.size && bytes <= window.size - offset;
 }
 
-// Starts a write of `bytes` from offset `from` of the local view to offset `to` of the remote one. Bytes that other
-// threads wrote need a barrier first, such as __syncthreads(). They must not change until `flush` or the kernel's end.
+// Starts writing `bytes` bytes from offset `from` of the local view to offset `to` of the remote view. If other threads
+// wrote the source, first use a barrier such as __syncthreads(). Do not change the source until `flush` returns or the
+// kernel ends.
 __device__ inline bool put(const Channel& channel, uint64_t to, uint64_t from, uint64_t bytes) {
   const Queue& queue = channel.queue;
   if (!holds(channel.local, from, bytes) || !holds(channel.remote, to, bytes)) return fail(queue, kOutOfRange);
@@ -125,7 +126,7 @@ __device__ inline bool put(const Channel& channel, uint64_t to, uint64_t from, u
   return !failed(queue);
 }
 
-// Stores a number at offset `to` of the remote view, after the bytes of every `put` that has returned.
+// Stores `value` at offset `to` of the remote view. It arrives after the bytes of every `put` that has returned.
 __device__ inline bool signal(const Channel& channel, uint64_t to, uint64_t value) {
   const Queue& queue = channel.queue;
   if (!holds(channel.remote, to, sizeof value)) return fail(queue, kOutOfRange);
@@ -146,7 +147,7 @@ __device__ inline bool flush(const Channel& channel) {
   return (ready == 0 || wait_for_request(queue, ready - 1)) && !failed(queue);
 }
 
-// Waits until a peer's `signal` has made an aligned word of this GPU's memory at least `value`.
+// Waits until a peer's `signal` makes `*word` at least `value`. `word` must be aligned, and in this GPU's memory.
 __device__ inline bool wait_for_signal(const Channel& channel, const volatile uint64_t* word, uint64_t value) {
   bool came = spin_until(channel.queue, [&] { return *word >= value; });
   __threadfence_system();

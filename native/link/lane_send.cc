@@ -89,8 +89,8 @@ bool Lane::send_current(bool may_block) {
     if (sent > 0 && !express_) owner_.note_progress();
     if (sent > 0) continue;
     if (!may_block) return false;
-    // Give up the staging buffer only if the socket stays full. Staged payload never uses a RingPipe, so waiting on the
-    // socket is the same as waiting on the pipe.
+    // Give up the staging buffer only if the socket stays full until `hold_until`. Waiting on the socket and not the
+    // pipe is correct here, because staged payload never goes through a RingPipe.
     bool holds_staging = sending.staged || sending.encoded.is_staged();
     if (holds_staging && pipe_->socket().wait_writable(time_until(hold_until))) continue;
     sending.staged.reset();
@@ -115,7 +115,7 @@ void Lane::stage(Sending& sending) {
     if (!express_ && coder_of(job) == Coder::Device)
       owner_.compressor.policy.note_staged(length, Clock::now() - started);
   };
-  // If the fill did not run, drop the buffer: it still holds another transfer's bytes.
+  // If `fill` did not run, drop the buffer: it still holds another transfer's bytes.
   if (context_.outbound.borrow_for(job, sending.staged) && !job.try_touch(fill)) sending.staged.reset();
 }
 
@@ -128,8 +128,8 @@ void Lane::compress(Sending& sending) {
   frame.job->saved += frame.length - body_size;
 }
 
-// How long a frame takes to send. The socket's buffer accepts megabytes at once even on a slow link, so the kernel's
-// delivery rate counts too.
+// Estimates how long a frame took to send. The elapsed time can be too short, since a socket buffers megabytes even on
+// a slow link. So this returns at least the time that the frame would take at the kernel's measured delivery rate.
 Clock::duration Lane::time_on_the_wire(const Sending& sending, Clock::time_point started) const {
   double rate = owner_.is_loopback ? 0 : platform::delivery_rate(pipe_->socket().fd());
   std::chrono::duration<double> draining(rate > 0 ? static_cast<double>(sending.sent) / rate : 0);

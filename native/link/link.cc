@@ -28,8 +28,8 @@ void Link::start(const LinkOptions& options, Unanswered unanswered) {
   for (auto& lane : lanes_) lane->start_receiving();
 }
 
-// Refuses a copy with a notification while an earlier notification is unconfirmed on another link to this peer. The
-// planner then waits for that one, which keeps them in order.
+// Refuses a copy that carries a notification if the peer has yet to confirm an earlier notification on another link.
+// The planner then waits for that confirmation, so that notifications stay in order.
 bool Link::accepts(const Order& order) {
   if (order.message.empty() || *unanswered_ == 0) return open_;
   std::lock_guard lock(mutex_);

@@ -29,8 +29,9 @@ class Link : public Carrier, public Lane::Owner {
   NotificationCounts notification_counts() override;
 
  protected:
-  // The state of a large request when idle() last saw it progress. Requests are served round-robin, so if a later
-  // request has succeeded since then, this one is stuck on a stalled stream, even if the other streams are busy.
+  // Lets idle() notice a large request that is stuck on one stalled lane while the other lanes are busy. The sample is
+  // taken whenever idle() sees the request progress. Requests are served round-robin, so this one counts as stuck if a
+  // large request that was sent after the sample succeeds before this one progresses again.
   struct ProgressSample {
     uint64_t left = UINT64_MAX, last_sent = 0;
     std::optional<Clock::time_point> overtaken{};

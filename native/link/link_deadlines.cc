@@ -32,7 +32,7 @@ Clock::time_point Link::enforce_deadlines(Clock::time_point now) {
   return next;
 }
 
-// How long a request has gone without progress, judged against the previous call's sample. Needs the lock.
+// Returns how long a request has gone without progress, and updates its ProgressSample. Called with the lock held.
 Clock::duration Link::idle(Request& request, Clock::time_point now) {
   if (!request.striped) return std::min(progress_.idle(), backlog_moved_.idle());
   ProgressSample& seen = request.sample;

@@ -40,8 +40,8 @@ Outgoing Link::notification_frame(const RequestPtr& request) {
   return frame;
 }
 
-// Whether the copy may settle before the peer confirms its notification. Never with a version 1 peer, which could not
-// detect a resent one.
+// Whether the copy may settle before the peer confirms its notification. This is never so if the peer uses protocol
+// version 1, since such a peer cannot recognize a resent notification as a duplicate.
 bool Link::is_promised(const Request& request) const {
   return request.order.ends_copy && request.id != 0 && options_.version >= 2;
 }
@@ -51,8 +51,8 @@ void Link::count_answered(uint64_t count) {
   *unanswered_ -= count;
 }
 
-// Settles the copy as a success, and has the notification resent if it failed. `trouble` is set if the link has closed
-// or the peer has refused the notification.
+// Settles the copy as a success. `trouble` is an error if the link has closed or the peer has refused the notification.
+// In that case, this also asks JavaScript to resend the notification.
 void Link::keep_promise(Request& request, const Status& trouble) {
   settle(request, true);
   if (trouble.ok() && !request.answered) return;

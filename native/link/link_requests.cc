@@ -103,7 +103,8 @@ void Link::deliver_region(const RequestPtr& request, RegionPtr region) {
 }
 
 void Link::on_local_end(const RequestPtr& request, const Status& status) {
-  // Record the failure first. The rest of a stopped frame is padded with zeros, so the peer may still report success.
+  // Record the failure before the request can settle. The peer may report success, since the rest of a stopped frame is
+  // padded with zeros.
   if (!status.ok()) {
     std::unique_lock lock(mutex_);  // waits until submit() has stored the job
     lock.unlock();

@@ -22,7 +22,7 @@ void Link::on_request(const wire::Header& header, Bytes body) {
     if (header.type < Type::Write || header.type > Type::Map)
       throw Error(Code::Protocol, "the request is of an unknown type");
     LayoutPtr selection = wire::decode(rest);
-    // An empty checksum asks only whether the share still exists.
+    // A checksum request for zero bytes only asks whether the share still exists.
     if (sums && selection->size() == 0) return context_.registry.require(header.subject);
     job = admit(header, *selection, sums);
     if (options_.compresses)

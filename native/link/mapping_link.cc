@@ -38,8 +38,8 @@ void MappingLink::lend(Job& job, Bytes& description) {
       if (!opener_->table() && region->file && !region->mapping) {
         header.id = region->arena_offset.value_or(0);
         express().enqueue({wire::frame(header), Descriptor::duplicate(region->file.get())});
-        // Only arena memory needs the `loan` token. The kernel keeps mapped pages alive, but an arena could reallocate
-        // them.
+        // Keep the `loan` token only if the region is part of a larger file (an arena), whose provider could reuse the
+        // pages. For a region with its own file, the kernel keeps the mapped pages alive.
         lent_[region->id] = region->arena_offset ? region->loan : nullptr;
       } else if (same_family(*region->memory, *opener_) && table->export_handle && !region->mapping) {
         farbuf_handle handle{};
@@ -175,7 +175,7 @@ void MappingLink::on_closed() {
   auto ours = std::pair(std::exchange(borrowing_, nullptr), std::exchange(borrowed_, {}));
   auto lent = std::exchange(lent_, {});
   lock.unlock();
-  // A frozen peer may still map our regions, so keep their `loan` tokens until its end of the lifeline socket closes.
+  // A hung peer may still map our regions, so keep their `loan` tokens until the peer closes its end of `lifeline_`.
   context_.watcher.when_readable(*lifeline_, [lifeline = lifeline_, lent = std::move(lent)] {});
 }
 

@@ -9,9 +9,10 @@ namespace farbuf {
 // owner can fence its memory without the peer's help.
 class MappingLink : public Link {
  public:
-  // `opener` maps the peer's regions: host memory for descriptors, or a device for its own handles. `siblings` are
-  // other devices of that kind, each of which maps the regions that lie on it. `lifeline` is a socket that carries no
-  // data: each end closes its half once it has unmapped all of the other's regions, even after the link broke.
+  // `opener` is the memory that maps the peer's regions: host memory if they come as file descriptors, or a device if
+  // they come as device handles. `siblings` are the other devices of that kind. Each maps the regions that lie on it.
+  // `lifeline` is a socket that carries no data. Each process closes its end once it has unmapped all of the other's
+  // regions, even if the link has broken.
   MappingLink(Context& context, Ticket ticket, Descriptor socket, Descriptor lifeline, std::shared_ptr<Memory> opener,
               std::vector<std::shared_ptr<Memory>> siblings);
 

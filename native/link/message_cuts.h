@@ -9,7 +9,7 @@
 
 namespace farbuf {
 
-// Describes one end's memory to the other, as lengths that its NIC can reach directly and lengths that need staging.
+// Describes one end's memory to the other end, as a list of stretches. Each is staged, or reached directly by the NIC.
 class Shape {
  public:
   struct Stretch {
@@ -30,7 +30,7 @@ class Shape {
   std::vector<Stretch> stretches_;
 };
 
-// The range of a transfer that one message carries. Messages are whole frames, so any other length must be staged.
+// The byte range that one message carries. Messages consist of fixed-size frames, so a partial frame must be staged.
 struct Cut {
   uint64_t position;
   uint32_t length;
@@ -46,8 +46,8 @@ struct NumberedSlice {
 // an empty slice.
 NumberedSlice staged_slice(const std::vector<Cut>& cuts);
 
-// Splits a transfer into cuts: large pieces get their own, and small ones are packed together. If a large piece is not
-// a whole number of frames, its last cut is its final `frame_bytes` bytes, which overlap the cut before.
+// Splits a transfer into cuts. A large piece gets cuts of its own, and small pieces share a cut. If a large piece is
+// not a whole number of frames, its last cut is its final `frame_bytes` bytes, and so overlaps the previous cut.
 class Cutter {
  public:
   Cutter(Shape source, Shape destination, uint64_t size, uint32_t frame_bytes, uint32_t message_bytes);

@@ -1,5 +1,5 @@
-// Compression on a message link. A posted receive must have the length of its send. So the destination asks the source
-// to compress a window's bytes, learns the compressed size, and only then posts the receives.
+// Compression on a message link. A receive must be posted with the same length as the matching send. So the destination
+// asks the source to compress a window's bytes, learns the compressed size, and only then posts the receives.
 #include "link/message_link.h"
 
 namespace farbuf {
@@ -35,7 +35,7 @@ void MessageLink::on_encode(const wire::Header& header, const Bytes& body) {
   encodings_.push_back({std::move(job), slice});
 }
 
-// Compresses one requested slice, and only one, so that the queues are polled in between. Returns false if none waits.
+// Compresses just one requested slice, so that the queues are polled between slices. Returns false if none is waiting.
 bool MessageLink::encode_next() {
   auto is_waiting = [](const Encoding& encoding) { return encoding.encoded.size == 0; };
   std::erase_if(encodings_,
@@ -82,8 +82,8 @@ Window MessageLink::credited_encoding(const MessageQueue& queue, Reader& in) {
   return window;
 }
 
-// Tells the compression policy how long the NIC took to send a window. Time spent staging and compressing is left out,
-// or compression would make the link look slow, and so keep itself on.
+// Tells the compression policy how long the NIC took to send a window. Time spent staging and compressing is left out.
+// Otherwise compressing would make the link look slow, and the policy would never turn compression off.
 void MessageLink::note_sent(Rail& rail, const Window& window) {
   auto now = Clock::now() - copying_;
   auto time = now - std::exchange(rail.sending_since, now);

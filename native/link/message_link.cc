@@ -12,14 +12,14 @@ using Microseconds = std::chrono::microseconds;
 // A queue that could not be recreated, for example with its cable unplugged, is retried after this long.
 constexpr Milliseconds kRetryDownAfter{5000};
 
-// Completions must be polled. Spin for two polling periods, to cover a round trip, then sleep for longer and longer.
+// How long to sleep between polls. Zero until `quiet` reaches twice `polling`, to cover a round trip, and then growing.
 Clock::duration pause_after(Clock::duration quiet, Clock::duration polling) {
   if (quiet < 2 * polling) return {};
   return std::clamp<Clock::duration>(quiet / 4, Microseconds(20), Milliseconds(2));
 }
 
-// The frames in a window: about a quarter of the queue. Room is freed a whole window at a time, so four windows keep a
-// deep queue fuller than two.
+// The usual number of frames in a window: about a quarter of the queue's depth. The queue's slots are freed a whole
+// window at a time, so four small windows keep it fuller than two large ones would.
 uint32_t usual_window(const MessageQueue& queue) {
   constexpr uint32_t kLeastFrames = 256;
   const farbuf_queue& table = queue.table();
@@ -173,7 +173,7 @@ void MessageLink::on_pump_frame(const wire::Header& header, const Bytes& body) {
   Rail& rail = rails_[header.subject];
   if (header.type == Type::Renew || header.type == Type::Ready) return on_renewal(rail, header, body);
   if (header.length != rail.generation || rail.state != Rail::State::Up)
-    return;  // the frame is for a queue since recreated
+    return;  // the frame is for an old queue, which has been destroyed
   if (header.type != Type::Sent) return on_credit(rail, header, body);
   rail.sent_through = header.id;
   rail.queue.inbound.moved = Clock::now();

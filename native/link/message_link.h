@@ -20,11 +20,14 @@ struct Arrival {
   bool has_more() const { return !pending.empty() || !cutter.done(); }
 };
 
-// Carries payload over send/receive queues that may lose messages. Control frames use a socket. The source sends its
-// Shape. The destination splits the transfer into messages, posts a window of receives, and then grants credit for
-// exactly those. A lost message shifts later ones into the wrong receives; the window's trailer detects this, and the
-// transfer fails with NoPath. A stopped transfer's windows get a short time to complete. To fence them after that, or
-// to resynchronize, both ends destroy and recreate the queue, and other transfers' windows on it are sent again.
+// Carries payload over send/receive queues that may lose messages. Control frames use a socket.
+//
+// The source sends its Shape. The destination splits the transfer into messages, posts a window of receives, and then
+// grants credit for exactly those. A lost message shifts later ones into the wrong receives. The window's trailer
+// reveals this, and the transfer fails with NoPath.
+//
+// A stopped transfer's windows get a short time to complete. If they do not, or if a message was lost, both ends
+// destroy and recreate the queue, which fences it. Other transfers' windows on that queue are then sent again.
 class MessageLink : public Link {
  public:
   // `sockets` has the control socket and, optionally, a second one for a Shortcut.
@@ -33,7 +36,7 @@ class MessageLink : public Link {
   MessageLink(Context& context, Ticket ticket, std::vector<Descriptor> sockets, std::span<const farbuf_queue> queues);
 
  private:
-  // The most slices that a destination may have asked the source to compress, and not yet posted receives for.
+  // The most compression requests that a destination may have open. One is open until its slice's receives are posted.
   static constexpr size_t kMostAsked = 8;
 
   // A queue and the state of its connection to the peer's queue.
@@ -48,7 +51,7 @@ class MessageLink : public Link {
     uint64_t generation = 0;
     std::deque<Window> credits;
     uint64_t sent_through = 0;          // the last window that the peer reports as sent
-    Clock::time_point sending_since{};  // a time from which `copying_` has been subtracted
+    Clock::time_point sending_since{};  // on a clock that excludes copying time: Clock::now() - copying_
     Status why_down;
     Activity went_down;
   };

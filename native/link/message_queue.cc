@@ -38,7 +38,7 @@ void MessageQueue::carry_encoded(Window& window, const NumberedSlice& slice, uin
     window.frames += frames_of(window.cuts.emplace_back(Cut{done, std::min(longest, size - done), true, true}));
 }
 
-// Gives a window its place in a staging ring. A ring is twice the queue's depth, so a window never has to wrap.
+// Reserves a window's space in a staging ring. The ring holds twice the queue's depth, so a window never has to wrap.
 Window& MessageQueue::place(Direction& direction, Window window, uint8_t* ring) {
   if (direction.posted.empty()) direction.moved = Clock::now();
   window.staging = ring + uint64_t{direction.head} * table_.frame_bytes;
@@ -150,7 +150,7 @@ Status MessageQueue::destroy() {
     Direction ended = std::exchange(*direction, {});
     for (Window& window : ended.posted) {
       if (status.ok() || !window.job) continue;
-      // The queue was not destroyed, so bytes may still land. Leak the hold, so that the memory is never reused.
+      // The queue was not destroyed, so bytes may still land. Leak `window.hold`, so that the memory is never reused.
       window.job->finish(status);
       new std::shared_ptr<void>(std::move(window.hold));
     }

@@ -17,7 +17,7 @@ struct Trailer {
   uint64_t number;
 };
 
-// Sent in the byte after a Trailer: whether the source would compress, or has stopped. Older nodes always send 0.
+// The source's state, sent in the byte after a Trailer. WouldEncode offers compression. Older nodes always send Raw.
 enum class SourceState : uint8_t { Raw, WouldEncode, Stopped };
 
 // A batch of one transfer's messages, followed by a trailer.
@@ -62,7 +62,7 @@ class MessageQueue {
   uint32_t largest_window() const { return std::min(table_.depth / 2, FARBUF_STAGING_BYTES / table_.frame_bytes); }
   uint32_t room(const Direction& direction) const { return table_.depth - direction.frames; }
 
-  // Replaces the window's cuts with those that carry a slice compressed to `size` bytes.
+  // Replaces the window's cuts with new ones that carry `slice` in compressed form, which is `size` bytes long.
   void carry_encoded(Window& window, const NumberedSlice& slice, uint32_t size) const;
 
   // These two post a window's messages. The window must fit in the queue and, if it has a job, have its `hold` set. If

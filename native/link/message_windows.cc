@@ -188,7 +188,8 @@ bool MessageLink::step(Rail& rail) {
     Window sent = MessageQueue::take(queue.outbound);
     note_sent(rail, sent);
     send_credited(rail);
-    // Tell the peer that the last window was sent. No later message could reveal its loss, so the peer starts a timer.
+    // Tell the peer that the last posted window was sent. No later message would reveal a loss in that window, so the
+    // peer starts a timeout for it.
     if (queue.outbound.posted.empty())
       send_quickly({.type = Type::Sent, .id = sent.trailer.number, .subject = rail.index, .length = rail.generation});
   }

@@ -45,7 +45,7 @@ class OneSidedKeys {
   };
 
   std::unordered_map<uint64_t, Remote> remote_;
-  std::deque<uint64_t> shares_;  // the keys of remote_, oldest first
+  std::deque<uint64_t> shares_;  // the share ids in remote_, oldest first
   std::map<std::pair<uint64_t, wire::Type>, LocalPtr> local_;
 };
 

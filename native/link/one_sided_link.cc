@@ -127,7 +127,7 @@ void OneSidedLink::on_done(Ticket ticket, int outcome, const char* message) {
   lock.lock();
   last_used_ = Clock::now();
   move->done = true;
-  // A broken write needs the peer's confirmation, since its packets may still arrive. A broken read's cannot land.
+  // After the link breaks, only a write's packets can still land. So a write waits for the peer to confirm the stop.
   move->awaits_peer = outcome == FARBUF_MOVE_BROKEN && move->order.type == wire::Type::Write;
   if (outcome != FARBUF_MOVE_LANDED && move->status.ok()) move->status = {Code::NoPath, message};
   if (!move->status.ok() || move->order.message.empty()) return settle_if_ready(*move);

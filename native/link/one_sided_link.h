@@ -7,8 +7,8 @@
 namespace farbuf {
 
 // Runs RDMA reads and writes, called moves, through a plugin's farbuf_poster. It accepts only orders whose keys it has
-// cached. An order that a fault interrupts settles as a fenced NoPath, so that the planner retries it and finds the
-// cause.
+// cached. If a fault interrupts an order, the order is fenced and fails with NoPath. The planner then retries it, and
+// finds the cause.
 class OneSidedLink : public Carrier, public std::enable_shared_from_this<OneSidedLink> {
  public:
   // How long a cancelled transfer may stay in the NIC before the link is broken to stop it.
@@ -23,7 +23,8 @@ class OneSidedLink : public Carrier, public std::enable_shared_from_this<OneSide
   void withdraw_local_key(uint64_t region, wire::Type type, std::shared_ptr<void> fence);
   // Sets the link that carries the notifications of copies.
   void notify_on(std::weak_ptr<Carrier> link);
-  // Called after close() with whether the peer confirmed that it has stopped. Interrupted writes settle only then.
+  // Called after close(). `stopped` says whether the peer confirmed that it has stopped. Interrupted writes wait for
+  // this call before they settle.
   void report_peer(bool stopped);
 
   bool accepts(const Order& order) override;

@@ -17,7 +17,7 @@ struct Order {
   // The notification. If a Write or a Read has one, it is sent once the copy has succeeded.
   Bytes message{};
   bool writable = false;  // for a Map: whether the mapping is writable
-  // Message links only: if the transfer would need host copies, report their count and move nothing.
+  // Message links only: if either end would have to stage the bytes, move nothing, and report how many ends would.
   bool zero_copy = false;
   // Set for a Notify that follows a copy. It succeeds as soon as it is sent, and is reported as Undelivered if the peer
   // then fails to confirm it.
@@ -54,7 +54,7 @@ struct LinkOptions {
   // then still be lost if the process exits.
   bool pumped = false;
   bool loopback = true;
-  // Whether this node compresses the peer's reads when the peer asks for that.
+  // Whether this node compresses the data that the peer reads from it, if the peer asks for compression.
   bool compresses = true;
   uint64_t peer = 0;  // the same number for all links to one peer
 };

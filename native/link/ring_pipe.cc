@@ -9,8 +9,8 @@ namespace {
 // The most received descriptors that may wait for their frames. Each is sent just before its frame, so few ever do.
 constexpr size_t kMaxDescriptors = 16;
 
-// When the ring is full, the sender sleeps for this long and retries. A full ring is rare, and the peer cannot wake the
-// sender, since the receiving thread would consume the wake-up byte.
+// When the ring is full, the sender sleeps and retries, with delays between these two. A full ring is rare. The peer
+// cannot wake the sender through the socket, since this process's receiving thread would consume the wake-up byte.
 constexpr std::chrono::microseconds kFirstNap{20}, kLongestNap{20'000};
 
 // Calls move(address in the vectors, address in the ring, length) for each contiguous part, up to `limit` bytes in all.

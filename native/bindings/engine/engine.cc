@@ -95,7 +95,7 @@ LinkOptions link_options(const Napi::Value& value) {
           flag(value, "compresses"), count(value, "peer")};
 }
 
-// A table from an older plugin is shorter, and its later members stay zero.
+// An older plugin's farbuf_queue struct is shorter. The members that it lacks stay zero in the copy.
 farbuf_queue to_queue(const Napi::Value& value) {
   const auto& given = tagged_table<farbuf_queue>(value, kQueueTableTag, "a queue");
   farbuf_queue queue{};

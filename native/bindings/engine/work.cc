@@ -4,9 +4,9 @@
 namespace farbuf::bindings {
 namespace {
 
-// The ticket, link and deadlines of the next operation. JavaScript writes them to a shared array before
-// each call, since reading one argument costs as much as copying a few kilobytes. WORK in
-// core/native/bindings.ts has the same order.
+// The ticket, link and deadlines of the next operation. JavaScript writes them to a shared array before each call,
+// since reading one Node-API argument takes as long as copying a few kilobytes. WORK in core/native/bindings.ts lists
+// the fields in the same order.
 struct Work {
   double ticket, link, timeout, elapsed, stall, fence, compression;
 
