@@ -6,7 +6,7 @@ namespace farbuf {
 namespace {
 
 constexpr size_t kRecordBytes = 16 << 10;
-// Records cross the socket in batches that stay in the CPU's cache.
+// TLS records are sent and received in batches of this size, which fit in the CPU's cache.
 constexpr size_t kBatchBytes = 256 << 10;
 // The key is changed after this many records, which is well below RFC 8446's limit for one AES-GCM key.
 constexpr uint64_t kRecordsPerKey = 1 << 22;
@@ -89,7 +89,7 @@ TlsPipe::TlsPipe(Descriptor socket, Bytes key, bool is_client)
   ssl().BIO_set_data(bio, this);
   ssl().BIO_set_init(bio, 1);
   ssl().SSL_set_bio(ssl_, bio, bio);
-  // No certificate is trusted, so only a server that has the key can pass.
+  // The client trusts no certificate, so it accepts only a server that has the pre-shared key.
   if (is_client) ssl().SSL_set_verify(ssl_, openssl::kVerifyPeer, nullptr);
 }
 
@@ -183,7 +183,7 @@ size_t TlsPipe::receive_some(std::span<iovec> vectors) {
 int TlsPipe::read_records(char* into, size_t size) {
   if (unread_.empty() && broken_.ok()) {
     broken_ = attempt([&] {
-      // Do not read ahead during the handshake. The lane then polls the socket, and would miss bytes buffered here.
+      // Do not read ahead during the handshake. Afterwards the lane polls the socket, so it would miss buffered bytes.
       incoming_.resize(is_established_ ? kBatchBytes : size);
       iovec room{incoming_.data(), incoming_.size()};
       unread_ = {incoming_.data(), socket_.receive_some({&room, 1})};

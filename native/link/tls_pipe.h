@@ -46,7 +46,7 @@ class TlsPipe : public Pipe {
 
   // Only the sending thread uses these.
   size_t outgoing_sent_ = 0;
-  size_t unreported_ = 0;  // plaintext that was encrypted, and that send_some() has not yet counted as sent
+  size_t unreported_ = 0;  // how many plaintext bytes were encrypted but not yet reported as sent by send_some()
   uint64_t under_this_key_ = 0;
 
   // Only the receiving thread uses these.

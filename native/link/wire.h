@@ -33,29 +33,29 @@ enum class Type : uint8_t {
   WriteData = 32,
   ReadData = 33,
 
-  // Mapping links, whose frames pass through rings: see ring_pipe.h.
-  // A Lend's id is where the region begins in the descriptor's memory.
-  Lend = 48,      // subject: a region of `length` bytes. Its handle is the body, or a descriptor comes along
-  Offer = 49,     // body: the layout that a Read or Map may take
+  // If a Lend comes with a descriptor, the header's `id` is the region's offset in that descriptor's file.
+  Lend = 48,      // subject: the id of a `length`-byte region. Its handle is the body, or a passed descriptor
+  Offer = 49,     // body: the layout of the bytes that a Read or Map asked for
   Taken = 50,     // the reader has finished; Done then says whether the share stayed valid throughout
   Recall = 51,    // subject: a region to unmap
   Returned = 52,  // subject: a region that is no longer mapped
 
-  // Message links. A Write's body ends with the zero-copy flag (one byte) and the source's Shape. A Read receives the
-  // source's Shape in an Offer. Taken and Done carry one byte: the number of host copies. In the frames below,
-  // `subject` is a queue's index and `length` is the queue's generation.
-  WriteCredit = 64,  // body: a Trailer and Cuts, whose receives are posted
+  // Message links. A Write's body ends with the zero-copy flag (one byte) and the source's Shape (see message_cuts.h).
+  // A Read receives that Shape in an Offer. Taken and Done carry one byte: the number of copies made in host memory. In
+  // the frames below, `subject` is a queue's index, and `length` is its generation, which grows at each renewal.
+  WriteCredit = 64,  // body: a Trailer, then a Cut for each message that the destination is ready to receive
   ReadCredit = 65,
   Sent = 66,   // id: the number of the last window sent, when no other is pending
   Renew = 67,  // body: the new queue's address, or why there is none
   Ready = 68,  // the new queue is connected, or the body says why not
 
-  // Compression on message links. A source that can compress adds a byte to its Shape and to each Trailer, which says
-  // whether it wants to. The destination sends EncodeWrite or EncodeRead only if so, and the rest answer those.
-  EncodeWrite = 69,  // body: a Slice
+  // Compression on message links. A source that can compress adds one byte after its Shape and after each Trailer, to
+  // say whether it wants to compress. Only if it does will the destination send EncodeWrite or EncodeRead. The other
+  // frames below follow from those two requests.
+  EncodeWrite = 69,  // body: a NumberedSlice, the range to compress
   EncodeRead = 70,
-  Encoded = 71,        // id: the Slice's number. length: its encoded size, or 0 if it goes raw
-  EncodedCredit = 72,  // like a credit. body: a Trailer, the Slice's number (u64) and its encoded size (u32)
+  Encoded = 71,        // id: the slice's number. length: its encoded size, or 0 if it is sent uncompressed
+  EncodedCredit = 72,  // like a credit. body: a Trailer, the slice's number (u64) and its encoded size (u32)
   Saved = 73,          // precedes a Write's Done. length: the bytes that compression saved
 };
 

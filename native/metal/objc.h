@@ -23,8 +23,8 @@ struct Runtime {
 };
 inline const Runtime& runtime() { return loaded<Runtime>(); }
 
-// Calls an Objective-C method. The arguments must have the method's exact types, since objc_msgSend is cast to them: on
-// arm64, calling it as a variadic function would pass them in the wrong place.
+// Calls an Objective-C method. The arguments must have the method's exact types, since they form the signature that
+// objc_msgSend is cast to. The cast is needed because arm64 passes variadic arguments differently.
 template <typename Result = void, typename... Arguments>
 Result send(Id receiver, const char* selector, Arguments... arguments) {
   auto method = reinterpret_cast<Result (*)(Id, void*, Arguments...)>(runtime().send);

@@ -20,13 +20,13 @@ uint8_t* contiguous(const Layout& layout, uint64_t position, uint64_t length) {
   return front.length == length ? pointer_to(front.address) : nullptr;
 }
 
-// One slice of a layout. `staging` is null if the CPU reaches the memory.
+// One slice of a layout. `staging` is a host buffer for it, or null if the CPU can access the memory directly.
 struct Slice {
   const Layout& layout;
   uint64_t position, length;
   uint8_t* staging;
 
-  // Returns the block at `offset`, in place if it is contiguous CPU memory, and otherwise copied to a buffer.
+  // Returns the block at `offset`. It is copied to a buffer unless it lies in contiguous CPU memory.
   std::span<const uint8_t> read_block(uint64_t offset) const {
     uint64_t size = std::min<uint64_t>(codec::kBlockBytes, length - offset);
     if (uint8_t* in_place = staging ? nullptr : contiguous(layout, position + offset, size)) return {in_place, size};

@@ -1,4 +1,4 @@
-// Encodes and decodes a job's slices: on the device if its memory has the codec, and else on the CPU.
+// Compresses and decompresses slices of a job's data: on the memory's device if it supports that, otherwise on the CPU.
 #pragma once
 
 #include "base/bytes.h"
@@ -35,7 +35,7 @@ class Compressor {
   // Whether to call encode() for the job's next slice.
   bool wants(const Job& job);
 
-  // The result is empty if the slice should go raw, or if the job has finished.
+  // The result is empty if the slice should be sent uncompressed, or if the job has finished.
   EncodedSlice encode(StagingPool& pool, Job& job, uint64_t position, uint64_t length);
 
   CompressionPolicy policy;

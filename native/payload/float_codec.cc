@@ -59,8 +59,8 @@ Model choose_model(std::span<const uint8_t> block) {
   return best;
 }
 
-// Packs the escaped exponents into nibbles in place. Those that need a whole byte go to `outliers`. Returns their
-// count.
+// Packs the escaped exponents into nibbles in place. An exponent that needs a whole byte is written to `outliers`.
+// Returns the number of outliers.
 u32 pack_escapes(const BlockHeader& header, uint8_t* escapes, uint8_t* outliers) {
   const u32 count = header.escapes, base = header.base;
   u32 found = 0;
@@ -130,7 +130,7 @@ void decode_floats(const BlockHeader& header, const uint8_t* from, uint8_t* out,
     if (nibble == kOutlier && outlier == at.edges) refuse_block();
     escapes[index] = nibble == kOutlier ? from[outlier++] : static_cast<uint8_t>(exponent_of(nibble, base));
   }
-  // A malformed block may read past `count` escapes. Zero those bytes, so that it cannot see an earlier block's data.
+  // Decoding a malformed block may read past `count` escapes. Zero the rest, so that no earlier block's data leaks.
   std::memset(escapes + count, 0, groups_in(header) * kGroupValues - count);
   if (outlier != at.edges || loops.decode(header, from + sizeof header, escapes, out + phase) != count) refuse_block();
   std::memcpy(out, from + at.edges, phase);

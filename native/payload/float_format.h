@@ -4,8 +4,7 @@
 // keeps its sign and mantissa, and its exponent becomes a 3-bit code for one of seven consecutive exponents. The eighth
 // code, the escape, means that a nibble gives the exponent. Nibble 15, an outlier, means that a whole byte gives it.
 //
-// The functions are static, so that the linker cannot give other files the copies from the one that is compiled for
-// AVX2.
+// The functions are static. Otherwise the linker could pick their AVX2 builds for code that must run without AVX2.
 #pragma once
 
 namespace farbuf::codec {
@@ -18,7 +17,7 @@ using u32 = unsigned int;
 constexpr u32 kBlockBytes = 32 << 10;
 constexpr u32 kGroupValues = 32;
 constexpr u32 kCodeBits = 3, kEscape = 7;
-// The first kNibblesBelow nibble values mean the exponents just below the codes' range, and the next four those above.
+// Nibbles 0 to 10 stand for the exponents just below the seven that have codes, and 11 to 14 for those just above.
 constexpr u32 kNibblesBelow = 11, kOutlier = 15;
 
 enum class Kind : u8 { Raw, Zeros, Floats };
@@ -38,9 +37,9 @@ struct BlockHeader {
   u16 escapes, outliers;
 };
 
-// Each value is rotated left by one bit, which puts its exponent above its "other bits", the sign and mantissa. A group
-// of 32 values is stored as 32 bytes for each whole byte of other bits, followed by a 32-bit bit plane for each bit of
-// the exponent codes and each remaining other bit.
+// Each value is rotated left by one bit, which puts its exponent above its "other bits", the sign and mantissa. Values
+// are stored in groups of 32. A group starts with 32 bytes for each whole byte of other bits. Then come bit planes,
+// each holding one bit of all 32 values: a plane for each bit of the exponent code, and for each leftover other bit.
 static constexpr u32 other_bits(Format format) { return 8u * format.width - format.exponent_bits; }
 static constexpr u32 whole_bytes(Format format) { return other_bits(format) / 8; }
 static constexpr u32 planes(Format format) { return kCodeBits + other_bits(format) % 8; }
@@ -110,7 +109,7 @@ static constexpr u32 exponent_of(u32 nibble, u32 base) {
 constexpr u32 kSmallestCoded = 2048;
 constexpr u32 kSamples = 256;
 
-// The formats to try, at each possible byte offset, best saving first: bf16, fp8 e5m2, fp32, fp16 and fp8 e4m3.
+// The number of formats to try: bf16, fp8 e5m2, fp32, fp16 and fp8 e4m3 (best saving first), each at every `phase`.
 constexpr u32 kCandidates = 10;
 
 static constexpr Format candidate(u32 index) {
@@ -126,7 +125,8 @@ static constexpr u32 sample_step(u32 size, Format format) {
   return format.width * (((size - 4) / format.width / kSamples - 1) | 1);
 }
 
-// Estimates the bits saved in kSamples × 4 bytes, if `coded` samples need no escape. A saving under 1/32 counts as 0.
+// Estimates how many bits a format saves per kSamples × 4 input bytes. `coded` is the number of samples that need no
+// escape. A saving under 1/32 of the input counts as 0.
 static constexpr u32 bits_saved(Format format, u32 coded) {
   u32 escape_bits = format.exponent_bits == 8 ? 8 : 4;  // only wide exponents have many outliers
   u32 spent = kSamples * kCodeBits + (kSamples - coded) * escape_bits, had = kSamples * format.exponent_bits;

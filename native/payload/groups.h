@@ -5,8 +5,8 @@
 
 namespace farbuf::codec {
 
-// `escapes` lists, in order, the exponents that have no 3-bit code. It must have room for every value and one more
-// group. Both functions return the number of escapes in the groups.
+// `escapes` lists, in order, the exponents that have no 3-bit code. It needs a byte for each of the block's values,
+// plus kGroupValues spare bytes. Both functions return the number of escapes in the groups.
 struct GroupLoops {
   u32 (*encode)(const BlockHeader& block, const u8* values, u8* groups, u8* escapes);
   u32 (*decode)(const BlockHeader& block, const u8* groups, const u8* escapes, u8* values);

@@ -49,7 +49,7 @@ u8* append_selected(u8* to, Vector bytes, Mask selected) {
   return to;
 }
 
-// Prefetches the next block, whose format is chosen from scattered samples that the CPU's own prefetcher would miss.
+// Prefetches the next block. Choosing its format reads scattered samples, which the CPU's own prefetcher would miss.
 template <u32 kWidth>
 void prefetch_next_block(const u8* values) {
   for (u32 line = 0; line < kWidth * kLanes; line += 64)
@@ -109,7 +109,7 @@ struct Loops {
       for (u32 lane = 0; lane < kGroupValues; lane += kLanes, values += kLanes * kWidth) {
         prefetch_next_block<kWidth>(values);
         auto bits = [&](u32 plane) { return load<Mask>(group + plane_at(plane, lane)); };
-        // A lane of all ones is -1, so subtracting it sets the lowest bit.
+        // Each step shifts `top` left and appends a bit. spread() gives -1 for a set bit, so subtracting it adds 1.
         Vector top{};
         for (u32 plane = kCodeBits; plane-- > 0;) top = top + top - spread(bits(plane));
         auto escaped = static_cast<Mask>(bits(0) & bits(1) & bits(2));

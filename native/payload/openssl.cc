@@ -21,8 +21,7 @@ std::optional<Api> find_with(const std::string& prefix) {
 }  // namespace
 
 const Api* api() {
-  // In the wheel, Node's OpenSSL symbols start with "farbuf_", and unprefixed ones belong to the host program's
-  // OpenSSL.
+  // In the Python wheel, Node's OpenSSL symbols start with "farbuf_". Unprefixed ones are the host program's.
   static const std::optional<Api> found =
       ::dlsym(RTLD_DEFAULT, "farbuf_SSL_new") ? find_with("farbuf_") : find_with("");
   return found ? &*found : nullptr;

@@ -14,10 +14,10 @@ constexpr double kLeastSaving = 1.0 / 32;
 // The typical encoding time in seconds per byte, indexed by Coder.
 constexpr double kUsualEncoding[] = {1 / 4e9, 1 / 25e9};
 
-// Encoding on a device replaces staging, but is always charged at least this fraction of its own time.
+// Encoding on a device costs its time minus the staging time that it saves, but at least this fraction of its time.
 constexpr double kLeastShare = 0.125;
 
-// A measured encoding time is capped at this many times the mean. The first slice on a GPU also compiles the kernels.
+// A measured encoding time is capped at this many times the mean, since a GPU's first slice includes compiling kernels.
 constexpr double kMostSlowdown = 8;
 
 // How often incompressible data is sampled again. A sample takes tens of microseconds, so this costs under 1%.
@@ -38,8 +38,8 @@ void CompressionPolicy::Cost::add(double seconds_per_byte, double more_bytes) {
 }
 
 void CompressionPolicy::assume(LinkShape link) {
-  // Assume that the codec gets half the cores, and sockets and the program the rest. On loopback the decoder shares
-  // them.
+  // Assume that the codec gets half the cores, and that the sockets and the program use the rest. On loopback, the
+  // encoder must share that half with the decoder.
   crowding_ = std::max(1.0, 2.0 * link.lanes / link.cores) * (link.is_loopback ? 2 : 1);
   for (size_t coder = 0; coder < 2; coder++) encoding_[coder] = {kUsualEncoding[coder] * kAssumedBytes, kAssumedBytes};
   double break_even = encoding_[index_of(Coder::Cpu)].seconds * crowding_ / kUsualSaving;

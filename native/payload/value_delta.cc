@@ -28,7 +28,7 @@ uint64_t read_varint(Reader& in) {
 }  // namespace
 
 std::optional<Bytes> make_delta(std::span<const uint8_t> before, std::span<const uint8_t> after, size_t most) {
-  constexpr size_t kCompared = 16;  // bytes at once
+  constexpr size_t kCompared = 16;  // unchanged bytes are skipped this many at a time
   if (before.size() != after.size()) throw Error(Code::Invalid, "the two versions differ in size");
   Bytes delta;
   size_t next = 0;

@@ -1,4 +1,4 @@
-// The difference between two equally long runs of 16-bit values, version 1.
+// The format (version 1) of a delta between two equally long arrays of 16-bit values.
 //
 // Each changed value is two varints: the number of unchanged values before it, and its zigzag-encoded difference as an
 // integer. A float that changed a little has a small difference. Wider values are treated as several 16-bit values, and
@@ -14,7 +14,7 @@ namespace farbuf {
 // Returns nothing if the delta would be longer than `most`.
 std::optional<Bytes> make_delta(std::span<const uint8_t> before, std::span<const uint8_t> after, size_t most);
 
-// Throws Protocol if the delta is malformed or does not fit. The values may then be partly changed.
+// Throws Protocol if the delta is malformed or reaches past the end of `values`, which may then be partly changed.
 void apply_delta(std::span<uint8_t> values, std::span<const uint8_t> delta);
 
 }  // namespace farbuf

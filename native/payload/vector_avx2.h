@@ -46,14 +46,14 @@ inline Vector spread(Mask mask) {
   return as_vector(_mm256_cmpeq_epi8(bytes & bit_of_lane, bit_of_lane));
 }
 
-// Writes eight bytes: those of `from` at the positions that the bytes of `order` give.
+// Sets to[i] = from[byte i of `order`], for i from 0 to 7.
 inline void shuffle_eight(const uint8_t* from, uint64_t order, uint8_t* to) {
   _mm_storeu_si64(to, _mm_shuffle_epi8(_mm_loadu_si64(from), _mm_cvtsi64_si128(static_cast<int64_t>(order))));
 }
 
 // Replaces the selected lanes with consecutive bytes of `from`. `selected` is spread(mask).
 inline Vector fill_selected(Vector bytes, Vector selected, Mask mask, const uint8_t* from) {
-  // A prefix sum within each 16-byte half: each lane gets minus the number of selected lanes up to and including it.
+  // A prefix sum in each 16-byte half. Each lane becomes -n, where n counts the selected lanes at or before it.
   __m256i counts = as_native(selected);
   counts = _mm256_add_epi8(counts, _mm256_slli_si256(counts, 1));
   counts = _mm256_add_epi8(counts, _mm256_slli_si256(counts, 2));

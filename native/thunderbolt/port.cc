@@ -123,7 +123,7 @@ ibv::Pd* Port::domain() {
   return domain_;
 }
 
-// Apple documents only local write access, but users report that all three access flags are required. Try both.
+// Apple documents only local write access, but users report that remote read and write must be set too. Try both ways.
 ibv::Mr* Port::try_register(uint64_t address, uint64_t size) {
   for (int access : {ibv::kAllAccess, ibv::kLocalWrite}) {
     if (ibv::Mr* region = api().reg_mr(domain(), reinterpret_cast<void*>(address), size, access)) {

@@ -42,7 +42,7 @@ class Port {
   ibv::Context* context() const { return context_; }
   const ibv::DeviceAttr& limits() const { return limits_; }
 
-  // These two query the driver on every call, since the state changes when a cable is plugged in or has been idle.
+  // These two query the driver on every call, since plugging in a cable or leaving it idle changes the port's state.
   bool active() const;
   PortState state() const;
 
@@ -62,7 +62,7 @@ class Port {
   // Throws, naming the device and the system's reason.
   [[noreturn]] void fail(const std::string& action, int number = errno) const;
 
-  // Lock this to post, poll or destroy: posting while any queue pair of the device is being destroyed can crash.
+  // Hold this to post, poll or destroy a queue pair. Posting while any pair on the device is being destroyed can crash.
   std::mutex queues_mutex;
 
  private:

@@ -8,7 +8,8 @@
 namespace farbuf::tinygpu {
 
 Descriptor try_lock(const std::string& path) {
-  // Like tinygrad, make the file writable by all, and reopen it without O_CREAT, which can fail on another user's file.
+  // Like tinygrad, make a new file writable by all. Open an existing file without O_CREAT, since that flag can make the
+  // open fail if another user owns the file.
   constexpr int kFlags = O_RDWR | O_CLOEXEC | O_NOFOLLOW;
   Descriptor file(::open(path.c_str(), kFlags | O_CREAT | O_EXCL, 0666));
   if (file) {

@@ -16,7 +16,7 @@ class KeyTable {
     uint64_t address, length;
     uint32_t key;
 
-    // A hole is a placeholder for unregistered bytes, which keeps the offsets of later ranges right.
+    // A hole stands for unregistered bytes, so that later ranges keep their offsets.
     bool is_hole() const { return address == 0 && key == 0; }
   };
 
@@ -71,7 +71,7 @@ struct Job {
   std::function<void(const Status&)> done;
 
   uint64_t id = 0;  // the id that Pump::cancel() takes
-  size_t turn = 0;  // chooses the queue pair for its next batch
+  size_t turn = 0;  // a round-robin counter that picks the rail and queue pair for the job's next batch
   unsigned batches_in_flight = 0;
 
   bool all_posted() const { return local.finished() || remote.finished(); }

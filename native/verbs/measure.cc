@@ -25,7 +25,7 @@ class Stream {
   }
 
   Timings run() {
-    // Start from an empty job's callback, so that all sends happen on the pump's thread.
+    // Send the first messages from an empty job's callback, so that all sends happen on the pump's thread.
     auto opening = std::make_shared<Job>();
     opening->done = [this](const Status&) {
       start_ = Clock::now();

@@ -143,7 +143,7 @@ bool Pump::post() {
   return worked;
 }
 
-// Consecutive turns go to different rails, so that even a short job uses all of its NICs.
+// Posts a job's next batch. Its batches rotate over the rails, so that even a short job uses all of its NICs.
 bool Pump::post_batch(Job& job) {
   const size_t rails = job.rail_keys->size();
   for (size_t tried = 0; tried < rails; tried++) {
@@ -164,7 +164,7 @@ bool Pump::post_batch(Job& job) {
   return false;
 }
 
-// Posts up to `room` linked work requests. Only the last asks for a completion, which then stands for all of them.
+// Posts up to `room` linked work requests. Only the last asks for a completion, which means that all have completed.
 void Pump::post_chain(Job& job, const RailKeys& keys, unsigned queue_pair, unsigned room) {
   Attached& attached = *rails_[keys.rail];
   Rail& rail = *attached.rail;
@@ -230,7 +230,7 @@ bool Pump::reap() {
         lane.batches.pop_front();
         reaped = true;
       } else if (!culprit) {
-        // A flush error is a side effect of another failure, so prefer that failure if there is one.
+        // A flush error is a side effect of another failure, so keep looking for that failure and report it instead.
         error = {Code::PeerLost, attached->rail->describe(completion)};
         if (completion.status != IBV_WC_WR_FLUSH_ERR) culprit = lane.batches.front().job;
       }

@@ -45,7 +45,7 @@ class Rail {
   std::span<ibv_wc> poll(std::span<ibv_wc> room);
   std::string describe(const ibv_wc& failed) const;
 
-  // After `arm`, the descriptor becomes readable at the next completion, until `acknowledge`.
+  // After arm(), the next completion makes descriptor() readable. It stays readable until acknowledge().
   void arm();
   int descriptor() const { return channel_->fd; }
   void acknowledge();

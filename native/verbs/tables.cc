@@ -8,10 +8,11 @@
 namespace farbuf::verbs {
 namespace {
 
-// The format of a cached key, as `keptKey` in plugins/verbs/keys.ts writes it: for each region, a header and its rows.
+// The format in which the engine caches key tables, as written by `keptKey` in plugins/verbs/keys.ts. Each region has a
+// header, followed by one row for each registered range.
 enum HeaderWord { kSize, kIsHost, kRows, kHeaderWords };
 enum RowWord { kTag, kAddress, kLength, kKey, kRowWords };
-// A tag's low bits are a rail's index. Its other bits identify the two kinds of memory that the rail was chosen for.
+// The low bits of a row's kTag word are a rail's index. The rest identify the two kinds of memory that the rail serves.
 constexpr uint64_t kRailMask = 0xffff;
 
 std::map<uint64_t, KeyTable> tables_of(const farbuf_move_end& end) {

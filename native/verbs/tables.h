@@ -1,4 +1,4 @@
-// The C tables through which the engine starts transfers on a Pump and revokes keys. farbuf.h gives their rules.
+// The C function tables through which the engine starts transfers on a Pump and revokes keys. farbuf.h specifies them.
 #pragma once
 
 #include "farbuf.h"

@@ -50,7 +50,7 @@ export class DiskMemory implements MemoryProvider<DiskFile> {
     for (const folder of [this.root, this.partials]) checkWritable(folder, `the store ${this.root}`);
   }
 
-  /** Returns the free disk space, less what the uncommitted allocations, which are sparse files, have yet to use. */
+  /** Returns the free disk space, minus the space that uncommitted allocations (sparse files) will still take. */
   available(): number {
     const { bavail, bsize } = statfsSync(this.root);
     let promised = 0;

@@ -7,9 +7,9 @@ import type { Records } from './records.js';
 
 const VERSION = 1;
 const [PENDING, APPLIED] = ['.pending', '.applied'];
-/** The delay before records are fsynced. By then the kernel has written most of them back, so the fsyncs are cheap. */
+/** The delay before ownership records are fsynced. By then the kernel has written most to disk, so fsync is cheap. */
 const FLUSH_RECORDS_AFTER_MS = 40_000;
-/** The tolerance for comparing modification times, which the coarsest file systems round by this much. */
+/** The tolerance for comparing modification times. The coarsest file systems round times by this much. */
 const TIME_STEP_MS = 2000;
 
 interface Identity {
@@ -107,7 +107,10 @@ export class Journal {
     return now?.ino === ino && now.size === size && Math.abs(now.mtimeMs - mtimeMs) <= TIME_STEP_MS ? now : undefined;
   }
 
-  /** Applies the changes, with no retry. After a failure, marker files remain and the files put so far get records. */
+  /**
+   * Applies the changes, with no retry. After a failure, the marker files that flag a half-updated folder remain, and
+   * the files already in place still get their ownership records.
+   */
   private async finish(path: string, entry: Entry, changes: FileChanges): Promise<void> {
     try {
       await applyChanges(this.root, changes);

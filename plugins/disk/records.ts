@@ -1,5 +1,5 @@
-// A record is a JSON file which says that a peer created a stored file, and holds that file's `meta`. It does not apply
-// to a different file that later gets the same name. A folder is recorded under its name plus a trailing slash.
+// A record is a JSON file which says that a peer created a stored file, and holds that file's `meta`. The record does
+// not apply to another file that later gets the same name. A folder's record is under its name plus a trailing slash.
 import { createHash } from 'node:crypto';
 import * as fs from 'node:fs';
 import { readdir, readFile } from 'node:fs/promises';
@@ -21,9 +21,9 @@ const schema = stamp.extend({
   meta: z.custom<Json>().optional(),
   /** Whether peers may have written to the file since `mtimeMs`. Records from older releases lack this field. */
   writing: z.boolean().optional(),
-  /** The file's ctime before peers began to write. `mtimeMs` cannot serve, as a sync copies it from the source. */
+  /** The file's ctime before peers began to write. `mtimeMs` will not do: a sync copies it from the source file. */
   since: z.number().optional(),
-  /** The size and mtime of the file being replaced, which keeps the name if the node dies before the rename. */
+  /** The size and mtime of the file being replaced, so that it is recognized if the node dies before the rename. */
   previous: stamp.optional(),
 });
 
@@ -114,14 +114,14 @@ export class Records {
 
 const stateOf = ({ ino, size, mtimeMs, ctimeMs }: fs.Stats) => `${ino} ${size} ${mtimeMs} ${ctimeMs}`;
 
-/** Whether a file matches its record apart from a time rounded to a millisecond or a second, as backup tools do. */
+/** Whether a file matches its record except that its mtime was rounded to milliseconds or seconds, as by a backup. */
 function isRoundedCopy(record: Stamp, file: Stamp): boolean {
   const time = Math.round(file.mtimeMs);
   const unit = time % 1000 === 0 ? 1000 : 1;
   return file.size === record.size && Math.abs(file.mtimeMs - time) < 0.002 && Math.abs(time - record.mtimeMs) < unit;
 }
 
-/** Whether this may be the recorded file after more writes by a peer: same size, created earlier, modified later. */
+/** Whether `file` may be the recorded file after a peer's writes: same size, created by `since`, and modified after. */
 function isWrittenSince({ size, mtimeMs, since = mtimeMs }: StoreRecord, file: fs.Stats): boolean {
   return file.size === size && file.birthtimeMs <= since && file.mtimeMs >= since;
 }

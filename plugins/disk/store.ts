@@ -70,7 +70,7 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
     try {
       fs.mkdirSync(folder, { recursive: true });
       const store = new Store(fs.realpathSync(folder));
-      // A read-only store cannot be recovered. The unfinished change's marker files still warn readers of its folder.
+      // Recovery needs write access. Without it, marker files remain to warn readers that a folder is half updated.
       if (allows(store.partials, fs.constants.W_OK)) await store.journal.recover();
       await store.memory.removeAbandoned();
       return store;
@@ -272,8 +272,8 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
   }
 
   /**
-   * Updates the record around peers' writes to a committed file. Otherwise the changed mtime would look like another
-   * program's edit, and the file would lose its ownership and `meta`, especially if the node is killed.
+   * Updates a committed file's record before peers write to the file, and again when it closes. Otherwise the new mtime
+   * would look like another program's edit, and the file would lose its owner and `meta`, especially after a kill.
    */
   private trackWrites(name: string, file: DiskFile, meta: Json | undefined): void {
     const isTracked = () => this.written.get(name)?.file === file;

@@ -61,8 +61,8 @@ function rangeOf(prefix: string): { key: Buffer; range_end: Buffer } {
 }
 
 /**
- * A connection that retries only when its token expires. After any other failure, its owner closes it and starts again
- * from a fresh listing.
+ * A connection to etcd that retries only when its auth token expires. After any other failure, the caller must close
+ * it, connect again and list the keys afresh.
  */
 export class EtcdConnection {
   private readonly failure = deferred<never>();
@@ -150,7 +150,8 @@ export class EtcdConnection {
       if (unanswered++ < 3) stream?.write({ ID });
       else this.failure.reject(new Error('it stopped answering'));
     };
-    // Since 3.4.42, 3.5.28 and 3.6.9, etcd checks a stream's original token at each renewal, so expiry needs a new one.
+    // From versions 3.4.42, 3.5.28 and 3.6.9, etcd checks at each lease renewal the token that the stream was opened
+    // with. So when that token expires, a new stream is needed.
     const reopen = async () => {
       stream = undefined;
       await this.logIn();
@@ -177,7 +178,7 @@ export class EtcdConnection {
     return stream;
   }
 
-  /** Adds gRPC metadata, including the auth token: etcd3's built-in login is avoided because it leaks a channel. */
+  /** Adds gRPC metadata, including the auth token. The etcd3 package's own login is unused: it leaks a gRPC channel. */
   private withHeaders(call: Call): Call {
     const { metadata, methodDefinition, callback } = call;
     // Make calls fail if the member has no leader. Otherwise a watch on a cut-off member would stay open and silent.

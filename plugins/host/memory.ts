@@ -15,7 +15,7 @@ export function hostMemory(pages: HostPages): MemoryProvider {
       if (type === ADDRESS_HANDLE && address !== undefined) return { address: address + BigInt(offset), free() {} };
       if (type !== 'fd' || fd === undefined)
         throw new FarbufError('INVALID', 'host memory is adopted from a file descriptor, with the type "fd"');
-      // Omit `fd` so that peers cannot map this memory: its creator could truncate the file and crash them.
+      // Omit `fd` so that peers cannot map this memory. They would crash if the file's creator truncated it.
       return { ...pages.map(fd, offset, size), fd: undefined };
     },
   };

@@ -52,7 +52,7 @@ export interface CudaAddon {
     dedicated: boolean,
   ): Promise<{ handle: Handle<'external'>; address: bigint }>;
   unmapExternal(buffer: Handle<'external'>): Promise<void>;
-  /** Describes memory for another process to map. Any segment descriptors stay open until `unmapIpc`. */
+  /** Describes memory for another process to map. The descriptors in `segments`, if any, stay open until `unmapIpc`. */
   exportMemory(device: number, address: bigint): Pick<ForeignMemory, 'handle' | 'segments' | 'offset'>;
   /** Undoes `mapIpc` or `mapSegments`. */
   unmapIpc(device: number, address: bigint): Promise<void>;
@@ -65,7 +65,7 @@ export interface CudaAddon {
   /** `shape` is the grid's x, y and z, then the block's, then the bytes of shared memory. */
   launch(device: number, kernel: Handle<'kernel'>, shape: Uint32Array, args: Uint8Array): void;
   createSurface(device: number, rows: bigint, width: number, height: number, bytes: number): Promise<NativeSurface>;
-  /** `loadSurface` copies `rows` into the surface, and `storeSurface` copies back, in stream order with launches. */
+  /** These copy `createSurface`'s `rows` buffer into the surface, and back. They run in order with kernel launches. */
   loadSurface(surface: Handle<'surface'>): void;
   storeSurface(surface: Handle<'surface'>): void;
   destroySurface(surface: Handle<'surface'>): Promise<void>;

@@ -37,8 +37,8 @@ interface Arena {
 }
 
 /**
- * Carves allocations from a few large mappings, because a Thunderbolt device allows only about 100 registrations. Each
- * new arena adds at least a quarter to the total size, so the count grows logarithmically.
+ * Carves allocations from a few large mappings (arenas), since a Thunderbolt device allows only about 100
+ * registrations. Each new arena adds at least a quarter to the total size, so their number grows logarithmically.
  */
 export class Arenas {
   readonly #arenas = new Set<Arena>();
@@ -100,7 +100,7 @@ export class Arenas {
     const after = gaps[next]?.start === end ? gaps[next] : undefined;
     const merged = { start: before?.start ?? start, end: after?.end ?? end };
     gaps.splice(before ? next - 1 : next, Number(!!before) + Number(!!after), merged);
-    // Keep the last small arena, so that an allocate-and-free loop does not register memory each time.
+    // Keep the only arena if it is small, so that an allocate-and-free loop does not register memory each time.
     if (this.#closed || this.#arenas.size > 1 || arena.size > SMALLEST_ARENA) await this.#dropIfUnused(arena);
   }
 

@@ -32,16 +32,16 @@ export interface Cable {
   readonly ours: End;
   readonly theirs: End;
   queue?: Queue;
-  /** The peer's result from the last step. */
+  /** What the peer returned for this cable in the last step of the search, such as its queue's address. */
   peerResult?: string;
   failure?: string;
-  /** Set if a port had no free queue pair, but another search or a closing link may soon free one, so retry. */
+  /** Whether to retry: a port had no free queue pair, but another search or a closing link may soon free one. */
   portBusy?: boolean;
   proofs: number;
 }
 
 const PROOFS = 2;
-// The link works without larger sizes, so testing one gets only this fraction of the timeout.
+// A self-test of larger queue sizes gets only this fraction of the timeout, since the link can work without them.
 const GROWTH_PATIENCE = 1 / 8;
 // How long a closing link may keep its queue pairs after its session has ended.
 const CLOSING_LINKS_MS = 2000;
@@ -59,7 +59,7 @@ function contradictsHint({ ours, theirs }: Cable): boolean {
 const commonBits = ({ ours, theirs }: Cable) => Math.clz32(numberOf(ours.address) ^ numberOf(theirs.address));
 const hasPrefixes = ({ ours, theirs }: Cable) => ours.prefix !== undefined && theirs.prefix !== undefined;
 
-/** Ports in different subnets are not tried, since destroying a failed trial's queue pair may panic the kernel. */
+/** Rules out ports in different subnets, since destroying the queue pair of a failed self-test may panic the Mac. */
 const mayBeCabled = (cable: Cable) =>
   !hasPrefixes(cable) || commonBits(cable) >= Math.min(cable.ours.prefix!, cable.theirs.prefix!);
 
@@ -120,8 +120,8 @@ export class CableSearch {
   }
 
   /**
-   * Raises `sizes` step by step, and returns the cables that still work. A failed self-test destroys a queue pair with
-   * receives posted, which may panic the kernel, so each size starts low and stops at its first failure.
+   * Raises `sizes` step by step, and returns the cables that still work. Each size starts low and stops growing at its
+   * first failed self-test, because a failure destroys a queue pair with receives posted, which may panic the Mac.
    */
   async grow(proven: Cable[]): Promise<Cable[]> {
     let cables = proven;
@@ -219,7 +219,7 @@ export class CableSearch {
   }
 
   async #drop(queue: Queue): Promise<void> {
-    // Ignore errors: a queue that cannot be destroyed, as when unplugged, leaks its memory but the search can go on.
+    // Ignore errors. If the cable is unplugged, closing may fail and leak the queue's memory, but the search can go on.
     if (this.#made.delete(queue)) await this.addon.closeQueue(queue.handle).catch(() => {});
   }
 }

@@ -39,7 +39,7 @@ export class MetalDriver implements GpuDriver {
   /** Settles when the most recently submitted work has finished. */
   #latest: Promise<void> = Promise.resolve();
   #unfinished = 0;
-  /** Callbacks that each submit one launch or blit which was deferred because Metal's queue was full. */
+  /** Launches and blits that are waiting for room in Metal's queue. Each callback submits one of them. */
   readonly #heldBack: (() => void)[] = [];
 
   constructor(
@@ -115,7 +115,10 @@ export class MetalDriver implements GpuDriver {
     this.metal.device.close();
   }
 
-  /** Queues GPU work. `prepare` validates now, and returns a function that submits once Metal's queue has room. */
+  /**
+   * Queues GPU work. `prepare` runs at once to check the arguments, and returns a function that submits the work. That
+   * function is called when Metal's queue has room.
+   */
   #submit(prepare: (place: (argument: MemoryArgument, name: string) => BufferPlace) => () => Work): void {
     const temporary: MetalObject[] = [];
     // A command buffer retains the buffers that it uses, so temporary ones can be released once it is encoded.
@@ -150,7 +153,7 @@ export class MetalDriver implements GpuDriver {
     }
   }
 
-  /** Returns a Metal buffer and offset for any CPU-accessible memory, including another process's from `map()`. */
+  /** Returns a Metal buffer and offset for any CPU-accessible memory, even memory mapped from another process. */
   #place({ memory, allocation, offset, length }: MemoryArgument, name: string, temporary: MetalObject[]): BufferPlace {
     if (!memory.cpu || allocation.address === undefined || length === undefined) {
       const fix = 'Copy it to metal first';

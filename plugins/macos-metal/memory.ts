@@ -84,7 +84,7 @@ export class MetalMemory implements MemoryProvider {
     }
   }
 
-  /** Returns the Metal buffer over an allocation, or undefined if it is another provider's or too large. */
+  /** Returns the Metal buffer over an allocation. Undefined if the allocation is too large or is another provider's. */
   bufferOf(allocation: Allocation): MetalObject | undefined {
     const { device } = this.metal;
     const entry = this.#buffers.get(allocation);
@@ -96,7 +96,7 @@ export class MetalMemory implements MemoryProvider {
     for (const arenas of Object.values(this.#arenas)) await arenas.close();
   }
 
-  /** Enforces the recommended working set as a hard limit, since exceeding it is suspected of causing kernel panics. */
+  /** Allocates only within Metal's recommended working set size. Exceeding it is suspected of panicking the Mac. */
   async #counted(size: number, make: () => Promise<Allocation>): Promise<Allocation> {
     const left = this.metal.device.workingSet - this.#allocated;
     if (size > left) {

@@ -1,7 +1,7 @@
 // The Metal addon's functions, as native/bindings/metal defines them.
 import { FarbufError, loadAddon, messageOf } from '../../plugin.js';
 
-/** The command queue's capacity (64 by default). Metal blocks a thread that submits more unfinished work than this. */
+/** The command queue's capacity (Metal's default is 64). Metal blocks a thread that submits work to a full queue. */
 export const QUEUE_DEPTH = 256;
 
 declare const brand: unique symbol;

@@ -29,7 +29,7 @@ export interface RdmaAddon {
   closeQueue(queue: QueueHandle): Promise<void>;
 
   allocateDomain(device: string): void;
-  /** Registers memory given to `expose`. Returns how many bytes from `address` one registration covers, or 0. */
+  /** Returns how many bytes from `address` lie in one registration, or 0. Registers exposed memory on first use. */
   reach(device: string, address: bigint): number;
   tryRange(device: string, address: bigint, size: number): void;
   /** Tests whether heap memory can be registered. An alignment of 0 allocates with `malloc`. */

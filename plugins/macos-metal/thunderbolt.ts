@@ -105,7 +105,10 @@ export class Thunderbolt implements Transport {
     }
   }
 
-  /** Opens TCP over the cable for flow-control credit. Failing that, estimates the rate that the usual path allows. */
+  /**
+   * Opens a TCP connection over the cable to carry flow-control credit. If that fails, credit takes the slower network
+   * between the nodes, so this estimates the resulting limit on throughput.
+   */
   async #creditPath(
     setup: LinkSetup,
     cables: Cable[],
@@ -143,7 +146,7 @@ function prefixOf(address: string): number | undefined {
   return cidr ? Number(cidr.split('/')[1]) : undefined;
 }
 
-/** Returns the shortest of a few round trips, in ms. In an exchange both ends send at once, so a round trip is two. */
+/** Returns the shortest of a few round trips, in ms. A round trip takes two exchanges, since both ends send at once. */
 async function timeRoundTrip(setup: LinkSetup): Promise<number> {
   let shortest = Infinity;
   for (let i = 0; i < ROUND_TRIPS_TIMED; i++) {
@@ -155,7 +158,7 @@ async function timeRoundTrip(setup: LinkSetup): Promise<number> {
   return shortest;
 }
 
-/** Picks the problem to report when no port is usable. That of a cabled port is more useful than "is down". */
+/** Picks the problem to report when no port is usable. An active port's problem is more useful than "is down". */
 function mainProblem(ports: readonly Port[]): Refusal {
   return (ports.find(({ active }) => active) ?? ports[0])?.problem ?? NO_DEVICES;
 }

@@ -33,8 +33,8 @@ async function sendTo(peer: DoctorPeer, block: ArrayBuffer, shown: string): Prom
 }
 
 /**
- * Checks that an IOSurface, a Metal buffer and an RDMA registration share the same pages, by writing with a kernel and
- * reading the result through each.
+ * Checks that an IOSurface, a Metal buffer and an RDMA registration share the same pages. A GPU kernel writes a
+ * pattern, which is then read back through each of the three.
  */
 export async function proveZeroCopy(
   { addon, device }: Metal,

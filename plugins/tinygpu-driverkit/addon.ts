@@ -4,7 +4,7 @@ export const NO_DESCRIPTOR = -1;
 
 export interface Received {
   readonly bytes: Buffer;
-  /** A descriptor that came with the bytes, which the caller closes. */
+  /** A descriptor that came with the bytes. The caller must close it. */
   readonly fd: number;
 }
 

@@ -14,7 +14,7 @@ export const BAR_WINDOW = 256 * MiB;
 const ALIGNMENT = 256;
 const SAMPLE_BYTES = 64;
 
-/** Detects stuck or aliased addresses by writing a pattern at each power of two. Restores the contents. */
+/** Detects stuck or aliased addresses by writing patterns at power-of-two offsets. Restores the old contents. */
 async function testWindow(client: Client, size: number): Promise<void> {
   const offsets = [0, size - SAMPLE_BYTES];
   for (let offset = 4096; offset < size - 2 * SAMPLE_BYTES; offset *= 2) offsets.push(offset);

@@ -33,8 +33,8 @@ const ARCHITECTURES: Record<number, string> = {
 const FIRST_WITH_FSP_PROGRESS = 0x1a;
 
 /**
- * AMD register offsets. They assume the usual base for the mailboxes of the PSP (the security processor), since reading
- * the real base from the discovery table would need writes.
+ * AMD register offsets. Those of the PSP (the security processor) assume its usual base address. The real base is in
+ * the card's discovery table, which cannot be read without writing to the card.
  */
 const AMD = { bar: 5, vramMiB: 0x378c, pspBootloader: 4 * 0x16063, pspAlive: 4 * 0x16091 };
 const AMD_CHIPS: Record<number, string> = {
@@ -135,7 +135,8 @@ export async function readFirmware(client: Client, { vendor }: Identity): Promis
     bits(await read(NVIDIA.boot42), 29, 24) >= FIRST_WITH_FSP_PROGRESS
       ? (await read(NVIDIA.fspProgress)) === 0xff
       : bits(await read(NVIDIA.bootMask), 0, 0) === 1 && bits(await read(NVIDIA.bootProgress), 7, 0) === 0xff;
-  // WPR2 is the memory region that booted firmware protects. A refused read is nonzero, so it counts as booted too.
+  // Booted firmware protects a memory region, WPR2, so a nonzero bound for it means a boot. If the chip refuses the
+  // read, the value is also nonzero, and counts as a boot too.
   return { ready, bootBegun: (await client.readRegister(NVIDIA.bar, NVIDIA.wpr2High)) !== 0 };
 }
 

@@ -13,7 +13,7 @@ const LONGEST_ERROR = 4096;
 const BARS = 6;
 export const WORD = 4;
 
-/** Size limits for one request. The server's own is 64 MiB, but these are far lower so that no request times out. */
+/** Size limits for one request. They are far below the server's limit of 64 MiB, so that no request times out. */
 const LARGEST_WRITE = MiB;
 const LARGEST_READ = MiB / 4;
 
@@ -32,7 +32,7 @@ function header(command: number, bar: number, first = 0, second = 0): Buffer {
   return bytes;
 }
 
-/** A connection to the TinyGPU server. Requests are serialized, so no header is split, which the server cannot take. */
+/** A connection to the TinyGPU server. Requests go one at a time, since the server needs each header in one piece. */
 export class Client {
   /** The error that made the connection unusable, if any. Later requests fail with it. */
   broken?: FarbufError;
@@ -110,7 +110,7 @@ export class Client {
     return (this.#closing ??= this.#serial.run(() => {
       this.broken ??= new FarbufError('CLOSED', 'the connection to the TinyGPU server was closed');
       if (shared || !this.#replyOutstanding) return addon().close(this.socket);
-      // The server dies of SIGPIPE if it answers a closed socket, so its late reply is read and dropped.
+      // The server dies of SIGPIPE if it answers a closed socket, so stay open to read and drop the outstanding reply.
       new Socket({ fd: this.socket })
         .on('error', () => {})
         .resume()

@@ -37,7 +37,7 @@ export interface DmaPages extends DmaPlace {
 
 export const bytesAt = (address: bigint, size: number) => Buffer.from(addon().bufferOver(address, size));
 
-/** Reads and then clears the segment table, which the server writes at the start of the new pages. */
+/** Reads and then clears the scatter-gather list that the server writes at the start of newly allocated DMA pages. */
 function takeSegments(address: bigint, size: number): Pool['segments'] {
   const table = bytesAt(address, TABLE_BYTES);
   const segments: [number, number][] = [];

@@ -47,7 +47,7 @@ function encodeScalar(scalar: Scalar): Json {
   throw invalid("a kernel's argument is a view, or one of u32, i32, u64, f32 and f64 with a value that fits");
 }
 
-/** Throws unless the card can access the memory. Returns a function that gives its sidecar buffer number and offset. */
+/** Throws unless the card can access the memory. The returned function gives the sidecar's [buffer number, offset]. */
 function locate({ memory, allocation, offset }: MemoryArgument): (vram: TinygradVram) => Promise<[number, number]> {
   const { block, dma } = allocation as EgpuAllocation;
   if (block instanceof TinygradBlock) return async () => [block.number, offset];

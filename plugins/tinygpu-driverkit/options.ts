@@ -29,6 +29,6 @@ export type Options = z.infer<typeof optionsSchema>;
 export const socketPath = ({ socket }: Options) =>
   socket ?? (process.env.APL_REMOTE_SOCK || join(tmpdir(), 'tinygpu.sock'));
 
-/** tinygrad locks only its vendor's file. farbuf locks both, since it learns the vendor only after connecting. */
+/** tinygrad has one lock file per GPU vendor. farbuf locks both, since it learns the vendor only after connecting. */
 export const lockPaths = ({ locks = tmpdir() }: Options) =>
   ['nv_usb4.lock', 'am_usb4.lock'].map((name) => join(locks, name));

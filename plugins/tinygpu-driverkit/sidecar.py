@@ -1,7 +1,7 @@
 """farbuf's sidecar process. It boots the eGPU with tinygrad, then allocates, copies and runs kernels on request.
 
-Standard input carries one JSON request a line, and descriptor 3 one reply a line. The parent keeps the connection to
-the TinyGPU server and the card's lock, and shares both, so the DMA mappings survive if this process is killed.
+Requests arrive on standard input and replies go to descriptor 3, as lines of JSON. The parent owns the card's lock and
+the connection to the TinyGPU server, and shares both with this process. So DMA mappings survive if this one is killed.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ def refuse_reset(*_: object) -> NoReturn:
 
 
 def lend_card(vendor: int, device: int, may_reset: bool, timeout: float) -> None:
-    """Makes tinygrad use the parent's server connection, skipping its own set-up, which installs and kills programs."""
+    """Makes tinygrad use the parent's server connection. tinygrad's own set-up would install and kill programs."""
     from tinygrad.runtime.support import system
     from tinygrad.runtime.support.am.ip import AM_SMU
 

@@ -30,7 +30,7 @@ export class Sidecar {
   constructor(python: string, device: string, lent: readonly number[] = []) {
     const [ours, theirs] = addon().socketPair();
     this.#descriptors = ours;
-    // `detached` keeps terminal signals from the sidecar, and `cwd` keeps stray local modules out of its imports.
+    // `detached` shields the sidecar from terminal signals. `cwd` stops it from importing modules in the user's folder.
     const child = (this.#child = spawn(python.includes('/') ? resolve(python) : python, ['-c', BOOTSTRAP], {
       detached: true,
       cwd: '/',

@@ -30,7 +30,7 @@ export class TinygradBlock implements VramBlock {
   free = () => this.vram.ask<void>({ do: 'free', number: this.number }).catch(() => {});
 }
 
-/** Extracts the exception lines from a Python traceback, except tinygrad's failed probes that are normal on macOS. */
+/** Extracts the exception lines from a Python traceback. Omits tinygrad's device probes that always fail on macOS. */
 function exceptionsIn(traceback: string): string {
   const lines = traceback.match(/^[ |]*[\w.]*(Error|Exception|timeout)\b(?!Group).*$/gm) ?? [traceback];
   const relevant = lines

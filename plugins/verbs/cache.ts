@@ -34,8 +34,8 @@ const serves = (entry: Entry, nic: Nic, use: CachedUse) =>
   entry.nic === nic && (entry.use === use || (entry.use === 'destination' && use === 'source'));
 
 /**
- * Caches registrations of parts of allocations. None of them allows remote access by its own key. Entries are looked up
- * by allocation, not address, and are dropped before it is freed, so a reused address never gets a stale key.
+ * Caches registrations of parts of allocations. A registration's own key allows no remote access. Entries are found by
+ * allocation, not address, and are dropped before the allocation is freed, so a reused address never gets a stale key.
  */
 export class RegistrationCache {
   readonly #entries = new Map<Allocation, Entry[]>();

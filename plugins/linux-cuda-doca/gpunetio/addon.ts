@@ -17,7 +17,7 @@ export const DOORBELLS = ['auto', 'cpu', 'gpu'] as const;
 export interface GpunetioAddon {
   readonly deviceCodeVersion: string;
   pingPongPtx(): string;
-  /** Throws NO_PATH if there is no library, and PROTOCOL if it fails the handshake. */
+  /** Throws NO_PATH if DOCA's library is missing, and PROTOCOL if its version is incompatible. */
   libraryVersion(): string;
   openQueue(
     device: number,

@@ -92,7 +92,7 @@ export class GpuQueue implements PostedQueue {
     })());
   }
 
-  /** Starts a timer that reports progress. A user's kernel always counts as progressing: its waits time out. */
+  /** Starts a timer that reports progress. A user's kernel always counts as progressing, as it has its own timeout. */
   #watch(move: Move): NodeJS.Timeout {
     const measure = () => addon().completed(this.#handle) + this.#turnsTaken;
     let seen = measure();
@@ -153,7 +153,7 @@ export class GpuQueue implements PostedQueue {
   }
 }
 
-/** Narrows a key table of one [address, length, key] entry to the [offset, length] of a contiguous view. */
+/** Takes a key table with one entry, and returns one that covers only `length` bytes from `offset`. */
 function windowOf([address = 0n, , key = 0n]: KeyTable, [offset = 0, length = 0]: Float64Array): KeyTable {
   return BigUint64Array.of(address + BigInt(offset), BigInt(length), key);
 }
