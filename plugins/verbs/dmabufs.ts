@@ -1,4 +1,4 @@
-// The GPU driver maps each distinct dma-buf into BAR1, so all registrations of an allocation share one.
+// All registrations of an allocation share one dma-buf, since each dma-buf uses up the GPU's BAR1 (its PCIe window).
 import { closeSync } from 'node:fs';
 import { FarbufError, type Allocation, type MemoryRange } from '../../plugin.js';
 

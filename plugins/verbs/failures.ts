@@ -1,4 +1,4 @@
-// Causes and fixes for RDMA errors, matched by the wording of farbuf, NCCL, UCX and perftest.
+// Causes and fixes for RDMA errors. The patterns match error messages from farbuf, NCCL, UCX and perftest.
 import { FarbufError, messageOf, type ErrorCode, type KnownFailure } from '../../plugin.js';
 
 export const MEMLOCK_FIX =

@@ -18,8 +18,8 @@ export class Granting {
   ) {}
 
   /**
-   * Returns a key table for each of the link's initial rails that is nearest to the memory, and null for the others.
-   * Unless registering is cheap, the tables hold no keys yet, and the peer asks for those that a copy needs.
+   * Grants a key table on each initial rail that is nearest to the memory. The link's other initial rails get null.
+   * Keys are made now only for an older peer, or if registering is cheap. Otherwise the peer asks for keys on demand.
    */
   async grant(ranges: readonly MemoryRange[], access: 'read' | 'write', share: GrantedShare): Promise<Grant> {
     const { paired, connection } = this.rails;

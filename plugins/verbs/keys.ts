@@ -57,7 +57,7 @@ export function localTable(
   return BigUint64Array.from(table);
 }
 
-/** One rail's key table. `choice` identifies the pair of local and remote memory kinds that uses the rail. */
+/** One rail's key table. `choice` is the number of the `KindsChoice` (see link.ts) that uses the rail. */
 export interface TaggedTable {
   readonly choice: number;
   readonly rail: number;

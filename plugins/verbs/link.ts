@@ -27,7 +27,7 @@ import { summarize } from './registration.js';
 import type { Resources } from './resources.js';
 import { DISTANCES, placeOfNic } from './topology.js';
 
-/** The rails chosen for copies between the local kind of memory `ours` and the peer's kind `theirs`. */
+/** The rails chosen for copies between two kinds of memory. `ours` is the local kind, and `theirs` is the peer's. */
 interface KindsChoice extends Choice {
   readonly number: number;
   readonly ours: string;
@@ -125,7 +125,10 @@ export class VerbsLink implements OneSidedLink {
     return { choice, rails: keyed.filter(({ nic }) => held.has(nic)), cuts, held };
   }
 
-  /** STALE may mean that the link closed, not that the share was revoked. PEER_LOST makes the core check which. */
+  /**
+   * Sends the peer a request. A STALE error can mean a closed link or a revoked share, so it is rethrown as PEER_LOST,
+   * which makes the core find out the cause.
+   */
   #ask(it: Question): Promise<Json> {
     return this.setup.ask(it).catch((error: FarbufError) => {
       throw error.code === 'STALE' ? new FarbufError('PEER_LOST', error.reason) : error;

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 export class Machine {
   constructor(private readonly root = '/') {}
 
-  /** Derives the root from a device's sysfs folder as libibverbs reports it, so tests can supply a fake sysfs. */
+  /** Takes `root` from the sysfs path that libibverbs reports for a device. This lets tests supply a fake sysfs. */
   static holding(deviceFolder = ''): Machine {
     return new Machine(/^(.*)\/sys\/class\/infiniband\/[^/]+$/.exec(deviceFolder)?.[1] || '/');
   }

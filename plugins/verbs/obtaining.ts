@@ -36,7 +36,7 @@ export async function obtainAny<Item, T>(
 
 /**
  * Waits for a copy's registrations. Pinning can take many seconds, so this reports progress to avoid a stall timeout.
- * Nothing is posted yet, so a cancel rejects at once, and `release` is called when the pinning finishes.
+ * If the copy is cancelled, this rejects at once, since nothing is posted yet. `release` then runs after the pinning.
  */
 export function whilePinning<T>(move: Move, pinning: Promise<T>, release: (pinned: T) => unknown): Promise<T> {
   const { signal } = move;

@@ -12,7 +12,10 @@ export const options = z.strictObject({
   mtu: z.literal(MTUS).optional(),
   /** Whether GPU memory uses only the NICs that are nearest to it on the PCIe tree. */
   nearest: z.boolean().default(true),
-  /** Whether to open an extra rail if the two nearest NICs are not paired. That fails on a rail-only fabric. */
+  /**
+   * Whether to add a rail between the NICs nearest to each end's memory, if they have none. The attempt fails on a
+   * "rail-only" network, where a NIC reaches only its counterpart on each other machine.
+   */
   crossNics: z.boolean().default(true),
   /** A share of up to this many pieces gets a key for each, so that a peer cannot reach the gaps between them. */
   exactPieces: z.int().min(1).max(65_536).default(32),

@@ -1,4 +1,4 @@
-// Pairs local ports with the peer's. Both ends compute this from the same two lists, so they agree.
+// Pairs local ports with the peer's ports. Both ends start from the same two lists, so they compute the same pairs.
 import { z } from '../../plugin.js';
 import { MTUS } from './options.js';
 import { isIpv4, isRoutable, type Port, type Survey } from './ports.js';

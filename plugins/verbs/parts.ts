@@ -6,14 +6,14 @@ export interface Span {
   readonly length: number;
 }
 
-/** The bytes of a range that lie within one part. `offset` counts from the start of all the ranges, concatenated. */
+/** The bytes of one range that lie in one part. `offset` is their position when all the ranges are laid end to end. */
 export interface Cut extends Span {
   /** The cut's bytes, with `offset` counted from the start of their allocation. */
   readonly range: MemoryRange;
   readonly part: MemoryRange;
 }
 
-/** The size of the parts in which memory is pinned. On a GPU it is the largest mlx5 memory window. */
+/** The size of the parts in which memory is pinned. For GPU memory it equals an mlx5 NIC's largest memory window. */
 export const partBytes = (memory: MemoryKind) => (memory.cpu ? 256 * 2 ** 20 : 2 ** 31);
 
 export const totalOf = (spans: readonly Pick<Span, 'length'>[]) => spans.reduce((sum, { length }) => sum + length, 0);
@@ -78,7 +78,7 @@ export function within(cuts: readonly Cut[], extents: Extents): Cut[] {
   );
 }
 
-/** Fails with NO_PATH if the ranges hold bytes that are not the share's. */
+/** Fails with NO_PATH if the ranges include bytes outside the share, such as the gaps between its pieces. */
 export function refuseGaps(ranges: readonly MemoryRange[], share: GrantedShare, fix: string): void {
   if (totalOf(within(cutsOf(ranges), share.extents())) === totalOf(ranges)) return;
   throw new FarbufError('NO_PATH', `a key would expose the gaps between the share's ${share.pieces} pieces`, { fix });

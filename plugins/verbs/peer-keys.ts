@@ -5,7 +5,7 @@ import { touched, type Span } from './parts.js';
 import { answers, type Question } from './questions.js';
 import type { PumpedRail } from './rails.js';
 
-/** A grant's key: a key table for each of the link's initial rails, or null where the owner granted none. */
+/** The `key` field of a grant: a key table for each of the link's initial rails, or null if that rail has none. */
 const wireKey = z.array(remoteStretches.nullable()).refine((rails) => rails.some(Boolean));
 
 interface Known {
@@ -18,7 +18,7 @@ export class PeerKeys {
   registration?: Registration;
   /** The key tables, by the index of the owner's port. */
   readonly #known = new Map<number, Known>();
-  /** The byte ranges of the share for which the owner makes separate keys. Requests name whole ranges. */
+  /** The share's byte ranges, each of which gets its own key. A request for keys always covers whole ranges. */
   readonly #spans: readonly Span[];
 
   constructor(key: Json, paired: readonly PumpedRail[]) {

@@ -21,8 +21,8 @@ export function nearnessOf(machine: Machine, { ports, problems, lost }: Survey, 
   const ranks = rank(ports.map(({ nic }) => nic.name));
   const best = Math.min(...ranks);
   const ranksOfUnusable = rank(problems.map((line) => line.replace(/:.*/s, '')));
-  // Report unusable ports that are nearer than the best. Report an equally near one only if it used to work, since many
-  // machines have spare ports with no cable.
+  // Report an unusable port if it is nearer than every usable port. If it ties with the nearest, report it only if it
+  // used to work, since many machines have spare ports with no cable.
   const missed = problems.filter((line, at) => {
     const its = ranksOfUnusable[at] as number;
     return its < best || (its === best && lost.includes(line));
@@ -30,7 +30,10 @@ export function nearnessOf(machine: Machine, { ports, problems, lost }: Survey, 
   return missed.length > 0 ? { ranks, reason: missed.join('; ') } : { ranks };
 }
 
-/** Picks rails between both ends' nearest ports, opening them if `mayJoin`. Failing that, the nearest initial rail. */
+/**
+ * Picks the rails that connect the ports nearest to each end's memory. If there are none and `mayJoin` is true, tries
+ * to open some. The fallback is the nearest of the link's initial rails.
+ */
 export async function choose(rails: Rails, ours: Nearness, theirs: Nearness, mayJoin: boolean): Promise<Choice> {
   const { connection, paired } = rails;
   const here = lowest(connection.ours, (_, port) => ours.ranks[port] as number);

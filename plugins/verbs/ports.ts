@@ -52,15 +52,19 @@ const isAmong = (addresses: readonly string[]) => (gid: Gid) =>
   isRoutable(gid) && addresses.includes(formatGid(gid.bytes));
 
 /**
- * Drops routable GIDs that are not among this network namespace's `addresses`: a NIC shared by pods lists every pod's
- * GIDs, but refuses foreign ones. If no GID matches, the NIC's interface is not visible here, so all are kept.
+ * Drops routable GIDs that are not among this network namespace's `addresses`. A NIC that containers share lists all
+ * their GIDs, but each can use only its own. If no GID matches, the NIC's interface is not visible here, so all are
+ * kept.
  */
 export function ownGids(gids: readonly Gid[], addresses: readonly string[]): readonly Gid[] {
   const isOwn = isAmong(addresses);
   return gids.some(isOwn) ? gids.filter((gid) => isOwn(gid) || !isRoutable(gid)) : gids;
 }
 
-/** Finds ports on which this pod has no interface. If offered, they would use up the peer's ports and then fail. */
+/**
+ * Finds the ports on which this container has no network interface. They must not be offered to a peer: each would be
+ * paired with one of the peer's ports, and then fail to connect.
+ */
 function foreignPorts(ports: readonly Port[], addresses: readonly string[]): Port[] {
   const own = ports.filter(({ usable }) => usable.some(isAmong(addresses)));
   return own.length > 0 ? ports.filter((port) => !own.includes(port) && isRoutable(port.usable[0])) : [];

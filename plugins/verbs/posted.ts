@@ -58,7 +58,7 @@ async function openQueue(nic: Nic, maker: QueueMaker): Promise<PostedQueue> {
   }
 }
 
-/** Each direction has two queue pairs: the posting device's at the writer, and a passive one at the target. */
+/** Each direction uses two queue pairs. The writer's device posts on one, and the receiver's only accepts writes. */
 class PostedLink implements OneSidedLink {
   readonly type = 'one-sided';
   #outbound?: { readonly nic: Nic; readonly queue: PostedQueue };
@@ -92,7 +92,7 @@ class PostedLink implements OneSidedLink {
   async grant(ranges: readonly MemoryRange[], access: 'read' | 'write', share?: GrantedShare): Promise<Grant> {
     const { cache, options } = this.resources;
     const nic = this.#inbound?.nic;
-    // With no inbound rail the peer cannot post, and its copy fails with its own reason, so an empty key will do.
+    // Without an inbound rail the peer cannot post at all, and reports that error itself. So an empty key is enough.
     if (!nic) return { key: [], revoke() {} };
     if (share && !options.exposeGaps) refuseGaps(ranges, share, 'Use verbs, or set the option exposeGaps');
     // A receiving kernel may poll a flag that is written after the data, so PCIe must not reorder these writes.

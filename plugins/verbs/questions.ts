@@ -1,4 +1,4 @@
-// Requests that the ends of an open link send each other, version 1. A port is its index in its end's `Offers` list.
+// Version 1 of the requests between the ends of an open link. Ports are given as indices into the lists in `Offers`.
 import { z } from '../../plugin.js';
 import { address, failure } from './attempt.js';
 import { remoteStretches } from './keys.js';

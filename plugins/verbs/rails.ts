@@ -1,4 +1,4 @@
-// A link's rails: the initial (`paired`) ones from when it opened, and those that either end adds later.
+// A link's rails. The initial rails (`paired`) open with the link, and either end may add more later.
 import { deferred, FarbufError, ignore, type Json, type LinkSetup, type NativeTable } from '../../plugin.js';
 import { addon, type PumpHandle } from './addon.js';
 import { Attempt, type Failure, type OpenRail } from './attempt.js';
@@ -29,7 +29,7 @@ export class Rails {
   readonly paired: readonly PumpedRail[];
   readonly #all: OpenRail[];
   readonly #asked = new Map<string, Promise<PumpedRail | Failure>>();
-  /** Rails being opened at the peer's request. An entry becomes null once the peer reports its test's result. */
+  /** Rails being opened at the peer's request. The peer tests each rail, and its report sets the entry to null. */
   readonly #answered = new Map<string, Promise<Attempt> | null>();
   readonly #closing = new AbortController();
   readonly #closed = deferred<never>();

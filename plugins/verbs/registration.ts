@@ -16,7 +16,7 @@ import { formatBytes, Machine } from './machine.js';
 import type { Options } from './options.js';
 import type { Nic } from './ports.js';
 
-// Peers get addresses modulo this, which hides real pointers but keeps the alignment needed for huge pages.
+// Addresses sent to peers keep only their offset within a huge page. This hides real pointers but preserves alignment.
 const HUGE_PAGE = 2n << 20n;
 
 export const ACCESS = {
@@ -31,7 +31,7 @@ export const ACCESS = {
 export type Use = keyof typeof ACCESS;
 
 export interface Means extends Pick<Options, 'gpuRoutes' | 'relaxedOrdering'> {
-  /** Registers at a random remote address, so that a revoked key still fails after the NIC reuses its number. */
+  /** Gives peers a random base address, so that a revoked key stays useless even if the NIC reissues the same key. */
   readonly randomAddress?: boolean;
 }
 

@@ -31,15 +31,15 @@ const failures = new WeakMap<MemoryRange['allocation'], Map<Nic, { reason: strin
 
 function whyNoWindows(nic: Nic, { part }: Cut): string | undefined {
   if (!nic.hasWindows) return `${nic.name} has no memory windows`;
-  // Soft-RoCE checks an access against the window's parent registration, so the key would expose all of that.
+  // Soft-RoCE checks only the bounds of a window's parent registration, so the key would expose the whole registration.
   if (nic.isSoftRoce) return 'Soft-RoCE does not enforce the bounds of a memory window';
   const failure = failures.get(part.allocation)?.get(nic);
   return failure && performance.now() - failure.at < RETRY_WINDOWS_MS ? failure.reason : undefined;
 }
 
 /**
- * For a lease or a share with gaps, the keys are memory windows onto cached registrations, so nothing new is pinned.
- * For any other share, or where windows fail, the share's bytes are registered separately.
+ * For a lease or a share with gaps, each key is an RDMA memory window onto a cached registration, which avoids pinning
+ * again. For any other share, or where windows fail, the share's bytes get their own registrations.
  */
 export class ShareKeys {
   readonly table: NativeTable;

@@ -1,4 +1,4 @@
-// `verbs-staged`, for device memory that no NIC can register. The engine stages it in host buffers, which RDMA sends.
+// `verbs-staged` is for device memory that no NIC can register. Data is staged in host buffers and sent by RDMA.
 import { z, type LinkSetup, type Logger, type Transport } from '../../plugin.js';
 import { addon, type StagedQueue } from './addon.js';
 import type { OpenRail } from './attempt.js';
@@ -16,8 +16,8 @@ export type BusIdOf = (kind: string) => string | undefined;
 const inUse = new Set<OpenRail>();
 
 /**
- * One thread does all of a link's staging, so it uses one rail: the nearest to the memory of the copy that opened the
- * link, and among equals the one with the fewest links.
+ * Picks a single rail, since one thread does all of a link's staging. It is the rail nearest to the memory of the copy
+ * that opened the link. Ties go to the rail whose NICs carry the fewest staged links.
  */
 async function chooseRail(
   setup: LinkSetup,

@@ -7,9 +7,9 @@ import type { Nic } from './ports.js';
 
 const BINDS_IN_FLIGHT = 128;
 
-/** A failed bind breaks the queue pair that it was posted to, so each NIC gets one just for binds: its "binder". */
+/** Keeps a "binder" for each NIC: a queue pair used only for binds, because a failed bind breaks its queue pair. */
 export class Binders {
-  /** For each NIC, resolves when its last bind has ended: to its binder, or to nothing if that bind failed. */
+  /** A promise per NIC that resolves when its latest bind ends. The value is the binder, unless the bind failed. */
   readonly #free = new Map<Nic, Promise<RailHandle | void>>();
 
   /** Binds the windows and returns their keys. `rail` is any working rail on the NIC that registered their memory. */

@@ -53,7 +53,7 @@ def with_farbuf(end: End) -> Pull:
 
 
 def with_lease(end: End) -> Pull:
-    """Times requesting a lease over a pipe, creating it, the look-up and the copy. The release is not timed."""
+    """Times four steps: asking for a lease over a pipe, creating it, looking it up and copying. Not the release."""
     node = farbuf.open(private=True)
     ours = farbuf.layers([node.wrap(layer) for layer in end.kv])
     while end.is_owner and (blocks := end.pipe.recv()):

@@ -34,7 +34,7 @@ class GpuArray:
         """Maps separate allocations end to end, like PyTorch's expandable segments."""
         call("cuMemAddressReserve", byref(address := c_uint64()), count * SEGMENT, 0, 0, 0)
         for index in range(count):
-            properties = (c_int * 8)(1, int(exportable), 1, 0)  # pinned, handle type, on a device, device 0
+            properties = (c_int * 8)(1, int(exportable), 1, 0)  # CUmemAllocationProp: pinned, handle type, on GPU 0
             call("cuMemCreate", byref(physical := c_uint64()), c_size_t(SEGMENT), properties, c_uint64(0))
             call("cuMemMap", address.value + index * SEGMENT, SEGMENT, 0, physical, 0)
             call("cuMemRelease", physical)

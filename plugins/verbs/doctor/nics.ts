@@ -51,7 +51,7 @@ export function judgeLockLimit(machine: Machine): Finding {
   return warning(evidence, MEMLOCK_FIX);
 }
 
-/** Returns a client's and a server's set-up that exchange messages with each other in memory, for a loopback test. */
+/** Returns a `RailSetup` for each end of a loopback test. The two exchange their messages within this process. */
 function joinedSetups(): RailSetup[] {
   const signal = AbortSignal.timeout(LOOPBACK_MS);
   let waiting: { value: Json; answer(value: Json): void } | undefined;

@@ -102,7 +102,7 @@ export function judgeLinks(machine: Machine, { gpus, nics }: PciDevices): Findin
     const [width, widest] = [read('current_link_width'), read('max_link_width')];
     const [speed, fastest] = [read('current_link_speed'), read('max_link_speed')];
     if (!width || !widest) return unknown(`${name}: its link cannot be read`);
-    // An idle device may slow its link, so only the width is judged.
+    // An idle device may lower its PCIe link's speed, so check only the link's width.
     const evidence = `${name}: x${width} of x${widest}, ${speed ?? 'unknown speed'}${speed === fastest ? '' : ` of ${fastest}`}`;
     if (Number(width) >= Number(widest)) return ok(evidence);
     return warning(evidence, 'Move the card to a slot with all its lanes, or reseat it');

@@ -15,9 +15,12 @@ export interface Latencies {
   readonly p999: number;
 }
 
-/** The peak rate in messages per second: the best over any consecutive messages, from first post to last completion. */
+/**
+ * Returns the highest rate, in messages per second, of any series of consecutive messages. A series is timed from its
+ * first post to its last completion.
+ */
 export function peakRate(posted: Float64Array, completed: Float64Array): number {
-  // Each pass finds the run of messages that is furthest ahead of the best rate so far, and makes its rate the best.
+  // Each pass finds the series with the largest `messages - best * seconds`. That series' rate becomes the new `best`.
   for (let best = 0; ;) {
     let [first, lead, rate] = [0, 0, best];
     for (const [last, end] of completed.entries()) {

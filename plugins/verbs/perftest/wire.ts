@@ -152,7 +152,7 @@ export class Wire {
     };
   }
 
-  /** `linger` waits for perftest 6.06's final message, since perftest fails if the connection is already closed. */
+  /** With `linger`, first waits for perftest 6.06's final message. perftest fails if it cannot send that message. */
   async close({ linger = false } = {}): Promise<void> {
     if (linger) {
       this.socket.setTimeout(1000);

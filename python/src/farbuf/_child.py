@@ -51,7 +51,7 @@ def start(wanted: str, options: Message) -> tuple[socket.socket, Child]:
     text = json.dumps(options, default=os.fspath).encode()
     ours, theirs = socket.socketpair()
     try:
-        # The options go through stdin because they may contain the key. A new process session keeps Ctrl-C away.
+        # Options may hold the secret key, so they go through stdin. `start_new_session` hides Ctrl-C from the child.
         process = Child(
             [*command, "private-node", str(theirs.fileno())],
             bufsize=0,

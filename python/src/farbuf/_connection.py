@@ -23,13 +23,14 @@ from ._wire import Message
 T = TypeVar("T")
 
 SILENCE_SECONDS = 30.0
-"""How long the node may stay silent, even to a ping, while a request is pending. Then the connection fails."""
+"""The connection fails if a request is pending and the node sends nothing for this long, despite a ping."""
 
 _START_SECONDS = 120
 _FENCE_SECONDS = 10
-# Added to a call's timeout so that the node's error, which names the peer, comes first, unless it is frozen or old.
+# Added to a call's timeout so that the node times out first, because its error names the peer.
+# The timeout on this side fires only if the node is frozen or runs an older version.
 _GRACE_SECONDS = 1.0
-# How long a copy spins before sleeping. A wake-up costs as much as a small copy, but spinning needs spare cores.
+# How long a copy busy-waits before sleeping, since waking up takes as long as a small copy. It needs spare cores.
 _POLL_SECONDS = 250e-6 if (os.cpu_count() or 1) >= 4 else 0.0
 
 _connections: set[Connection] = set()
@@ -45,7 +46,7 @@ def result_of(answer: Message) -> Any:
 
 
 class Connection:
-    """Sends requests to the node. A background thread reads `_main`; a blocking copy uses and reads `_quick` itself."""
+    """Sends requests to the node. A background thread reads the `_main` lane. A blocking copy reads `_quick` itself."""
 
     def __init__(self, connected: socket.socket, process: _launch.PrivateNode | None) -> None:
         self.events = Events()
@@ -83,7 +84,7 @@ class Connection:
         self._quick_poll = select.poll()
         self._quick_poll.register(self._quick.socket, select.POLLIN)
         self._threads += map(_thread.start_new_thread, (self._read,), ((),))  # `+= map` leaves no gap for a signal
-        self.tell({"op": "ping"})  # the node keeps its copies of our sockets open until the first request
+        self.tell({"op": "ping"})  # until its first request, the node holds our ends of the sockets open too
 
     def abandon(self) -> None:
         """Cleans up after a `start` that failed part-way. Idempotent."""
@@ -96,7 +97,7 @@ class Connection:
         return Request(self.next_id(), message, data)
 
     def send(self, request: Request, lane: Lane | None = None) -> Request:
-        """Sends the request at most once, even if called again. It will settle unless this raises a FarbufError."""
+        """Sends the request at most once, even if called again. The request settles unless this raises FarbufError."""
         self.check()
         lane = lane or self._main
         if self._forgotten:
@@ -126,7 +127,7 @@ class Connection:
             self.check_process()
             if not (left := deadline - time.monotonic()) > 0:
                 return False
-            if _thread.get_ident() == self._reader:  # a finalizer on the reader thread: no other thread will read
+            if _thread.get_ident() == self._reader:  # called by a finalizer on the reader thread, so read here
                 self._read_once(min(left, 0.01))
             else:
                 watched.wait_until(ready, left)
@@ -153,7 +154,7 @@ class Connection:
         timeout: float | None = None,
         arrays: object = None,
     ) -> T:
-        """A call that creates something on the node. If the caller is interrupted, `undo` releases it."""
+        """Asks the node to create a resource. If the caller is interrupted, `undo` releases the resource."""
         request = self.request(with_timeout(message, timeout), data)
         try:
             if arrays is not None:
@@ -161,7 +162,7 @@ class Connection:
                     lambda _: "error" in request.value and not self.ended and self.shared_arrays.pop(request.id, None)
                 )
                 self.shared_arrays[request.id] = arrays
-            if (facts := self._call(request, timeout)) is None:  # an older node's answer during close()
+            if (facts := self._call(request, timeout)) is None:  # an older node answers None while closing
                 raise FarbufError("CLOSED", "the node was closed")
             return build(request.id, facts)
         except BaseException:
@@ -182,7 +183,7 @@ class Connection:
         request.then(lambda _: self.tell({"op": "ping", "forget": [request.id]}))
 
     def forget_when_dropped(self, number: int) -> Finalizer:
-        """Returns a finalizer that makes the node drop this id, with the next request or within a few seconds."""
+        """Returns a finalizer that drops this id. The node is told with the next request, or within a few seconds."""
         return Finalizer(self._forgotten.append, number)
 
     def copy(self, message: Message, data: bytes | bytearray) -> Any:

@@ -58,7 +58,7 @@ class Order:
         self.connection = regions.connection
         self.options = options
         self.staged = 0
-        """How many of source and destination (0 to 2) contain host arrays that need staging."""
+        """How many of the copy's two sides (0, 1 or 2) contain host arrays that need staging."""
         self.sources: list[End] = [source]
         self.destinations: list[End] = [destination]
         if not (isinstance(source, View) and isinstance(destination, View)):
@@ -135,7 +135,7 @@ class Order:
     def _take_sides(self, regions: Regions, source: Any, destination: Any) -> None:
         if isinstance(source, Mapping) and isinstance(destination, Mapping):
             source = _sides.in_order_of(destination, source)
-        # A peer cannot map an ordinary array, so the array is staged if the chosen transport maps memory, as shm does.
+        # A peer cannot map an ordinary array, so stage it if the caller asked for a transport that maps, such as shm.
         in_place = self.options.get("transport") not in self.connection.mapping_transports
         self.sources = _sides.ends_of(regions, source, writable=False, in_place=in_place)
         if isinstance(destination, Mapping):
@@ -277,7 +277,7 @@ class Copies:
                 sources, outgoing = _staging.stand_in(source, slot, 0)
                 destinations, incoming = _staging.stand_in(destination, slot, _staging.PIECE_BYTES)
                 if left <= 0 and total > _staging.PIECE_BYTES and order.notify is not None:
-                    # The node notifies only the peers in the last request, so add an empty slice of every remote view.
+                    # Only the peers in the last request are notified, so add an empty slice of every remote view to it.
                     sources[:0], destinations[:0] = _empty_remotes(order.sources), _empty_remotes(order.destinations)
                 for array, staged in outgoing:
                     staged[:] = array

@@ -147,7 +147,7 @@ class Device:
         return True
 
     def export_segments(self, address: int, size: int) -> tuple[list[tuple[int, int]], int] | None:
-        """Returns (descriptor, size) of each allocation under the range, and its offset. None unless `is_virtual`."""
+        """Returns each underlying allocation's (descriptor, size), and the range's offset. None unless `is_virtual`."""
         fix = "Allocate it with a file descriptor handle type; in PyTorch, set TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC=1"
         with self, ExitStack() as on_failure:
             if not self.is_virtual(address):

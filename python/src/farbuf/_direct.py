@@ -1,4 +1,4 @@
-"""Starts copies directly in an embedded node's engine, without JSON or JavaScript, when it already has a route.
+"""Starts copies that already have a route directly in an embedded node's engine, without JSON or JavaScript.
 
 The structures mirror native/engine/direct_copies.h. Every call into the engine releases the GIL.
 """
@@ -82,7 +82,7 @@ class DirectCopies:
         self._has_thread = False
 
     def copy(self, encoded: bytes, size: int) -> Receipt | FarbufError | None:
-        """Runs a blocking copy, and fences it if interrupted. None means that it needs a JSON request instead."""
+        """Runs a blocking copy, and fences it if interrupted. Returns None if the copy needs a JSON request instead."""
         self._connection.check()
         record = Record()
         try:

@@ -66,7 +66,7 @@ class _Loan:
     def is_over(self) -> bool:
         if self.first_word.value != self.untouched:
             return True
-        # The capsule was dropped unused: only this object refers to it, and a consumer would have renamed it.
+        # Check for a capsule that was dropped unused: nothing else refers to it, and no consumer has renamed it.
         return sys.getrefcount(self.capsule) <= 2 and bool(_is_named(self.capsule, self.name))
 
 

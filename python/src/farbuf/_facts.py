@@ -14,7 +14,7 @@ _SECONDS_PER_UNIT = {"_us": 1e-6, "_ms": 1e-3}
 
 
 class Facts(dict[str, Any]):
-    """A dict whose keys are also attributes. The names are TypeScript's in snake_case, and times are in seconds."""
+    """A dict whose keys are also attributes. Keys are the TypeScript API's, in snake_case. Times are in seconds."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:

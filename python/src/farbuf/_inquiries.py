@@ -34,7 +34,7 @@ def _place(path: str | os.PathLike[str]) -> str:
 
 
 class Inquiries:
-    """`peer` is a name, an address or a URL. docs/api.md lists the fields of each answer."""
+    """In these methods, `peer` is a name, an address or a URL. docs/api.md lists the fields of each result."""
 
     _connection: Connection
     _regions: Regions
@@ -72,7 +72,7 @@ class Inquiries:
         return Facts(self._ask("sync", timeout, compress=compress, transport=transport, **places, **options))
 
     def notify(self, peer: str, data: bytes | str, *, timeout: float | None = None) -> None:
-        """Sends a message without a copy."""
+        """Sends a notification to a peer, without copying any memory."""
         self._connection.call({"op": "notify", "peer": peer}, notification_bytes(data), timeout)
 
     def members(self, *, timeout: float | None = None) -> builtins.list[Facts]:
@@ -96,7 +96,7 @@ class Inquiries:
         return Facts(self._ask("usage", timeout, peer=peer))
 
     def survey(self, peer: str | None = None, *, route: Message | None = None, timeout: float | None = None) -> Facts:
-        """Describes this node's or a peer's machine. With `route` (`transport`, `memory`), adds the ports for it."""
+        """Describes this node's or a peer's machine. Given a `route` (`transport`, `memory`), adds its ports."""
         return Facts(self._ask("survey", timeout, peer=peer, route=route))
 
     def room(self, peer: str, *, memory: str | None = None, timeout: float | None = None) -> Facts:

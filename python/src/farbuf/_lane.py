@@ -55,7 +55,7 @@ class Lane:
         self._on_event = on_event
         self._lock = threading.RLock()  # no function is called under this lock, so no signal handler runs there
         self._is_open = True
-        self._sent: list[int] | None = None  # bytes sent but not yet removed from `unsent`
+        self._sent: list[int] | None = None  # the count of bytes sent but not yet removed from `unsent`
         self._chunks: list[bytes] = []
         self._held = bytearray()
         self._frames_read = 0

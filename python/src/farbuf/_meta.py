@@ -1,4 +1,4 @@
-"""Validates `meta`, which is sent as JSON with 64-bit floats for numbers. Values that would change are refused."""
+"""Validates `meta`, refusing any value that would not survive being sent as JSON, where numbers are 64-bit floats."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _check(value: Any, where: str, depth: int) -> None:
             if not isinstance(key, str):
                 raise _refusal(where, f"has the key {key!r}", "Use text for keys")
             _check(item, f"{where}[{key!r}]", depth + 1)
-    elif isinstance(value, (list, tuple)):  # tuples arrive as lists, but are allowed for array shapes
+    elif isinstance(value, (list, tuple)):  # allowed for array shapes, although a tuple arrives as a list
         for index, item in enumerate(value):
             _check(item, f"{where}[{index}]", depth + 1)
     elif isinstance(value, int):

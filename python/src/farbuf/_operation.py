@@ -40,7 +40,7 @@ class Operation(Coroutine[Any, Any, T], Handle):
         return value
 
     def cancel(self) -> bool:
-        """Cancels the operation and waits for its fence; raises if that fails. False if it had already succeeded."""
+        """Cancels the operation and waits until it is fenced, or raises. Returns False if it had already succeeded."""
         despite_interrupts(self._fence)
         error = self._outcome.value
         if isinstance(error, FarbufError) and error.fenced is False:
@@ -94,7 +94,7 @@ class Operation(Coroutine[Any, Any, T], Handle):
                         await self._outcome.until(self.done)
                 raise
         except BaseException:
-            self.cancel()  # blocks only after an interrupt or GeneratorExit, when awaiting is impossible
+            self.cancel()  # returns at once, except after an interrupt or GeneratorExit, when we cannot await
             raise
         return self.result()
 

@@ -30,7 +30,7 @@ class Mapping:
     device: tuple[int, int] = (_dlpack.CPU, 0)
     host: memoryview | None = None
     pages: Callable[[], object] | None = None
-    """A weak reference to the owner of the host pages, which stays alive while any array uses them."""
+    """A weak reference to the object that owns the host pages. That object lives while any array uses the pages."""
     unmap: Callable[[], None] | None = None
 
 

@@ -25,7 +25,7 @@ class Regions:
         self.connection = connection
         self.kinds: dict[str, Message] = {kind["name"]: kind for kind in connection.facts["memories"]}
         self.gpus: dict[str, _cuda.Device] = {}
-        """The GPUs, by kind of memory, that this process's kernels may be using. Copies wait for their streams."""
+        """The GPUs where this process may be running kernels, by kind of memory. Copies wait for their streams."""
         self._live: dict[int, Region] = {}
         self._freeing: dict[int, Request] = {}
         self._still_mapped: dict[int, Region] = {}

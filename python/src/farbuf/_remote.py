@@ -49,7 +49,7 @@ class Remote(Root):
 
 
 class Draft(Remote):
-    """Memory allocated on a peer. It is freed if it is dropped, or this process ends, before `commit()`."""
+    """Memory allocated on a peer. Before `commit()`, dropping this object or ending this process frees the memory."""
 
     def commit(self, *, timeout: float | None = None) -> None:
         """Makes the draft visible under its name, replacing any earlier draft committed under that name."""

@@ -35,7 +35,7 @@ def in_order_of(names: Mapping[Any, Any], arrays: Mapping[Any, Any]) -> list[Any
 
 
 def fill_once(regions: Regions, sources: list[End], arrays: Mapping[Any, Any]) -> tuple[list[End], list[End]]:
-    """Returns the source and destination of a copy into a `state_dict`, so that tied weights are written once."""
+    """Returns the source and destination of a copy into a `state_dict`. Tied weights are included only once."""
     destinations: list[End] = []
     wanted: list[tuple[int, int]] = []
     seen: set[tuple[int, int]] = set()

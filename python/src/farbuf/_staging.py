@@ -1,4 +1,4 @@
-"""Stages host arrays that the node cannot map through a fixed pool of regions."""
+"""Uses a fixed pool of regions to stage the host arrays that the node cannot map."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ PIECE_BYTES = 4 << 20
 
 
 class Slots(Watched):
-    """The pool of staging regions. Each has room for `PIECE_BYTES` of a source and as much of a destination."""
+    """The pool of staging regions. Each holds `PIECE_BYTES` for the source and `PIECE_BYTES` for the destination."""
 
     def __init__(self, regions: Regions) -> None:
         super().__init__()

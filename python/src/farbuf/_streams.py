@@ -62,7 +62,7 @@ class Gate:
 
 
 Gated = tuple[Gate, Callable[[], None], Callable[[Exception], None]]
-"""A gate, the action to run when it opens, and the handler for a failure of either."""
+"""A `Gate` (a wait for CUDA events), the action to run after the wait, and the handler to call if either fails."""
 
 
 def watch_gates(arrivals: queue.SimpleQueue[Gated | None]) -> None:

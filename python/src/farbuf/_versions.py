@@ -76,7 +76,7 @@ def _distinct(tensors: NamedTensors) -> list[_Tensor]:
 
 
 class _Published:
-    """Describes a name's first version. A later version with the same tensors is sent as one view, which is faster."""
+    """Remembers the tensors first published under a name. Later versions that match go as one view, which is faster."""
 
     def __init__(self, kinds: list[Any]) -> None:
         self.kinds = kinds
@@ -170,7 +170,7 @@ class Follower(Handle, AbstractContextManager["Follower"]):
         return f"<farbuf.Follower of {self._url}>"
 
     def _reach(self, array: Any, owned: ExitStack, staged: list[tuple[Region, Any]]) -> View:
-        """Returns a view of the array. If the node cannot reach it, returns a staging region, noted in `staged`."""
+        """Returns a view of the array. For an unreachable array, returns a staging region, also added to `staged`."""
         if isinstance(array, View):
             return array
         regions, located = self._node._regions, _arrays.require(array)

@@ -53,7 +53,7 @@ class Attachments:
         return views[0]._spec(self) if len(views) == 1 else [view._spec(self) for view in views]
 
     def complete(self, message: Message) -> Message:
-        """Adds the arrays that the views refer to. Call this after the last `describe`."""
+        """Adds to `message` the arrays that the views refer to. Call this after the last `describe`."""
         if self.arrays:
             message["arrays"] = self.arrays
         return message
@@ -65,7 +65,7 @@ class Attachments:
 
 
 class View(Handle):
-    """An ordered run of bytes, here or on a peer. It never changes, and can be used for any number of copies."""
+    """An ordered list of byte ranges, here or on a peer. A view is immutable, and can serve any number of copies."""
 
     # A view is described in full in each request until its second use, when the node caches it under `_id`.
     _id = 0
@@ -86,7 +86,7 @@ class View(Handle):
     def pages(
         self, size: SupportsIndex, indices: Any, *, stride: SupportsIndex | None = None, offset: SupportsIndex = 0
     ) -> View:
-        """Page i is `size` bytes at `offset + indices[i] * stride`. The indices are copied, so they can be reused."""
+        """Selects pages: page i is `size` bytes at `offset + indices[i] * stride`. `indices` is copied."""
         size = count("size", size)
         stride = size if stride is None else count("stride", stride)
         return _Pages(self, (size, stride, count("offset", offset)), *_index_table(indices))
@@ -105,7 +105,7 @@ class View(Handle):
             return self._id
         arrays = len(attachments.arrays)
         spec = self._recipe(attachments)
-        if self._used and len(attachments.arrays) == arrays:  # views of arrays last one request: never cache
+        if self._used and len(attachments.arrays) == arrays:  # never cache a view that includes an array
             if not self._id:
                 self._keep_as(self._connection.next_id())
             spec["id"] = self._id
@@ -141,7 +141,7 @@ class Root(View):
 
 
 class ArrayView(View):
-    """An array of this process, for one request to an embedded node."""
+    """A view of an array in this process. Only an embedded node accepts it, and each request describes it anew."""
 
     def __init__(self, connection: Connection, located: Located, memory: str, unmappable: bool) -> None:
         super().__init__(connection, located.span, memory, local=True)
@@ -213,9 +213,9 @@ class _Joined(View):
 
 
 class Layers(_Joined):
-    """Views that take the same pages, such as the layers of a KV cache. As a view it is all of them, end to end.
+    """A group of views, such as a KV cache's layers. The group is itself a view: all of them, end to end.
 
-    `pages` gives those pages of layer 0, then of layer 1, and so on.
+    `pages` selects the same pages from every layer: first from layer 0, then from layer 1, and so on.
     """
 
     def __init__(self, parts: list[View]) -> None:
@@ -242,7 +242,7 @@ def rows_of(span: View, rows: Rows | None) -> View:
 
 
 def layers(views: Iterable[ViewLike]) -> Layers:
-    """Groups views as `Layers`, for reuse. They must be in one kind of memory or one share. A list is one layer."""
+    """Groups views as reusable `Layers`, all in one kind of memory or one share. A nested list forms one layer."""
     if (items := items_of(views)) is None:
         raise FarbufError("INVALID", "expected a list of views, one for each layer")
     parts = [concat(layer) for layer in items]

@@ -21,7 +21,7 @@ class Zones:
         self._known: dict[tuple[int | None, int], View] = {}
 
     def view_of(self, array: Located | None) -> View | None:
-        """A read-only view that does not keep the array alive. None unless it is contiguous and the node embedded."""
+        """A read-only view that does not keep the array alive. None for a strided array or a non-embedded node."""
         if not (self._regions.connection.is_embedded and array and not array.rows and 0 < array.span <= _ZONE):
             return None
         start = max(array.address - array.address % _ZONE, 1)

@@ -47,7 +47,7 @@ class _Claim:
 
 
 class Consumer:
-    """No method blocks. Rank 0 renews and releases the leases on behalf of all ranks."""
+    """Loads KV caches for one rank. Its methods never block. Rank 0 renews and releases the leases for all ranks."""
 
     def __init__(self, node: Node, model: dict[str, Any], rank: int, on_loaded: Callable[[Loaded], None]) -> None:
         self.pool: Pool | None = None
@@ -71,7 +71,7 @@ class Consumer:
         self._loop.call_soon_threadsafe(self._cancel, request)
 
     def release(self, request: str, is_refused: bool = False) -> None:
-        """Releases the leases after all ranks are done. A refused request has no prompt, so no digest is checked."""
+        """Releases the leases once all ranks are done. If vLLM refused the request, its digest is not checked."""
         self._loop.call_soon_threadsafe(self._release, request, is_refused)
 
     def _claim(self, request: str, ticket: Ticket | FarbufError, digest: str) -> None:
@@ -127,7 +127,7 @@ class Consumer:
 
     def _release(self, request: str, is_refused: bool) -> None:
         async def release() -> None:
-            with suppress(FarbufError):  # a lease that cannot be released expires
+            with suppress(FarbufError):  # if the release fails, the lease expires anyway
                 leases = await claim.finding
                 if not is_refused:
                     reading.check_request(leases, claim.digest)  # raises rather than release another request's lease

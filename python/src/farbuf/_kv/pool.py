@@ -28,11 +28,11 @@ class LayerSpec(NamedTuple):
 
 
 class Part:
-    """The layers of a cache group that have the same geometry, so that one index table selects pages in all."""
+    """The layers of a cache group that have the same geometry. One index table selects the pages of all of them."""
 
     def __init__(self, spec: LayerSpec, geometry: Geometry, stride: int, numbers: list[int], views: list[View]) -> None:
         self.spec, self.geometry, self.stride, self.numbers = spec, geometry, stride, numbers
-        # In a block-major layout each layer spans nearly the whole pool, so their sum can exceed a view's maximum size.
+        # If layers are interleaved by block, each spans nearly the whole pool. Together they may be too big for a view.
         self._stacks = [layers(views)] if sum(view.size for view in views) <= _LARGEST_VIEW else views
 
     def place(self, blocks: Blocks) -> Placement:

@@ -17,7 +17,10 @@ from .pool import Blocks, Pool
 from .ticket import VERSION
 
 COUNTER = "kv/leases"
-"""The name of a share with the latest lease's sequence number. It tells a lease not yet made from an ended lease."""
+"""The name of a share that holds the latest lease's sequence number.
+
+A decoder that cannot find a lease reads this number to learn whether the lease has ended or is yet to be made.
+"""
 
 _log = logging.getLogger("farbuf")
 
@@ -46,7 +49,7 @@ class Offer(NamedTuple):
 
 
 class Producer:
-    """Only `use` blocks. `on_ended(lease, reason)` is called once for each lease, after its memory is fenced."""
+    """No method blocks except `use`. `on_ended(lease, reason)` is called once per lease, after its memory is fenced."""
 
     def __init__(self, node: Node, model: dict[str, Any], seconds: float, on_ended: Callable[[str, str], None]) -> None:
         self._node, self._model, self._seconds, self._on_ended = node, model, seconds, on_ended

@@ -20,7 +20,7 @@ from .ticket import VERSION, Ticket
 
 LOOKUP_SECONDS = 10.0
 
-# How long to wait for a lease to appear. A producer in the middle of a long step creates it late.
+# How long to wait for a lease to appear. A producer that is busy with a long inference step creates the lease late.
 _LATEST_SECONDS = 60.0
 
 

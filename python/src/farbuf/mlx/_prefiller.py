@@ -29,7 +29,7 @@ _PROBE = " ".join(f"Crate {n} of the café's {n * 37} teas left Kraków at {n}:1
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5.0, 120.0
 _LEAST_PATIENCE_SECONDS = 30.0
 
-# The minimum cosine similarity of the local and remote KV caches for `_PROBE`. Quantized weights match less well.
+# The least cosine similarity allowed between our KV cache for `_PROBE` and vLLM's. Quantized weights match less well.
 _SAME, _SAME_IF_QUANTIZED = 0.99, 0.7
 
 
@@ -71,7 +71,7 @@ class Prefiller:
             self._failed(error)
 
     def fetch(self, tokens: Sequence[int], cached: int, has_left: Callable[[], bool] | None = None) -> Pages | None:
-        """Fetches the KV cache after the first `cached` tokens, on any thread. None means: prefill locally.
+        """Fetches the KV cache of `tokens[cached:]`, on any thread. Returns None if the caller should prefill locally.
 
         has_left: polled while vLLM works. If it returns true, the request is cancelled and `Unwanted` is raised.
         """
@@ -116,7 +116,7 @@ class Prefiller:
             pages = read_pages(self._node, leases, range(cached, len(tokens)))
         finally:
             for lease in leases:
-                with suppress(FarbufError):  # a lease that cannot be released expires
+                with suppress(FarbufError):  # if the release fails, the lease expires anyway
                     lease.release(timeout=reading.LOOKUP_SECONDS)
         _log.log(
             logging.DEBUG if salt else logging.INFO,
@@ -131,7 +131,7 @@ class Prefiller:
         return pages, leases[0].meta["model"]
 
     def _check(self) -> None:
-        """Checks that vLLM runs the same model, by comparing KV caches. Names differ for MLX's converted weights."""
+        """Compares KV caches to check that vLLM runs the same model, since converting a model for MLX renames it."""
         with self._checking:
             if self._checked_model is not None:
                 return
@@ -176,14 +176,14 @@ def prefill(
 ) -> tuple[list[Any], list[int]]:
     """Returns a cache and the tokens that are left, for `mlx_lm.generate(model, tokenizer, left, prompt_cache=cache)`.
 
-    A given `cache` must contain a prefix of the prompt. If vLLM fails, this logs a warning and leaves every token that
-    is not cached to the local model.
+    A given `cache` must contain a prefix of the prompt. If vLLM fails, this logs a warning and returns all uncached
+    tokens, for the local model to prefill.
     """
     if (key := (id(model), url)) not in _prefillers:
         _prefillers[key] = Prefiller(model, tokenizer, url, least_tokens=1)
         weakref.finalize(model, lambda: _prefillers.pop(key)._node.close())
     prefiller = _prefillers[key]
-    if isinstance(prompt, str):  # like mlx_lm.generate, add no BOS token if a chat template already has
+    if isinstance(prompt, str):  # like mlx_lm.generate, add no BOS token if the prompt already starts with one
         has_first = tokenizer.bos_token is not None and prompt.startswith(tokenizer.bos_token)
         prompt = tokenizer.encode(prompt, add_special_tokens=not has_first)
     tokens = list(prompt)

@@ -32,7 +32,7 @@ def log_through_vllm() -> None:
 
 
 class FarbufConnector(KVConnectorBase_V1, SupportsHMA):
-    """The producer leases each request's blocks, and the decoder reads those that it lacks."""
+    """The prefill server shares each request's KV blocks as a lease, and the decoder reads the blocks that it lacks."""
 
     def __init__(self, vllm_config: Any, role: KVConnectorRole, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)

@@ -19,7 +19,7 @@ _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 
 
 class Stats(KVConnectorStats):
-    """`data` has the non-zero counters, and each load's duration under `seconds`. Totals are summed over ranks."""
+    """`data` holds the non-zero counters, summed over ranks. `data["seconds"]` lists the duration of each load."""
 
     data: dict[str, Any]
 

@@ -75,7 +75,8 @@ def rehearse(model: Any, tensors: Iterable[tuple[str, torch.Tensor]]) -> None:
     required = getattr(model, "_required_params", None)  # the names loaded at start-up, if vLLM recorded them
 
     def is_missing(name: str, parameter: torch.Tensor) -> bool:
-        least = 1 if getattr(parameter, "fill_on_reload", False) else parameter.numel()  # its padding is not loaded
+        # A `fill_on_reload` parameter has padding that is never loaded, so one written element is enough.
+        least = 1 if getattr(parameter, "fill_on_reload", False) else parameter.numel()
         is_short = writes.counts[_storage_of(parameter)] < min(least, parameter.numel())
         return is_short and id(parameter) not in replaced and (not required or name in required)
 

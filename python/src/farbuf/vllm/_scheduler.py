@@ -16,7 +16,7 @@ from .._kv.ticket import Producers, Ticket, read_ticket
 from ._model import digest_of_request
 from ._orders import Orders
 
-_REFUSED_PROMPT = [0]  # vLLM's placeholder prompt for a refused request, which it passes on only for cleanup
+_REFUSED_PROMPT = [0]  # the placeholder prompt of a request that vLLM refused, and passes to us only for cleanup
 
 
 def _asks_for(request: Any, flag: str) -> bool:
@@ -87,7 +87,7 @@ class Decodes:
     def __init__(self, producers: Producers) -> None:
         self._producers = producers
         self._waiting: dict[str, int] = {}
-        """For each request that has no blocks yet, how many tokens the local prefix cache has."""
+        """For each request that has no blocks yet, how many of its tokens are in the local prefix cache."""
         self._loading: set[str] = set()
 
     def add(self, request: Any, orders: Orders) -> None:
@@ -111,7 +111,7 @@ class Decodes:
         return max(int(request.num_prompt_tokens) - local_tokens, 0)
 
     def allocated(self, request: Any, blocks: Any, tokens: int, orders: Orders) -> None:
-        """Orders a load at a request's first allocation. After a preemption or a failure, vLLM prefills locally."""
+        """Requests a load only when a request first gets blocks. After preemption or failure, vLLM prefills locally."""
         if (first := self._waiting.pop(request.request_id, None)) is None:
             return
         request.kv_transfer_params["do_remote_prefill"] = False

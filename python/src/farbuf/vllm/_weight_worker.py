@@ -56,7 +56,7 @@ class UpdateInfo(WeightTransferUpdateInfo):
 
 
 class _Subscription:
-    """A node that follows one URL, and the fetch that has not been loaded yet."""
+    """Holds a node that follows one URL, and the fetched version that the model has not loaded yet."""
 
     def __init__(self, info: InitInfo) -> None:
         self.info = info
@@ -86,7 +86,7 @@ class _Subscription:
             raise
 
     def forget(self) -> None:
-        """Discards the fetched version. A restarted trainer reuses version numbers, so it could be stale."""
+        """Discards the fetched version, which could be stale because a restarted trainer reuses version numbers."""
         self._fetch = self._latest = None
 
     def close(self) -> None:
