@@ -1,5 +1,5 @@
 // Measures how busy a message link keeps a simulated Thunderbolt cable while the nodes' TCP connections are delayed.
-// A small machine cannot copy at a real cable's rate, so the cable is slowed, and the delay lengthened, by STRETCH.
+// A small machine cannot reach a real cable's rate, so the rate is divided by STRETCH and the delay multiplied by it.
 // Usage: npx mocha scripts/bench-cable.mjs
 import { useMacs } from '../test/stand-ins/apple/index.js';
 import { cabledPair, MiB, NO_TCP_ON_THE_CABLE, write } from '../test/plugins/macos-metal/cabled.js';

@@ -1,6 +1,6 @@
 // Usage: node scripts/bench-cluster.mjs broadcast [RATE [SIZE]] | directory [NODES] | fleet [RATE [SIZE [PERCENT]]]
 //                                       | page FILE | wire GBIT FILE...
-// Makes figures and a screenshot for the docs. All but `directory` need root, to create network namespaces.
+// Makes measurements and a screenshot for the docs. Every command but `directory` needs root, for network namespaces.
 import { main, SetupError } from './lib/commands.mjs';
 import { build } from './lib/compile.mjs';
 import { networkObstacle } from './lib/network.mjs';

@@ -18,7 +18,7 @@ const daemon = (port, name) => `rsync://127.0.0.1:${port}/m/${name}`;
 const row = (label, ...cells) => console.log(label.padEnd(44) + cells.map((it) => it.padStart(14)).join(''));
 const seconds = (value) => `${value.toFixed(2)} s`;
 
-/** Starts three nodes and an rsync daemon. `push` times farbuf, then three parallel rsyncs, and prints both times. */
+/** Starts three nodes and an rsync daemon. The returned `push` times farbuf against three parallel rsyncs. */
 async function toThree(rig) {
   const [rsync, ...ports] = await Promise.all([rig.rsyncDaemon(), ...NODES.map((name) => rig.serve(name))]);
   const push = async (label, folder) => {
@@ -83,7 +83,7 @@ const PARTS = {
     await rig.same('small', 'back');
   },
 
-  /** Compares the traffic of farbuf and rsync, counted by a proxy in both directions, as a share of the file's size. */
+  /** Prints farbuf's and rsync's traffic relative to the file's size. A proxy counts the bytes in both directions. */
   async bytes(rig) {
     const size = 96 * MIB;
     const [port, rsync] = await Promise.all([rig.serve('a'), rig.rsyncDaemon()]);

@@ -6,7 +6,8 @@ import { build } from './lib/compile.mjs';
 const flag = { type: 'boolean', default: false };
 const { values } = parseArgs({ options: { js: flag, native: flag, complete: flag } });
 
-// npm sets this in the temporary clone in which it packs a git dependency. Addons are built later, at the real install.
+// To install from git, npm first packs a temporary clone, with this variable set. The addons are not built then, but
+// later, when npm installs the packed result.
 const onlyPacking = Boolean(process.env['_PACOTE_NO_PREPARE_']);
 
 await main(() => build({ javascript: !values.native, native: !values.js && !onlyPacking, complete: values.complete }));

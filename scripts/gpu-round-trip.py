@@ -67,7 +67,7 @@ def main() -> None:
         for transport in ("tcp", "cuda-ipc"):
             print(f"{original.stat().st_size:,} bytes over {transport}")
             forced, on_gpu = ["--transport", transport], ["--memory", "cuda:0"]
-            # cuda-ipc needs GPU memory at the source, so the copy from the file chooses its own transport.
+            # cuda-ipc needs a source in GPU memory, so it cannot be forced for the copy from the file.
             way_in = forced if transport == "tcp" else []
             copy(farbuf, "file to node", str(original), f"{first}/model", *on_gpu, *way_in)
             copy(farbuf, "node to node", f"{first}/model", f"{second}/model", *on_gpu, *forced)

@@ -1,5 +1,6 @@
 // Usage: node scripts/lint.mjs [--write] [FILE...]
-// Checks formatting, lint and types; with --write, formats instead. FILEs limit every check but oxlint and tsc.
+// Checks formatting, lint and types. With --write, formats instead. Given FILEs, checks only those, except that oxlint
+// and tsc always check everything.
 import { lstatSync } from 'node:fs';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';

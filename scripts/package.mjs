@@ -44,7 +44,7 @@ async function commonAssets(work) {
   );
   const { collectDeclarations, DECLARATIONS_ASSET } = await import('../dist/core/declarations.js');
   files[DECLARATIONS_ASSET] = join(work, DECLARATIONS_ASSET);
-  // The injector needs NODE_SEA_FUSE to occur once in the executable, but @types/node mentions it, so escape it here.
+  // Escape @types/node's mention of NODE_SEA_FUSE: embedding the assets fails if the executable has that string twice.
   const declarations = JSON.stringify(await collectDeclarations()).replaceAll('NODE_SEA_FUSE', 'NODE_SEA_\\u0046USE');
   writeFileSync(files[DECLARATIONS_ASSET], declarations);
   return { assets: { ...files, ...modules }, packages };

@@ -22,7 +22,7 @@ function filesEndingIn(suffix, wanted) {
   return files.filter((file) => file.endsWith(suffix) && !file.includes('node_modules'));
 }
 
-/** Slow tests run in two processes. Files that share an install or a build, such as the executable, must share one. */
+/** Splits the slow tests between two processes. Tests that use the same install or build must be in the same one. */
 function inSecondLane(file) {
   const packages = readFileSync(resolve(root, file), 'utf8').includes('support/executable.js');
   return (

@@ -60,7 +60,7 @@ export class ChunkBuffers {
     }
   }
 
-  /** Calls `use` with a view that contains the chunk, and its offset there. A `Reader`'s chunk is buffered first. */
+  /** Passes `use` a view and the chunk's offset in that view. A `Reader`'s chunk is first read into a buffer. */
   lend<T>({ part, offset, length }: Chunk, use: (view: View, offset: number) => Promise<T>): Promise<T> {
     if (part instanceof View) return use(part, offset);
     return this.borrow(async (buffer) => {

@@ -1,4 +1,4 @@
-"""Simulates a signal handler that runs at each possible point of a call in turn."""
+"""Simulates a signal that arrives during a function call, at any point where Python could run its handler."""
 
 import gc
 import inspect
@@ -7,7 +7,7 @@ import sys
 
 
 def run_with_handler(call, point, handler):
-    """Runs `call`, and `handler` at its numbered `point`. Returns whether the call reached that point.
+    """Runs `call`, and interrupts it with `handler` at point number `point`. Returns whether `call` got that far.
 
     The points are where CPython runs signal handlers: the start of a function, and the return from a C function.
     """

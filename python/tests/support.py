@@ -54,7 +54,7 @@ process_ids = weakref.WeakKeyDictionary()
 
 
 def open_node(**options):
-    """A private node in a process of its own, which `frozen` can stop."""
+    """Opens a private node in a separate process, so that `frozen` can suspend it."""
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "farbuf")
         script.write_text(f'#!/bin/sh\necho $$ > "$0.pid"\nexec {shlex.join(command())} "$@"\n')
@@ -88,13 +88,13 @@ def event_of(node, kind):
 
 
 def shared(owner, reader, size, **options):
-    """Allocates and shares a region on `owner`. Returns it as a NumPy array, and `reader`'s view of it."""
+    """Allocates and shares a region on `owner`. Returns a pair: the region as a NumPy array, and `reader`'s view."""
     region = owner.alloc(size)
     return np.from_dlpack(region), reader.lookup(owner.share(region, **{"access": "write", **options}).url)
 
 
 def has_room(client, owner, size):
-    """Whether `owner`'s limit lets `client` create a draft of that size."""
+    """Whether `owner`'s memory limit leaves room for `client` to create a draft of `size` there."""
     with contextlib.suppress(farbuf.FarbufError):
         client.create(f"{owner.url}/probe", size).discard()
         return True

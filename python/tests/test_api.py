@@ -1,4 +1,4 @@
-"""Parity with the TypeScript API, layers, leases, and the methods that query a node."""
+"""Tests of layers, leases and the methods that query a node, and that the Python API matches TypeScript's."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""Arrays of any library as sides of a copy, as regions and as shares."""
+"""Using any library's arrays as a copy's source or destination, as regions and as shares."""
 
 import gc
 import weakref

@@ -1,4 +1,4 @@
-"""Programs that copy at random while they fork, take Ctrl-C and drop their transfers, and then exit in mid-copy."""
+"""Runs programs that make random copies, fork, receive Ctrl-C and abandon transfers. Each exits during a copy."""
 
 import os
 

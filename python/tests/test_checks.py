@@ -77,7 +77,7 @@ def test_a_staged_copy_is_refused_before_any_byte_moves(node, other, size):
         ("STALE", kept, {}),
         ("INVALID", foreign.slice(0, 0), {}),
         ("INVALID", b"", {"notify": "nobody"}),
-        # These two fail only when the array is staged, which an embedded node does not do.
+        # These two cases fail only if the array is staged. An embedded node does not stage arrays.
         *([] if EMBEDDED else [("NO_PATH", b"", {"zero_copy": True}), ("TIMEOUT", b"", {"timeout": 0})]),
     ):
         with fails(code):

@@ -91,7 +91,7 @@ def test_refuses_what_it_cannot_alias(node):
 @needs_stand_in
 def test_freed_memory_stays_allocated_while_a_tensor_uses_it(monkeypatch):
     monkeypatch.setenv("FAKE_CUDA_MEMORY", str(6 * MiB))
-    with farbuf.open(embedded=False) as small:  # a new process, as the stand-in reads the variable only once
+    with farbuf.open(embedded=False) as small:  # a new process, since the stand-in reads its environment once
         region = small.alloc(4 * MiB, memory="cuda:0")
         small.copy(b"kept", region.slice(0, 4))
         capsule, array = region.__dlpack__(), GpuArray(region.address, 4)

@@ -20,7 +20,10 @@ import farbuf
 
 @pytest.fixture(params=itertools.product(["region", "array"], ["shm", "tcp"]), ids="-".join)
 def stuck(request, node, other):
-    """A function that starts a read from a suspended peer, or blocks on it if given `node.copy`. No byte may arrive."""
+    """Yields a function that reads from a suspended peer, with `node.start_copy` unless it is passed `node.copy`.
+
+    After the test, resumes the peer and checks that none of those reads delivered a byte.
+    """
     sort, transport = request.param
     theirs, remote = shared(other, node, MiB)
     destination = node.alloc(MiB) if sort == "region" else bytearray(MiB)

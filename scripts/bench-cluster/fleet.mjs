@@ -1,4 +1,4 @@
-// Times an update of weights to eight followers, relative to one follower. Byte counts are the network interface's.
+// Compares the time to send new weights to eight followers and to one. Bytes are counted at the network interface.
 import { randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';

@@ -1,4 +1,5 @@
-// Measures compression's gain on rate-limited links, for the given files and random data. Linux counts the bytes.
+// Measures what compression gains on rate-limited links, for the given files and for random data. The byte counts come
+// from Linux's network interface statistics.
 import { randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { basename, join, resolve } from 'node:path';

@@ -21,7 +21,7 @@ export class Rig {
 
   path = (...names) => join(this.folder, ...names);
 
-  /** Starts a command in its own process group, which the returned child's `killAll()` kills. */
+  /** Starts a command in its own process group. The returned child has `killAll()`, which kills the group. */
   start(command) {
     const child = startChild(command, { cwd: this.folder, env: this.#env, detached: true });
     this.#children.push(child);
@@ -35,7 +35,7 @@ export class Rig {
     return (performance.now() - start) / 1000;
   }
 
-  /** The peak resident bytes of the last process started and of the first. Undefined once either has exited. */
+  /** Returns the peak resident bytes of two children: [the newest, the oldest]. Undefined if either has exited. */
   peaks() {
     try {
       const statusOf = ({ pid }) => fs.readFileSync(`/proc/${pid}/status`, 'utf8');
@@ -53,7 +53,7 @@ export class Rig {
     return Number(address.split(':')[1]);
   }
 
-  /** Starts a daemon whose module `m` is the folder `rsync`, and returns its port. */
+  /** Starts an rsync daemon that exports the folder `rsync` as its module `m`. Returns the daemon's port. */
   async rsyncDaemon() {
     if (!which('rsync')) debianPackages('rsync');
     const [host, port] = (await reservedAddress()).split(':');

@@ -33,7 +33,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Figure:
-    """Bytes per second; for latency, the median microseconds from the call to completion."""
+    """One result. `value` is in bytes per second or, for a latency case, is a copy's median time in microseconds."""
 
     value: float
     ceiling: float | None = None

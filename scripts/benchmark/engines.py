@@ -31,14 +31,14 @@ class Lane:
 
 
 class Engine(ABC):
-    """A transfer library. `exchange` swaps a value with the other process. A copy ends when its bytes have arrived."""
+    """A transfer library. Copies are timed until the bytes arrive. `exchange` swaps values with the other process."""
 
     @abstractmethod
     def __init__(self, buffer: Any, case: Case, initiator: bool, exchange: Exchange) -> None: ...
 
     @abstractmethod
     def prepare(self, case: Case, lanes: list[Lane]) -> list[Start]:
-        """Runs on the initiator. Precomputes each copy, as farbuf's views do, and returns functions that start them."""
+        """Runs on the initiator. Prepares each copy in advance, and returns one function per copy that starts it."""
 
     def serve(self, case: Case, lanes: list[Lane]) -> Wait:
         """Runs on the target. Returns a function that waits until the initiator has finished."""

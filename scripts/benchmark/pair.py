@@ -1,4 +1,4 @@
-"""Runs cases with one library between two processes, and prints a JSON line for each. All use one transport."""
+"""Runs benchmark cases between two processes, with one library and one transport. Prints a JSON line per case."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Draws the figures that --json wrote. Usage: python3 scripts/benchmark/plot.py FIGURES.json docs/performance.svg"""
+"""Plots the benchmark's --json output. Usage: python3 scripts/benchmark/plot.py FIGURES.json docs/performance.svg"""
 
 from __future__ import annotations
 

@@ -1,5 +1,5 @@
 // Usage: farbuf run scripts/benchmark/requests.ts FARBUF [MEMORY]
-// Compares copies whose pages, sizes or options vary with one repeated copy. The two kinds alternate within a run.
+// Times two workloads alternately: the same copy repeated, and copies that vary in their pages, sizes or options.
 import { layers, type FarbufNode, type View } from 'farbuf';
 import { KIB, percentile, shuffled, withPair } from './rig.ts';
 
@@ -10,7 +10,7 @@ const split = (whole: View) =>
   Array.from({ length: LAYERS }, (_, n) => whole.slice((n * whole.size) / LAYERS, whole.size / LAYERS));
 const below = (limit: number) => Math.floor(Math.random() * limit);
 
-/** Each case picks its inputs, untimed, and returns the work to time. Returns each case's median in microseconds. */
+/** Returns each case's median time in microseconds. Calling a case is not timed: it returns the function to time. */
 async function medians(count: number, ...cases: (() => () => Promise<unknown>)[]): Promise<number[]> {
   const times = cases.map((): number[] => []);
   for (let round = 0; round < 11; round++) {

@@ -1,4 +1,4 @@
-// Shared by the benchmarks in this folder: an in-process node, and a `farbuf serve` child that is measured via /proc.
+// Setup for this folder's benchmarks: an in-process node, and a `farbuf serve` child that is measured via /proc.
 import { spawn, type ChildProcess } from 'node:child_process';
 import { randomBytes, randomUUID } from 'node:crypto';
 import { once } from 'node:events';

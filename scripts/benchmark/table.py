@@ -1,4 +1,4 @@
-"""The figures as a Markdown table."""
+"""Formats the benchmark's results as a Markdown table."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ from cases import MIB, Case
 
 ports = itertools.count(14400)
 
-# With its default 8 KiB segments, UCX spends its time on TCP in system calls and device copies.
+# Over TCP, UCX's default 8 KiB segments make it spend most of its time in system calls and device copies.
 LARGE_SEGMENTS = {"UCX_TCP_TX_SEG_SIZE": "1M", "UCX_TCP_RX_SEG_SIZE": "1M"}
 
 
@@ -23,7 +23,7 @@ def environment(case: Case, tuned: bool) -> dict[str, str]:
 
 
 def operations(case: Case) -> int:
-    """How many operations take about a second. Each moves one piece, and UCX's pieces are not shuffled."""
+    """The number of operations for a run of about a second. Each moves one piece. UCX does not shuffle the pieces."""
     if case.piece < MIB:
         return 5_000 if case.latency and case.gpu else 20_000
     # UCX's read over cuda-ipc is thousands of times slower than its write.

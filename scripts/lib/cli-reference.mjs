@@ -23,7 +23,7 @@ export function helpPages() {
   return (pages ??= helpOf([]).then((entries) => new Map(entries)));
 }
 
-/** Returns docs/cli.md's text with current help, in the order of `--help`. The prose after each help block is kept. */
+/** Updates the help blocks in docs/cli.md's text, and keeps the prose after each. Sections follow `--help`'s order. */
 export async function renewed(page) {
   const [introduction, ...sections] = page.split(/^(?=## farbuf )/m);
   const notes = new Map(

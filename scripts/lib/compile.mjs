@@ -31,7 +31,7 @@ function requireTools(compiler) {
   );
 }
 
-/** Runs CMake's configure step. Returns the optional parts that it skipped, each with the missing Debian package. */
+/** Runs CMake's configure step. Returns each optional part that was skipped, and the Debian package that it needs. */
 function configure(folder, defines, env) {
   const cmakeJs = createRequire(import.meta.url).resolve('cmake-js/bin/cmake-js');
   const flags = Object.entries(defines).map(([name, value]) => `--CD${name}=${value}`);

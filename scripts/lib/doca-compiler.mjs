@@ -6,7 +6,8 @@ import { condaEnvironment } from './install.mjs';
 // CUDA 12.2 is the first with the store instruction that rings a NIC's doorbell. Its PTX needs driver 535 or later.
 const CUDA = ['cuda-nvcc-tools', 'cuda-nvvm-tools', 'cuda-nvvm-impl', 'cuda-crt-dev_linux-64'];
 const HEADERS = ['cuda-cudart-dev_linux-64', 'cuda-cccl_linux-64'];
-// This NCCL ships DOCA's device headers 2.0.2. DOCA's host library refuses device code that is newer than itself.
+// This NCCL release includes version 2.0.2 of DOCA's device headers. The version matters, because DOCA's host library
+// refuses device code that was built with a newer DOCA.
 const NCCL = 'nccl=2.30.7.1';
 
 function installed() {

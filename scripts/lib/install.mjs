@@ -26,7 +26,7 @@ export function debianPackages(...packages) {
   if (missing.length === 0) return;
   const asRoot = process.getuid() === 0;
   if (!asRoot && !which('sudo')) throw new SetupError(`run as root: apt-get install ${missing.join(' ')}`);
-  // Tests may install concurrently, and `apt-get update` fails instead of waiting for apt's lock, so flock orders them.
+  // flock makes concurrent tests take turns, because `apt-get update` fails instead of waiting for apt's lock.
   const inTurn = ['DEBIAN_FRONTEND=noninteractive', 'flock', '/var/lib/apt'];
   const apt = [...inTurn, 'apt-get', '-qq', '-o', 'DPkg::Lock::Timeout=300'];
   const aptGet = (...args) => capture(asRoot ? 'env' : 'sudo', [...apt, ...args]);
@@ -63,7 +63,10 @@ export function pythonEnvironment(name, requirements) {
   });
 }
 
-/** Calls `install` unless .cache/NAME has these packages. The stamp is written last, so a broken install is redone. */
+/**
+ * Calls `install` unless .cache/NAME already has these packages. A stamp file lists them. It is written last, so an
+ * interrupted install is redone.
+ */
 function cached(name, packages, install) {
   const prefix = join(cacheFolder, name);
   const stamp = join(prefix, '.farbuf-installed');

@@ -35,7 +35,10 @@ export class Network {
   #children = new Set();
   #servers = new Map();
 
-  /** `rate` limits each direction, in tc's syntax. The rc file gets `settings` and a target for each of `serving`. */
+  /**
+   * `rate` limits each machine's traffic in each direction, and is in tc's syntax. The machines share one rc file,
+   * which has `settings` and a target for each name in `serving`.
+   */
   constructor(names, { rate, serving = names, settings = {} }) {
     if (!which('ip') || !which('tc')) debianPackages('iproute2');
     this.names = names;

@@ -6,7 +6,10 @@ import { compileNative } from '../lib/compile.mjs';
 /** Matches the Node-API symbols, which an addon leaves undefined for Node to supply. */
 export const NODE_API = /^_?(napi|node_api)_/;
 
-/** Tries a unity build first, since most compile time goes to standard headers. It fails if file-local names clash. */
+/**
+ * Tries a unity build first, since most compile time goes to standard headers. If that fails, as when two files use the
+ * same file-local name, compiles the files separately.
+ */
 function compile(folder, defines, env) {
   const attempt = (joined) =>
     compileNative({

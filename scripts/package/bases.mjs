@@ -1,4 +1,5 @@
-// Finds the Node binary that an executable is built on. `pinnedNode` and `officialNode` return the folder of bin/node.
+// Finds the Node binary that an executable is built on. `pinnedNode` and `officialNode` each return the folder that
+// holds bin/node.
 import { createHash } from 'node:crypto';
 import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -23,7 +24,7 @@ function unpack(archive, top, folder) {
   return join(folder, top);
 }
 
-/** The Node from npm that toolchain/ pins. npm installs only this platform's package, so others are fetched apart. */
+/** Returns the Node package that toolchain/ pins. npm installs only this platform's, so this downloads any other. */
 export function pinnedNode(target) {
   const installed = join(toolchain, 'node_modules', target.nodePackage);
   if (existsSync(installed)) return installed;

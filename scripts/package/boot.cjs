@@ -1,5 +1,5 @@
-// The entry point of the executable and of the wheel's `farbuf` command. It makes the bundled modules importable, under
-// URLs that treat the program's path as a folder, and starts the command line.
+// The entry point of the executable and of the wheel's `farbuf` command. It makes the bundled modules importable, and
+// starts the command line. A module's URL is the program's path plus the module's name, such as farbuf/dist/index.js.
 const { readFileSync } = require('node:fs');
 const Module = require('node:module');
 const { join } = require('node:path');
@@ -27,7 +27,7 @@ Module.registerHooks({
     return { url: new URL(specifier, context.parentURL).href, shortCircuit: true };
   },
   load(url, context, next) {
-    // A .ts file is an ES module even beside the "type": "commonjs" that `npm init` writes.
+    // Treat a .ts file as an ES module even if package.json says "type": "commonjs", as `npm init` writes it.
     if (url.endsWith('.ts') && context.format === 'commonjs-typescript') {
       return next(url, { ...context, format: 'module-typescript' });
     }
@@ -37,7 +37,7 @@ Module.registerHooks({
   },
 });
 
-// A single executable's entry script may import only Node's built-in modules, but a module that it compiles is free to.
+// An executable's entry script may import only Node's built-in modules. So compile a tiny module that does the import.
 function load(name) {
   const filename = `${process.execPath}/start.cjs`;
   return new Module(filename)._compile(`return import(${JSON.stringify(inside + name)});`, filename);

@@ -1,4 +1,5 @@
-// Embeds the assets in a Node binary with pkg. Must run on that binary's Node version, whose blob format it writes.
+// Embeds the assets in a Node binary, using pkg. Run this script with the same Node version as that binary, because the
+// format of the embedded data depends on the version.
 import { copyFileSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
@@ -12,7 +13,7 @@ globalThis.fetch = (url) => {
   throw new Error(`packaging must not download ${url}`);
 };
 
-/** Puts our Node binary in pkg's cache, so pkg downloads none. The cache's layout is private, so pkg is pinned. */
+/** Puts our Node binary in pkg's cache, so pkg downloads none. This relies on pkg's internals, so pkg is pinned. */
 function fillCache(home) {
   const folder = join(
     home,

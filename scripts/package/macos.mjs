@@ -61,7 +61,7 @@ function zigBuild() {
       // zig compiles libc++ on first use, and keeps it here.
       ZIG_GLOBAL_CACHE_DIR: join(cacheFolder, 'zig'),
       ZIG_LOCAL_CACHE_DIR: join(cacheFolder, 'zig'),
-      // Optimised and stripped even in CMake's probes, or zig would compile a second libc++ for them.
+      // Pass -O2 and -s here so that CMake's test compiles get them too. Otherwise zig builds a second libc++.
       CXX: wrapper('c++', `-target aarch64-macos.${OLDEST_MACOS} -O2 -s -Wno-unused-command-line-argument`),
     },
     defines: {

@@ -28,7 +28,7 @@ function dropFinalizers(elf) {
   }
 }
 
-/** Overwrites the conda environment's path in a library, which would otherwise load settings and modules from it. */
+/** Erases the conda environment's path from a library, so that the library loads no settings or modules from there. */
 function hidePath(elf, path) {
   const nowhere = '/nonexistent/'.padEnd(Buffer.byteLength(path), '_');
   for (let at = elf.indexOf(path); at >= 0; at = elf.indexOf(path, at + 1)) elf.write(nowhere, at);

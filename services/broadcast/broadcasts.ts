@@ -33,13 +33,13 @@ export interface BroadcastOptions extends StopOptions, PipelineOptions {
   memory?: string;
   meta?: Json;
   inPlace?: boolean;
-  /** Treats the name as a file's path: a node fails if it has a folder of that name, such as `a/b` for `a`. */
+  /** Treats the name as a file's path. A broadcast to `a` then fails on any node that has a name such as `a/b`. */
   asFile?: boolean;
   /** Called for each node once it has every byte. If the callback throws, that node's copy is not committed. */
   beforeCommit?(node: string): void | Promise<void>;
   /** @internal Maps each node to an existing writable share to fill. No draft is then made, committed or discarded. */
   into?: ReadonlyMap<string, string>;
-  /** @internal If several broadcasts run at once to these nodes, their total size. It decides the chunk size. */
+  /** @internal The total size of all concurrent broadcasts to these nodes. The chunk size is chosen from it. */
   totalBytes?: number;
   /** @internal False if the caller verifies the bytes itself. */
   verify?: boolean;
@@ -49,7 +49,7 @@ export interface Delivery {
   /** The receiving node, as the broadcast's URL names it. */
   readonly node: string;
   readonly memory: string;
-  /** The node that sent this one its last chunk, and the path taken. Both are unset if the source is an empty list. */
+  /** The node that sent the last chunk to this receiver, and the path taken. Unset if the source is an empty list. */
   readonly from?: string;
   readonly path?: Path;
 }

@@ -33,7 +33,7 @@ interface Target {
   retried?: boolean;
   /** Set if the URL lists this node twice, under different names. It points to the entry that receives the bytes. */
   sameAs?: Target;
-  /** True if the broadcast's source is the very share that it would replace on this node. */
+  /** True if the name that the broadcast would replace on this node is the broadcast's own source. */
   isSource?: boolean;
 }
 
@@ -97,7 +97,7 @@ export class Enrolment {
     await this.search();
   }
 
-  /** Tries once, in the background, to reach each lost node again, since perhaps only its relay or its link failed. */
+  /** Tries to reach each lost node once more, in the background. The node may be alive if a relay or link failed. */
   lookAgain(): void {
     this.searching = this.searching.then(async () => {
       const lost = this.targets.filter(({ receiver, retried }) => !retried && isOutOfReach(receiver?.error));

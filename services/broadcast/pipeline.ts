@@ -21,7 +21,10 @@ import { growTree, type LinkQuality } from './tree.js';
 /** Chunks in flight to each node: enough to hide the round trip of each request. */
 const WINDOW = 4;
 const MOST_LINK_FAILURES = 3;
-/** If a receiver cannot connect to a sender in this time, the sender tries too: a firewall may allow only that way. */
+/**
+ * If a receiver has not connected to its sender after this long, the sender also tries to connect to the receiver. A
+ * firewall may allow only that direction.
+ */
 const REVERSE_AFTER_MS = 2000;
 
 type Sender = Source | Receiver;
@@ -129,7 +132,7 @@ export class Pipeline {
     this.options.onProgress?.(length);
   }
 
-  /** Blames each failed fetch on a node that is gone or has lost its draft. If both ends are fine, blames the link. */
+  /** Finds the cause of each failed fetch: a node that is gone or has lost its draft, or otherwise the link. */
   private async findCauses(broken: readonly FailedFetch[]): Promise<void> {
     for (const { to, error } of broken) {
       const unanswered = hasCode(error, 'TIMEOUT') && error.fenced === undefined;

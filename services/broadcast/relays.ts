@@ -22,7 +22,7 @@ const { text, listOf } = fields;
 const hop = z.object({ authorities, instance: text.optional(), name: text.optional() });
 const forwardedName = z.enum(['create', 'lookup', 'commit', 'discard', 'grant', 'copy']);
 
-/** Relays a call through the nodes of `route` to the last one. Without `call`, returns that node's `hello` message. */
+/** Relays a call along `route` to its last node. If `call` is unset, returns the last node's `hello` message. */
 const { forward } = defineCalls({
   forward: {
     args: z.object({
@@ -77,7 +77,7 @@ export class Contact {
 
 /** Makes this node relay calls between nodes that cannot reach each other. */
 export function relayCalls(ctx: ServiceContext): void {
-  /** For each draft created through this relay, a function that stops watching for the loss of its creator or owner. */
+  /** By id of a draft created through this relay: a function that stops watching for a lost creator or owner. */
   const drafts = new Map<string, () => void>();
   const forget = (id: string) => {
     drafts.get(id)?.();
@@ -101,7 +101,7 @@ export function relayCalls(ctx: ServiceContext): void {
 
     const result = await onward(call, args, cancellation);
     if (call === 'create') {
-      // The draft's owner takes this relay for the creator, so the relay must discard it if the real creator is lost.
+      // The owner thinks that this relay created the draft. So if the real creator is lost, the relay must discard it.
       const { id } = CALLS.create.result.parse(result);
       const discard = () => {
         forget(id);

@@ -16,13 +16,13 @@ import { Contact } from './relays.js';
 
 const SMALLEST_CHUNK = 256 << 10;
 const LARGEST_CHUNK = 1 << 30;
-/** A `Reader`'s chunks are buffered in host memory, so they are kept to this size unless there are many nodes. */
+/** The largest chunk of a `Reader`, whose chunks are buffered in host memory. With many nodes, the limit is higher. */
 const USUAL_BUFFER = 16 << 20;
 const LARGEST_BUFFER = 128 << 20;
 const BUFFERS = 8;
 /**
- * Aim for this many chunks for each node past the second. Each hop of the chain lags by a few chunks, and with many
- * chunks that lag is a small part of the total time.
+ * The target number of chunks is this times (nodes - 2). Each node in the chain runs a few chunks behind the one before
+ * it, so more chunks make that lag a smaller part of the total time.
  */
 const CHUNKS_PER_NODE = 64;
 /** Aim for at most this many RPCs in a broadcast. Each chunk costs the broadcasting node one RPC per receiver. */
@@ -52,7 +52,7 @@ export class Source {
   private failure?: FarbufError;
   private readonly exposed = new Map<View, Promise<Exposed>>();
   private readonly buffers: ChunkBuffers;
-  /** Each chunk's hash, taken before it is first sent, to check receivers against. Unset if `verify` is off. */
+  /** Each chunk's hash, computed before its first send. Receivers' copies must match it. Unset if `verify` is off. */
   readonly digests?: Map<Chunk, string>;
 
   constructor(

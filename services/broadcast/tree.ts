@@ -19,8 +19,8 @@ export type LinkProbe<T> = (from: T, to: T) => Promise<LinkQuality | undefined>;
 type Edge<T> = LinkQuality & { readonly from: T; readonly to: T };
 
 /**
- * Assigns a parent to each member that the roots can reach. If the links allow, the result is one chain from the last
- * root through the members in order or, with a `fanOut` of 2, a binary tree below the first member.
+ * Assigns a parent to each member that the roots can reach. If the links allow, the members form one chain, in order,
+ * that starts at the last root. With a `fanOut` of 2, they form a binary tree with the first member at the top.
  */
 export async function growTree<T>(
   roots: readonly T[],
@@ -63,7 +63,7 @@ async function search<T>(
   return undefined;
 }
 
-/** Picks the best link. A later sender wins only if it is faster, since it already has a child to send to. */
+/** Picks the best link. Ties go to the earliest of `senders`, since the later ones tend to have a child already. */
 async function bestBetween<T>(senders: T[], receivers: T[], probeLink: LinkProbe<T>): Promise<Edge<T> | undefined> {
   const askAll = () => senders.forEach((from) => receivers.forEach((to) => void probeLink(from, to)));
   const cancel = deadline(PROBE_WAIT_MS, askAll);

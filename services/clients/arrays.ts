@@ -1,4 +1,4 @@
-// Makes regions of an in-process client's own arrays, which the client identifies by their addresses.
+// Turns a client's arrays into regions. The client runs in this process, so it identifies each array by its address.
 import { ADDRESS_HANDLE, allSettledOrThrow, FarbufError, type CoreNode, type Region } from '../../core/index.js';
 
 export interface ArraySpec {

@@ -43,7 +43,8 @@ export class Client {
     const descriptors = new DescriptorSocket(socket);
     const gone = deferred();
     this.requests = new Requests(ctx, descriptors, sameProcess, (event) => this.send(event));
-    // While we hold the client's ends open too, its death goes unseen. So close ours even if it never sends a request.
+    // We cannot detect the client's exit while we hold copies of its ends of the lanes. Its first request closes those
+    // copies. This timer closes them if no request comes.
     const silence = setTimeout(() => descriptors.letGoOfLanes(), ctx.settings.timeouts.connect).unref();
     this.ended = gone.promise.then(async () => {
       clearTimeout(silence);
@@ -128,7 +129,7 @@ export class Client {
     const error = new FarbufError('LIMIT', reason, {
       fix: 'Do not stop or block the process while peers notify it, and open a new node',
     });
-    // Send the reason on the other lane, which is not full. Older clients need an `id` on every frame of lane two.
+    // Send the error on the other lane, which is not full. Older clients require an `id` in all second-lane frames.
     this.lanes
       .find((other) => other !== lane)
       ?.write(frame(FRAMES, { event: 'dropped', id: 0, error: encodeError(error, 'LIMIT') }));

@@ -35,7 +35,10 @@ export class DescriptorSocket {
     closeAll(this.lanesInFlight.splice(0));
   }
 
-  /** Receives `count` descriptors and stores them from index `start` on. Closes any that an interrupted call left. */
+  /**
+   * Receives `count` descriptors and stores them from index `start` on. Closes any extra descriptors, which the client
+   * sent for an earlier request that was interrupted.
+   */
   receive(start: number, count: number): void {
     closeAll(this.received.splice(start));
     try {
@@ -54,7 +57,7 @@ export class DescriptorSocket {
     return this.received.splice(0);
   }
 
-  /** Keeps duplicates of `fds` for `send` to pass to the client, and closes those of the previous offer. */
+  /** Stores duplicates of `fds`, which `send` later passes to the client. Closes the duplicates stored before. */
   offer(fds: readonly number[], region?: number): void {
     this.offeredRegion = region;
     closeAll(this.offered);

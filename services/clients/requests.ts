@@ -55,7 +55,7 @@ function refuseClosed(): never {
   throw new FarbufError('CLOSED', 'the node was closed', { fenced: true });
 }
 
-/** Runs one client's requests, and tracks its regions, shares and views, each by the id of the request that made it. */
+/** Runs one client's requests. Its regions, shares and views are each keyed by the id of the request that made them. */
 export class Requests {
   readonly views: ViewTable;
   readonly shares: ClientShares;
@@ -189,7 +189,7 @@ export class Requests {
     this.drafts.delete(id);
   }
 
-  /** Cancels the client's requests and frees its resources. `gone` means that it has disconnected and maps nothing. */
+  /** Cancels the client's requests and frees its resources. `gone`: the client has disconnected and maps no memory. */
   async end(gone = false): Promise<void> {
     this.ended = true;
     this.views.direct?.close();

@@ -6,7 +6,7 @@ const REMEMBERED_NAMES = 4096;
 export interface ShareWishes {
   /** If true, the client gets a `shareEnded` event when the lease is released or expires. */
   readonly events?: boolean;
-  /** Frees the regions adopted from the client's arrays. The client then gets `arraysFreed`, and may drop them. */
+  /** Frees the regions made from the client's arrays. An `arraysFreed` event then lets the client free the arrays. */
   readonly freeArrays?: () => Promise<unknown>;
 }
 
@@ -16,7 +16,7 @@ export class ClientShares {
   private readonly entries = new Map<Share, ShareWishes & { id: number }>();
   private readonly names = new Map<string, number>();
   private readonly formerNames = new Set<string>();
-  /** The names of shares that were just fenced. If a `shareEnded` event follows for one, it goes to this client. */
+  /** The names of this client's shares that were just fenced. Only their `shareEnded` events go to this client. */
   private readonly reporting = new Set<string>();
 
   constructor(private readonly send: (event: object) => void) {}

@@ -19,7 +19,10 @@ export interface Pages {
   indices: Span;
 }
 
-/** A view in a request: an id, a list, or a recipe. A recipe with an `id` is cached until the client forgets it. */
+/**
+ * A view in a request: an id, a list of views, or a description of how to build one, such as a slice of another view.
+ * If a description has an `id`, its view is cached until the client sends `forget`.
+ */
 export type ViewSpec =
   | number
   | readonly ViewSpec[]
@@ -57,7 +60,7 @@ export class ViewTable {
   get(id: number): View {
     const view = this.byId.get(id);
     if (!view) throw new FarbufError('STALE', 'the region was freed');
-    // Register a remote view with the engine again, since direct copies of it stop working when its peer reconnects.
+    // Register a remote view with the engine again, since the registration goes stale when its peer reconnects.
     if (this.remotes.has(id)) this.direct?.define(id, view);
     return view;
   }

@@ -17,7 +17,7 @@ export function bytesOf(data: Buffer, [offset, length]: Span): Buffer {
   return bytes;
 }
 
-/** Throws if the request's `meta` has a number that JSON would not round-trip. Parsing hides that, so it scans text. */
+/** Throws if parsing would change a number in the request's `meta`. Only the unparsed JSON text can show that. */
 export function checkMetaNumbers(text: string): void {
   let depth = 0;
   let inMeta = false;

@@ -124,7 +124,7 @@ async function isStream(place: string): Promise<boolean> {
   return place === '-' || (info !== undefined && !info.isFile() && !info.isDirectory());
 }
 
-/** Returns the path or URL that the copy really writes, and refuses one that would destroy the source. */
+/** Returns the final destination, as a path or URL. Throws if writing there would destroy the source. */
 async function locate(job: Job, isFolder: boolean): Promise<string> {
   const destination = await (isFolder ? folderDestination(job) : fileDestination(job));
   if ((job.inPlace || job.delete) && !job.dryRun && !isMany(destination)) await checkApart({ ...job, destination });
@@ -155,8 +155,8 @@ async function sendToOne(job: Job, items: readonly Item[]): Promise<FileCopyResu
 }
 
 /**
- * Returns the destination file. If the destination is a folder, a bare node or ends in a slash, the last part of the
- * source's name is appended.
+ * Returns the destination file. If the destination is a folder, is a URL with only a node, or ends in a slash, the last
+ * part of the source's name is appended.
  */
 async function fileDestination({ source, destination, tensors }: Job): Promise<string> {
   const isFolder = isFar(destination)
@@ -168,7 +168,7 @@ async function fileDestination({ source, destination, tensors }: Job): Promise<s
   return inside(destination, name);
 }
 
-/** Returns the destination folder. The contents go directly into it even if it exists, so a rerun does the same. */
+/** Returns the destination folder. Unlike `cp -r`, the copy adds no subfolder if that folder already exists. */
 async function folderDestination({ source, destination }: Job): Promise<string> {
   if (isFar(destination)) return parseUrl(destination).name ? destination : inside(destination, lastPart(source));
   if ((await stat(destination).catch(() => undefined))?.isDirectory() === false)

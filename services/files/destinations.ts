@@ -18,7 +18,7 @@ export interface Existing {
 }
 
 export interface Room {
-  /** The kind of memory that has this much free space. Unset for a local destination. */
+  /** The kind of memory in which `bytes` are free. Unset for a local destination. */
   readonly memory?: string;
   readonly bytes: number;
 }

@@ -61,7 +61,7 @@ export function inSendingOrder<T>(files: readonly T[], nameOf: (file: T) => stri
   return [...sorted.filter((file) => !isIndex(file)), ...sorted.filter(isIndex)];
 }
 
-/** Opens every source file before reading any, so that a peer's folder that changes meanwhile fails with STALE. */
+/** Opens every source file before reading any. If a peer's folder then changes, the copy fails with STALE. */
 export async function folderItems(job: Job, names: readonly string[]): Promise<Item[]> {
   const { source, destination, signal } = job;
   checkFolder(source, names);

@@ -17,7 +17,7 @@ export interface FileCopyOptions {
   readonly exclude?: readonly string[];
   /** The path of a local copy of the destination's current content. Only the values that differ from it are sent. */
   readonly base?: string;
-  /** Globs. Of safetensors files, only the matching tensors are copied. */
+  /** Globs for tensor names. From each safetensors file, only the matching tensors are copied. */
   readonly tensors?: readonly string[];
   /** Free each old version first, so that there need not be room for both. */
   readonly inPlace?: boolean;

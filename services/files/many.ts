@@ -27,7 +27,8 @@ class Recipient {
   }
 
   /**
-   * Plans the copy to this node. A plain copy of one file needs no plan, so it also works for a node behind a relay.
+   * Plans the copy to this node. Planning needs a direct connection, so a plain copy of one file skips it, and can then
+   * reach a node through a relay.
    */
   async prepare(items: readonly Item[]): Promise<void> {
     const { recursive, dryRun, inPlace } = this.job;

@@ -28,7 +28,7 @@ async function onEach<T>(node: FarbufNode, url: string, ask: (url: string) => Pr
   return Promise.all((await urlsOf(node, url)).map(answer));
 }
 
-/** Like `node.list`, for `far://A,B/PREFIX` and every node too. A node that fails does not stop the others. */
+/** Like `node.list`, but the URL may name several nodes or all. A node that fails does not stop the others. */
 export function list(node: FarbufNode, url: string, { signal }: { signal?: AbortSignal } = {}) {
   return onEach(node, url, (one) => node.list(one, { signal }));
 }

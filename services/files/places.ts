@@ -35,7 +35,7 @@ export async function isLocalFolder(place: string): Promise<boolean> {
   return !isFar(place) && place !== '-' && Boolean((await stat(place).catch(() => undefined))?.isDirectory());
 }
 
-/** Refuses `a:f`, which means a file on another machine to rsync and scp, but would be a local file here. */
+/** Refuses `NODE:FILE`. rsync and scp read that as a remote file, but farbuf would treat it as a local path. */
 export async function checkNotRemoteShell({ node, source, destination }: Job): Promise<void> {
   for (const place of [source, destination]) {
     const [, host, name = ''] = /^(?:[^/:@]+@)?([^/:@]+):(.*)$/.exec(place) ?? [];

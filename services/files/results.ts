@@ -59,7 +59,7 @@ export interface ManyResult {
 }
 
 interface Outcome extends Pick<FileCopyResult, 'memory' | 'deleted'>, Required<Pick<FileCopyResult, 'files'>> {
-  /** Largest first. A dry run must have at least one. */
+  /** The space needed in each kind of memory, largest first. Must not be empty in a dry run. */
   readonly needs: readonly Need[];
   readonly path?: Path;
 }

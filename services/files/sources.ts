@@ -69,7 +69,8 @@ export async function readModel(job: Job, place: string): Promise<safetensors.Sh
 
 /** Builds a single safetensors file from these shards' tensors. */
 export function packed(shards: readonly (safetensors.Header & { file: Input })[]): Source {
-  // Sizes that are multiples of 8 go first, then of 4 and 2, so that every tensor is aligned for its dtype.
+  // Tensors whose byte size is a multiple of 8 go first, then multiples of 4, then of 2. That keeps every dtype
+  // aligned.
   const alignment = (size: number) => [8, 4, 2].find((it) => size % it === 0) ?? 1;
   const tensors = shards
     .flatMap(({ file, tensors: own }) => own.map((tensor) => ({ ...tensor, from: bytesOf(file) })))

@@ -5,7 +5,7 @@ import type { Job } from './job.js';
 import type { OutputFile } from './output-file.js';
 import type { Source } from './sources.js';
 
-/** The size of a chunk that passes through a host buffer. An interrupted download loses at most one for each worker. */
+/** The size of a chunk that passes through a host buffer. An interrupted download loses at most `WORKERS` chunks. */
 const BUFFERED_CHUNK = 4 << 20;
 const DIRECT_CHUNK = 256 << 20;
 const WORKERS = 4;

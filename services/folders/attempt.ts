@@ -14,9 +14,7 @@ import { Recipient, type Manifest } from './recipient.js';
 import { folders } from './service.js';
 import { runSync } from './sync.js';
 
-/**
- * How long a copy of one file tries to reach every destination node. It then falls back to a broadcast, with relays.
- */
+/** How long a copy of one file waits to reach all nodes directly. After that it uses a broadcast, which can relay. */
 const DIRECT_WAIT_MS = 2000;
 
 /**
@@ -37,8 +35,8 @@ export interface Synced {
 }
 
 /**
- * Runs a sync. Returns undefined, with nothing changed, if the copy must go file by file: with `tensors`, or if a node
- * is too old. `locate` returns the final destination, given whether the source is a folder.
+ * Runs a sync. Returns undefined and changes nothing if the copy must go file by file, as when `tensors` is set or a
+ * node's farbuf is too old to sync. `locate` is told whether the source is a folder, and returns the final destination.
  */
 export async function attemptSync(given: Job, locate: (isFolder: boolean) => Promise<string>) {
   if (given.tensors) return undefined;

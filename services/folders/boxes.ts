@@ -1,4 +1,4 @@
-// A box is a shared host buffer, in which many small files or value deltas travel in one copy.
+// A box is a shared host buffer that lets one copy carry many small files, or many deltas of a large file.
 import { FarbufError, type Region, type ServiceContext } from '../../core/index.js';
 import { BOX_BYTES } from './calls.js';
 
@@ -30,7 +30,7 @@ export class Boxes {
     return region;
   }
 
-  /** Returns a function that gives the box's next bytes. */
+  /** Returns a function that reads the box in order: each call returns the next `length` bytes. */
   reader(box: string): (length: number) => Uint8Array {
     const region = this.get(box);
     let position = 0;

@@ -1,13 +1,13 @@
-// The calls with which a sync works on a peer's folder, version 1. Names are relative to that folder. The empty name
-// means the folder itself or, if a single file was opened, that file.
+// Version 1 of the calls that a sync makes on a peer's folder. Names are relative to that folder. The empty name means
+// the folder itself or, if a single file was opened, that file.
 import * as z from 'zod';
 import { defineCalls, fields, type ArgsOf, type ResultOf } from '../../core/index.js';
 
 /** Files up to this size are packed together. Larger ones are sent one by one, and compared block by block. */
 export const SMALL_FILE = 1 << 20;
-/** The largest size of a box, the host buffer that carries packed small files or value deltas. */
+/** The largest size of a box, which is the host buffer that carries packed small files or deltas. */
 export const BOX_BYTES = 8 << 20;
-/** The most bytes of a file that one value delta covers. */
+/** The most bytes of a file that one delta covers. */
 export const DELTA_SPAN = 4 << 20;
 
 const { text, count, json, nothing, listOf } = fields;
@@ -58,7 +58,7 @@ export const { 'folders1.open': OPEN, 'folders1.close': CLOSE } = defineCalls({
     result: z.object({ id: text, memory: text, files: listOf(entry), folders: listOf(folderEntry) }).nullable(),
     startsWork: true,
   },
-  /** With `resumable`, the files received so far are kept for a later sync, as they are when the connection is lost. */
+  /** With `resumable`, the files received so far are kept for a later sync. A lost connection keeps them too. */
   'folders1.close': { args: z.object({ id: text, resumable: z.boolean() }), result: nothing },
 });
 
@@ -73,8 +73,8 @@ export const STEPS = defineCalls({
   free: { args: z.object({ box: text }), result: nothing },
 
   /**
-   * Checks the plan. Returns the free space, and the partial files that an interrupted sync left, with digests if
-   * small.
+   * Checks the plan. Returns the free space, and the partial files that an interrupted sync left. Each small partial
+   * file comes with its digest.
    */
   prepare: {
     args: plan,
@@ -83,24 +83,20 @@ export const STEPS = defineCalls({
       leftovers: listOf(name.extend({ digest: text.optional() })),
     }),
   },
-  /** Stages and verifies the small files in a box, and frees the box. */
+  /** Writes and verifies a new version of each small file in a box, and frees the box. */
   unpack: { args: z.object({ box: text, files: listOf(verified) }), result: nothing },
   leftoverSums: { args: name, result: sums },
   /** Starts a large file's new version, and copies the `reuse` ranges into it from the old version. */
   stage: { args: name.extend({ reuse: ranges }), result: nothing },
-  /**
-   * Applies the value deltas in a box, and frees the box. Each entry is a file offset, a length, and the delta's size.
-   */
+  /** Applies a box's deltas, and frees the box. Each of `deltas` is [file offset, bytes covered, delta's size]. */
   patch: { args: name.extend({ box: text, deltas: listOf(z.tuple([count, count, count])) }), result: nothing },
-  /** Creates a writable share of some ranges of a staged file, and returns its name. */
+  /** Creates a writable share of some ranges of a file's new version, and returns the share's name. */
   window: { args: name.extend({ ranges }), result: text },
-  /**
-   * Checks staged files against their digests and flushes them. They are then "sealed": complete, and ready to commit.
-   */
+  /** Checks new versions against their digests and flushes them. They are then "sealed": ready to commit. */
   seal: { args: z.object({ files: listOf(verified) }), result: nothing },
   /**
-   * Replaces the old files with the sealed ones. Unless `last`, an update marker stays in the folder. `giveUp` frees
-   * the old versions of files that are still to come.
+   * Replaces the old files with the sealed ones. Unless `last` is set, an update marker stays in the folder. With
+   * `giveUp`, also deletes the old versions of files that have not arrived yet, to make room.
    */
   commit: { args: z.object({ last: z.boolean(), giveUp: flag }), result: nothing },
 });

@@ -31,7 +31,7 @@ export class Carrier {
     if (!this.many && group[0]?.error) throw group[0].error;
   }
 
-  /** Copies the bytes into a new box, a temporary shared buffer, at each recipient. Then calls `use` with its name. */
+  /** Copies the bytes into a new box (a temporary shared buffer) at each recipient. Passes `use` each box's name. */
   async toBoxes(group: readonly Recipient[], from: Part, use: (recipient: Recipient, box: string) => Promise<unknown>) {
     const boxes = new Map<Recipient, string>();
     await this.each(group, async (it) => boxes.set(it, await it.end.ask('box', { size: from.size })));
@@ -41,9 +41,7 @@ export class Carrier {
     await this.each(group, (it) => use(it, boxOf(it)));
   }
 
-  /**
-   * Writes the bytes to ranges of a staged file. With `verify`, a broadcast detects and avoids links that corrupt data.
-   */
+  /** Writes to ranges of a file's new version. With `verify`, a broadcast finds and avoids links that corrupt data. */
   async toRanges(group: readonly Recipient[], from: Part, name: string, ranges: Range[], how: How) {
     if (this.many) await this.broadcast(group, from, (it) => it.end.ask('window', { name, ranges }), how);
     else await this.each(group, async (it) => this.copy(it, from, await it.end.window(name, ranges), how));

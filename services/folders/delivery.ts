@@ -11,7 +11,7 @@ import { sendLarge } from './large-files.js';
 import type { Recipient } from './recipient.js';
 
 const LANES = 4;
-/** Each file counts as this many extra bytes. That limits a pack to 1,024 files, so that several packs run at once. */
+/** Added to each file's size when packing. That caps a box at 1,024 files, so several boxes can be sent at once. */
 const FILE_COST = BOX_BYTES >> 10;
 
 export class Delivery {

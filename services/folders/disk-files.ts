@@ -1,4 +1,4 @@
-// Reads and stages a sync's files on disk. Each read or write opens its file anew, so descriptors never pile up.
+// Reads and writes a sync's files on disk. Each read or write opens its file anew, so descriptors never pile up.
 import * as fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
@@ -150,8 +150,8 @@ export class StagedFile implements Staged {
 
 /**
  * Throws unless these files and folders can be created below `root`, once the `removed` names are gone. Returns the
- * parent folders that will change. It checks each parent only once, so the caller must check for a folder in a file's
- * place.
+ * parent folders that will change. Only the first name in each parent is checked on disk, so the caller must check that
+ * no file's name is taken by an existing folder.
  */
 export function checkPlaces(
   root: string,
@@ -162,7 +162,7 @@ export function checkPlaces(
   checkNoFileIsAFolder(files, folders);
   const checked = new Set<string>();
   for (const name of [...files, ...folders.map((folder) => `${folder}/${partialFiles.newName()}`)]) {
-    // Check an invalid name even if its folder was checked already. pathBelow throws the error.
+    // Reject an invalid name even if its folder was checked already. pathBelow throws the error for it.
     if (relativePathFault(name)) pathBelow(root, name);
     if (checked.has(dirname(name))) continue;
     const cleared = [...foldersOf(name), name].find((it) => removed.has(it));

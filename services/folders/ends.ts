@@ -23,7 +23,7 @@ export interface End {
   ask<S extends Step>(step: S, args: StepArgs<S>): Promise<StepResult<S>>;
   read(name: string): Promise<Part>;
   box(box: string): Promise<View>;
-  /** Returns a target for writing that covers these ranges of a staged file, laid end to end. */
+  /** Returns a destination for a copy: these ranges of a file's new version, laid end to end. */
   window(name: string, ranges: Range[]): Promise<View | Output>;
   /** Never throws. If the sync failed, pass its error, which decides whether partial files are kept. */
   close(failure?: unknown): Promise<void>;
@@ -45,7 +45,7 @@ export async function openLocal(ctx: ServiceContext, place: string, options: Loc
       ordered: false,
       write: overRanges(ranges, (bytes, position) => folder.update.write(name, bytes, position)),
     }),
-    // A failed copy of a single file removes its partial file. Only a folder's are kept for a rerun.
+    // Keep partial files for a rerun only when a folder was being copied, and not a single file.
     close: (failure) => folder.close(!single && isInterruption(failure)).catch(ignore),
   };
 }

@@ -10,7 +10,7 @@ import type { Held } from './site.js';
 const FORMAT = 1;
 const FORGET_AFTER_MS = 30 * 24 * 3600_000;
 
-/** Returns the path of a cache file within `folder`. `key` identifies the folder whose digests it holds. */
+/** Returns the path of a cache file in the cache folder `folder`. `key` identifies the folder being synced. */
 export const digestFileIn = (folder: string, key: string) => join(folder, `${hash(key)}.json`);
 
 /** Whether the file is old enough that another write would change its ctime. File times have a coarse resolution. */

@@ -1,5 +1,5 @@
 // Sends only the parts of a large file that differ. Each block is taken from the first of these that has it: the
-// partial file of an interrupted sync, the old version, a value delta against the old version, or the source.
+// partial file of an interrupted sync, the old version, the old version plus a delta, or the source.
 import { concat, FarbufError, groupBy, hasCode, ignore, makeDelta, View, type Json } from '../../core/index.js';
 import type { Part, Reader } from '../chunks.js';
 import { literal } from '../files/sources.js';
@@ -60,7 +60,7 @@ export async function sendLarge(
     const base = await baseOf(carrier, file, old);
     const missing = (offset: number) => !sameBlock(ours, leftover, offset);
     const unchanged = (offset: number) => sameBlock(ours, old, offset);
-    // A block can be sent as a delta if the base matches the old version there, and its length has not changed.
+    // A block can go as a delta if it is the same in the `--base` copy and the old version, and keeps its length.
     const patchable = (offset: number) =>
       sameBlock(old, base, offset) && (old?.size === size || offset + BLOCK <= Math.min(size, old?.size ?? 0));
     const reuse = blocksWhere(size, (at) => missing(at) && (unchanged(at) || patchable(at)));
@@ -73,8 +73,8 @@ export async function sendLarge(
     await carrier.toRanges(group, rangesOf(content, ranges), name, ranges, { advance, verify: false });
     const [digest = ''] = await digesting;
     const seal = ({ end }: Recipient) => end.ask('seal', { files: [{ name, digest, meta }] });
-    // In a broadcast, one corrupting link damages the file on every node after it. Resend to those, verifying each
-    // chunk.
+    // In a broadcast, a link that corrupts data damages the file on every node downstream. Resend the file to those
+    // nodes, and verify each chunk this time.
     const spoiled: Recipient[] = [];
     await carrier.each(group, (it) =>
       seal(it).catch((error) =>
@@ -106,9 +106,7 @@ async function baseOf({ job }: Carrier, { entry: { name }, base }: LargeFile, ol
   return { ...version, content: (await base.read(name)) as Reader };
 }
 
-/**
- * Sends value deltas for these ranges. Returns the ranges that changed too much for a delta, which must be sent whole.
- */
+/** Sends deltas for these ranges. Returns the ranges that changed too much for a delta and must be sent whole. */
 async function sendDeltas(
   carrier: Carrier,
   group: readonly Recipient[],

@@ -20,7 +20,7 @@ import { attributesOf, checkPlaces, heldFile, lstat, StagedFile } from './disk-f
 import { digestFileIn } from './known-digests.js';
 import type { Change, Contents, Site, Staged } from './site.js';
 
-/** A folder's lock is a partial file whose target is this name, which no real file can have. */
+/** A folder's lock file is named like a partial file. This is its final name, which no real file can have. */
 const LOCK = '\0';
 /** A lock file older than this is ignored, even if its process may still be running. */
 const LOCK_MS = 600_000;
@@ -59,7 +59,7 @@ export class LocalSite implements Site {
     const contents: Contents = { files: new Map(), folders: new Map() };
     const { writing } = this.options;
     for (const { name, stats, unreadable } of await onFile('read', this.place, () => this.find())) {
-      // STALE makes the copy start again. That suits a destination, which another sync may have just changed.
+      // A changed destination gives STALE, which restarts the copy, since another sync may have just written there.
       const changed = () =>
         new FarbufError(writing ? 'STALE' : 'IO', `${this.label(name)} changed while it was being read`);
       if (stats?.isFile()) {
@@ -138,8 +138,8 @@ export class LocalSite implements Site {
   }
 
   /**
-   * Where a file's partial file goes: its nearest existing parent folder. That is on the right file system, and readers
-   * see no new folders before the commit.
+   * Returns the folder for a file's partial file: the nearest parent that already exists. That folder is on the same
+   * file system as the final name, and using it means that readers see no new folders before the commit.
    */
   private partialFolderOf(name: string): string {
     const parent = dirname(name);
@@ -154,7 +154,7 @@ export class LocalSite implements Site {
     return Boolean(lstat(path)?.isDirectory()) && fs.realpathSync.native(path) === path;
   }
 
-  /** Creates a lock file. If another sync has one too, removes its own and tries again after a random delay. */
+  /** Creates a lock file. If another sync also has one, deletes ours and tries again after a random delay. */
   private async lock(): Promise<string> {
     fs.mkdirSync(this.root, { recursive: true });
     for (const tag = partialFiles.tagOf(LOCK); ; await sleep(10 + 100 * Math.random())) {

@@ -15,8 +15,9 @@ export function markersOver(names: readonly string[]): string[] {
 }
 
 /**
- * `lasting` markers stay in place between commits, when there is no room to switch all files at once. `passing` markers
- * exist only during the last commit, which also removes any that an interrupted sync left.
+ * A sync makes several commits if it has no room to switch all files at once. The `lasting` markers stay in place
+ * between those commits. The `passing` markers exist only during the last commit, and include any that an interrupted
+ * sync left, so that the commit removes those too.
  */
 export function markersOf(plan: Plan, { files, folders }: Contents): { lasting: Wanted[]; passing: string[] } {
   const changing = plan.files.map(({ name }) => name);

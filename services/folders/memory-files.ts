@@ -1,4 +1,4 @@
-// Reads and stages a sync's files in a node's host or device memory.
+// Reads and writes a sync's files in a node's host or device memory.
 import type { Allotment, Region, ServiceContext, View } from '../../core/index.js';
 import { withRegion, type Content } from './content.js';
 import type { Staged } from './site.js';
@@ -29,9 +29,7 @@ export interface StagedMemory extends Staged {
   readonly allotment: Allotment;
 }
 
-/**
- * Makes a new allocation writable as a staged file. `target` is its final name, by which a later sync can resume it.
- */
+/** Wraps an allocation as a file's new version. A later sync can resume it by `target`, the file's final name. */
 export function stagedMemory(ctx: ServiceContext, allotment: Allotment, target: string): StagedMemory {
   const { region } = allotment;
   return {

@@ -24,7 +24,8 @@ import { contentOf, stagedMemory, type StagedMemory } from './memory-files.js';
 import type { Change, Contents, Held, Site, Staged } from './site.js';
 
 /**
- * Each mappable host region uses a file descriptor. So a folder with more files than this keeps small ones on the heap.
+ * A folder with more files than this keeps its small files on the heap, because each host region that other processes
+ * can map uses a file descriptor.
  */
 const MOST_MAPPABLE = 64;
 
@@ -44,7 +45,7 @@ export class NodeSite implements Site {
     private readonly peer: string,
     name: string,
     private readonly single: boolean,
-    /** The kind of memory for new folders, and for files that name none. */
+    /** The kind of memory for new folders, and for files that do not specify a kind. */
     private readonly memory: string,
   ) {
     if (name || single) checkName(name);

@@ -1,4 +1,4 @@
-// A folder that is open for a sync. It runs the steps of calls.ts against one listing of the folder.
+// A folder that is open for a sync. It runs the operations in calls.ts's `STEPS`, using a saved listing of the folder.
 import { Cancellation, FarbufError, getOrAdd, ignore, paced, type ServiceContext } from '../../core/index.js';
 import { Boxes } from './boxes.js';
 import { SMALL_FILE } from './calls.js';
@@ -117,7 +117,7 @@ export class OpenFolder {
 
   private async digestOf(name: string): Promise<string> {
     const held = this.held(name);
-    // A read of zero bytes throws if the file has changed since the listing, which makes a cached digest invalid.
+    // Check that a cached digest is still valid: even a zero-byte read throws if the file changed since the listing.
     if (held.content.size > SMALL_FILE) await held.content.read(new Uint8Array(), 0);
     return this.known.of(held) ?? this.learn(held, () => digestOf(held.content, () => this.sumsOf(name)));
   }
