@@ -21,11 +21,11 @@ import type { NamedTensors } from './versions/tensors.js';
 import { versions, type PublishOptions, type Version } from './versions/versions.js';
 
 export interface OpenOptions extends CoreOptions {
-  /** Runs the checks whose results are returned to a peer that calls `node.diagnose()` on this node. */
+  /** Called when a peer asks this node for a diagnosis with `node.diagnose()`. Its result is sent to that peer. */
   diagnose?: () => Promise<Diagnosis[]>;
 }
 
-/** Opens a node with the built-in plugins. The package's entry point passes it to services that open nodes. */
+/** The type of the package's `open()`, which adds the built-in plugins. Services that open nodes are passed it. */
 export type Open = (options: OpenOptions) => Promise<FarbufNode>;
 
 /** One participant in a cluster. It keeps the process alive until it is closed. */

@@ -1,4 +1,4 @@
-// Enforces which folders may import which. Sources are parsed, so type imports count, and strings and comments do not.
+// Enforces which folders may import which. It parses the code, so it sees type imports and skips strings and comments.
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
 import { isBuiltin } from 'node:module';
@@ -40,7 +40,7 @@ function allows(file, specifier) {
   if (layer === 'core') return target.startsWith('core/');
   if (layer === 'services') return target === 'core/index.js' || target.startsWith('services/');
   if (file === 'index.ts') return target === 'plugins/index.js' || !target.startsWith('plugins/');
-  // The conformance suite may use only the public API too. The command line may import the suite, in order to run it.
+  // The command line and the conformance suite may use only the public API. The former may also import the latter.
   if (layer === 'cli' || layer === 'conformance')
     return PUBLIC.includes(target) || [layer, 'conformance'].includes(target.split('/')[0]);
   if (file === 'plugin.ts') return target.startsWith('core/');

@@ -33,8 +33,8 @@ export function blocksWhere(size: number, chosen: (offset: number) => boolean, l
 }
 
 /**
- * Sorts and merges ranges so that one view can hold them. With no ranges it returns an empty one, so that a copy still
- * runs and reports its path.
+ * Sorts and merges ranges so that one view can hold them. Given no ranges, it returns one range of length 0, so that a
+ * copy still runs and reports its path.
  */
 export function forOneView(ranges: readonly Range[], size: number): Range[] {
   const gap = ranges.length > MOST_RANGES ? size / MOST_RANGES : 0;
@@ -49,7 +49,7 @@ export function forOneView(ranges: readonly Range[], size: number): Range[] {
 
 type Access = (bytes: Uint8Array, position: number) => Promise<void>;
 
-/** Wraps a file's read or write function, so that positions count through `ranges` as if they were contiguous. */
+/** Wraps a file's read or write function, so that the file appears to consist of only `ranges`, back to back. */
 export function overRanges(ranges: readonly Range[], access: Access): Access {
   return async (bytes, position) => {
     let start = 0;

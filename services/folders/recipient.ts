@@ -1,4 +1,4 @@
-// Plans a sync for one destination: which files it lacks, and how many commits are needed for them to fit.
+// Plans a sync for one destination: which files it lacks, and when it must commit early to make room for them.
 import { FarbufError, type Path } from '../../core/index.js';
 import type { Excludes } from '../files/excludes.js';
 import type { Job } from '../files/job.js';
@@ -24,7 +24,7 @@ export class Recipient {
   readonly lacks = new Map<string, Wanted>();
   /** The partial files that an interrupted sync left here, by name. Small ones have a digest. */
   readonly leftovers = new Map<string, string | undefined>();
-  /** To make room, the destination must commit, and so free old versions, before it receives each of these files. */
+  /** The files for which there is no room until the destination commits early, which frees old versions. */
   readonly commitsBefore = new Set<string>();
   /** The space needed in each kind of memory that is written to, largest first. */
   needs: Need[] = [];
@@ -40,7 +40,7 @@ export class Recipient {
     this.held = new Map(end.files.map((entry) => [entry.name, entry]));
   }
 
-  /** Returns the destination's file of this name if it may be identical, so that their digests must be compared. */
+  /** Returns the destination's file of the same name, if it may be identical. The caller then compares digests. */
   likeness({ name, size, meta }: Entry): Entry | undefined {
     const there = this.held.get(name);
     if (!this.job.recursive || there?.size !== size || there.incomplete) return undefined;
@@ -97,7 +97,7 @@ export class Recipient {
     this.error ??= error;
   }
 
-  /** For `--delete`: the destination's files and folders that the source lacks, unless excluded or protected. */
+  /** For `--delete`: lists what only the destination has, except what is excluded or what peers may not change. */
   private extras({ files, folders }: Manifest, excludes: Excludes): Pick<Plan, 'remove' | 'removeFolders'> {
     const wanted = new Set(files.map(({ name }) => name));
     const staying = new Set(['', ...folders.map(({ name }) => name)]);
@@ -105,7 +105,7 @@ export class Recipient {
     const remove: string[] = [];
     wanted.forEach(keepFoldersOf);
     for (const { name, fixed } of this.end.files) {
-      // Skip update markers in folders that stay, since the commit removes those itself.
+      // Skip the UPDATE_MARKER file of a folder that stays, since the commit removes that file anyway.
       if (wanted.has(name) || (isMarker(name) && staying.has(foldersOf(name).at(-1) ?? ''))) continue;
       if (fixed || excludes.covers(name, false)) keepFoldersOf(name);
       else remove.push(name);

@@ -7,7 +7,8 @@ import { openOnNode } from './ends.js';
 import { folders } from './service.js';
 
 /**
- * Removes the files that peers created at or below a name, and returns their count. Then throws if any others remain.
+ * Removes the files that peers created at or below a name, and returns their count. If some files there are the node's
+ * own, it removes the rest and then throws DENIED.
  */
 export async function removeFolder(node: FarbufNode, url: string, signal: AbortSignal): Promise<number> {
   const { node: authority, name } = parseShareUrl(url);

@@ -1,4 +1,4 @@
-// Opens this node's folders for its peers' syncs, and closes those of a peer that is lost.
+// Opens this node's folders when peers sync them. If a peer is lost, closes the folders that it had open.
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import {
@@ -13,7 +13,7 @@ import { NodeSite, type MemoryFolders } from './node-site.js';
 import { OpenFolder } from './open-folder.js';
 
 const MOST_OPEN = 4096;
-/** A step reports no progress, so its timeout is this, for waiting on other commits, plus time for its bytes. */
+/** The base timeout of a sync's calls, which report no progress. It allows for waiting on other syncs' commits. */
 const STEP_MS = 120_000;
 const SLOWEST_BYTES_PER_MS = 10_000;
 const DRAIN_POLL_MS = 50;

@@ -40,7 +40,7 @@ export interface Change {
   /** For `--in-place`: the files whose old versions are freed now, before the new ones arrive. */
   readonly giveUp: readonly Wanted[];
   readonly removeFolders: readonly string[];
-  /** The update markers to create while files on disk change. They are all removed afterwards. */
+  /** The marker files (see UPDATE_MARKER) to create while files on disk change. All are removed afterwards. */
   readonly markers: readonly string[];
 }
 
@@ -53,10 +53,10 @@ export interface Site {
   list(): Promise<Contents>;
   /** Runs `work` while no other sync can commit. `work` gets a function that lists the folder under that lock. */
   exclusively(work: (list: () => Promise<Contents>) => Promise<void>): Promise<void>;
-  /** Throws if a file or folder cannot be made once the `removed` names have gone. */
+  /** Throws if any of `files` or `folders` could not be created, even after deleting the names in `removed`. */
   check(files: readonly Wanted[], folders: readonly string[], removed: ReadonlySet<string>): void;
   room(memory: string | undefined): Promise<number>;
-  /** Returns the partial files that interrupted syncs left for these files. It may delete other leftovers, for room. */
+  /** Returns the partial files that interrupted syncs left for `files`. May delete other partial files to make room. */
   resume(files: readonly Wanted[]): Promise<Map<string, Staged>>;
   /** Creates a file's new version: filled with `bytes` for a small file, and empty for a large one. */
   stage(file: Wanted, bytes?: Uint8Array): Promise<Staged>;

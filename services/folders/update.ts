@@ -145,7 +145,7 @@ export class Update {
       this.checkUnchanged(now);
       this.check(now);
       const markers = markersOf(plan, now);
-      // Put the update markers first, so that they exist if the process is killed between two files.
+      // Commit the UPDATE_MARKER files first, so that they exist if the process is killed partway through.
       const put: Change['put'][number][] = [];
       for (const marker of last ? [] : markers.lasting) {
         await this.add(marker.name, await site.stage(marker, new Uint8Array()));
@@ -153,7 +153,7 @@ export class Update {
       }
       for (const file of sealed) put.push(file);
       const ownFolder = (name: string) => !now.folders.get(name)?.fixed;
-      // A folder that loses its last file may be removed even if it is the operator's, as with `rm` of a single file.
+      // Peers may remove even the operator's folder if they remove its last file. `rm` of one file does the same.
       const emptied = new Set(plan.remove.flatMap((name) => ['', ...foldersOf(name)]));
       const change: Change = {
         put,

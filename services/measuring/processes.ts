@@ -50,8 +50,8 @@ export function endWithThisProcess(child: ChildProcess): void {
 }
 
 /**
- * @internal Makes this child process run `close` and exit on SIGTERM, on SIGINT, or when its IPC channel closes.
- * Returns a function that turns off the last of those triggers.
+ * @internal Makes this child process run `close` and exit on SIGTERM, on SIGINT, or when its IPC channel closes. After
+ * the returned function is called, the channel's closing no longer has that effect.
  */
 export function closeWhenEnded(close: () => Promise<void> | undefined): () => void {
   // Use SIGKILL, since process.exit() would wait for any thread that is stuck in a plugin.

@@ -47,7 +47,7 @@ export interface SurveyRoute {
 
 export interface Survey extends TransportFacts {
   readonly environment: Readonly<Record<string, string>>;
-  /** How many streams a link over the requested transport has. Set only by a peer, and only for a stream transport. */
+  /** The number of streams in a link over the requested stream transport. Set only in a survey of a peer. */
   readonly streams?: number;
 }
 

@@ -87,7 +87,7 @@ export async function readHeader(file: Readable, label: string): Promise<Header>
   }
 }
 
-/** Encodes a header as a share's `meta`, which saves readers from fetching it. Undefined if it is too large. */
+/** Encodes a header as a share's `meta`, so readers need not fetch the header. Returns undefined if it is too big. */
 export function metaFor({ tensors, metadata }: Header): Json | undefined {
   const meta = { safetensors: { version: META_VERSION, tensors, metadata } };
   return Buffer.byteLength(JSON.stringify(meta)) <= LIMITS.metaBytes ? meta : undefined;

@@ -49,10 +49,10 @@ export async function readIndex(file: Readable, label: string): Promise<Index> {
   return { files, json };
 }
 
-/** Reads the shards of `entry`, a file or an index in the folder. Without `entry`, the folder must hold one model. */
+/** Reads a model's shards. `entry` names a safetensors file or an index. If unset, the folder must hold one model. */
 export async function readSet<F extends Readable>(folder: Folder<F>, entry?: string): Promise<Shard<F>[]> {
   if (entry !== undefined && !/\.json$/i.test(entry)) return unique(folder, [await readShard(folder, entry)]);
-  // Check before and after that no sync is updating the folder, since one may begin while the shards are being opened.
+  // Check that no sync is updating the folder. Check again after opening the shards, in case one began meanwhile.
   const names = await settledNames(folder);
   const shards = await (entry === undefined ? discover(folder, names) : readIndexed(folder, entry, names));
   await settledNames(folder);

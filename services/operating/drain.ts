@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Cancellation, NodeState, Service } from '../../core/index.js';
 
 const POLL_MS = 50;
-/** Copies count as finished after this long with no traffic. It is longer than a peer's pause between two chunks. */
+/** Draining ends after this long with no traffic. It must exceed a peer's pause between two chunks of a copy. */
 const QUIET_MS = 1000;
 
 /** Makes `node.drain()` wait until copies have stopped. */

@@ -1,4 +1,4 @@
-// The RPCs that a follower makes to a publisher and to other followers. They and the delta format are at version 1.
+// The calls that a follower makes to a publisher and to other followers. This protocol's version number is 1.
 import * as z from 'zod';
 import { authorities, defineCalls, fields } from '../../core/index.js';
 
@@ -13,10 +13,10 @@ const entry = z.object({
   shape: z.array(count).optional(),
 });
 
-/** Identifies a version. `run` is random, so that a restarted publisher is not mistaken for its predecessor. */
+/** Identifies a version. A restarted publisher reuses numbers, so each start of it gets a random id, `run`. */
 const identity = z.object({ run: text, number: count, digest: text });
 
-/** Part of the tensor at index `entry`: the sub-array of `box.shape` at `box.offsets`, or all of it without `box`. */
+/** A part of the tensor at index `entry`. `box` selects a sub-array. Without `box`, the part is the whole tensor. */
 const slice = z.object({ entry: count, box: z.object({ offsets: perDimension, shape: perDimension }).optional() });
 
 /** A follower that other followers can read an update from. `ticket` identifies one of its fetches. */
@@ -35,9 +35,9 @@ export const VERSION_CALLS = defineCalls({
     startsWork: true,
   },
   /**
-   * Tells a follower whose copy has `digest` which shares to read to reach the newest version: a `whole` snapshot,
-   * `deltas`, or both. `relays` are followers to try, in order, before the publisher. An older publisher omits
-   * `relays`, and has then also ignored `slices`.
+   * Tells a follower which shares to read to reach the newest version: a `whole` snapshot, `deltas`, or both. `digest`
+   * identifies what the follower has now. `relays` are other followers to try, in order, before the publisher. If
+   * `relays` is absent, the publisher runs an older farbuf, which also ignores `slices`.
    */
   fetchVersion: {
     args: z.object({
@@ -50,7 +50,7 @@ export const VERSION_CALLS = defineCalls({
     result: identity.extend({ whole: text.optional(), deltas: z.array(text), relays: z.array(relay).optional() }),
     startsWork: true,
   },
-  /** Asks a relay how many bytes it has of one delta or snapshot (`step`). It waits briefly for more than `beyond`. */
+  /** Returns how many bytes a relay has of a delta or snapshot. Waits briefly for that count to exceed `beyond`. */
   relayVersion: {
     args: z.object({ ticket: text, step: count, beyond: count }),
     result: z.object({ share: text, bytes: count }).nullable(),

@@ -2,7 +2,7 @@
 import { isLoopback, parseAddress, type PeerConnection } from '../../core/index.js';
 import type { Relay } from './calls.js';
 
-/** The first this many followers form a chain. Later ones form a binary tree below it, since every hop adds delay. */
+/** How many followers form a chain. Later followers form a binary tree below it, since every hop adds delay. */
 const CHAIN = 16;
 /** Each follower is given up to this many upstream followers to read from, in case the nearest ones fail. */
 const FALLBACKS = 4;
@@ -10,7 +10,7 @@ const FALLBACKS = 4;
 interface Member {
   readonly relay: Relay;
   readonly connection: PeerConnection;
-  /** True if the follower has a loopback address, so that only followers on its machine are sent to it. */
+  /** True if the follower has a loopback address. Only followers on the same machine may then read from it. */
   readonly isPrivate: boolean;
 }
 
@@ -22,7 +22,7 @@ export class Fleet {
   /** Adds a follower to the chain, and returns the followers that it should read from, the nearest first. */
   join(relay: Relay, connection: PeerConnection): Relay[] {
     const hosts = relay.authorities.map((authority) => parseAddress(authority.split('@').at(-1) as string).host);
-    // Drop lost followers and this node's earlier entry, so that asking again does not lengthen the chain.
+    // Drop lost followers. Also drop the caller's earlier entry, so that joining again does not lengthen the chain.
     this.members = this.members.filter((it) => !it.connection.lost && it.connection !== connection);
     const line = this.members.filter((it) => !it.isPrivate || it.connection.peer.host === connection.peer.host);
     if (hosts.length > 0) this.members.push({ relay, connection, isPrivate: hosts.some(isLoopback) });

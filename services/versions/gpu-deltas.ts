@@ -1,4 +1,4 @@
-// Makes and applies deltas.ts's format on a GPU (see native/cuda/deltas.cu), so that only the deltas cross PCIe.
+// Makes and applies deltas on a GPU (native/cuda/deltas.cu), so that only they cross PCIe. deltas.ts has the format.
 import { ignore, type CoreNode, type Gpu, type GpuModule, type Region, type View } from '../../core/index.js';
 import { CHUNK, LENGTH_BYTES, startsIn, type Deltas } from './deltas.js';
 import { isRegion, Scratch } from './scratch.js';
@@ -8,7 +8,10 @@ const TILE = 1024;
 const SLOT_BYTES = 8;
 const THREADS = 128;
 
-/** Bytes per kernel launch, limited to save scratch memory. Slices get fewer, since they are gathered there first. */
+/**
+ * How many bytes one kernel launch handles. The limit saves scratch memory. It is lower for slices of tensors, since
+ * they must first be copied into scratch memory.
+ */
 const WINDOW = { whole: 256 * CHUNK, slices: 64 * CHUNK };
 
 interface Window {
@@ -35,7 +38,7 @@ export class GpuDeltas implements Deltas {
     this.scratch = new Scratch(node, gpu.device.kind);
   }
 
-  /** Makes the delta in two passes: the first measures each tile's changes, and the second writes them in place. */
+  /** Makes the delta in two passes: one measures the changes in every TILE bytes, and the next writes them out. */
   async between(before: View, after: View, most: number): Promise<Region | undefined> {
     const { node, scratch } = this;
     const slots = await scratch.get('slots', Math.ceil(after.size / TILE) * SLOT_BYTES);

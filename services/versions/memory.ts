@@ -5,7 +5,7 @@ import { GpuDeltas } from './gpu-deltas.js';
 import type { Described } from './tensors.js';
 
 export interface MemoryOptions {
-  /** Where farbuf keeps its copies of the tensors: `host` or a GPU. By default, beside the tensors if they fit. */
+  /** Where farbuf copies the tensors to: `host` or a GPU. The default is the tensors' own memory, if it has room. */
   memory?: string;
 }
 

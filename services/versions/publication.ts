@@ -115,7 +115,7 @@ export class Publication {
     if (!this.newest) throw new FarbufError('NOT_FOUND', 'no version is ready yet');
     const track = slices ? await this.trackOf(slices) : this.all;
     const chain = track.chainFrom({ digest });
-    // Prefer the old snapshot plus deltas to the newest, so that slow readers keep only one snapshot alive.
+    // If a snapshot is needed, offer the old one plus deltas, so that all slow readers keep the same snapshot alive.
     const afterOld = this.old && track.chainFrom({ number: this.old.number });
     const whole = chain ? undefined : afterOld ? this.old : this.newest;
     const deltas = chain ?? afterOld ?? [];
@@ -139,8 +139,8 @@ export class Publication {
   }
 
   /**
-   * Returns a buffer for a snapshot. If none is spare, the host allocates one. A GPU has little memory and makes deltas
-   * quickly, so it first waits for that work to release a buffer.
+   * Returns a spare buffer for a snapshot, or else allocates one. On a GPU it first waits for the deltas in progress,
+   * which may release a buffer. That is worthwhile because GPU memory is scarce and the wait is short.
    */
   private async emptySnapshot(cancellation: Cancellation): Promise<Region> {
     const { memory, spare } = this;

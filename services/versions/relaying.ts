@@ -21,7 +21,7 @@ const PIECES = 256;
 /** The smallest piece to read. For a snapshot it is above 64 KiB, since smaller copies are never compressed. */
 export const SMALLEST_PIECE = { delta: 32 << 10, whole: 256 << 10 };
 const LEAST_IN_FLIGHT = { pieces: 3, bytes: 512 << 10 };
-/** A relay answers a poll within RELAY_WAIT_MS even with no news. One silent for RELAY_PATIENCE_MS is skipped. */
+/** A relay answers every poll within RELAY_WAIT_MS. A relay that is silent for RELAY_PATIENCE_MS is skipped. */
 const RELAY_WAIT_MS = 1000;
 const RELAY_PATIENCE_MS = 4000;
 /** A relay that could not be reached is not tried again for this long. */
@@ -36,7 +36,7 @@ interface Step {
   bytes: number;
 }
 
-/** Serves other followers' polls about this node's fetches, and opens the relays that those fetches read from. */
+/** Tells other followers how far this node's downloads have got, and connects those downloads to their relays. */
 export class Relaying {
   readonly fetches = new Map<string, Fetch>();
   private readonly unreachable = new Set<string>();
@@ -122,7 +122,7 @@ export class Fetch {
     await this.fill(step, into, piece, async () => original);
   }
 
-  /** Revokes other followers' access to what was read last. Call it before changing that memory. */
+  /** Revokes the share of the last delta or snapshot that was passed to `read`. Call it before changing that memory. */
   async withdrawLast(): Promise<void> {
     await this.steps.at(-1)?.share.revoke();
   }

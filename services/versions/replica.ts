@@ -52,7 +52,7 @@ export class Replica {
   private readonly targets: View[] = [];
   private readonly stages: Stage[] = [];
 
-  /** Fills the new copy from the program's tensors: if they equal a recent version, only deltas need be fetched. */
+  /** Creates the copy from the program's tensors. If they equal a recent version, only deltas need to be fetched. */
   static async create(
     ctx: ServiceContext,
     memory: SnapshotMemory,

@@ -29,7 +29,7 @@ export class Scratch {
     return buffer;
   }
 
-  /** Returns a region and offset where a view's range is contiguous. Copies the range unless `view` is a region. */
+  /** Returns the region and offset of a range of `view`. If `view` is not a region, copies the range to a buffer. */
   async contiguous(name: string, view: View, offset: number, size: number): Promise<[Region, number]> {
     return isRegion(view) ? [view, offset] : [await this.fill(name, view.slice(offset, size)), 0];
   }

@@ -13,7 +13,7 @@ import {
 import type { Deltas } from './deltas.js';
 import { Fleet } from './fleet.js';
 
-/** Kept deltas total at most this fraction of a snapshot. Past that, a compressed snapshot is about as small. */
+/** Deltas are kept up to this fraction of a snapshot's size. Beyond that, a compressed snapshot is about as small. */
 const LARGEST_CHAIN = 0.5;
 
 export interface Numbered {
@@ -29,7 +29,7 @@ interface Delta {
 }
 
 export class Track {
-  /** The digest of the newest version. Unset until the first `advance` is committed. */
+  /** The digest of the newest version. Unset until a function that `advance` returned has been called. */
   digest?: string;
   private chain: Delta[] = [];
   private readonly fleets = new Map<string, Fleet>();
@@ -46,7 +46,7 @@ export class Track {
     return getOrAdd(this.views, snapshot, () => this.select(snapshot));
   }
 
-  /** Computes a new snapshot's digest and delta. Returns a function that commits them synchronously. */
+  /** Computes a new snapshot's digest and delta. Returns a synchronous function that adds them to this track. */
   async advance(previous: Numbered | undefined, snapshot: Region): Promise<() => void> {
     const view = this.viewOf(snapshot);
     const digest = await this.ctx.views.digest(view, new Cancellation());
@@ -70,7 +70,7 @@ export class Track {
     return first < 0 ? undefined : this.chain.slice(first).map(({ share }) => share.name);
   }
 
-  /** Returns the group of followers that need the same snapshot and deltas, which the key `steps` identifies. */
+  /** Returns the group of followers that need the same snapshot and deltas. `steps` is the group's key. */
   fleetOn(steps: string): Fleet {
     return getOrAdd(this.fleets, steps, () => new Fleet());
   }

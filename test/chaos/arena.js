@@ -34,7 +34,7 @@ export class Arena {
     arena.region = arena.wrapped ? node.wrap(arena.wrapped) : await node.alloc(size, { memory });
     insistSame(await arena.#read(), Buffer.alloc(size), 'new memory is not zeroed');
     await arena.#write(arena.#background(party));
-    // Half of the shares are leases, because RDMA grants a lease by a memory window and other shares by a registration.
+    // Make half of the shares leases, to test both kinds of RDMA key: a memory window's (leases) and a registration's.
     const ttl = plan.parties[party].seed & 2 ? 3_600_000 : undefined;
     if (party > 0) arena.share = await node.share(arena.region, { access: 'write', ttl });
     return arena;

@@ -9,7 +9,7 @@ import { chooser, planRound } from './plan.js';
 
 const ROUNDS_AT_ONCE = 6;
 const FAULTS_AT_ONCE = 2;
-/** How long a finished round waits for a stray byte. On a slow machine this may miss a bug, but never invents one. */
+/** How long a finished round watches for late bytes. Too short a wait can miss a bug, but cannot fail a good run. */
 const LINGER_MS = 30;
 const GPU_POOL = 32;
 
@@ -63,7 +63,7 @@ class Chaos {
       ...Array.from({ length: FAULTS_AT_ONCE }, () => this.#keepBreaking(faultChoices)),
     ]);
 
-    // All regions are freed, so their memory must be gone. Descriptors and threads must go once the peers are killed.
+    // All regions are freed, so no memory may be left. Descriptors and threads are checked after killing the peers.
     const { leaks } = options;
     const noMemory = { mappings: 0, gpuAllocations: 0, gpuPool: GPU_POOL * (options.rdma ? 2 : 1) };
     await Promise.all(cluster.members.map((_, index) => cluster.expectHoldings(index, noMemory, leaks)));

@@ -41,7 +41,7 @@ export class Cluster {
     this.#addresses[index] = await this.members[index].address;
   }
 
-  /** Waits until a node's resource counts are within `most`. Fails sooner if `suspect`, an expected leak, is over. */
+  /** Waits until a node's resource counts are within `most`. Waits less for `suspect`, a resource leaked on purpose. */
   async expectHoldings(index, most, suspect) {
     for (const since = performance.now(); ; await sleep(100)) {
       const held = this.members[index].holdings();

@@ -95,7 +95,7 @@ const calls = {
     const round = rounds.get(id);
     const all = [...round.plan.copies.keys()];
     const wave = (indices) => Promise.all(indices.map((index) => copy(round, index)));
-    // On RDMA, a few copies go first: the engine posts copies itself only after earlier ones have fetched the keys.
+    // On RDMA, run a few copies first to fetch the keys. Only then can the engine post copies without the plugin.
     const first = await wave(all.splice(0, rdma ? 6 : Infinity));
     return [...first, ...(await wave(all))];
   },

@@ -6,7 +6,10 @@ import { fabricEnv } from '../stand-ins/doca/index.js';
 import { openFiles } from '../support/linux.js';
 import { KEY } from '../support/peers.js';
 
-/** Short, so that faults trigger them. A node allows its own devices 5 × `fence`, which is longer than any freeze. */
+/**
+ * These timeouts are short, so that faults trigger them. A node waits 5 × `fence` for its own devices, which is longer
+ * than any fault suspends its process.
+ */
 const TIMEOUTS = { connect: 2000, stall: 1500, peer: 2000, fence: 3000 };
 const GUEST_SLOWNESS = 15;
 
@@ -16,7 +19,10 @@ export function timeoutsFor(rdma) {
 }
 
 const PAGE = Number(execFileSync('getconf', ['PAGESIZE']));
-/** Sizes of the CUDA plugin's pooled buffers, which are not leaks: index tables, and staging plus codec headers. */
+/**
+ * Sizes of the CUDA plugin's pooled buffers, which are not leaks. The first is for index tables. The second is for
+ * staging, with an extra page for codec headers.
+ */
 const POOL_BUFFERS = [4 << 20, (4 << 20) + PAGE];
 /** The mapped size of the shared-memory ring that carries an `shm` or `cuda-ipc` link's requests. */
 const RING = (256 << 10) + PAGE;

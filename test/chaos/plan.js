@@ -1,4 +1,5 @@
-// A round is a batch of concurrent copies among two or three nodes, its parties. Each derives the plan from the seed.
+// A round is a batch of concurrent copies among two or three nodes, called parties. Each party computes the same plan
+// from the round's seed.
 const GUARD = 16;
 /** The GPU memory to pick from in each `rdma` mode. Soft-RoCE cannot reach GPU memory. */
 const GPUS = { model: ['cuda:0', 'cuda:0', 'cuda:5', 'cuda:5'], 'soft-roce': [] };
@@ -26,7 +27,7 @@ export function chooser(seed) {
   };
 }
 
-/** Reserves a cell in a party's memory: `count` pieces in a shuffled order, with guard bytes around them. */
+/** Reserves a "cell" in a party's memory: `count` pieces of `piece` bytes, shuffled, with guard bytes around them. */
 function cell(choose, parties, party, piece, count) {
   const stride = piece + choose.one([0, 1, GUARD]);
   const offset = parties[party].size + choose.between(1, GUARD);
@@ -38,7 +39,7 @@ function cell(choose, parties, party, piece, count) {
 function planCopy(choose, parties, { largeOdds, rdma }) {
   const routes = ['01', '10', '01', '10', '01', '10', '01', '10', '00', '11'];
   const [from, to] = [...choose.one(parties.length === 3 ? ['12', '21', '02', '10'] : routes)].map(Number);
-  // Large copies are striped over several lanes. Medium ones fall on both sides of the express lane's 64 KiB limit.
+  // Large copies are striped over several lanes. Medium ones may be above or below the express lane's 64 KiB limit.
   const about = choose.chance(largeOdds) ? 1_300_000 : choose.chance(0.02) ? 140_000 : 2000;
   const [a, b] = [choose.one([1, 1, 2, 7]), choose.one([1, 1, 3, 5])];
   const size = a * b * choose.between(1, Math.ceil(about / a / b));
@@ -81,7 +82,7 @@ export function viewOf(whole, { offset, piece, stride, indices }) {
   return indices.length === 1 ? whole.slice(offset, piece) : whole.pages(piece, indices, { stride, offset });
 }
 
-/** Reads a cell's pieces from a plain buffer, as the reference for what a copy from `viewOf` should read. */
+/** Reads a cell's pieces from a plain buffer. A copy from the cell's view (see `viewOf`) must give the same bytes. */
 export function gather(bytes, { offset, piece, stride, indices }) {
   return Buffer.concat(indices.map((index) => bytes.subarray(offset + index * stride).subarray(0, piece)));
 }

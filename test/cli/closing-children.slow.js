@@ -1,4 +1,5 @@
-// A process that is killed with an RDMA device open is reported to leave a Mac's ports dead until a power cycle.
+// Child processes must close their nodes. On a Mac, killing a process that has an RDMA device open reportedly leaves
+// the ports dead until a power cycle.
 import assert from 'node:assert/strict';
 import { eventually } from '../support/peers.js';
 import { useDoctor } from './doctor-support.js';

@@ -17,7 +17,7 @@ describe('the page in Chromium', () => {
   before(async () => void (browser = await launchChromium()));
   after(() => browser?.close());
 
-  /** Opens and checks a report. Its Content Security Policy is bypassed, because that would hide an escaping bug. */
+  /** Opens and checks a report, with its Content Security Policy off. The policy would hide a bug in HTML escaping. */
   async function visit(file) {
     const page = await browser.newPage({ bypassCSP: true });
     const url = pathToFileURL(file).href;
@@ -52,7 +52,7 @@ describe('the page in Chromium', () => {
     assert.equal(await page.locator('.list tr:last-child td').first().textContent(), shown);
     assert.equal(await page.locator('.topology .node > title').last().textContent(), shown);
     assert.equal(await page.locator('.heat th').last().getAttribute('title'), shown);
-    // On a busy machine, a slow link between the other two may be listed first.
+    // Search all the problems: on a busy machine, a slow link between the two healthy nodes may be listed first.
     const troubles = await page.locator('.trouble').allTextContents();
     assert.ok(
       troubles.some((text) => text.startsWith('fallen back') && text.includes(shown)),

@@ -7,8 +7,8 @@ import { skipUnless } from '../support/skip.js';
 
 const NODE = '/sys/devices/system/node/node0';
 
-// The script binds to a single core, so that pinning shows even on a machine with one NUMA node. libuv's threads exist
-// before the binding, so they test that running threads are moved too.
+// The script binds to a single core, so that pinning shows even on a machine with one NUMA node. The threads of libuv
+// start before the binding, so the script also tests that existing threads get pinned.
 const SCRIPT = `
   import { readdirSync, readFileSync } from 'node:fs';
   import { bindToNumaNode, open } from 'farbuf';

@@ -21,7 +21,7 @@ export function examplesOf(page) {
   throw new Error(`${other} does not read ${page}`);
 }
 
-/** Returns each fenced block whose language is not `text`, as `{ line, language, code }` plus its marks. */
+/** Returns each fenced block that is not `text`, as `{ line, language, code }` plus its `<!-- example -->` options. */
 export function examplesIn(markdown) {
   return [...markdown.matchAll(BLOCK)]
     .map(({ 1: marks = '', 2: indent, 4: info, 5: body, index }) => ({

@@ -34,7 +34,7 @@ for (const page of pages().filter((name) => examplesOf(name).length > 0)) {
     for (const example of examplesOf(page)) {
       const title = `line ${example.line}: ${example.code.split('\n')[0]}`;
       if (example.needs) it(`${title} (only inspected: it needs ${example.needs})`, () => inspect(example));
-      else if (example.language !== 'python') it(title, () => run(example)); // python/tests/test_docs.py runs Python's
+      else if (example.language !== 'python') it(title, () => run(example)); // test_docs.py runs Python examples
     }
   });
 }

@@ -28,7 +28,7 @@ const SHIMS = {
   ssh: 'shift; cd "$EXAMPLE_ELSEWHERE" && HOME=$PWD LD_LIBRARY_PATH=$EXAMPLE_GPU exec sh -ec "$*"',
 };
 
-/** Gives the enclosing suite one stage, and returns the function that runs an example on it. */
+/** Gives the enclosing suite one sandbox (a `Stage`), and returns a function that runs an example in it. */
 export function useStage() {
   let stage;
   after(() => stage.close());
@@ -85,7 +85,7 @@ class Stage {
       case 'js': {
         const script = `example-${++this.#scripts}.${language === 'js' ? 'mjs' : 'ts'}`;
         this.#lastScript = (continues ? this.#lastScript : '') + setup + code;
-        // A fragment need not close the nodes that it was given.
+        // Exit explicitly, since an example need not close the nodes that its set-up code opened.
         this.#box.write(`work/${script}`, `${this.#lastScript}\n;process.exit();`);
         return this.#withElsewhere(`farbuf run ${script}`, this.#lastScript);
       }
@@ -108,7 +108,7 @@ class Stage {
     return this.#shell(`farbuf config --config '${file}'`);
   }
 
-  /** Runs commands once the remote node is up. Only examples that mention CUDA get a GPU, or `bench` would pick it. */
+  /** Runs commands once the remote node is up. The GPU is hidden unless they mention CUDA, as `bench` would use it. */
   async #withElsewhere(commands, source = commands) {
     await (this.#elsewhere ??= this.#shell('ssh other farbuf serve --listen 127.0.0.1:1').then(() => {
       const record = (name) => join(this.#env.EXAMPLE_PORTS, name);

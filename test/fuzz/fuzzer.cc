@@ -18,7 +18,7 @@ std::vector<uint64_t> addresses_of(const Layout& layout) {
   return all;
 }
 
-// Decodes two layouts and selects from the first by the second. Small results are checked byte by byte.
+// Decodes two layouts, and applies the second to the first as a selection. Small results are checked byte by byte.
 void read_piece_lists(Reader in) {
   LayoutPtr base, selection, picked;
   if (!attempt([&] { base = wire::decode(in), selection = wire::decode(in); }).ok()) return;
@@ -69,7 +69,7 @@ class Target {
     node_.engine.share(3, source_.whole, false);
   }
 
-  // The last `bulk` bytes go to a stream link's second lane.
+  // Sends `bytes` to the engine over a new link. On a stream link, the last `bulk` bytes go over the second lane.
   void feed(Sort sort, std::span<const uint8_t> bytes, size_t bulk) {
     auto [ours, theirs] = socket_pairs(sort);
     farbuf_queue queue = cable_.queue(0);
@@ -96,7 +96,7 @@ class Target {
   }
 
  private:
-  // Sends the bytes as the peer. Returns the peer's pipes, which must stay open until the engine has read everything.
+  // Acts as the peer and sends `bytes`. Returns the peer's pipes, which must stay open until the engine has read them.
   Pipes converse(Sort sort, std::span<Descriptor> sockets, std::span<const uint8_t> bytes, size_t bulk) {
     Pipes ends = sort == Sort::Mapping ? pipes_over<RingPipe>(sockets.first(1)) : pipes_over<SocketPipe>(sockets);
     // Send errors are ignored, because the engine may close the link before it has read everything.

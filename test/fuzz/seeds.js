@@ -12,7 +12,8 @@ const lend = frame('Lend', { subject: 7, length: 8192 });
 const done = (id, status = 0) => frame('Done', { id, status });
 const credit = Buffer.concat([u64(1, 1, 0), u32(100, 0x10001)]);
 
-// The smallest compressed block for a float type. Two values of its first group are escapes, and one is an outlier.
+// The smallest compressed block for a float type. Two of its values use the escape code, and one of those two is an
+// outlier. native/payload/float_format.h explains these terms.
 function floats(width, exponentBits) {
   const groupBytes = 4 * (8 * width - exponentBits + 3);
   const groups = Buffer.alloc((2048 / width / 32) * groupBytes);

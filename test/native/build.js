@@ -1,4 +1,4 @@
-// Builds the engine with GCC's sanitizers, as one unit for each set of them, and links the tests and the fuzzer.
+// Builds the tests and the fuzzer with GCC's sanitizers. The engine is compiled once for each entry of SANITIZERS.
 import { execFile } from 'node:child_process';
 import { mkdirSync, readdirSync, writeFileSync } from 'node:fs';
 import { machine } from 'node:os';

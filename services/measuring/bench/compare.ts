@@ -25,7 +25,7 @@ export interface Comparison {
   readonly regressed: boolean;
 }
 
-/** Finds the row with the same workload. It matches on the requested transport, so a fallback shows as a regression. */
+/** Finds the row with the same workload and requested transport. A fallback therefore shows as a regression. */
 function twinOf<T extends Workload>(workload: Workload, others: readonly T[]): T | undefined {
   const key = (it: Workload) => JSON.stringify(workloadOf(it));
   return others.find((other) => key(other) === key(workload));
@@ -45,7 +45,7 @@ function circumstances({ version, settings, environment }: Saved): Map<string, s
   return new Map(all.flatMap(([name, value]) => (value === undefined ? [] : [[String(name), String(value)]])));
 }
 
-/** Whether the first row's fastest timing window was slower than the second row's slowest. */
+/** Whether every rate measured for the first row is lower than every rate measured for the second. */
 function isAllBelow({ windows: lower = [] }: SavedRow, { windows: upper = [] }: SavedRow): boolean {
   return Math.max(...lower) < Math.min(...upper);
 }

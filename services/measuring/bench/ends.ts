@@ -1,4 +1,4 @@
-// Collects each end's NIC ports and CPU load.
+// Collects the NIC ports and the CPU load of both nodes in a benchmark.
 import { hasCode, type PortFacts } from '../../../core/index.js';
 import type { Usage } from '../usage.js';
 import type { FarbufNode } from '../../node.js';
@@ -19,7 +19,7 @@ export interface Load {
   readonly eventLoop: number;
 }
 
-/** Asks this node and then the peer. `remote` is null if the peer is too old to know the call. */
+/** Runs `ask` for this node, then for the peer at `url`. `remote` is null if the peer is too old to answer. */
 export async function askBoth<T>(url: string, ask: (peer?: string) => Promise<T>): Promise<Ends<T>> {
   const local = await ask();
   const remote = await ask(url).catch((error: unknown) => {

@@ -15,14 +15,14 @@ export interface Rig {
   readonly url: string;
   /** The options that `node` was opened with. */
   readonly options: OpenOptions;
-  /** Opens another node, with `options` overriding this rig's, and runs `work` with it. */
+  /** Opens another node, with `options` overriding the current ones, and runs `work` with it. */
   reopened<T>(options: OpenOptions, work: (rig: Rig) => Promise<T>): Promise<T>;
 }
 
-/** Larger messages are not tried beyond this size, since per-copy overhead is negligible by then. */
+/** The largest message size, in bytes, that `--explain` scales up to. Beyond it, per-copy overhead is negligible. */
 const LARGEST_GROWN = 256 << 20;
 
-/** Scales a workload's message size by `factor`. A paged copy scales its pages, and keeps about the same total size. */
+/** Multiplies a workload's copy size by `factor`. For a paged workload, it multiplies the page size instead. */
 function resized({ size, pageSize }: Workload, factor: number): Partial<Workload> {
   if (!pageSize) return { size: Math.ceil(size * factor) };
   const page = Math.ceil(pageSize * factor);

@@ -1,4 +1,5 @@
-// Finds a benchmark's bottleneck from its probes (reruns with one change), its NIC ports and both ends' CPU load.
+// Finds a benchmark's bottleneck from the NIC ports, both ends' CPU load, and probes. A probe reruns the benchmark with
+// one parameter changed.
 import { percentile, type PortFacts } from '../../../core/index.js';
 import { namedEnds, poorPairings, type Load } from './ends.js';
 import { formatCount, formatPercent, formatRate } from '../figures.js';
@@ -57,7 +58,7 @@ class Evidence {
     this.rate = rateOf(this.row);
   }
 
-  /** Returns the probes of these types that ran, each with its rate as a multiple of the row's. */
+  /** Returns the probes that varied one of the `wanted` parameters. `gain` is a probe's rate over the original rate. */
   probes(...wanted: Probe['varied'][]) {
     return this.findings.probes
       .filter(({ varied }) => wanted.includes(varied))
@@ -111,10 +112,7 @@ class Evidence {
     return `the busiest thread ran ${figures.join(' and ')}`;
   }
 
-  /**
-   * Whether a device moves the payload. CPU load then says little, since a polling thread looks as busy
-   * as a working one.
-   */
+  /** Whether a device moves the payload. If so, CPU load says little, since a thread that only polls looks busy. */
   get offloaded(): boolean {
     const { ports, path } = this.row;
     return ports.local.length > 0 || (this.findings.onDevice && path.hostCopies === 0);

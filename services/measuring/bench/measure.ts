@@ -11,7 +11,7 @@ export interface Workload {
   readonly size: number;
   /** The page size, if the workload copies shuffled pages. */
   readonly pageSize?: number;
-  /** If set, each copy mimics a KV cache transfer: random pages in this many layers, a notification and a timeout. */
+  /** If set, each copy mimics a KV cache transfer of this many layers, with random pages, `notify` and `timeout`. */
   readonly layers?: number;
   readonly depth: number;
   readonly memory: string;
@@ -57,7 +57,7 @@ export async function measure(node: FarbufNode, url: string, workload: Workload,
   return (await measureRows(node, url, [workload], method))[0] as Row;
 }
 
-/** Times the workloads in turns, a window each, so that a slow spell adds noise to all of them and biases none. */
+/** Times the workloads round-robin, one window at a time, so that a temporary slowdown affects them all alike. */
 export async function measureRows(
   node: FarbufNode,
   url: string,
@@ -118,12 +118,12 @@ async function prepare(node: FarbufNode, url: string, workload: Workload, method
 
   const payload = new Payload(node, bytes, method.data);
   if (verified) {
-    // Fill the source after the warm-up, so that only the timed copies can have moved the data that is verified.
+    // Write the final payload only after the warm-up, so that finding it at the destination verifies the timed copies.
     if (method.data) await payload.fill(traffic.from, 1);
     await runCopies(traffic.copy, depth, 200 * method.seconds);
     await payload.fill(traffic.from);
     traffic.restart?.();
-    // Report a codec only if the timed copies use one. The earlier copies moved zeros, which always compress.
+    // Forget the earlier copies' codec, since they may have moved zeros, which always compress.
     path = { ...path, codec: null };
   } else {
     method.warn(`the smoke run over ${path.transport} delivered wrong bytes, so nothing was timed`);
@@ -183,7 +183,7 @@ async function prepare(node: FarbufNode, url: string, workload: Workload, method
   };
 }
 
-/** Copies and checks the start of a view, so that a broken path gets no sustained traffic. */
+/** Copies the first bytes of `from` and checks them, so that a broken path is found before it gets heavy traffic. */
 async function smokeRun(node: FarbufNode, from: View, to: View, transport?: string) {
   const size = Math.min(from.size, SMOKE_BYTES);
   const payload = new Payload(node, size);

@@ -1,4 +1,4 @@
-// Data that depends on its position and on a seed, written and checked a chunk at a time.
+// A benchmark's test data. At intervals it contains the current offset, so that misplaced bytes are detected.
 import { randomBytes } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { buffer as readAll } from 'node:stream/consumers';
@@ -26,7 +26,7 @@ export class Payload {
   constructor(
     private readonly node: FarbufNode,
     private readonly size: number,
-    /** Bytes to repeat instead of random ones. They get fewer position stamps, so they compress as the file does. */
+    /** A file's bytes, to repeat instead of random ones. Fewer offsets are stamped on them, so they still compress. */
     private readonly data?: Buffer,
   ) {
     this.expected = randomBytes(Math.min(size, CHUNK));

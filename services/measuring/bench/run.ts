@@ -48,7 +48,7 @@ export async function runBench(open: Open, options: BenchOptions): Promise<Bench
   const { peer, config, target, streams, pluginOptions = {}, signal } = options;
   // With no peer, both processes are ours, so they use a throwaway key and not the key file.
   const common = { config, target, key: peer ? undefined : freshKey() };
-  // A link gets the lower of its two ends' stream limits, so give the child the maximum: `explain` tries more streams.
+  // `explain` tries more streams, and a link uses the lower of its two ends' limits. So give the child the maximum.
   const own = peer ? undefined : startOwnPeer({ ...common, streams: streams && MOST_STREAMS }, pluginOptions);
   async function withRig<T>(given: OpenOptions, work: (rig: Rig) => Promise<T>): Promise<T> {
     const node = await open({ ...given, listen: false });

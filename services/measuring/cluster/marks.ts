@@ -3,7 +3,7 @@ import { groupBy, isFailure, type Rejection } from '../../../core/index.js';
 import { formatRate } from '../figures.js';
 import { indexOf, type LinkReport, type Mark, type NodeReport, type PairReport } from './report.js';
 
-/** A link is marked if its rate is below this fraction of the median of similar links, or of its reverse direction. */
+/** A link is slow if its rate is below this fraction of similar links' median, or of the reverse link's rate. */
 export const POOR = 0.5;
 
 /** The median. For an even count it takes the upper middle value, so slow links stand out even if half are slow. */
@@ -19,7 +19,7 @@ export function markLinks(nodes: readonly NodeReport[], links: readonly LinkRepo
   const between = indexOf(links);
   const endsOf = ({ from, to }: LinkReport) => [from, to].flatMap((name) => byName.get(name) ?? []);
   const measured = links.filter(({ verified }) => verified);
-  // Compare a link only with others of its transport, and keep links within a machine apart from those between two.
+  // Links are compared only if they use the same transport, and both stay within a machine or both cross machines.
   const classOf = (link: LinkReport) =>
     `${link.path?.transport} ${new Set(endsOf(link).map(({ status }) => status?.machine)).size}`;
   const usual = new Map([...groupBy(measured, classOf)].map(([key, group]) => [key, median(group.map(rateOf))]));
@@ -64,7 +64,7 @@ export function marksOfPath(link: LinkReport, nodes: readonly NodeReport[]): Mar
   return reason ? [...marks, { kind: 'detour', reason, fix }] : marks;
 }
 
-/** Marks a link as fallen back if a faster transport failed, or if one end lacks a transport that most nodes have. */
+/** Returns a mark if a faster transport failed on this link, or if one end lacks a transport that most nodes have. */
 function fallback(
   rejection: Rejection,
   link: LinkReport,

@@ -1,4 +1,4 @@
-// Times writes from every node to every other. They go directly between drafts, so no name appears on any node.
+// Times writes from every node to every other. The buffers are drafts, so no name appears on any node.
 import { randomBytes, randomUUID } from 'node:crypto';
 import { FarbufError, ignore, type Draft } from '../../../core/index.js';
 import type { FarbufNode } from '../../node.js';
@@ -60,14 +60,15 @@ export async function measureLinks(
   return links.sort((a, b) => rank(a) - rank(b));
 }
 
-/** Measures each GPU and the host memory of each node against those of the other, one pair at a time. */
+/** Measures writes between two nodes, from each GPU or host memory to each on the other node, one pair at a time. */
 export async function measurePairs(
   node: FarbufNode,
   both: readonly NodeReport[],
   method: Method,
 ): Promise<PairReport[]> {
   const ends = both.flatMap((report) => {
-    // Skip GPUs that report no `room`: they serve one process at a time, and a copy would claim and perhaps boot them.
+    // Skip GPUs whose free space (`room`) is null. Such a GPU serves one process at a time, and a copy would claim it
+    // and perhaps boot it.
     const usable = (kind: string) => report.status?.memories.some(({ name, room }) => name === kind && room !== null);
     const gpus = report.status?.gpus.map(({ kind }) => kind).filter(usable) ?? [];
     return [...gpus, 'host'].map((memory) => ({ report, memory }));

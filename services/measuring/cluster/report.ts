@@ -20,7 +20,7 @@ export interface NodeReport {
   readonly error?: Failure;
   /** Doctor's warnings and failures on this node. Set only with --pairs, or if one of its links has a problem. */
   findings?: readonly Diagnosis[];
-  /** All of doctor's checks on this node. Set only with --pairs, and if the node runs them for peers. */
+  /** The results of all of doctor's checks on this node. Set only with --pairs, if the node lets peers request them. */
   checks?: readonly Diagnosis[];
 }
 

@@ -130,7 +130,7 @@ export class Examiner {
     } catch (error) {
       if (!(error instanceof FarbufError)) throw error;
       const reason = error.reason.replace(`${transport} cannot be used: `, '');
-      // NO_PATH also covers a link that was tried and failed. The reason then starts with "it failed".
+      // NO_PATH means a refusal, unless the reason starts with "it failed": then the link was tried and did not work.
       const refused = error.code === 'NO_PATH' && !reason.startsWith('it failed');
       return { result: refused ? 'refused' : 'failed', reason, fix: error.fix };
     } finally {

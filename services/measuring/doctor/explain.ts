@@ -54,7 +54,7 @@ function quote(line: string, pattern: RegExp): string {
   return text.slice(start, start + QUOTED);
 }
 
-/** The log may come from another machine, so use every built-in plugin's patterns, whatever the rc file lists. */
+/** Collects error patterns, even from built-in plugins that the rc file omits: the log may be another machine's. */
 async function knownFailures(config: ConfigOptions, deadlineMs: number): Promise<Started['knownFailures']> {
   const options = { key: freshKey(), listen: false } as const;
   const probes = [new Probe({ ...config, ...options }, deadlineMs)];

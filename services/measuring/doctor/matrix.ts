@@ -12,7 +12,10 @@ interface Side {
 /** The kinds of memory to try. It omits `exclusive` ones, since a copy would claim their device and perhaps boot it. */
 const triable = ({ memories, exclusive }: Side) => memories.filter((kind) => !exclusive.includes(kind));
 
-/** Pairs each kind of memory with the same kind at the other end. Kinds that only one end has pair with each other. */
+/**
+ * Pairs each kind of memory with the same kind at the other end. Each kind that is left over is paired with each of the
+ * other end's leftover kinds, or with `host` if there are none.
+ */
 export function pairsOf(here: readonly string[], there: readonly string[]): [string, string][] {
   const [onlyHere, onlyThere] = [
     here.filter((kind) => !there.includes(kind)),
@@ -46,7 +49,7 @@ export async function tryRoutes(
   const tried = async (route: Route): Promise<Trial> => {
     const trial = await attempt(route);
     if (trial.result !== 'failed' || typeof other === 'string') return trial;
-    // Stop the second process, so that the next copy starts a new one. If it has hung, all later copies would fail.
+    // The second process may have hung, which would fail all later copies. Stop it, so the next copy starts a new one.
     await other.stop();
     const died = other.ended?.code === 'INTERNAL' && other.ended.reason;
     return died ? { ...trial, reason: `at the far end, ${died}`, fix: undefined } : trial;

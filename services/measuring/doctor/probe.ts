@@ -89,7 +89,7 @@ class Child {
     if (this.ended) return;
     if (message.type === 'plugin') {
       this.loading = message.step;
-      // The first plugin is built in. Its step may include the rest of the node's start, so it gets the long timeout.
+      // The first plugin is built in. Allow it the long timeout, since the node itself may still be starting.
       return this.#expectWithin(message.step.index === 0 ? START_MS : this.#deadlineMs);
     }
     if (!hasExited(this.#process)) clearTimeout(this.#timer);

@@ -7,12 +7,12 @@ import { eachExtent } from '../../support/parts.js';
 
 const rate = z.number().default(Infinity);
 const options = z.strictObject({
-  /** Rates in bytes per second: of the wire, of the bus to `card` memory, and of the CPU, simulated by a busy loop. */
+  /** In bytes per second: `link` limits the wire, `bus` limits `card` memory, and `cpu` is simulated by a busy loop. */
   link: rate,
   bus: rate,
   cpu: rate,
   messages: rate,
-  /** Bytes per second for each of `gpu.threads`. */
+  /** Bytes per second for each thread. `gpu.threads` is the number of threads. */
   perThread: rate,
   gpu: z.object({ threads: z.int() }).optional(),
   delayMs: z.number().default(0),

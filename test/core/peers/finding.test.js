@@ -99,7 +99,7 @@ describe('idle links', () => {
   /** Advances the clock past the idle timeout, so that the dialling node asks its peer to close idle links. */
   const pause = () => advance(timeouts.idle * 1.25);
 
-  /** Passes several idle timeouts. A round trip after each ensures that the peer has answered any close request. */
+  /** Lets several idle timeouts pass. After each, a call to the peer ensures that it has answered any close request. */
   async function longPause(node, url) {
     for (let i = 0; i < 4; i++) {
       pause();

@@ -92,7 +92,7 @@ describe('routes', () => {
             publish.call(this, share);
           };
           scope.begin = async () => {
-            // A blocked node answers no look-up, so the lease's id goes in the notification.
+            // This node answers no lookup while its event loop is blocked, so send the lease's id as a notification.
             await scope.node.share(scope.region, { ttl: 1 });
             void scope.node.copy(scope.region, remote, { notify: scope.lastLease });
           };
@@ -129,7 +129,7 @@ describe('routes', () => {
   });
 
   describe("a copy's notification", () => {
-    /** Sends a notification through a proxy that passes it to `spoil`. `heard` lists what the owner has received. */
+    /** Sends a notification through a proxy, where `spoil` may alter it. The result's `heard` lists what arrived. */
     async function notifyThrough(spoil) {
       const { node, owner, proxy, remote, local } = await nodes.pairHere(8, { through: startProxy });
       const heard = [];
