@@ -35,7 +35,7 @@ describeOnStandIns("under XNU's rules, with the engine's macOS platform code", (
     const files = ['api', 'node', 'tensors'].map((name) => `tests/test_${name}.py`);
     const cwd = join(root, 'python');
     const env = { ...underXnu(), PYTHONPATH: join(cwd, 'src'), FARBUF_EXECUTABLE: join(root, 'dist/cli/main.js') };
-    // The first writes to a read-only mapping. The others need a GPU or a compiler.
+    // -k skips a test that writes to a read-only mapping, and the tests that need a GPU or a compiler.
     const flags = ['-q', '-p', 'no:cacheprovider', '-k', 'not cannot_change_its_owner and not gpu and not tinygrad'];
     run(join(pythonTools(), 'python'), ['-m', 'pytest', ...flags, ...files], { cwd, env, stdio: 'inherit' });
   });

@@ -19,7 +19,7 @@ struct FloatType {
 // bf16, fp32, fp16, and fp8 as e5m2 and e4m3.
 constexpr FloatType kFloatTypes[] = {{2, 8, 1.41}, {4, 8, 1.16}, {2, 5, 1.11}, {1, 5, 1.27}, {1, 4, 1.1}};
 
-// Normally distributed values, after `phase` other bytes.
+// Returns `phase` filler bytes, followed by `count` normally distributed floats.
 inline Bytes normal_values(size_t count, FloatType type, size_t phase, std::mt19937& random) {
   std::normal_distribution<float> normal(0, 4);
   Bytes bytes(phase, 0xa5);
@@ -45,7 +45,7 @@ inline Bytes decoded(const Bytes& blocks, size_t size, codec::Variant variant) {
   return out;
 }
 
-// Checks that both variants encode the input identically and decode it exactly. Returns the compression ratio.
+// Checks that the plain and fastest loops encode alike and decode exactly. Returns the compression ratio.
 inline double round_trip(const Bytes& input) {
   Bytes blocks = encoded(input, codec::Variant::Plain);
   CHECK(encoded(input, codec::Variant::Fastest) == blocks);

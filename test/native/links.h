@@ -13,7 +13,7 @@ struct Setup {
   const char* name;
   Sort sort;
   Kind source, destination;
-  // For a message link: with a shortcut, and with time for stopped windows to complete.
+  // Gives a message link a second socket (its Shortcut), and lets a stopped copy's windows drain for 1 s.
   bool like_thunderbolt = false;
 };
 
@@ -60,8 +60,8 @@ struct Pair {
     return tickets;
   }
 
-  // Takes the owner's registry lock, to give ThreadSanitizer an ordering with the owner's finished jobs. It cannot see
-  // the ordering through a shared-memory ring, since the two ends map the ring at different addresses.
+  // Takes the owner's registry lock, so that ThreadSanitizer sees the owner's finished jobs as happening before this
+  // call. It cannot infer that from a shared-memory ring, since the two ends map the ring at different addresses.
   void catch_up() { owner.share(Layout::range(0, 1)); }
 
   void expect_all(const std::vector<Ticket>& tickets, Code unless_ok) {
@@ -181,7 +181,7 @@ inline void notices_a_lost_message(const Setup& setup) {
   CHECK(pair.copy_whole(Type::Write, ends) == Code::Ok && ends.destination.holds(pattern(MiB, 1)));
 }
 
-// Cancels one of two compressed copies. If that recreates the queues, the other copy's windows must be resent.
+// Cancels one of two compressed copies. The other must succeed, even if the cancel makes the link recreate its queues.
 inline void compresses_beside_a_cancel(const Setup& setup, Type type) {
   Pair pair(setup);
   std::mt19937 random(1);

@@ -114,7 +114,7 @@ class Node {
     return submitted;
   }
 
-  // A Write or Read between `local` and as many bytes of the share.
+  // Starts a Write or Read between `local` and an equally long range of the share, which begins at `offset`.
   Ticket copy(Ticket link, wire::Type type, uint64_t share, const LayoutPtr& local, uint64_t offset = 0) {
     return submit(link,
                   {.type = type, .share = share, .selection = Layout::range(offset, local->size()), .local = local});
@@ -155,7 +155,7 @@ class Node {
 
 enum class Sort { Stream, Mapping, Message };
 
-// One end of each of a link's sockets.
+// The sockets that one end of a link holds.
 using Sockets = std::vector<Descriptor>;
 
 inline std::pair<Sockets, Sockets> socket_pairs(Sort sort) {

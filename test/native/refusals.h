@@ -63,7 +63,7 @@ inline void refuses_requests() {
   CHECK(write(writable, selection(0, 0)) == Code::Invalid);
   CHECK(write(read_only, selection(0, 1)) == Code::Denied);
   CHECK(write(999, selection(0, 1)) == Code::Stale);
-  // Payload for a refused request is dropped, and the link serves on.
+  // The engine drops the payload of a refused request, and the link keeps working.
   peer.send({.type = wire::Type::WriteData, .id = 7, .length = 1});
   peer.send_bytes({0});
   peer.request(wire::Type::Checksum, read_only, selection(0, 300));

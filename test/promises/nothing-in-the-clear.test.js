@@ -11,7 +11,7 @@ describe('a copy over tls', () => {
   const nodes = useNodes();
   const proxyTo = useProxies();
 
-  /** Sets up two shares behind proxies. `inTheClear` counts later bytes on the caller's unencrypted tcp links. */
+  /** Sets up two shares behind proxies. `inTheClear()` counts the bytes on unencrypted tcp links since set-up. */
   async function stage() {
     // Without shm, each look-up opens a tcp link, which would be the planner's first choice for any message.
     const node = await nodes.node({ interceptPlugin: withoutShm });

@@ -27,7 +27,8 @@ describe("a notification that follows a copy's on another link", () => {
       }
       await node.copy(local, remote, { transport: 'tcp', notify: 'first' });
       const second = sendSecond({ node, url, local, remote });
-      await sleep(100); // time for the second to overtake; a slow machine cannot make this fail wrongly
+      // Give the second notification time to overtake the first. A slow machine cannot cause a false failure here.
+      await sleep(100);
       await node.copy(local, remote, { transport: 'tcp' });
       await second;
       const received = () => peer.run((scope) => scope.notifications.map(({ data }) => String(data)));

@@ -24,7 +24,7 @@ export function useCommandLine({ program = () => [process.execPath, MAIN], env: 
     succeeds: (args, options) => outputOf(cli.start(args, options)),
     json: async (args, options) => JSON.parse(await cli.succeeds([...args, '--json'], options)),
 
-    /** Expects a failure, with exit code `code` if given, whose stderr matches `messages` and has no stack trace. */
+    /** Expects a failure, with exit code `code` if given. Stderr must match `messages` and have no stack trace. */
     async fails(args, messages, { code, ...options } = {}) {
       const result = await cli.run(args, options);
       for (const message of [messages].flat()) assert.match(result.stderr, message);
@@ -33,7 +33,7 @@ export function useCommandLine({ program = () => [process.execPath, MAIN], env: 
       else assert.notEqual(result.code, 0);
     },
 
-    /** Resolves with a server's `child` and announced fields once it listens. The server is killed after the test. */
+    /** Waits until a server listens. Resolves with `child` and the fields it printed. Kills it after the test. */
     async ready(child) {
       servers.push(child);
       return { child, ...(await announcementOf(child)) };

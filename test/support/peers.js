@@ -39,8 +39,9 @@ export function useNodes(hook = afterEach) {
       return { ...peer, name, address, url: `far://${address}` };
     },
     /**
-     * Opens a `node` with `size` bytes of `local` memory, and a `peer` process that shares as many as "kv" (`remote`).
-     * `here` and `there` are their options. With `through`, from `useProxies`, the node reaches the peer by a `proxy`.
+     * Opens `node` in this process and `peer` in a child, with the options `here` and `there`. `local` is a region of
+     * `size` bytes. `remote` is a view of the peer's share "kv", which has the same size. To put a `proxy` between the
+     * nodes, pass the result of `useProxies` as `through`.
      */
     async pair(size, { here, there, seed, memory, through } = {}) {
       const [node, peer] = await Promise.all([this.node(here), this.peer(there)]);
@@ -49,7 +50,7 @@ export function useNodes(hook = afterEach) {
       const remote = await node.lookup(proxy ? `${proxy.url}/kv` : url);
       return { node, peer, proxy, url, remote, local: await node.alloc(size, { memory }) };
     },
-    /** Like `pair`, with an `owner` in this process and its `region` in `remoteMemory`. Other options go to `share`. */
+    /** Like `pair`, but the other node (`owner`) is in this process. Any remaining options go to `share`. */
     async pairHere(size, { here, there, seed, memory, remoteMemory, through, ...options } = {}) {
       const [node, owner] = await Promise.all([this.node(here), this.node(there)]);
       const region = await owner.alloc(size, { memory: remoteMemory });

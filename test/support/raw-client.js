@@ -5,7 +5,7 @@ import { native } from '../../dist/core/native/bindings.js';
 import { FRAMES } from '../../dist/services/clients/wire.js';
 import { rawRequests } from './raw-requests.js';
 
-/** Makes the node serve a new local client. `ours` is the client's socket, on which the node sends two more sockets. */
+/** Makes the node serve a new local client. `ours` is the client's socket. The node passes two more sockets over it. */
 export function connectClient(node) {
   const [ours, theirs] = native().socketPair();
   return { ours, served: serveClient(node, theirs) };

@@ -17,7 +17,7 @@ export const GREETING = {
   peerTimeout: 15_000,
 };
 
-/** Options for a node that `rawPeer` dials. That peer opens no heartbeat connection, and the node must not time out. */
+/** Options for a node that `rawPeer` dials. They stop the node from timing out when no heartbeat connection comes. */
 export const PATIENT = { timeouts: { connect: 600_000 } };
 
 export const loopback = ({ address }) => ({ host: '127.0.0.1', port: Number(address.split(':')[1]) });

@@ -1,4 +1,4 @@
-"""The connector's worker side on CUDA tensors in vLLM's layouts. It needs PyTorch and a GPU, and not vLLM."""
+"""Tests the connector's worker side on CUDA tensors in vLLM's layouts. Needs PyTorch and a GPU, but not vLLM."""
 
 import itertools
 import queue
@@ -15,7 +15,7 @@ from farbuf._kv.ticket import Ticket
 
 
 def engine(node, layout, ranks=1, block=16, heads=8, channels=256, dtype=torch.bfloat16, layers=8):
-    """`layout` is the order in memory of Layer, Block, Head, tokeN and Content, as in vLLM's KVCacheLayout."""
+    """`layout` orders the axes in memory, as in vLLM's KVCacheLayout: L layer, B block, H head, N token, C content."""
     sizes = {"L": layers, "B": 16384 // block, "H": max(heads // ranks, 1), "N": block, "C": channels * dtype.itemsize}
     caches = []
     for _ in range(ranks):

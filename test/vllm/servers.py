@@ -1,4 +1,4 @@
-"""vLLM servers and routers on loopback, from the environment that runs this file."""
+"""Starts vLLM servers and routers on loopback, using the programs of the current Python environment."""
 
 import contextlib
 import json
@@ -125,7 +125,7 @@ class Server(contextlib.AbstractContextManager):
         return self.complete(prompt, **options)["kv_transfer_params"]
 
     def is_pool_empty(self):
-        """Sends a request first, because an idle vLLM does not update its metrics."""
+        """Whether the KV cache is unused. Sends a request first, because an idle vLLM does not update its metrics."""
         return self.tokens("a", max_tokens=1) and not self.metric("kv_cache_usage_perc")
 
     def metric(self, name):

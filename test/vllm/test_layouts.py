@@ -1,4 +1,4 @@
-"""The connector's worker side on vLLM's own cache specs and layouts, for models that a CPU cannot run."""
+"""Tests the connector's worker side on vLLM's own cache specs and layouts, for models that a CPU cannot run."""
 
 import asyncio
 import itertools

@@ -92,7 +92,7 @@ def test_measured_speeds_decide_without_a_threshold(gpt2s, folders):
     with farbuf.open() as node:
         prefiller = farbuf.mlx.Prefiller(model, tokenizer, gpt2s[0].url, node=node)
         assert min(prefiller._local_seconds, prefiller._remote_seconds, prefiller._round_trip_seconds) > 0
-        # With these speeds vLLM wins from 112 tokens on.
+        # With these timings, prefilling on vLLM is faster than prefilling locally for 112 tokens or more.
         prefiller._local_seconds, prefiller._remote_seconds, prefiller._round_trip_seconds = 0.01, 0.001, 1.0
         tokens = tokenizer.encode(ships(12))
         assert prefiller.fetch(tokens[:100], 0) is None

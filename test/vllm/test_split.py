@@ -66,7 +66,7 @@ def test_only_blocks_that_the_decoder_lacks_are_read(llamas, expected):
         params = prefill.prefill(prompt, **options)
         assert decode.tokens(prompt, kv_transfer_params=params, **options) == expected(LLAMA, prompt)
         sizes.append(decode.metric("farbuf_loaded_bytes_total") - before)
-    assert sizes[0] - sizes[1] == 128 * 30 * 3 * 128 * 4  # the decoder's two full blocks
+    assert sizes[0] - sizes[1] == 128 * 30 * 3 * 128 * 4  # the two full blocks that the decoder had cached
     assert_nothing_is_held(prefill)
 
 

@@ -17,7 +17,7 @@ describe("a store's disk", () => {
     this.skip();
   });
 
-  /** Starts a node whose store is a new tmpfs, set up by the shell command `prepare`. It cannot bypass permissions. */
+  /** Starts a node that must obey file permissions. Its store is a new tmpfs, set up by the shell command `prepare`. */
   function serveOn(prepare, forkOptions) {
     fs.mkdirSync(at('store'));
     const script = `mount -t tmpfs -o size=4m none "$0" && (cd "$0" && ${prepare}) &&

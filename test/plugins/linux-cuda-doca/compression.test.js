@@ -68,7 +68,8 @@ describeCuda('compression of GPU memory', () => {
   it('refuses spoiled blocks, and writes nothing outside the view', async () => {
     const [sent, guard] = [floats(70_000), pattern(4 * MiB, 2)];
     await node.copy(node.wrap(guard), remote, { compress: false });
-    // Offsets to corrupt in the first block: its header's kind, width, size, escapes and outliers, and its first codes.
+    // Byte offsets to corrupt in the first compressed block. The first five are in its header (kind, width, size,
+    // escape count and outlier count). The last is where its first exponent codes are.
     for (const spoiled of [0, 1, 7, 8, 10, 44]) {
       const [caller, proxy] = [await nodes.node({ streams: 1, log: 'silent' }), await proxyTo(peer.address)];
       const view = (await caller.lookup(`${proxy.url}/gpu`)).slice(MiB, sent.length);

@@ -82,7 +82,7 @@ describeCuda('CUDA copies', () => {
   const trace = useTrace();
   const lasting = {};
 
-  /** Returns a peer with a fresh node. Starting a process is slow, so tests without settings reuse one per `end`. */
+  /** Returns a peer with a fresh node. Processes start slowly, so calls without settings reuse the one for `end`. */
   async function peerAt(end, standInSettings) {
     if (standInSettings) return gpuPeer(standInSettings);
     if (lasting[end]) await lasting[end].run((scope) => scope.reopen());

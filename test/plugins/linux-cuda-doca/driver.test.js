@@ -65,7 +65,8 @@ describeCuda('CUDA kernels and events', () => {
         await Promise.all(events);
         return winner;
       }, kernelMs);
-    // If the waits blocked libuv's pool, 'event' would always win. Under load it can by chance, so try longer kernels.
+    // If the waits blocked libuv's pool, 'event' would always win. It can also win on a busy machine, so retry with
+    // longer kernels.
     let first;
     for (let kernelMs = 300; kernelMs < 20_000 && first !== 'libuv'; kernelMs *= 4) first = await race(kernelMs);
     assert.equal(first, 'libuv');

@@ -28,7 +28,7 @@ export function useGpuPeers(hook) {
     nodes.peer(options, { env: cudaEnv(standInSettings) });
 }
 
-/** Traces peers started with `settings`. `take(filter)` returns their matching driver calls, and clears the trace. */
+/** Returns a trace of driver calls. Start peers with its `settings`. Its `take` returns the calls and clears them. */
 export function useTrace() {
   const box = useFolder('farbuf-cuda-', { shared: true });
   const trace = {

@@ -4,10 +4,10 @@ import { assertSameBytes, pattern } from '../../support/pattern.js';
 import { bytesOn, shareOn } from '../../support/peers.js';
 import { describeCuda, KiB, MiB, useGpuPeers, useTrace } from './gpu-peers.js';
 
-// The tensor's size: two of a delta's 4 MiB chunks, with the second ending partway through a GPU kernel's tile.
+// The tensor's size. A delta splits it into two chunks of up to 4 MiB. The second ends partway through a kernel's tile.
 const SIZE = 4 * MiB + 70 * KiB + 22;
 
-/** Imitates a training step: scattered changes of all sizes, a dense run across the 4 MiB mark, and the last value. */
+/** Imitates a training step. Changes scattered values, every value near the 4 MiB boundary, and the last value. */
 function train(bytes) {
   const change = (at) => bytes.writeUInt16LE((bytes.readUInt16LE(at) + (1 << randomInt(16))) & 0xffff, at);
   for (let at = 0; at < 3 * MiB; at += 2 * randomInt(1, 1 << randomInt(1, 17))) change(at);

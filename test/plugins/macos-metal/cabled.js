@@ -24,8 +24,8 @@ export function meshMac(macs, self, address, { prefix = '', env } = {}) {
 }
 
 /**
- * Starts Macs `a` and `b`. In `a`'s scope, `local` is a region, `remote` is `b`'s share `kv`, and `copy` forces
- * thunderbolt. If `through` is given, `a` connects to `b` by the proxy that it starts.
+ * Starts Macs `a` and `b`. The scope of `a` gets a region (`local`), a view of the share on `b` (`remote`), and a
+ * `copy` function that forces thunderbolt. `through`, if given, starts a proxy by which `a` reaches `b`.
  */
 export async function cabledPair(macs, { memory = 'metal', size = MiB, through, ...setup } = {}) {
   const [a, b] = await twoMacs(macs, setup);

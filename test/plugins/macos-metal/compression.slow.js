@@ -13,7 +13,7 @@ describeOnStandIns('compression on a message link', () => {
   async function pair({ env, there } = {}) {
     const [a, b] = await twoMacs(macs, { cuda: true, env: [env, env], settings: [{}, there] });
 
-    /** Copies and checks `bytes`. Returns the receipt, and the number of RDMA messages sent, in `hundreds`. */
+    /** Copies and checks `bytes`. Returns the receipt, plus `hundreds`: the RDMA messages sent, divided by 100. */
     return async (op, from, to, bytes, options = { compress: true }) => {
       const [source, destination] = op === 'write' ? [a, b] : [b, a];
       const name = crypto.randomUUID();

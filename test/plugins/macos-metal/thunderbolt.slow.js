@@ -101,8 +101,8 @@ describeOnStandIns('thunderbolt, on stand-ins', () => {
     await a.run(({ node }) => node.close());
   });
 
-  // Each `number` is the message to drop. The link's self-test sends 140. The copy then sends windows of 13 messages
-  // (12 in the last), each followed by a trailer.
+  // `number` says which message to drop, counting from 1. The link's self-test sends the first 140. The copy then sends
+  // windows of 13 messages (12 in the last window), each followed by a trailer.
   for (const [what, number] of [
     ['a message', 143],
     ['a trailer', 154],
@@ -153,7 +153,7 @@ describeOnStandIns('thunderbolt, on stand-ins', () => {
     }, url);
     await eventually(async () => assert.ok(await b.run(({ kv, pattern: make }) => kv.bytes()[0] === make(1, 1)[0])));
     await a.freeze();
-    // Once all that was sent has landed, each copy has receives posted that nothing will fill.
+    // Wait for the messages in flight to land. Each copy is then left with posted receives that nothing will fill.
     await sleep(500);
     await b.run(({ kvShare }) => kvShare.revoke());
     await b.run(({ kv }) => void kv.bytes().fill(0));

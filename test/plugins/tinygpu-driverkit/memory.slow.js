@@ -171,7 +171,7 @@ describe('tinygpu-driverkit', () => {
   });
 
   describe('VRAM through tinygrad, before any boot', () => {
-    /** Returns a launcher for a Python with no packages. Given a `version`, tinygrad appears to be installed. */
+    /** Returns a script that runs Python without packages. `version`, if given, fakes an installed tinygrad. */
     function pythonWith(card, version) {
       const info = `${card.folder}/tinygrad-${version}.dist-info`;
       const install = version

@@ -11,7 +11,7 @@ export function installTinygrad(version) {
   return join(pythonEnvironment(`tinygrad-${version}`, [`tinygrad==${version}`]), 'bin/python');
 }
 
-/** Writes a launcher for the plugin's `python` option. It loads watch/sitecustomize.py, with `env` set. */
+/** Writes a script for the plugin's `python` option. The script runs Python with `env` and watch/sitecustomize.py. */
 export function watchedPython(python, { folder }, env = {}) {
   const all = {
     PYTHONPATH: WATCH,

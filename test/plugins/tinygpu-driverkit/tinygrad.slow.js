@@ -124,7 +124,9 @@ for (const version of ['0.13.0', '0.14.0']) {
 
       it('resets a card only with permission', async () => {
         const { card, node } = await start({}, NVIDIA, RESULT_101);
-        card.fault('vanish', { onCommand: 11 }); // tinygrad's first request. All ones then look like booted firmware
+        // The card vanishes at tinygrad's first request. Its registers then read as all ones, which looks like booted
+        // firmware, so tinygrad tries to reset the card.
+        card.fault('vanish', { onCommand: 11 });
         await assert.rejects(node.alloc(1, VRAM), /refused to reset/);
         assert.equal(card.requests(COMMAND.reset).length, 0);
 

@@ -14,7 +14,7 @@ export const CUDA = { plugins: ['linux-cuda-doca'] };
 export const PATIENT = { timeouts: { fence: 20_000 } };
 export const TWO_NICS = { user: { devices: ['fake0', 'fake1'] }, owner: { devices: ['fake3', 'fake2'] } };
 
-/** Counts each call of a link's `move`, and lets `lab.alter` replace its argument. */
+/** A plugin that counts the calls to each link's `move` method. `lab.alter`, if set, replaces the argument. */
 function interceptor(lab) {
   return definePlugin({
     name: 'interceptor',
@@ -92,7 +92,7 @@ export class Lab {
     return region;
   }
 
-  /** Makes the user's `local` region and the owner's `owned` one, and shares `owned`. `remote` is the user's view. */
+  /** Makes a region on each node: `local` on the user, `owned` on the owner. `remote` is the user's view of `owned`. */
   async ends(size, { ours, theirs, access = 'write' } = {}) {
     const [local, owned] = [await this.region(this.user, size, ours), await this.region(this.owner, size, theirs)];
     const share = await this.owner.share(owned, { access });

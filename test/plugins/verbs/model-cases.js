@@ -14,7 +14,7 @@ const socketOf = (place) => place >> 2;
 const placeOf = (port) => Number(/\d+/.exec(port)[0]) % 8;
 const gpus = (ours, theirs) => ({ ours: `cuda:${ours}`, theirs: `cuda:${theirs}`, ...VERBS });
 
-/** Copies between every pair of GPUs, passes `check` the NICs used, and asserts that the receipts name them. */
+/** Copies between every pair of GPUs. Calls `check` with the NICs that were used, which the receipts must name. */
 async function everyPair(lab, check) {
   const { user, owner } = lab;
   const ends = [];
@@ -172,7 +172,7 @@ export default {
     const confined = () => cpusOfThreads().filter((cpus) => cpus === process.env.SECOND_SOCKET_CPU).length;
     const before = confined();
     await lab.transfer(SIZE, gpus(6, 0));
-    // On a machine with one CPU every thread already has that affinity, so there is nothing to check.
+    // With only one CPU, every thread is already confined to that CPU, so there is nothing to check.
     if (before === 0) assert.equal(confined(), 1);
     await lab.transfer(SIZE, gpus(0, 0));
     if (before === 0) assert.equal(confined(), 0);

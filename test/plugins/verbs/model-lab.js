@@ -8,7 +8,7 @@ export function startHosts(lab, fabric, options = {}) {
   return lab.start({ plugins: ['linux-cuda-doca'], ...hosts, ...options });
 }
 
-/** Returns the NIC pairs that carried a post of at least `bytes`, as "SENDER RECEIVER" indices within each host. */
+/** Lists the NIC pairs that carried a request of `bytes` or more. Each is "SENDER RECEIVER", as per-host indices. */
 export function crossings(lab, bytes) {
   const place = (nic) => Number(nic.slice(4)) % PLACES.length;
   const large = lab.traced('cross').filter((fields) => fields[2] >= bytes);

@@ -16,7 +16,7 @@ const sum = (numbers) => numbers.reduce((total, it) => total + it, 0);
 /** Returns the registrations traced on `nic`, leaving out a link's own small buffers. */
 const pinnedBy = (lab, nic) => lab.traced('register').filter(([, name, size]) => name === nic && size > 32768);
 
-/** Reads 50 leases of 40 scattered pages each, and returns the last receipt's registration at the owner. */
+/** Reads 50 leases of 40 scattered pages each. Returns how the owner's memory was registered for the last read. */
 async function readLeases(lab, pool, { revoke = true } = {}) {
   const { user, owner } = lab;
   const local = await lab.region(user, 40 * PAGE);
@@ -125,7 +125,7 @@ export default {
     const [ours, small] = [await huge(user), await lab.ends(PAGE)];
     const theirs = await user.lookup((await owner.share(await huge(owner), { access: 'write' })).url);
     lab.planned = 0;
-    // The page at the third offset straddles a 256 MiB boundary, so it pins two parts.
+    // Memory is pinned in parts of 256 MiB. The page at the third offset straddles two parts, so both get pinned.
     const offsets = [100 * GIB, 5, 150 * GIB - 100];
     for (const [step, offset] of [...offsets, ...offsets].entries()) {
       const bytes = pattern(PAGE, step + 50);

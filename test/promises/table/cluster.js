@@ -10,8 +10,9 @@ import { createTap } from './tap.js';
 export const TIMEOUTS = { ...LONG_TIMEOUTS, fence: 1500 };
 
 /**
- * Callers reach `owner` and `helpers` through the proxy `tap`. Helpers are the extra nodes in peer-to-peer copies and
- * broadcasts. `stranger` has another key, `full` has room for one byte, and `referee` prepares and checks each test.
+ * Starts the nodes. Callers reach `owner` and `helpers` through the proxy `tap`. `helpers` are the extra nodes in
+ * peer-to-peer copies and broadcasts. `stranger` is a node with a different key. `full` is a node with room for only
+ * one byte. `referee` is the node that prepares and checks each test.
  */
 export function useCluster() {
   const nodes = useNodes(after);
@@ -46,7 +47,7 @@ export function useCluster() {
         },
         revoke: () => owner.run((scope, key) => scope[`${key}Share`].revoke(), name),
 
-        /** Stores `bytes` on the owner as a peer-created share, which callers may therefore replace. */
+        /** Stores `bytes` on the owner. A peer creates the share, so that callers are allowed to replace it. */
         async publish(bytes) {
           const draft = await referee.create(direct, bytes.length, { memory });
           await store(referee, draft, bytes);

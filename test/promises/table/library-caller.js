@@ -18,7 +18,7 @@ const allocate = (size, memory) =>
   road === 'peers' ? node.create(`far://${first}/side`, size, { memory }) : node.alloc(size, { memory });
 const free = (side) => side?.free?.() ?? side?.discard?.();
 
-/** Broadcasts, and returns the last node's path. That node is under test, since another node relays its bytes. */
+/** Broadcasts, and returns the path to the last node. The tests check that node because it receives through a relay. */
 async function broadcast(from, url, options) {
   const { bytes, delivered, failed } = await node.broadcast(from, url, options);
   if (failed.length > 0) throw failed[0].error;

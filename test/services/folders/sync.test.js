@@ -42,7 +42,7 @@ describeOnLinux('node.sync', () => {
       assert.deepEqual(await roundTrip(0), [1_100_002, 1_100_002]);
       fs.chmodSync(at('in/secret'), 0o640);
       fs.utimesSync(at('in/bin/large'), 0, 2e9);
-      // Skips the top folder, because a local destination that already exists keeps its own mode and time.
+      // The argument 1 leaves the top folder unchecked: an existing local destination keeps its own mode and time.
       assert.deepEqual(await roundTrip(1), [0, 0]);
     });
 

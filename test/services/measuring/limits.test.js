@@ -9,7 +9,7 @@ const NIC = { ports: { local: [{ name: 'nic', bytesPerSecond: 1000 }], remote: [
 const FLAT = { smaller: 1, larger: 1, depth: 1, nothing: 1 };
 const BY_SIZE = { ...FLAT, smaller: 0.25, larger: 4 };
 
-/** Returns the bottleneck that `judge` finds for a rate of 100 B/s. `gains` gives each probe's rate as a multiple. */
+/** Returns the bottleneck that `judge` finds at 100 B/s. `gains` maps each varied setting to the speed-up it gave. */
 function limitOf(gains, changes = {}, onDevice = false) {
   const at = (rate) => ({
     windows: [rate, rate, rate],

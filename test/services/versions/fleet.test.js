@@ -11,7 +11,7 @@ const receivedOn = (pairs) => pairs.flatMap(({ received }) => received).reduce((
 describe('a fleet of followers', () => {
   const [nodes, proxyTo] = [useNodes(), useProxies()];
 
-  /** Each follower reaches the trainer through a proxy of its own, which counts the bytes. */
+  /** Starts a trainer, and a follower for each of `settings`. A proxy per follower counts that follower's traffic. */
   async function fleet(...settings) {
     const [trainer, weights] = [await nodes.node(), randomBytes(SIZE)];
     const tensors = { weights: trainer.wrap(weights) };

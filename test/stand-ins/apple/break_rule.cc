@@ -98,7 +98,7 @@ int main(int, char** arguments) {
   if (rule == "frames") b.receive(2 * kFrame), a.send(kFrame), b.report();
   if (rule == "depth") b.receive(kFrame), b.receive(kDepth * kFrame), a.send(kFrame), b.report();
   if (rule == "wrap") b.receive(kFrame, kRegion / 2), a.send(kFrame), b.report();
-  // The WRITE is two frames long, so the one-frame receive would fail if it were treated as a send.
+  // The first a.send is a two-frame RDMA WRITE. If it were delivered as a send, the one-frame receive would fail.
   if (rule == "write") b.receive(kFrame), a.send(2 * kFrame, 0), a.send(kFrame), b.report();
   if (rule == "pairs") count([&] { return a.make_pair(); });
   if (rule == "regions") count([&] { return api().reg_mr(a.domain, a.bytes, kFrame, kAllAccess); });

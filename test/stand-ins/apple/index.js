@@ -28,7 +28,7 @@ export function describeOnStandIns(title, body) {
  *   FAKE_METAL_WORKING_SET=2147483648
  *   FAKE_METAL_LARGEST_BUFFER=1073741824
  *   FAKE_IOSURFACE_LARGEST=1073741824
- *   FAKE_APPLE_TRACE                      a file that gets "new X" and "gone X" for each object, and "broken" rules
+ *   FAKE_APPLE_TRACE                      a log of objects ("new X", "gone X") and of misuse ("broken RULE")
  */
 export function appleStandInEnv(settings = {}, rdma = 'FAKE_RDMA_PORTS' in settings ? 'rdma' : undefined) {
   const libraries = ['xnu', ...FRAMEWORKS, rdma].filter(Boolean).map((name) => join(folder, `${name}.so`));
@@ -36,7 +36,7 @@ export function appleStandInEnv(settings = {}, rdma = 'FAKE_RDMA_PORTS' in setti
   return { LD_PRELOAD: libraries.join(':'), PATH: tools + delimiter + process.env.PATH, ...settings };
 }
 
-/** Extra variables that make Node report macOS and this host `name`. Processes with equal `boot` ids are one Mac. */
+/** Variables that make Node report macOS, with `name` as the host name. Processes with the same `boot` are one Mac. */
 export const asDarwin = (boot, name) => ({
   NODE_OPTIONS: `--require "${fileURLToPath(new URL('./darwin.cjs', import.meta.url))}"`,
   FAKE_BOOT_SESSION: boot,

@@ -1,5 +1,5 @@
-// The stand-in for Metal. Nothing is compiled: a kernel named in the source runs as the function of that name in
-// kKernels. Each command buffer runs on its own thread, so only events order them.
+// The stand-in for Metal. It compiles no shader source: it looks each kernel up by name in kKernels, and runs that
+// function. Each command buffer runs on its own thread, so only events order the command buffers.
 #include <sys/mman.h>
 
 #include <condition_variable>

@@ -4,14 +4,14 @@
 //   FAKE_RDMA_PORTS            "DEVICE OWN_ADDRESS FAR_ADDRESS", comma-separated; "-" for no address or no cable
 //                              With "/PREFIX", a loopback OWN_ADDRESS is also listed as a network interface
 //   FAKE_RDMA_CABLES           a folder that all Macs share; a file "unplugged-ADDRESS" in it pulls that cable
-//   FAKE_RDMA_QUEUE_PAIRS=11   what max_qp reads; one fewer can be made
-//   FAKE_RDMA_REGIONS=100      what max_mr reads
+//   FAKE_RDMA_QUEUE_PAIRS=11   the reported max_qp; the real limit is one less
+//   FAKE_RDMA_REGIONS=100      the reported max_mr
 //   FAKE_RDMA_DOMAINS=11       how many protection domains can ever be made
 //   FAKE_RDMA_LARGEST=16384    longer messages never arrive
 //   FAKE_RDMA_DEEPEST=4095     sends beyond this many unfinished frames never arrive
-//   FAKE_RDMA_LOSE             the number of a message of this process, from 1, that never arrives
-//   FAKE_RDMA_DEAD_PAIRS=0     how many of the first queue pairs that connect send nothing
-//   FAKE_RDMA_PORT=1           the number of the one port of a device that can be active
+//   FAKE_RDMA_LOSE             if N, the Nth message that this process sends never arrives
+//   FAKE_RDMA_DEAD_PAIRS=0     if N, the first N queue pairs to connect send nothing
+//   FAKE_RDMA_PORT=1           the only port number on each device that can be active
 //   FAKE_RDMA_REFUSES=0        1 if receives are refused with -ENOMEM, and errno is left alone
 //   FAKE_RDMA_LANDING_US=0     how long each message takes to land
 //   FAKE_RDMA_BYTES_PER_US=0   the cable's rate; 0 for unlimited
@@ -103,7 +103,8 @@ struct Pair : Qp {
     completions->ready.push_back({id, status, 0, 0, length, {}});
   }
 
-  // The driver keeps only the low 32 bits of an address, so memory past a multiple of 4 GiB is silently missed.
+  // Checks that `memory` is registered. Sets `wrapped` if it reaches past a multiple of 4 GiB within its region. The
+  // driver keeps only the low 32 bits of an address, so it would silently access the wrong memory there.
   int check(const Sge& memory, bool& wrapped) {
     auto region = socket->regions.find(memory.lkey);
     auto start = region == socket->regions.end() ? UINT64_MAX : reinterpret_cast<uint64_t>(region->second.addr);
@@ -162,7 +163,7 @@ struct Pair : Qp {
 };
 
 auto& senders = *new std::map<Completions*, Pair*>;
-// Marks send completions: a send counts against the queue's depth until its completion has been polled.
+// Tags a send's completion, in `vendor_err`. Polling such a completion frees the send's space in the send queue.
 constexpr uint32_t kSendMark = 0x5e4d;
 
 int poll_cq(Cq* queue, int most, Wc* out) {

@@ -95,7 +95,8 @@ EXPORT void* mmap64(void*, size_t, int, int, int, off64_t) noexcept __attribute_
 EXPORT ssize_t pread64(int, void*, size_t, off64_t) __attribute__((alias("pread")));
 EXPORT ssize_t pwrite64(int, const void*, size_t, off64_t) __attribute__((alias("pwrite")));
 
-// Redirects engine.node to its macOS build. O2 makes this a tail call, since dlopen searches its caller's run path.
+// Redirects engine.node to its macOS build. The real dlopen searches the run path of the library that calls it. O2
+// turns the call below into a tail call, so that dlopen sees the original caller instead of this library.
 EXPORT __attribute__((optimize("O2"))) void* dlopen(const char* path, int flags) noexcept {
   static const auto* const folder = new std::filesystem::path(std::filesystem::path(own_path()).parent_path());
   static const auto* const ours = new std::string(*folder / "engine.node");

@@ -23,7 +23,7 @@ constexpr size_t kLongestPath = 103;
 constexpr int kBufferBytes = 8 << 10;
 
 int with_small_buffer(int socket, int domain) {
-  int half = kBufferBytes / 2;  // Linux doubles it
+  int half = kBufferBytes / 2;  // Linux doubles the SO_SNDBUF value
   if (socket >= 0 && domain == AF_UNIX) ::setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &half, sizeof half);
   return socket;
 }
@@ -51,10 +51,12 @@ bool has_unread(int carrier) {
   return ::ioctl(carrier, SIOCOUTQ, &unread) == 0 && unread > 0;
 }
 
-// Counts descriptors sent on a socket with no unread data. A change means that the earlier ones were received.
+// Incremented when a descriptor is sent on a socket that has no unread data. So if this number has changed, the
+// descriptors sent before have been received.
 std::atomic<unsigned> fresh_starts = 0;
 
-// Imitates XNU's garbage collector: if the sender closes `passed` while it is in flight, its read side is shut down.
+// Imitates XNU's garbage collector. `passed` is a socket that is being sent over `carrier`. If the sender closes
+// `passed` before it is received, the read side of `passed` is shut down.
 void collect_if_closed_in_flight(int carrier, int passed) {
   ino_t identity = socket_identity(passed);
   if (!identity) return;

@@ -10,7 +10,7 @@ namespace farbuf::cuda {
 // The bytes of each argument of a launch.
 using Arguments = std::vector<std::vector<uint8_t>>;
 
-// A kernel compiled for the CPU. Loading PTX does not compile it, but looks these up by the names of its entries.
+// A kernel compiled for the CPU. The stand-in never compiles PTX: it finds a CpuKernel for each entry point by name.
 struct CpuKernel {
   const char* name;
   std::vector<size_t> parameter_sizes;

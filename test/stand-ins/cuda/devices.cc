@@ -170,7 +170,7 @@ Result cuDevicePrimaryCtxRetain(ContextHandle* context, int device) {
 Result cuCtxPushCurrent_v2(ContextHandle context) {
   return entry([&] {
     require(context && context->retained, kInvalidContext);
-    // Only a caller that forgets to pop gets this deep.
+    // The stack grows this deep only if a caller forgets to pop its contexts.
     require(context_stack.size() < 8, kInvalidContext);
     context_stack.push_back(context);
   });

@@ -90,7 +90,7 @@ Result cuEventSynchronize(EventHandle event) {
 extern "C" {
 
 Result cuStreamQuery(StreamHandle stream) {
-  if (reinterpret_cast<uintptr_t>(stream) <= 2) return kSuccess;  // the default streams, which take no work here
+  if (reinterpret_cast<uintptr_t>(stream) <= 2) return kSuccess;  // a default stream, which is always idle
   return entry([&] { require(end_of(stream) == stream->done, kNotReady); });
 }
 

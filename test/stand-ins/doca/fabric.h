@@ -26,11 +26,13 @@ struct Piece {
   bool on_gpu;
 };
 
-// Resolves a key to `found`. False unless it allows `access` to the whole range in `domain`. Hold stand_in::mutex.
+// Sets `found` to the memory that a key and address name. Returns false unless the key allows `access` to the whole
+// range in `domain`. The caller must hold stand_in::mutex.
 bool find_piece(const ibv_pd* domain, uint32_t key, uint64_t address, uint64_t length, unsigned access, Piece& found);
 
-// `gather` and `scatter` copy at most kLargestBurst bytes. Call `prepare_gpu` before any kernel waits on the NIC.
+// The most bytes that one call to `gather` or `scatter` may copy.
 constexpr size_t kLargestBurst = 1 << 20;
+// Sets up the CUDA stream and buffer that the NIC copies through. Call it before any kernel waits on the NIC.
 void prepare_gpu();
 void gather(std::span<const Piece> pieces, uint8_t* bytes);
 void scatter(std::span<const Piece> pieces, const uint8_t* bytes);
@@ -42,7 +44,7 @@ struct Request {
   uint8_t payload[28];
 };
 
-// The requests before `count` succeeded, and the next, if there is one, failed with the syndrome.
+// The result of `execute`. The first `count` requests succeeded. The next one, if any, failed with `syndrome`.
 struct Outcome {
   size_t count;
   Syndrome syndrome;
@@ -62,7 +64,7 @@ class Endpoint {
 
   uint32_t number() const { return number_; }
   void connect(const Path& path, bool answers);
-  // Call it from one thread at a time. After a failure, all requests are flushed.
+  // Only one thread may call this at a time. Once a request fails, all later ones fail with a flush error.
   Outcome execute(std::span<const Request> requests);
   // Ends an `execute` that is waiting for the peer.
   void interrupt();

@@ -15,7 +15,7 @@ namespace cuda = farbuf::cuda;
 
 constexpr uint32_t kBadKeyBit = 1u << 31;
 
-// Detects a device address by whether write(2) fails to read a byte from it.
+// Whether `address` is GPU memory. The CPU cannot read such memory, so write(2) from it fails.
 bool is_on_gpu(void* address) {
   int ends[2];
   if (::pipe2(ends, O_CLOEXEC) != 0) stand_in::violation("no descriptors are left");

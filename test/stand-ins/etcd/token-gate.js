@@ -3,7 +3,7 @@ import { connect, createServer } from 'node:http2';
 
 const EXPIRED = { 'grpc-status': '16', 'grpc-message': 'etcdserver: invalid auth token' };
 
-/** A proxy for a real etcd that rejects expired auth tokens on every call and lease renewal, as etcd 3.4.42+ does. */
+/** A proxy in front of a real etcd. Like etcd 3.4.42+, it rejects expired tokens on every call and lease renewal. */
 export class TokenGate {
   /** The gRPC method of each forwarded call, and "renewal" for each forwarded keep-alive message. */
   passed = [];

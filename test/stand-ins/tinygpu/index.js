@@ -35,7 +35,10 @@ export function standInCard(settings = {}, parent = tmpdir()) {
       return lines.map((line) => JSON.parse(line)).filter(({ event }) => event === name);
     },
     requests: (...commands) => card.events('request').filter(({ command }) => commands.includes(command)),
-    /** Makes the card `vanish`, or the server `die` or `freeze`: now, `afterBytes` of BAR traffic, or `onCommand`. */
+    /**
+     * Injects a fault: `vanish` (the card), or `die` or `freeze` (the server). It happens at once, unless `when` has
+     * `afterBytes` (an amount of BAR traffic) or `onCommand` (a request's command number).
+     */
     fault(what, when = {}) {
       writeFileSync(`${socket}.next`, JSON.stringify({ what, ...when }));
       renameSync(`${socket}.next`, `${socket}.fault`);

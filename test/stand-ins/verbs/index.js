@@ -11,7 +11,7 @@ export const verbsStandInIsBuilt = existsSync(join(folder, 'libibverbs.so.1'));
  * that process: fake0, fake2... are on 10.0.0.0/24, and fake1, fake3... on 10.0.1.0/24. Settings are read at each use:
  *
  *   FAKE_VERBS_DEVICES=4      how many NICs there are, up to 16
- *   FAKE_VERBS_NETWORKS=2     NIC n is on network n modulo this, and no packet leaves its network; 1 on InfiniBand
+ *   FAKE_VERBS_NETWORKS=2     how many isolated networks there are (1 on InfiniBand); NIC n is on network n modulo this
  *   FAKE_VERBS_OTHER_PODS=0   how many addresses of other pods each NIC lists first, and refuses to use
  *   FAKE_VERBS_ROOT           the folder that holds the NICs' fake sysfs; model.js makes one
  *   FAKE_VERBS_WINDOWS=1      whether the NICs have memory windows. None can be bound to a dma-buf
@@ -25,11 +25,11 @@ export const verbsStandInIsBuilt = existsSync(join(folder, 'libibverbs.so.1'));
  *   FAKE_VERBS_BAR1           bytes of distinct dma-bufs that may be in use at once
  *   FAKE_VERBS_PINNING_US_PER_MIB=0   the time that pinning takes
  *   FAKE_VERBS_PINNABLE       bytes that may be registered at once
- *   FAKE_VERBS_STALLED_PINNING   registrations of this many bytes or more wait while it is set
- *   FAKE_VERBS_PKEY_INDEX=0   packets of other partitions vanish
+ *   FAKE_VERBS_STALLED_PINNING   registrations of this many bytes or more block until this setting is removed
+ *   FAKE_VERBS_PKEY_INDEX=0   the P_Key index that works; packets sent with any other vanish
  *   FAKE_VERBS_DMABUF=1, FAKE_VERBS_PEERMEM=0   the ways to register GPU memory
- *   FAKE_VERBS_FAULTS=0       how many requests of 64 KiB or more fail, counted since it was last 0
- *   FAKE_VERBS_SILENT=0       1 if such requests never complete
+ *   FAKE_VERBS_FAULTS=0       if N, the first N requests of 64 KiB or more fail; any request while it is 0 resets this
+ *   FAKE_VERBS_SILENT=0       1 if requests of 64 KiB or more never complete
  *   FAKE_VERBS_DELAY_MS=0     the time that a chain of requests takes
  *   FAKE_VERBS_TRACE          a file that gets a line for each registration, window, connection and chain
  */

@@ -20,7 +20,7 @@ struct Key {
 
 auto& keys = *new std::map<uint32_t, Key>;
 uint32_t last_key = std::random_device{}() & 0x3fffffff;
-// As on mlx5, a window's key is the lowest free slot and an 8-bit counter, so old keys come round again.
+// As on mlx5, a memory window's key combines the lowest free slot with an 8-bit counter, so old keys get reused.
 constexpr uint32_t kFirstSlot = 0x700000;
 auto& window_slots = *new std::set<uint32_t>;
 uint8_t window_counter = 0;

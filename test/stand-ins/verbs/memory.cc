@@ -11,7 +11,7 @@
 namespace stand_in {
 namespace {
 
-// Identifies a dma-buf. NVIDIA's driver maps each into BAR1 whole, and shares a mapping only between equal ranges.
+// Identifies a dma-buf. NVIDIA's driver maps all of it into BAR1. Only dma-bufs of the same range share a mapping.
 struct Exported {
   ino_t allocation;
   off_t start;

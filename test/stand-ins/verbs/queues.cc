@@ -23,7 +23,7 @@ struct CompletionChannel : ibv_comp_channel {
 
 struct Completion {
   ibv_wc entry;
-  // How many send slots are freed when this is polled.
+  // How many send queue slots are freed when this completion is polled.
   unsigned slots;
 };
 

@@ -33,8 +33,8 @@ uint64_t number_of(const ibv_context* context);
 ibv_mtu mtu_of(uint64_t nic);
 bool is_foreign_gid(int index);
 
-// The NIC that packets with this address reach from the given one, or kNone.
 constexpr uint64_t kNone = UINT64_MAX;
+// Returns the NIC that receives a packet sent from `nic` to `address`, or kNone if the packet would be lost.
 uint64_t destination_of(uint64_t nic, const ibv_ah_attr& address);
 
 // A memory registration. keys.cc, which ../doca's libibverbs also uses, maps keys to these.

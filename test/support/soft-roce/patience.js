@@ -1,2 +1,2 @@
-/** A node's timeouts in an emulated guest, whose one CPU may be a small share of a real one. */
+/** Long timeouts for a node in an emulated guest, which may get only a fraction of one real CPU. */
 export const timeouts = { connect: 300_000, stall: 300_000, peer: 300_000, fence: 300_000 };

@@ -36,7 +36,7 @@ const wraps = (doorbell) => async (lab) => {
   assert.deepEqual(await lab.queuePairs(), [{ served: count + 1, relayed: doorbell === 'cpu' ? count + 1 : 0 }]);
 };
 
-/** Points the writer's `to` at a Buffer that the owner wrapped. It cannot be mapped, so shm is not chosen. */
+/** Makes the writer's destination a Buffer on the owner. A Buffer cannot be mapped, so shm is not chosen. */
 async function stageUnmappable(lab) {
   await lab.stage(MiB, 'host');
   const url = await lab.owner.run(
@@ -45,7 +45,7 @@ async function stageUnmappable(lab) {
   await lab.writeTo(url);
 }
 
-/** Checks the reverse direction: the owner's GPU writes zeros over the writer's `from`, by gpunetio. */
+/** Checks the reverse direction: the owner's GPU uses gpunetio to write zeros over the writer's source region. */
 async function postsBack(lab) {
   const url = await lab.writer.run(({ fromShare }) => fromShare.url);
   await lab.owner.run(async ({ node }, it) => {

@@ -32,7 +32,7 @@ export class Lab {
     return readFileSync(this.ptxFile(name), 'utf8');
   }
 
-  /** Starts `writer`, with DOCA, and `owner`, by default with a GPU and verbs but no DOCA. `owner: null` omits it. */
+  /** Starts two nodes. `writer` has DOCA. By default `owner` has only a GPU and verbs. `owner: null` omits it. */
   async start({ options, env, node, owner = {} } = {}) {
     const plugins = ['verbs', { use: 'linux-cuda-doca', options }];
     const peer = (settings, environment) =>
@@ -47,18 +47,18 @@ export class Lab {
     ]);
   }
 
-  /** Gives the writer `from`, a patterned GPU region, and `to`, a view of the owner's zeroed region `target`. */
+  /** Sets up a copy from the writer's GPU (`scope.from`, holding a pattern) to a zeroed share (`scope.to`). */
   async stage(size, memory = 'cuda:0', targetSize = size) {
     await this.writeTo(await shareOn(this.owner, 'target', targetSize, { memory }));
     await shareOn(this.writer, 'from', size, { memory: 'cuda:0', seed: 1 });
   }
 
-  /** Makes the share at `url` the writer's `to`. */
+  /** Makes the share at `url` the destination of the writer's copies. */
   writeTo(url) {
     return this.writer.run(async (scope, it) => void (scope.to = await scope.node.lookup(it)), url);
   }
 
-  /** Runs the writer's copy. `from` and `to`, if given, are arguments for `pages()`. Returns the path, or the error. */
+  /** Copies from writer to owner, and returns the path or the error. `from` and `to` are arguments for `pages()`. */
   copy({ from, to, ...options } = {}) {
     return this.writer.run(
       (scope, it) => {
