@@ -29,8 +29,8 @@ async function throughHost(node: FarbufNode, bytes: Buffer, copy: (host: Region)
 }
 
 /**
- * Writes `bytes` to a region. This function and `load` access CPU memory synchronously. Any delay would let a copy that
- * resolved too early finish unnoticed.
+ * Writes `bytes` to a region. Like `load`, it accesses CPU memory synchronously. If a copy wrongly resolves before its
+ * bytes land, any delay here would give it time to finish, and so hide the bug.
  */
 export async function store(node: FarbufNode, region: Region, bytes: Buffer): Promise<void> {
   if (cpuReaches(node, region)) region.bytes().set(bytes);

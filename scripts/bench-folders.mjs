@@ -1,5 +1,5 @@
 // Usage: node scripts/bench-folders.mjs [model] [small] [growth] [latency] [bytes]
-// Compares `farbuf cp -r` over tcp with `rsync -a --fsync` to a daemon, on loopback. Times are of whole commands.
+// Times two whole commands on loopback: `farbuf cp -r` over tcp, and `rsync -a --fsync` to an rsync daemon.
 // FARBUF names an executable to measure in place of dist/.
 import * as fs from 'node:fs';
 import { randomFillSync, randomInt } from 'node:crypto';

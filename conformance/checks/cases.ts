@@ -18,7 +18,7 @@ export function contiguous(size: number, fromOffset = 64, toOffset = 64): Case {
 export function sizes(light: boolean): Case[] {
   const around = BOUNDARIES.slice(0, light ? 2 : undefined).flatMap((size) => [size - 1, size, size + 1]);
   const all = [0, 1, 17, ...around, light ? 512 * KiB + 1 : 8 * MiB + 1];
-  // A size that is a multiple of 1 KiB gets aligned offsets, to exercise a transport's fastest code.
+  // If the size is a multiple of 1 KiB, use aligned offsets, to exercise a transport's fastest code.
   return all.map((size, index) =>
     size % KiB ? contiguous(size, index % 16, 17 - (index % 7)) : contiguous(size, 0, 4 * KiB),
   );

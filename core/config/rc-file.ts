@@ -40,7 +40,7 @@ export async function readRcFile(path: string): Promise<RcFile> {
   return found;
 }
 
-/** Searches the text without parsing it, so that another project's malformed package.json is not an error. */
+/** Looks for a "farbuf" key without parsing, so that another project's malformed package.json is not an error. */
 function mentionsFarbuf(path: string): boolean {
   return /"farbuf"\s*:\s*\{/.test(orUndefined(() => decodeText(readFileSync(path))) ?? '');
 }

@@ -16,7 +16,7 @@ export interface TransportCapabilities {
   /** A rough figure, used only to rank transports. */
   readonly bytesPerSecond: number;
   readonly encrypted?: boolean;
-  /** For mapping links, the type of handle that the source must have: `fd`, or a memory kind's `handle`. */
+  /** For mapping links, the type of handle that the source must have: `fd`, or the `handle` of a kind of memory. */
   readonly maps?: string;
   /** Set if the transport supports channels, which means that its one-sided links implement `Move.launch`. */
   readonly channels?: boolean;
@@ -171,11 +171,11 @@ export interface Grant {
   readonly key: Json;
   /** Revokes the key, and settles once no transfer that uses it can touch the memory. */
   revoke(): void | Promise<void>;
-  /** A `farbuf_grant` (farbuf.h), with which the engine revokes an expired lease's key while JavaScript is blocked. */
+  /** A `farbuf_grant` (farbuf.h). It lets the engine revoke an expired lease's key even while JavaScript is blocked. */
   readonly table?: NativeTable;
 }
 
-/** An access key, encoded for the link's `poster`, that the engine caches. */
+/** An access key that the engine caches. It is encoded for the link's `poster`. */
 export interface KeptKey {
   readonly words: BigUint64Array;
   readonly registration?: Registration;
@@ -184,8 +184,8 @@ export interface KeptKey {
 /** The key to a local allocation, or to its registered parts. It replaces any key cached for that allocation. */
 export interface KeptLocalKey extends KeptKey {
   /**
-   * Registers `withdraw`, which removes the key from the engine's cache. The link must await it before invalidating the
-   * key. Returns a function that unregisters `withdraw`.
+   * Registers `withdraw`, which removes the key from the engine's cache. The link must call and await `withdraw` before
+   * invalidating the key. Returns a function that unregisters `withdraw`.
    */
   beforeEnd(withdraw: () => Promise<void>): () => void;
 }
@@ -222,9 +222,9 @@ export interface Move {
   /** Adds details to the copy's receipt. `remote` replaces the grant's registration. Call this before `keep`. */
   report(facts: { readonly remote?: Registration; readonly placement?: Placement }): void;
   /**
-   * If the link has a `poster`, call this after a successful move. Pass `key`, encoded for the poster, as `remote`, and
-   * one key for each of `ranges` as `local`. The engine then runs later copies between the same regions and share
-   * without calling `move`.
+   * If the link has a `poster`, call this after a successful move. `remote` is this move's `key`, encoded for the
+   * poster. `local` has one key for each entry of `ranges`. The engine then runs later copies between the same regions
+   * and the same share without calling `move`.
    */
   readonly keep?: (remote: BigUint64Array, local: readonly KeptLocalKey[]) => void;
 }
@@ -232,17 +232,18 @@ export interface Move {
 /** A direct link whose initiator moves the bytes with no help from the owner, as RDMA does. */
 export interface OneSidedLink {
   readonly type: 'one-sided';
-  /** A `farbuf_poster` (farbuf.h), with which the engine starts copies without `move`. `close` must stop the poster. */
+  /** A `farbuf_poster` (farbuf.h). It lets the engine start copies without `move`. `close` must stop the poster. */
   readonly poster?: NativeTable;
   /** Issues an access key. Runs on the share's owner, once for each share that the peer uses. `share` is always set. */
   grant(ranges: readonly MemoryRange[], access: 'read' | 'write', share?: GrantedShare): Grant | Promise<Grant>;
   /** Answers the peer's `LinkSetup.ask`. The question comes from the wire and has not been validated. */
   answer?(question: Json): Promise<Json>;
   /**
-   * Resolves when every byte is in place. Even after an abort, it must not settle while bytes can still move. Fail with
-   * NO_PATH if nothing moved. After an abort, set `fenced: true` on the error if the peer acknowledged all that was
-   * sent. After any other failure, the core replaces the link and retries. Use the code PEER_LOST if this move did not
-   * cause that failure.
+   * Resolves when every byte is in place. Even after an abort, it must not settle while bytes can still move.
+   * - If it fails and nothing has moved, reject with NO_PATH.
+   * - After an abort, set `fenced: true` on the error if the peer acknowledged all that was sent.
+   * - After any other failure, the core replaces the link and retries. Reject with PEER_LOST if something other than
+   *   this move broke the link.
    */
   move(move: Move): Promise<Registration | void>;
   close?(): void | Promise<void>;

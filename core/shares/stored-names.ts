@@ -27,7 +27,7 @@ export class StoredNames {
     return undefined;
   }
 
-  /** Lists the storages in reverse order, so that the first storage's entries win when put into a map by name. */
+  /** Lists all storages' entries. The first storage's entries come last, so that they win in a map keyed by name. */
   async list(prefix: string): Promise<(StorageEntry & { readonly kind: string })[]> {
     const listing = this.storages.map(async (it) =>
       (await it.list(prefix)).map((entry) => ({ ...entry, kind: it.kind })),

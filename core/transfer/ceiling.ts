@@ -7,13 +7,13 @@ import type { RemoteShare } from '../shares/remote.js';
 import { checkCopy } from './checks.js';
 
 export interface CeilingOptions {
-  /** Any view of a share of the benchmark's peer. It is used only to find the session with that peer. */
+  /** A view of any share that the benchmark's peer owns. It is used only to find the session with that peer. */
   remote: View;
   transport: string;
   milliseconds: number;
 }
 
-/** Measures how fast this machine moves the same bytes without farbuf's protocol. */
+/** Measures how fast this machine can move the bytes of `from` without farbuf's protocol. */
 export async function measureCeiling(
   from: View,
   to: View,

@@ -2,7 +2,10 @@ import type { View } from '../memory/view.js';
 import type { NativeDirectCopies } from '../native/bindings.js';
 import type { Routes } from './routes.js';
 
-/** Lets Python or other code in this process copy on stored routes without JavaScript. It refers to views by id. */
+/**
+ * Lets code in this process, such as Python, start copies without going through JavaScript. Each copy must already have
+ * a route. The calling code refers to views by id.
+ */
 export class DirectCopies {
   /** The address of the table of C functions that native/engine/direct_copies.h declares. */
   readonly table: bigint;

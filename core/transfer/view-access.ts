@@ -40,7 +40,7 @@ export class ViewAccess {
     @inject(Events) private readonly events: Events,
   ) {}
 
-  /** Direct copies emit no `copied` events, so this returns undefined if that event has a listener, such as metrics. */
+  /** Returns undefined if anything, such as metrics, listens for `copied` events, since direct copies emit none. */
   openDirectCopies(): DirectCopies | undefined {
     if (this.events.hasListeners('copied')) return undefined;
     this.engine.describeWork(LOCAL);
@@ -60,7 +60,7 @@ export class ViewAccess {
     return this.mover.checksums(view, cancellation);
   }
 
-  /** Returns the same hash of a view's checksums as the `copy` call. They travel encrypted if `transport` encrypts. */
+  /** Hashes a view's checksums, as the `copy` call does. The checksums travel encrypted if `transport` encrypts. */
   async digest(view: View, cancellation: Cancellation, transport?: string): Promise<string> {
     return digestOf(await this.mover.checksums(view, cancellation, transport));
   }

@@ -21,7 +21,7 @@ def load(name, device):
 
 
 def layout_of(model, room):
-    """The cache layout that both processes must agree on. Each layer is [keys or values, head, token, channel]."""
+    """The cache layout that both processes must agree on. A layer's axes are [K or V, head, token, channel]."""
     config = model.config
     shape = [2, config.num_key_value_heads, room, config.head_dim]
     return {"model": config.name_or_path, "dtype": str(model.dtype), "shape": shape}

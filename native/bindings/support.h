@@ -91,7 +91,7 @@ inline Napi::Value to_buffer(Napi::Env env, std::span<const uint8_t> bytes) {
   return Napi::Buffer<uint8_t>::Copy(env, bytes.data(), bytes.size());
 }
 
-// Several addons export these two. One returns a typed array's address. The other wraps memory in an ArrayBuffer.
+// address_of returns a typed array's address. buffer_over wraps memory in an ArrayBuffer. Several addons export both.
 inline Napi::Value address_of(Info info) {
   return to_bigint(info.Env(), reinterpret_cast<uint64_t>(to_span(info[0]).data()));
 }

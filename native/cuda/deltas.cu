@@ -1,9 +1,9 @@
 // Makes and applies deltas on the GPU, in the format of payload/value_delta.h. services/versions/gpu-deltas.ts launches
 // these kernels. After a change here, run `node scripts/ptx.mjs` and commit deltas.ptx.
 //
-// The values are cut into chunks, and chunks into tiles. Each chunk has its own delta, preceded by a u32 length. `size`
-// is the values' byte count, which must be even, and their address must be a multiple of 16. `starts` is a u32 table of
-// each chunk's offset in `delta`, followed by the end of the last chunk.
+// The 16-bit values are cut into chunks, and chunks into tiles. Each chunk has its own delta, preceded by a u32 length.
+// The values' address must be a multiple of 16. In the kernels' parameters, `size` is the values' byte count, and must
+// be even. `starts` is a u32 table of each chunk's offset in `delta`, followed by the end of the last chunk.
 #include "global_memory.h"
 #include "kernel_arguments.h"
 

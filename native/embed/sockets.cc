@@ -1,4 +1,4 @@
-// Tags every socket that Node opens, so that a forked child can close Node's sockets and keep the host program's.
+// Tags every socket that Node opens, so that a forked child can close those sockets and leave the host program's open.
 #include "base/platform.h"
 #include "embed/hooks.h"
 

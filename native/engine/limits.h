@@ -14,11 +14,12 @@ constexpr uint64_t kViewRuns = 1 << 19;
 // The largest frame body. It fits two encoded views of the maximum size.
 constexpr uint32_t kFrameBodyBytes = 112 << 20;
 
-// The most requests in flight on one link, and the total size of their bodies. Further requests queue at the sender.
+// Limits on one link's requests in flight: their number, and their bodies' total size. The sender queues the rest.
 constexpr size_t kWindowRequests = 256;
 constexpr uint64_t kWindowBytes = 128 << 20;
 
-// The most memory that a link may use for the layouts and checksums of its peer's requests. It refuses any more.
+// The most memory that a link may use for the layouts and checksums of its peer's requests. Requests that would exceed
+// it are refused.
 constexpr uint64_t kServedMemoryBytes = 512 << 20;
 
 // The most bytes of notifications that may be received and not yet handed to the program.

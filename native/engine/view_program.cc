@@ -54,7 +54,8 @@ ViewProgram::Parts ViewProgram::parts() {
   const Memory* memory = nullptr;
   for (auto left = program_.read<uint64_t>(); left > 0; left--) {
     PlacedView part = next();
-    // Leave empty parts to the planner: they have no kind of memory to compare, but their regions need checking.
+    // Throwing hands the copy to the planner. An empty part has no kind of memory to compare here, and its regions
+    // still need to be checked.
     if (part.layout->size() == 0) throw Error(Code::Invalid, "a part is empty");
     const Memory* its_memory = part.share ? nullptr : &part.layout->memory();
     if (!all.layouts.empty() && (part.share != all.share || its_memory != memory))

@@ -9,7 +9,8 @@
 
 namespace farbuf {
 
-// Describes one end's memory to the other end, as a list of stretches. Each is staged, or reached directly by the NIC.
+// Describes one end's memory to the other end, as a list of byte ranges (stretches). The NIC accesses a `direct`
+// stretch in place. Any other stretch is staged.
 class Shape {
  public:
   struct Stretch {

@@ -17,7 +17,8 @@ struct Trailer {
   uint64_t number;
 };
 
-// The source's state, sent in the byte after a Trailer. WouldEncode offers compression. Older nodes always send Raw.
+// The source's state, sent in the byte after a Trailer. WouldEncode means that the source is willing to compress. Older
+// nodes always send Raw.
 enum class SourceState : uint8_t { Raw, WouldEncode, Stopped };
 
 // A batch of one transfer's messages, followed by a trailer.
@@ -35,7 +36,7 @@ struct Window {
   std::vector<Cut> replaced{};  // at the receiver: the uncompressed cuts, in case the slice must be resent
 
   // Set when the window is posted:
-  std::shared_ptr<void> hold{};
+  std::shared_ptr<void> hold{};  // from Job::hold(): keeps the job from ending while the device uses its memory
   uint8_t* staging = nullptr;
   size_t incomplete = 0;
   Clock::time_point drained_by = kNever;  // if its job has failed, when to stop waiting for its messages
@@ -65,8 +66,8 @@ class MessageQueue {
   // Replaces the window's cuts with new ones that carry `slice` in compressed form, which is `size` bytes long.
   void carry_encoded(Window& window, const NumberedSlice& slice, uint32_t size) const;
 
-  // These two post a window's messages. The window must fit in the queue and, if it has a job, have its `hold` set. If
-  // they throw, part of the window may be posted, so destroy the queue.
+  // These two post a window's messages. The window must fit in the queue. If it has a job, its `hold` must be set. If
+  // they throw, part of the window may already be posted, so the caller must destroy the queue.
   void post_receives(Window window);
   void post_sends(Window window, SourceState state);
 
@@ -86,7 +87,8 @@ class MessageQueue {
   void unpack(const Window& window) const;
   static Window take(Direction& direction);
 
-  // Destroys the queue and releases every window's hold. This is the only fence: posted receives cannot be cancelled.
+  // Destroys the queue and releases each window's `hold`. This is the only way to fence, since posted receives cannot
+  // be cancelled.
   Status destroy();
   Bytes create();
   void connect(const Bytes& peer);

@@ -24,7 +24,7 @@ class Pipe {
   // Shuts the pipe down, and wakes every thread that waits on it.
   virtual void shut_down() { socket_.shut_down(); }
 
-  // Called by the receiving thread when the pipe has been quiet for a while, to give back its buffers.
+  // Frees the pipe's buffers. The receiving thread calls this when the pipe has been quiet for a while.
   virtual void rest() {}
 
   void wait_for_bytes() { wait_readable(Milliseconds(-1)); }

@@ -38,8 +38,8 @@ struct DeviceFacts {
   uint64_t registry_id, working_set, largest_buffer;
 };
 
-// The default GPU, with one queue whose work runs in order. Metal aborts the process on a bad argument, so users'
-// arguments are checked first. Only one thread may submit work; any may compile or wait.
+// The default GPU, with one in-order command queue. This class checks users' arguments, since Metal aborts the process
+// on a bad one. Only one thread may submit work. Any thread may compile or wait.
 class Device {
  public:
   // launch() blocks while `queue_depth` earlier launches are unfinished.

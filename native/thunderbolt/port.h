@@ -20,7 +20,7 @@ struct DeviceName {
 };
 std::vector<DeviceName> list_devices();
 
-// Lets every port use a range of memory. A port registers it on first use, in aligned parts of `part_bytes`.
+// Lets every port use a memory range. Each port registers the range on first use, in aligned parts of `part_bytes`.
 void expose(uint64_t address, uint64_t size, uint64_t part_bytes);
 void withdraw(uint64_t address, uint64_t size);
 

@@ -53,7 +53,7 @@ class Cursor {
   uint64_t taken_ = 0;
 };
 
-// The local and remote memory keys to use on one NIC connection. `rail` is its index in the Pump.
+// The local and remote memory keys to use on one rail. `rail` is that rail's index in the Pump.
 struct RailKeys {
   size_t rail;
   KeyTable local, remote;

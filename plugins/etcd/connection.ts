@@ -150,8 +150,8 @@ export class EtcdConnection {
       if (unanswered++ < 3) stream?.write({ ID });
       else this.failure.reject(new Error('it stopped answering'));
     };
-    // From versions 3.4.42, 3.5.28 and 3.6.9, etcd checks at each lease renewal the token that the stream was opened
-    // with. So when that token expires, a new stream is needed.
+    // Since versions 3.4.42, 3.5.28 and 3.6.9, each lease renewal makes etcd recheck the auth token that opened the
+    // stream. So when that token expires, a new stream is needed.
     const reopen = async () => {
       stream = undefined;
       await this.logIn();

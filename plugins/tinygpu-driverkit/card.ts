@@ -74,7 +74,7 @@ export async function identify(client: Client): Promise<Identity> {
   if (value === ALL_ONES) throw failure('gone', seen);
   if (value === STILL_RESETTING) throw failure('resetting', seen);
   const [vendor, device] = [VENDORS[bits(value, 15, 0)], bits(value, 31, 16)];
-  // A server that speaks protocol version 1 answers 0 here.
+  // A TinyGPU server that speaks protocol version 1 returns 0 for the PCI id.
   if (!vendor) throw failure('protocol', `${seen}, which is neither NVIDIA nor AMD`);
   return { vendor, device, id: `${hex(bits(value, 15, 0))}:${hex(device)}` };
 }
@@ -135,8 +135,8 @@ export async function readFirmware(client: Client, { vendor }: Identity): Promis
     bits(await read(NVIDIA.boot42), 29, 24) >= FIRST_WITH_FSP_PROGRESS
       ? (await read(NVIDIA.fspProgress)) === 0xff
       : bits(await read(NVIDIA.bootMask), 0, 0) === 1 && bits(await read(NVIDIA.bootProgress), 7, 0) === 0xff;
-  // Booted firmware protects a memory region, WPR2, so a nonzero bound for it means a boot. If the chip refuses the
-  // read, the value is also nonzero, and counts as a boot too.
+  // Firmware sets up a protected memory region, WPR2, when it boots. So a nonzero upper bound of WPR2 means that a boot
+  // has begun. A read that the chip refuses also returns nonzero, and is treated the same way.
   return { ready, bootBegun: (await client.readRegister(NVIDIA.bar, NVIDIA.wpr2High)) !== 0 };
 }
 

@@ -59,7 +59,7 @@ export class EgpuDriver implements GpuDriver {
   readonly name = 'tinygpu';
   readonly testKernel?: string;
   readonly #kernels = new WeakMap<Kernel, Loaded>();
-  /** The work queued since the last event. A failure rejects only the next event. */
+  /** The work queued since the last `event()` call. If it fails, the next event's `wait` rejects, but no later one. */
   #work: Promise<void> = Promise.resolve();
 
   constructor(private readonly egpu: Egpu) {

@@ -1,7 +1,7 @@
 """farbuf's sidecar process. It boots the eGPU with tinygrad, then allocates, copies and runs kernels on request.
 
 Requests arrive on standard input and replies go to descriptor 3, as lines of JSON. The parent owns the card's lock and
-the connection to the TinyGPU server, and shares both with this process. So DMA mappings survive if this one is killed.
+the connection to the TinyGPU server, and shares both with the sidecar. So DMA mappings outlive a killed sidecar.
 """
 
 from __future__ import annotations

@@ -39,7 +39,7 @@ interface Prepared {
   readonly choice: KindsChoice;
   readonly rails: readonly PumpedRail[];
   readonly cuts: readonly Cut[];
-  /** For each NIC, the registration of each entry of `cuts`, or undefined if the copy does not touch that entry. */
+  /** Each NIC's registrations, in the order of `cuts`. An entry is undefined if the copy does not touch that cut. */
   readonly held: Map<Nic, (HeldRegistration | undefined)[]>;
 }
 
@@ -159,7 +159,7 @@ export class VerbsLink implements OneSidedLink {
 
   async #peerNearness(share: string, keys: PeerKeys): Promise<Nearness> {
     const { theirs, peerAnswers } = this.connection;
-    // An older peer grants keys only on its nearest ports, so its other ports get a rank that is never chosen.
+    // An older peer grants keys only on the ports nearest its memory. Rank its other ports so that none is chosen.
     if (!peerAnswers) return { ranks: theirs.map((_, port) => (keys.tableOn(port) ? 0 : 2 * DISTANCES.length)) };
     const complete = answers.nearness.refine(({ ranks }) => ranks.length === theirs.length);
     const { ranks, reason } = parsed(complete, await this.#ask({ about: 'nearness', share }));

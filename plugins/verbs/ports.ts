@@ -52,9 +52,9 @@ const isAmong = (addresses: readonly string[]) => (gid: Gid) =>
   isRoutable(gid) && addresses.includes(formatGid(gid.bytes));
 
 /**
- * Drops routable GIDs that are not among this network namespace's `addresses`. A NIC that containers share lists all
- * their GIDs, but each can use only its own. If no GID matches, the NIC's interface is not visible here, so all are
- * kept.
+ * Drops routable GIDs that are not among this network namespace's `addresses`. A shared NIC lists every container's
+ * GIDs, but a container can use only its own. If no GID matches, the NIC's interface is not visible here, so all GIDs
+ * are kept.
  */
 export function ownGids(gids: readonly Gid[], addresses: readonly string[]): readonly Gid[] {
   const isOwn = isAmong(addresses);

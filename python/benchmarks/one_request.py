@@ -20,7 +20,7 @@ import torch.multiprocessing as mp
 
 import farbuf
 
-LAYERS, BLOCKS, BLOCK = 32, 2048, 65536  # Llama-3.1-8B: 16 tokens of K and V
+LAYERS, BLOCKS, BLOCK = 32, 2048, 65536  # as in Llama-3.1-8B, where a block holds the K and V of 16 tokens
 TOKENS = (16, 1024, 8192)
 PAUSE_SECONDS = 0.005
 
@@ -53,7 +53,7 @@ def with_farbuf(end: End) -> Pull:
 
 
 def with_lease(end: End) -> Pull:
-    """Times four steps: asking for a lease over a pipe, creating it, looking it up and copying. Not the release."""
+    """Times asking for a lease over a pipe, creating it, looking it up and copying. Releasing it is not timed."""
     node = farbuf.open(private=True)
     ours = farbuf.layers([node.wrap(layer) for layer in end.kv])
     while end.is_owner and (blocks := end.pipe.recv()):

@@ -5,7 +5,7 @@ import threading
 
 
 class Forwarder(contextlib.AbstractContextManager):
-    """A TCP proxy on loopback that counts what it carries, both ways. After `most` bytes it cuts every connection."""
+    """A TCP proxy on loopback that counts bytes in both directions. After `most` bytes it cuts every connection."""
 
     def __init__(self, address, most=math.inf):
         self.target, self.carried = address, 0

@@ -9,7 +9,7 @@ const PROBE_WAIT_MS = 1000;
 export interface LinkQuality {
   /** The nominal rate of the transport that the link uses. */
   readonly bytesPerSecond: number;
-  /** Whether both nodes have a faster transport that does not work between them, for example for lack of a cable. */
+  /** True if both nodes have a faster transport but cannot use it with each other, for example for lack of a cable. */
   readonly fellBack: boolean;
 }
 
@@ -63,7 +63,7 @@ async function search<T>(
   return undefined;
 }
 
-/** Picks the best link. Ties go to the earliest of `senders`, since the later ones tend to have a child already. */
+/** Picks the best link. In a tie the earlier sender wins, since later ones are more likely to have a child already. */
 async function bestBetween<T>(senders: T[], receivers: T[], probeLink: LinkProbe<T>): Promise<Edge<T> | undefined> {
   const askAll = () => senders.forEach((from) => receivers.forEach((to) => void probeLink(from, to)));
   const cancel = deadline(PROBE_WAIT_MS, askAll);

@@ -1,6 +1,6 @@
 import { ignore, type Share, type ShareEnded } from '../../core/index.js';
 
-/** This many names of revoked shares are remembered, so that a late notification still reaches the right client. */
+/** How many names of revoked shares to remember, so that a late notification still reaches the right client. */
 const REMEMBERED_NAMES = 4096;
 
 export interface ShareWishes {
@@ -16,7 +16,7 @@ export class ClientShares {
   private readonly entries = new Map<Share, ShareWishes & { id: number }>();
   private readonly names = new Map<string, number>();
   private readonly formerNames = new Set<string>();
-  /** The names of this client's shares that were just fenced. Only their `shareEnded` events go to this client. */
+  /** The names of this client's shares that were just fenced. The client gets `shareEnded` events only for these. */
   private readonly reporting = new Set<string>();
 
   constructor(private readonly send: (event: object) => void) {}

@@ -7,7 +7,7 @@ import type { Need } from './plan.js';
 export interface FileCopyResult {
   source: string;
   destination: string;
-  /** The total size of the files that were sent. In a dry run, of those that would be. */
+  /** The total size of the files that were sent or, in a dry run, would be sent. */
   bytes: number;
   seconds: number;
   /** The kind of memory that receives most of the bytes. */
@@ -16,11 +16,11 @@ export interface FileCopyResult {
   memories?: string[];
   verified: boolean;
   path: Path | null;
-  /** The payload that crossed between nodes, after compression. */
+  /** How many bytes of payload crossed between nodes, after compression. */
   wireBytes: number;
   /** The files, if a folder was copied. */
   files?: { name: string; size: number; skipped: boolean }[];
-  /** With `delete`: the names that were removed. A folder's ends in a slash. */
+  /** With `delete`: the names that were removed. A folder's name ends in a slash. */
   deleted?: string[];
   dryRun?: true;
   /** The bytes needed and free at the destination, set only in a dry run. `free` is null if there is no limit. */
@@ -29,15 +29,15 @@ export interface FileCopyResult {
 
 export interface NodeResult {
   readonly node: string;
-  /** The bytes that the node received or, in a dry run, would receive. */
+  /** How many bytes the node received or, in a dry run, would receive. */
   bytes: number;
   memory?: string;
   from?: string;
   path?: Path;
-  /** For a folder: `files` counts those that the node received, and `unchanged` those that it already had. */
+  /** For a folder: how many files the node received. `unchanged` is how many it already had. */
   files?: number;
   unchanged?: number;
-  /** With `delete`: the names that were removed. A folder's ends in a slash. */
+  /** With `delete`: the names that were removed. A folder's name ends in a slash. */
   deleted?: string[];
   /** Why nothing was sent to this node, for example because it is the source. */
   skipped?: string;

@@ -9,7 +9,7 @@ export const CHILD_COMMANDS = { benchPeer: 'bench-peer', doctorProbe: 'doctor-pr
 /** Runs a farbuf command in a child process with an IPC channel. */
 export function forkCommand(command: string, options: ForkOptions): ChildProcess {
   const forkOptions = { execArgv: [], ...options };
-  // The single-file executable has no script path, so the subcommand takes that place.
+  // The single-file executable needs no script path, so pass the subcommand as `fork`'s first argument.
   if (isExecutable()) return fork(command, [], forkOptions);
   return fork(new URL('../../cli/main.js', import.meta.url), [command], forkOptions);
 }
@@ -50,8 +50,8 @@ export function endWithThisProcess(child: ChildProcess): void {
 }
 
 /**
- * @internal Makes this child process run `close` and exit on SIGTERM, on SIGINT, or when its IPC channel closes. After
- * the returned function is called, the channel's closing no longer has that effect.
+ * @internal Makes this child process run `close` and exit on SIGTERM, on SIGINT, or when its IPC channel closes. Call
+ * the returned function to keep the process running when the channel closes.
  */
 export function closeWhenEnded(close: () => Promise<void> | undefined): () => void {
   // Use SIGKILL, since process.exit() would wait for any thread that is stuck in a plugin.

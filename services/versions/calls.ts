@@ -13,7 +13,7 @@ const entry = z.object({
   shape: z.array(count).optional(),
 });
 
-/** Identifies a version. A restarted publisher reuses numbers, so each start of it gets a random id, `run`. */
+/** Identifies a version. A restarted publisher reuses version numbers, so it picks a random `run` id at each start. */
 const identity = z.object({ run: text, number: count, digest: text });
 
 /** A part of the tensor at index `entry`. `box` selects a sub-array. Without `box`, the part is the whole tensor. */
@@ -23,7 +23,7 @@ const slice = z.object({ entry: count, box: z.object({ offsets: perDimension, sh
 const relay = z.object({ ticket: text, instance: text, authorities });
 
 export const VERSION_CALLS = defineCalls({
-  /** Long-polls for a version other than `after`. Returns null if none appears in a wait of at most `waitMs`. */
+  /** Waits at most `waitMs` for a version other than `after`. Returns null if none appears. */
   nextVersion: {
     args: z.object({
       name: text,
@@ -50,7 +50,7 @@ export const VERSION_CALLS = defineCalls({
     result: identity.extend({ whole: text.optional(), deltas: z.array(text), relays: z.array(relay).optional() }),
     startsWork: true,
   },
-  /** Returns how many bytes a relay has of a delta or snapshot. Waits briefly for that count to exceed `beyond`. */
+  /** Returns how many bytes of a delta or snapshot a relay has. Waits briefly for that count to exceed `beyond`. */
   relayVersion: {
     args: z.object({ ticket: text, step: count, beyond: count }),
     result: z.object({ share: text, bytes: count }).nullable(),

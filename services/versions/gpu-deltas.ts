@@ -1,4 +1,5 @@
-// Makes and applies deltas on a GPU (native/cuda/deltas.cu), so that only they cross PCIe. deltas.ts has the format.
+// Makes and applies deltas on a GPU, so that only the deltas cross PCIe and not the whole weights. The kernels are in
+// native/cuda/deltas.cu, and the format is in deltas.ts.
 import { ignore, type CoreNode, type Gpu, type GpuModule, type Region, type View } from '../../core/index.js';
 import { CHUNK, LENGTH_BYTES, startsIn, type Deltas } from './deltas.js';
 import { isRegion, Scratch } from './scratch.js';
@@ -91,7 +92,7 @@ export class GpuDeltas implements Deltas {
     return starts;
   }
 
-  /** Returns the part of a delta that covers one window, and a GPU table of the chunks' offsets within that part. */
+  /** Returns the part of a delta for one range of the weights, and a GPU table of each chunk's offset in that part. */
   private async locate({ offset, size }: Window, starts: readonly number[], delta: Region) {
     const own = starts.slice(offset / CHUNK, Math.ceil((offset + size) / CHUNK) + 1);
     const [first, end] = [own[0] as number, own.at(-1) as number];

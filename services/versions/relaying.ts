@@ -16,9 +16,9 @@ import {
 } from '../../core/index.js';
 import { VERSION_CALLS, type Relay } from './calls.js';
 
-/** A delta or snapshot is read in up to this many pieces. Each relay lags by a few pieces, so they must be small. */
+/** The most pieces into which a delta or snapshot is split. Pieces must be small, since each relay lags by a few. */
 const PIECES = 256;
-/** The smallest piece to read. For a snapshot it is above 64 KiB, since smaller copies are never compressed. */
+/** The smallest piece to read, in bytes. A snapshot's pieces must exceed 64 KiB, or they would not be compressed. */
 export const SMALLEST_PIECE = { delta: 32 << 10, whole: 256 << 10 };
 const LEAST_IN_FLIGHT = { pieces: 3, bytes: 512 << 10 };
 /** A relay answers every poll within RELAY_WAIT_MS. A relay that is silent for RELAY_PATIENCE_MS is skipped. */

@@ -28,7 +28,7 @@ function spoilTransfers(n, broken) {
   for (const method of ['transfer', 'transferOnRoute']) spoilEngine(method, n, broken);
 }
 
-/** Replaces every n-th copy's completion callbacks with `broken(waiter, writes, cancellation)`, if that is truthy. */
+/** For every n-th copy, calls `broken(waiter, writes, cancellation)`. A truthy result replaces the copy's `waiter`. */
 function spoilWaiters(n, broken) {
   let writes;
   spoilTransfers(1, (start, ...args) => {

@@ -51,7 +51,7 @@ struct Pair {
     return initiator.outcome(initiator.copy(link, type, ends.share, ends.local.whole));
   }
 
-  // Starts one large copy and then 300 of `piece` bytes each, which is more requests than a link sends at once.
+  // Starts one large copy, then 300 copies of `piece` bytes each. That is more requests than a link sends at once.
   std::vector<Ticket> flood(Type type, const Ends& ends, uint64_t piece = 4 * KiB) {
     uint64_t large = ends.local.bytes.size() - 300 * piece;
     std::vector<Ticket> tickets{initiator.copy(link, type, ends.share, ends.local.slice(0, large))};
@@ -61,7 +61,7 @@ struct Pair {
   }
 
   // Takes the owner's registry lock, so that ThreadSanitizer sees the owner's finished jobs as happening before this
-  // call. It cannot infer that from a shared-memory ring, since the two ends map the ring at different addresses.
+  // call. The shared-memory ring does not show it that order, since the two ends map the ring at different addresses.
   void catch_up() { owner.share(Layout::range(0, 1)); }
 
   void expect_all(const std::vector<Ticket>& tickets, Code unless_ok) {

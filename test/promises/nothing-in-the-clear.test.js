@@ -13,7 +13,7 @@ describe('a copy over tls', () => {
 
   /** Sets up two shares behind proxies. `inTheClear()` counts the bytes on unencrypted tcp links since set-up. */
   async function stage() {
-    // Without shm, each look-up opens a tcp link, which would be the planner's first choice for any message.
+    // Disable shm, so that each look-up opens an unencrypted tcp link. The planner would normally prefer that link.
     const node = await nodes.node({ interceptPlugin: withoutShm });
     const ends = [];
     for (const name of ['from', 'to']) {

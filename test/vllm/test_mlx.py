@@ -52,7 +52,7 @@ def test_the_server(llamas, folders, logs):
         assert second < first / 3
         eventually(prefill.is_pool_empty)
 
-        # A request that waits for the suspended vLLM must not block another. The waiting client then disconnects.
+        # Suspend vLLM. A request that waits for it must not block other requests. Then disconnect the waiting client.
         prefill.signal(signal.SIGSTOP)
         waiting = http.client.HTTPConnection("127.0.0.1", mac.port)
         waiting.request("POST", "/v1/completions", json.dumps({"prompt": "Later. " + ships(20, 9)}))

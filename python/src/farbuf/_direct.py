@@ -1,4 +1,4 @@
-"""Starts copies that already have a route directly in an embedded node's engine, without JSON or JavaScript.
+"""Calls an embedded node's engine directly, without JSON or JavaScript, to start copies that already have a route.
 
 The structures mirror native/engine/direct_copies.h. Every call into the engine releases the GIL.
 """
@@ -97,7 +97,7 @@ class DirectCopies:
         return self.outcome(record, size) if state == SETTLED else None
 
     def start(self, record: Record, encoded: bytes, on_settled: Callable[[], None]) -> bool:
-        """Starts a copy; another thread calls `on_settled` when it ends. False if it needs a JSON request instead."""
+        """Starts a copy, or returns False if the copy needs a JSON request. Another thread later calls `on_settled`."""
         self._connection.check()
         if not self._has_thread:
             _thread.start_new_thread(self._announce, ())
@@ -124,7 +124,7 @@ class DirectCopies:
             self.wait(record, WAIT_MILLISECONDS)
 
     def outcome(self, record: Record, size: int) -> Receipt | FarbufError | None:
-        """The result of a finished copy. None if the transport was unusable, so a JSON request should retry it."""
+        """Returns a finished copy's result. None means that the transport was unusable: retry with a JSON request."""
         if record.code:
             return None if record.code == b"NO_PATH" and record.fenced else self._failure(record)
         path, bounces, _, codec = self._route(record.route)

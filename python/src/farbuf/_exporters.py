@@ -11,10 +11,10 @@ from ._errors import FarbufError
 
 @dataclass(frozen=True, kw_only=True)
 class Export:
-    """What the node's memory provider needs to map an array of this process. farbuf closes the descriptors."""
+    """Describes an array so that the node's memory provider can map it. farbuf closes any file descriptors given."""
 
     memory: str
-    """One of the node's kinds of memory, by name or by its device's id."""
+    """The kind of memory that holds the array: either the kind's name on the node, or the device's id."""
     type: str
     """The type of handle, as the memory provider's `adopt` names it, such as "fd" or "cuda-ipc"."""
     size: int
@@ -41,7 +41,7 @@ _exporters: list[Exporter] = []
 
 
 def register_exporter(exporter: Exporter) -> Exporter:
-    """Adds a type of array to `wrap`. An exporter returns None for other types. The newest is tried first."""
+    """Lets `wrap` accept a new type of array. Exporters are tried newest first, and return None for other types."""
     _exporters.insert(0, exporter)
     return exporter
 

@@ -7,7 +7,7 @@ import { eachExtent } from '../../support/parts.js';
 
 const rate = z.number().default(Infinity);
 const options = z.strictObject({
-  /** In bytes per second: `link` limits the wire, `bus` limits `card` memory, and `cpu` is simulated by a busy loop. */
+  /** Speed limits in bytes per second: `link` for the wire, `bus` for `card` memory, and `cpu` for a busy loop. */
   link: rate,
   bus: rate,
   cpu: rate,

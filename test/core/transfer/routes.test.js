@@ -92,7 +92,8 @@ describe('routes', () => {
             publish.call(this, share);
           };
           scope.begin = async () => {
-            // This node answers no lookup while its event loop is blocked, so send the lease's id as a notification.
+            // This node cannot answer a lookup while its event loop is blocked, so it sends the lease's id in a
+            // notification instead.
             await scope.node.share(scope.region, { ttl: 1 });
             void scope.node.copy(scope.region, remote, { notify: scope.lastLease });
           };

@@ -5,7 +5,7 @@ import { PAGE, rejection, VERBS } from './lab.js';
 
 const LEASE = { access: 'write', ttl: 3_600_000 };
 
-/** Redirects a copy to the unshared page after the share's first page, keeping the first page's key. */
+/** Redirects a copy to the unshared page that follows the share's first page. The copy uses the first page's key. */
 const pastFirstPiece = (move) => ({
   ...move,
   key: move.key.map(([[address, , key]]) => [[address + PAGE, 1 << 20, key]]),

@@ -39,7 +39,7 @@ Address map_device_memory(Sort sort, int device, int fd, uint64_t size) {
   return address;
 }
 
-// Queued work calls this again when it runs, so that memory freed in the meantime causes a fault.
+// Queued work repeats this lookup when it runs. If the memory was freed in the meantime, the work then faults.
 uint8_t* contents_at(Address address, uint64_t bytes, Result otherwise) {
   auto range = find_range(address, bytes);
   require(range != nullptr, otherwise);

@@ -117,8 +117,8 @@ void Rings::serve(uint32_t count) {
     store(entry + 60, htobe16(static_cast<uint16_t>(done_ + i)));
     entry[63] = (entry[55] ? 0xd0 : 0) | ((done_ + i) / depth_ & 1);
   }
-  // Use two copies, since the bytes of one copy may land in any order. The first error must be visible before the flush
-  // errors that follow it.
+  // The first error must be visible before the flush errors that follow it. The bytes of one write may land in any
+  // order, so write the completions in two steps.
   size_t lead = std::min<size_t>(outcome.count + 1, count) * kSlot;
   for (auto [start, length] : {std::pair{size_t{0}, lead}, {lead, entries.size() - lead}}) {
     ring = {completions_ + done_ % depth_ * kSlot + start, length, true};

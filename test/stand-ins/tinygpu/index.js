@@ -11,15 +11,16 @@ export const COMMAND = { mapBar: 1, dma: 2, readConfig: 3, writeConfig: 4, reset
 export const WPR2_SET = [[0x1fa828, 0x1ffffe00]];
 
 /**
- * Sets up a simulated card, with its socket and locks in a new folder. The plugin starts its server. Settings:
+ * Sets up a simulated card, with its socket and locks in a new folder. The plugin starts the card's server.
+ * Settings:
  *
  *   card        blackwell (the default), ampere or amd
  *   config      [offset, word] pairs that override words of its PCI config space
  *   registers   the same for its registers
  *   vramMask    a mask applied to VRAM addresses, to simulate stuck address lines
  *   largestDma  the largest DMA allocation that is granted
- *   shortTable  large DMA allocations are mapped for the card only in part
- *   noDriver    the extension is not attached
+ *   shortTable  only the first part of a large DMA allocation is mapped for the card
+ *   noDriver    the DriverKit extension is not attached to the card
  */
 export function standInCard(settings = {}, parent = tmpdir()) {
   const folder = mkdtempSync(join(parent, 'tg-'));

@@ -7,7 +7,7 @@ const folder = fileURLToPath(new URL('../../../build/stand-ins/verbs', import.me
 export const verbsStandInIsBuilt = existsSync(join(folder, 'libibverbs.so.1'));
 
 /**
- * Returns an environment in which a child process loads the stand-in libibverbs. Its NICs reach each other only in
+ * Returns an environment in which a child process loads the stand-in libibverbs. Its NICs connect only within
  * that process: fake0, fake2... are on 10.0.0.0/24, and fake1, fake3... on 10.0.1.0/24. Settings are read at each use:
  *
  *   FAKE_VERBS_DEVICES=4      how many NICs there are, up to 16
@@ -28,7 +28,8 @@ export const verbsStandInIsBuilt = existsSync(join(folder, 'libibverbs.so.1'));
  *   FAKE_VERBS_STALLED_PINNING   registrations of this many bytes or more block until this setting is removed
  *   FAKE_VERBS_PKEY_INDEX=0   the P_Key index that works; packets sent with any other vanish
  *   FAKE_VERBS_DMABUF=1, FAKE_VERBS_PEERMEM=0   the ways to register GPU memory
- *   FAKE_VERBS_FAULTS=0       if N, the first N requests of 64 KiB or more fail; any request while it is 0 resets this
+ *   FAKE_VERBS_FAULTS=0       if N, the first N requests of 64 KiB or more fail. A request made while the
+ *                             setting is 0 restarts the count
  *   FAKE_VERBS_SILENT=0       1 if requests of 64 KiB or more never complete
  *   FAKE_VERBS_DELAY_MS=0     the time that a chain of requests takes
  *   FAKE_VERBS_TRACE          a file that gets a line for each registration, window, connection and chain

@@ -40,7 +40,8 @@ class Prefills:
     def offer_early(self, step: Any, manager: Any, orders: Orders) -> None:
         """Leases a prompt's blocks in its last prefill step, so that the lease exists before the reply is sent.
 
-        No decoder knows the lease's name until `finish`, so vLLM may still preempt the request and reuse the blocks.
+        No decoder knows the lease's name until `finish`, so until then vLLM can safely preempt the request and reuse
+        the blocks.
         """
         for request_id, count in step.num_scheduled_tokens.items():
             request = self._running.get(request_id)
@@ -111,7 +112,7 @@ class Decodes:
         return max(int(request.num_prompt_tokens) - local_tokens, 0)
 
     def allocated(self, request: Any, blocks: Any, tokens: int, orders: Orders) -> None:
-        """Requests a load only when a request first gets blocks. After preemption or failure, vLLM prefills locally."""
+        """Orders a load only when a request first gets blocks. After preemption or failure, vLLM prefills locally."""
         if (first := self._waiting.pop(request.request_id, None)) is None:
             return
         request.kv_transfer_params["do_remote_prefill"] = False

@@ -28,7 +28,7 @@ class Worker:
         self._results, self._stats = KVConnectorTransferResults(), Stats()
         self._holds: dict[str, str] = {}
         self._undecided: dict[str, bool] = {}
-        """Whether each offered lease has ended. A lease is removed once `Orders.holds` or `Orders.revokes` names it."""
+        """Maps each offered lease to whether it has ended, until `Orders.holds` or `Orders.revokes` names the lease."""
 
     def wrap(self, caches: dict[str, Any], specs: dict[str, LayerSpec]) -> None:
         if self._pool is None:

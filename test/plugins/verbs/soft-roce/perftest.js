@@ -13,7 +13,7 @@ let lastPort = 18600;
 const PROGRAMS = {
   stock: async (test, args) => (await promisify(execFile)(`ib_${test}`, args, { timeout: 300_000 })).stdout,
 
-  // Runs the command line in this process, since starting Node takes ten seconds in the VM.
+  // Runs farbuf's CLI in this process, since starting Node takes ten seconds in the VM.
   async farbuf(test, args) {
     const { write } = process.stdout;
     let printed = '';
