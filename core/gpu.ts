@@ -63,7 +63,7 @@ export class Gpu {
     return this.#driver.deltaKernels ? this.load(this.#driver.deltaKernels()) : undefined;
   }
 
-  /** Queues a kernel and returns an event for its completion. A contiguous local view is passed as a pointer. */
+  /** Queues a kernel and returns its completion event. Views in `args` become pointers: pass contiguous local ones. */
   launch(kernel: Kernel, launch: Launch<Scalar | View | Surface | Channel>): GpuEvent {
     const blocks: Block[] = [];
     const args = launch.args.map((argument) => {

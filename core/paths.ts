@@ -44,7 +44,7 @@ export function isWithin(folder: string, path: string): boolean {
 
 /**
  * Joins an untrusted name to a folder, which need not exist yet. Refuses a name that would escape the folder, directly
- * or through a symbolic link. The final component may still be a link, so rename over it and do not open it.
+ * or through a symbolic link. The path itself may still be a link, so callers must not open it, only rename onto it.
  */
 export function pathBelow(folder: string, name: string): string {
   const refuse = (why: string) => new FarbufError('INVALID', `the name "${name}" ${why}`);

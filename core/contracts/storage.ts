@@ -42,7 +42,7 @@ export interface Storage<A extends Allocation = Allocation> {
    * is the object's size, which may be 0 although the allocation has at least one byte.
    */
   flush?(allocation: A, size: number): Awaitable<void>;
-  /** Atomically and durably stores the allocation as `name`, replacing any old object. `free` then keeps the data. */
+  /** Stores the allocation as `name`, atomically and durably, replacing any old object. The data survives `free`. */
   commit(name: string, allocation: A, details: { readonly size: number; readonly meta?: Json }): Awaitable<void>;
   remove(name: string): Awaitable<void>;
   /** Set if the objects are local files. Otherwise, a folder is copied to this storage one file at a time. */
@@ -67,7 +67,7 @@ export interface FileChanges {
   readonly folders: readonly (Attributes & { name: string })[];
   /** Folders to remove. A folder that is not empty is kept. */
   readonly removeFolders: readonly string[];
-  /** Empty marker files, which are created before the change and removed after it. */
+  /** Empty files to create before the changes and remove afterwards. They show that an update is in progress. */
   readonly markers: readonly string[];
 }
 
@@ -84,6 +84,9 @@ export interface PlainFiles<A extends Allocation = Allocation> {
   checkName(name: string): void;
   /** Opens a file in `partials` as an allocation. Freeing the allocation does not delete the file. */
   openPartial(path: string): A;
-  /** Applies all of the changes or none, even if the node is killed. No look-up runs during the call. */
+  /**
+   * Applies all of the changes or none, even if the node is killed. An I/O error can still leave them half done, in
+   * which case the `markers` files remain. No look-up runs during the call.
+   */
   change(changes: FileChanges): Promise<void>;
 }

@@ -15,7 +15,7 @@ import { Memories, type LocalMemory } from './memories.js';
 import { Region } from './region.js';
 import { checkCount } from './view.js';
 
-/** Attaches the exporting process's dma-buf to imported device memory, which cannot itself be exported again. */
+/** Imported device memory cannot be exported again as a dma-buf. This gives it the original process's dma-buf. */
 function withDmabuf(allocation: Allocation, given: { fd: number; offset: number }): Allocation {
   const fd = native().duplicate(given.fd);
   const free = allocation.free.bind(allocation);
@@ -167,7 +167,7 @@ export class Regions {
       ...facts,
       uses: new ActiveUses(),
       buffers: new Set(),
-      // While a client maps the memory, this only fences it. It runs again after the client unmaps, and releases it.
+      // If a client still maps the memory, `free` only fences it. `free` runs again once the client has unmapped it.
       free: async () => {
         await (fencing ??= this.fence(block));
         if (block.lent) return this.freeAfter(block.lent, block, () => block.free());

@@ -10,8 +10,8 @@ export const DATA = 2;
 const MAGIC = 'FARB';
 const SIZE = 40;
 /**
- * The filler in a control connection's token field. It ends in an empty line, so that an HTTP server on that port
- * replies at once, and the caller learns that the server is not farbuf.
+ * A control connection sends this in place of a token. It ends in an empty line, like an HTTP request. If the server
+ * speaks HTTP, it therefore replies at once, and the caller learns that the server is not farbuf.
  */
 const LINE_END = Buffer.from('\r\n\r\n'.padStart(32, '\0'));
 

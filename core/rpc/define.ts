@@ -4,7 +4,7 @@ import type { Call } from '../contracts/service.js';
 import type { Json } from '../contracts/plugin.js';
 
 export const LONGEST_TEXT = 4096;
-/** From this list length on, compiling the item schema saves more time than it costs. */
+/** For lists at least this long, compiling the item schema saves more time than it costs. */
 const LONG_LIST = 256;
 
 /** Names each call after its key. The names are part of the wire protocol. */

@@ -7,7 +7,7 @@ import { Mover } from '../transfer/mover.js';
 import type { RemoteShare } from './remote.js';
 import { Shares } from './shares.js';
 
-/** @internal Sends and handles the calls with which a lease's reader releases or renews it. */
+/** @internal Implements both ends of the calls that release or renew a lease. The lease's reader makes them. */
 @perNode()
 export class Leases {
   constructor(

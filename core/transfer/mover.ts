@@ -91,7 +91,7 @@ export class Mover {
       };
       const fail = (error: FarbufError) => {
         try {
-          // Do not record an interrupted one-sided copy as the transport's failure: the engine cannot tell the cause.
+          // The engine cannot tell why a one-sided copy was cut off, so do not mark the transport as failed.
           if (!(link.posting && error.code === 'NO_PATH' && error.fenced)) this.passOver(request, planned, error);
           const left = deadline && Math.max(1, Math.ceil(deadline - performance.now()));
           resolve(replan({ notify: notification && decodeNotification('', notification)?.data, timeout: left }));
@@ -261,7 +261,7 @@ export class Mover {
           this.planner.reportFailure(request, path.transport, fault);
           continue;
         }
-        // On a message link, staging depends on each copy's pieces, so store no route for a `zeroCopy` copy.
+        // Store no route for a `zeroCopy` copy on a message link: a later copy with other pieces might need staging.
         if (!(zeroCopy && link.transport.capabilities.sort === 'message'))
           this.routes.add(plan, request, local, remote);
         const start = () => {
@@ -270,7 +270,7 @@ export class Mover {
         };
         const outcome = await this.engine.run({ link: link.number as number, bytes: local.size, start }, cancellation);
         const moved = outcome?.saved ? { ...path, codec: CODEC, saved: outcome.saved } : path;
-        // Only a message link reports a count of host copies, since its staging depends on the pieces at both ends.
+        // Only a message link reports how often it staged the data, since that depends on the pieces at both ends.
         const staged = outcome?.data[0];
         if (staged === undefined) return moved;
         const hostCopies = staged + bounces(request.source, request.destination);

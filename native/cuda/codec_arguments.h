@@ -32,7 +32,7 @@ struct BlockPlace {
   u32 position;  // of its decoded bytes within the destination span
 };
 
-// The host has checked each block's header. If a block's contents do not match it, the kernel sets `*malformed`, a u32.
+// The host has checked the block headers. If a block contradicts its header, the kernel sets the u32 at `malformed`.
 struct DecodeArguments {
   DeviceSpan to;
   u64 blocks;

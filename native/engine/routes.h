@@ -24,8 +24,8 @@ struct RouteKey {
 
 // A planning result that the engine stores, so that later copies of the same kind skip the planner.
 struct Route {
-  // Which copies the route serves, compared with the copy that it was planned for. Any: all. SameClass: those whose
-  // byte and piece counts round down to the same powers of two. Exact: those of exactly the same size.
+  // The copy sizes that the route serves. Any: all sizes. Exact: only the size that it was planned for. SameClass:
+  // copies whose byte count and piece count round down to the same powers of two as the planned copy's.
   enum class Sizes { Any, SameClass, Exact };
 
   uint32_t id;  // assigned by the planner
@@ -33,7 +33,7 @@ struct Route {
   Sizes sizes = Sizes::Any;
   Clock::time_point expires = kNever;
   std::shared_ptr<const std::string>
-      description{};  // the planner's text, from which DirectCopies' callers build receipts
+      description{};  // JSON from which callers of DirectCopies build receipts
 };
 
 class Routes {

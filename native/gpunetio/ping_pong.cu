@@ -1,4 +1,4 @@
-// Two kernels, one at each end, signal each other in turn. After a change, run `node scripts/ptx.mjs`.
+// This kernel runs at both ends, which signal each other in turn. After editing it, run `node scripts/ptx.mjs`.
 #include <farbuf_gpunetio.cuh>
 
 using namespace farbuf::gpunetio;

@@ -66,7 +66,7 @@ void QueuePair::connect(const Path& path) {
   auto address = address_of(path);
   auto attributes = make(api().create_attributes, api().destroy_attributes, "make a queue pair's attributes");
   doca::Attributes* it = attributes.get();
-  // DOCA's MTU code 0 means 256 bytes. Remote access is off, since the peer never sends requests to this pair.
+  // DOCA takes the MTU as log2(bytes / 256). Remote access is off, since the peer sends this queue pair no requests.
   check_all(
       {api().set_port_num(it, path.port), api().set_pkey_index(it, path.pkey_index),
        api().set_allow_remote_write(it, 0), api().set_allow_remote_read(it, 0), api().set_atomic_mode(it, 0),
@@ -86,7 +86,7 @@ void QueuePair::connect(const Path& path) {
 }
 
 void QueuePair::destroy() {
-  // DOCA does not report a failed destroy; it only logs it. So first enter the error state, which surely stops the NIC.
+  // If destroying fails, DOCA only logs it. So first set the error state, in which the NIC stops using the queue pair.
   if (connected_) {
     auto attributes = make(api().create_attributes, api().destroy_attributes, "make a queue pair's attributes");
     check_all({api().set_next_state(attributes.get(), doca::kError),

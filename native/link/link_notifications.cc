@@ -6,8 +6,8 @@
 namespace farbuf {
 namespace {
 
-// For a notification larger than this, the copy waits for the peer's answer. That lets a peer with too many unread
-// notifications slow the sender down.
+// If a notification has more bytes than this, the copy waits for the peer's answer. A peer that has too many unread
+// notifications can then slow the sender down.
 constexpr size_t kLargestUnawaited = 16 << 10;
 
 }  // namespace
@@ -57,7 +57,7 @@ void Link::keep_promise(Request& request, const Status& trouble) {
   settle(request, true);
   if (trouble.ok() && !request.answered) return;
   if (!unsettled_.erase(request.order.ticket) || trouble.ok()) return;
-  // A refused notification needs a new id: later ones may have been delivered, so the peer would drop the old id.
+  // A refused notification is resent under a new id, since the peer drops an id once it has accepted a later one.
   NotificationId id = request.answered ? NotificationId{} : NotificationId{origin_, request.id};
   context_.events.push({.kind = Event::Kind::Undelivered,
                         .ticket = ticket_,

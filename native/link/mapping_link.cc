@@ -38,8 +38,8 @@ void MappingLink::lend(Job& job, Bytes& description) {
       if (!opener_->table() && region->file && !region->mapping) {
         header.id = region->arena_offset.value_or(0);
         express().enqueue({wire::frame(header), Descriptor::duplicate(region->file.get())});
-        // Keep the `loan` token only if the region is part of a larger file (an arena), whose provider could reuse the
-        // pages. For a region with its own file, the kernel keeps the mapped pages alive.
+        // Holding `loan` stops the provider from reusing the region's pages. That matters only if the region is part of
+        // a larger file (an arena). If it has its own file, the OS keeps the mapped pages alive.
         lent_[region->id] = region->arena_offset ? region->loan : nullptr;
       } else if (same_family(*region->memory, *opener_) && table->export_handle && !region->mapping) {
         farbuf_handle handle{};

@@ -18,7 +18,7 @@ constexpr int kVersion = 2;
 
 enum class Type : uint8_t {
   // Requests. Except in Notify, the header's `subject` is a share's id, and the body selects some of its bytes.
-  Write = 1,  // on a mapping link, the source's layout follows the selection
+  Write = 1,  // on a mapping link, the body has the selection and then the source's layout
   Read = 2,
   Checksum = 3,  // the Done frame's body has the checksums
   Map = 4,       // answered by Offer
@@ -41,8 +41,8 @@ enum class Type : uint8_t {
   Returned = 52,  // subject: a region that is no longer mapped
 
   // Message links. A Write's body ends with the zero-copy flag (one byte) and the source's Shape (see message_cuts.h).
-  // A Read receives that Shape in an Offer. Taken and Done carry one byte: the number of copies made in host memory. In
-  // the frames below, `subject` is a queue's index, and `length` is its generation, which grows at each renewal.
+  // For a Read, the Shape comes in an Offer. Taken and Done carry one byte: the number of copies made in host memory.
+  // In the frames below, `subject` is a queue's index. `length` is the queue's generation, which grows at each Renew.
   WriteCredit = 64,  // body: a Trailer, then a Cut for each message that the destination is ready to receive
   ReadCredit = 65,
   Sent = 66,   // id: the number of the last window sent, when no other is pending
@@ -51,12 +51,12 @@ enum class Type : uint8_t {
 
   // Compression on message links. A source that can compress adds one byte after its Shape and after each Trailer, to
   // say whether it wants to compress. Only if it does will the destination send EncodeWrite or EncodeRead. The other
-  // frames below follow from those two requests.
+  // frames below are sent only after one of those two requests.
   EncodeWrite = 69,  // body: a NumberedSlice, the range to compress
   EncodeRead = 70,
   Encoded = 71,        // id: the slice's number. length: its encoded size, or 0 if it is sent uncompressed
   EncodedCredit = 72,  // like a credit. body: a Trailer, the slice's number (u64) and its encoded size (u32)
-  Saved = 73,          // precedes a Write's Done. length: the bytes that compression saved
+  Saved = 73,          // precedes a Write's Done. length: how many bytes compression saved
 };
 
 struct Header {

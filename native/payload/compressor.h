@@ -1,4 +1,4 @@
-// Compresses and decompresses slices of a job's data: on the memory's device if it supports that, otherwise on the CPU.
+// Compresses and decompresses slices of a job's data. It uses the device that holds the data if possible, or the CPU.
 #pragma once
 
 #include "base/bytes.h"

@@ -13,7 +13,8 @@ enum class Variant { Plain, Fastest };
 // Estimates, from a sample, the fraction of a block's bytes that encoding would save.
 double estimate_saving(std::span<const uint8_t> block);
 
-// Writes blocks to `out`, and returns their size, or 0 if they do not fit. A block that does not shrink is stored raw.
+// Encodes `input` as blocks in `out`. Returns their total size in bytes, or 0 if they do not fit. A block that does not
+// shrink is stored raw.
 size_t encode(std::span<const uint8_t> input, std::span<uint8_t> out, Variant variant = Variant::Fastest);
 
 // A block whose header is valid, and whose parts all lie within `bytes`.
@@ -22,10 +23,10 @@ struct Block {
   std::span<const uint8_t> bytes;
 };
 
-// Throws Protocol if the next block is malformed, or decodes to more than `room` bytes.
+// Throws a Protocol error if the next block is malformed, or if it decodes to more than `room` bytes.
 Block read_block(Reader& blocks, uint64_t room);
 
-// Throws Protocol if the block's counts of escapes or outliers differ from its header's. `out` is then undefined.
+// Throws a Protocol error if the header has the wrong count of escapes or outliers. `out` is then undefined.
 void decode(const Block& block, uint8_t* out, Variant variant = Variant::Fastest);
 
 [[noreturn]] void refuse_block();

@@ -1,4 +1,4 @@
-// The codec's inner loops, which turn a block's values into its groups and back.
+// The codec's inner loops. They pack a block's values into groups of kGroupValues, and unpack them again.
 #pragma once
 
 #include "payload/float_format.h"

@@ -35,8 +35,8 @@ class Device {
   ibv_port_attr port(int number) const;
   std::vector<ibv_gid_entry> gids() const;
 
-  // A NIC reuses a freed memory window's slot, and a slot has only 256 keys, so keys repeat. new_window() skips a slot
-  // if its next key was recently passed to retire(). That keeps a peer's stale key from opening a newer window.
+  // Window keys repeat, because a NIC reuses the slots of freed memory windows and each slot has only 256 keys. So that
+  // a peer's stale key cannot open a newer window, new_window() avoids keys that were recently passed to retire().
   Owned<ibv_mw> new_window();
   void retire(uint32_t window_key);
 
@@ -55,7 +55,7 @@ class Device {
 class Registration {
  public:
   struct Request {
-    // A dma-buf descriptor, or -1. `start` is an offset into the dma-buf, or with -1 an address in this process.
+    // If `dmabuf` is -1, `start` is an address in this process. Otherwise it is an offset into that dma-buf.
     int dmabuf;
     uint64_t start, length, iova;
     unsigned access;

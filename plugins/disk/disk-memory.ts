@@ -15,7 +15,7 @@ import { failInStore } from './failures.js';
 const STAT_BLOCK = 512;
 const TIDY_EVERY_MS = 3600_000;
 
-/** Provides `disk` memory. An allocation is a temporary ("partial") file, which `free` deletes unless `keep` ran. */
+/** Provides `disk` memory. Each allocation is a partial file. `free` deletes the file unless `keep` was called. */
 export class DiskMemory implements MemoryProvider<DiskFile> {
   readonly name = 'store';
   readonly kind: MemoryKind;

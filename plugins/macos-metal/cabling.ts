@@ -1,5 +1,5 @@
-// Finds which local Thunderbolt ports are cabled to which of a peer's, by connecting candidate pairs and self-testing
-// them. Both nodes run the same steps on the same data, so they reach the same result.
+// Finds the Thunderbolt cables between this Mac and a peer. It connects each candidate pair of ports and runs a
+// self-test on it. Both nodes run the same steps on the same data, so they reach the same result.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FarbufError, messageOf, z, type LinkSetup } from '../../plugin.js';
 import type { Queue, RdmaAddon } from './rdma.js';
@@ -59,7 +59,7 @@ function contradictsHint({ ours, theirs }: Cable): boolean {
 const commonBits = ({ ours, theirs }: Cable) => Math.clz32(numberOf(ours.address) ^ numberOf(theirs.address));
 const hasPrefixes = ({ ours, theirs }: Cable) => ours.prefix !== undefined && theirs.prefix !== undefined;
 
-/** Rules out ports in different subnets, since destroying the queue pair of a failed self-test may panic the Mac. */
+/** False for ports in different subnets. They are not tested, since cleanup after a failed test may panic the Mac. */
 const mayBeCabled = (cable: Cable) =>
   !hasPrefixes(cable) || commonBits(cable) >= Math.min(cable.ours.prefix!, cable.theirs.prefix!);
 
@@ -85,7 +85,7 @@ const shareAPort = (a: Cable, b: Cable) => a.ours === b.ours || a.theirs === b.t
 export class CableSearch {
   readonly #made = new Set<Queue>();
   readonly #began = performance.now();
-  /** The largest sizes that have passed on every cable. */
+  /** The largest queue sizes that have passed the self-test on every cable. */
   sizes: Sizes;
 
   constructor(

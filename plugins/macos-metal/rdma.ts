@@ -29,7 +29,10 @@ export interface RdmaAddon {
   closeQueue(queue: QueueHandle): Promise<void>;
 
   allocateDomain(device: string): void;
-  /** Returns how many bytes from `address` lie in one registration, or 0. Registers exposed memory on first use. */
+  /**
+   * Returns the number of bytes from `address` to the end of its registration, or 0 if it has none. Memory that was
+   * passed to `expose` is registered on first use.
+   */
   reach(device: string, address: bigint): number;
   tryRange(device: string, address: bigint, size: number): void;
   /** Tests whether heap memory can be registered. An alignment of 0 allocates with `malloc`. */

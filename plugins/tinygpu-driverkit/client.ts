@@ -99,7 +99,7 @@ export class Client {
     });
   }
 
-  /** Marks the connection as broken in mid-request, when a reply may still be unread. */
+  /** Marks the connection as broken. Use it in the middle of a request, when the reply may still be unread. */
   abandon(why: FarbufError): FarbufError {
     this.#replyOutstanding = true;
     return (this.broken ??= why);

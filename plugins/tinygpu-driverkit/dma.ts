@@ -99,7 +99,7 @@ export class DmaPools {
     return undefined;
   }
 
-  /** Adds a pool that doubles the total size, to use few allocations. If the server refuses, asks for just enough. */
+  /** Adds a pool. To save allocations, it tries to double the total size. If refused, it asks for just `bytes`. */
   async #grow(bytes: number): Promise<void> {
     const total = this.#pools.reduce((sum, { size }) => sum + size, 0);
     const needed = roundUp(bytes, PAGE);

@@ -52,7 +52,7 @@ export const WINDOW_BIND = 16;
 export const RELAXED_ORDERING = 1 << 20;
 
 export interface MemoryRequest {
-  /** A dma-buf descriptor, or -1. `start` is an offset into the dma-buf, or with -1 an address in this process. */
+  /** If `dmabuf` is -1, `start` is an address in this process. Otherwise it is an offset into that dma-buf. */
   readonly dmabuf: number;
   readonly start: bigint;
   readonly length: number;

@@ -13,7 +13,7 @@ export const question = z.discriminatedUnion('about', [
   /** Asks the peer to open its end of a new rail, on which only the asker will post. */
   z.object({ about: z.literal('rail'), asker: end, answerer: end, address }),
   z.object({ about: z.literal('proof'), asker: end, answerer: end, passed: z.boolean() }),
-  /** Asks the owner for keys to `extents` of the share, on each of its `ports`. */
+  /** Asks the owner for the RDMA keys to `extents` of the share. `ports` lists the owner's ports that need keys. */
   z.object({
     about: z.literal('keys'),
     share: z.string(),
@@ -25,7 +25,7 @@ export const question = z.discriminatedUnion('about', [
 export type Question<About = string> = Extract<z.infer<typeof question>, { about: About }>;
 
 export const answers = {
-  /** A rank for each port, lower if nearer. `reason` names unusable ports that would have been chosen. */
+  /** Nearer ports get lower ranks. `reason` names any port that would have been chosen if it were usable. */
   nearness: z.object({ ranks: z.array(count), reason: z.string().optional() }),
   rail: z.union([z.object({ address }), z.object({ failure })]),
   /** The share's whole key table for each port asked about, or null if that port's NIC cannot register the memory. */

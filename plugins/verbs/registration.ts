@@ -16,7 +16,7 @@ import { formatBytes, Machine } from './machine.js';
 import type { Options } from './options.js';
 import type { Nic } from './ports.js';
 
-// Addresses sent to peers keep only their offset within a huge page. This hides real pointers but preserves alignment.
+// Peers are told only an address's offset within a huge page. This hides real pointers but preserves alignment.
 const HUGE_PAGE = 2n << 20n;
 
 export const ACCESS = {
@@ -24,7 +24,7 @@ export const ACCESS = {
   destination: LOCAL_WRITE,
   read: REMOTE_READ,
   write: LOCAL_WRITE | REMOTE_READ | REMOTE_WRITE,
-  /** For a registration that peers reach only through memory windows bound to it. */
+  /** Peers cannot use this registration directly, but only through memory windows that are bound to it. */
   windows: LOCAL_WRITE | WINDOW_BIND,
 } as const;
 
@@ -35,7 +35,7 @@ export interface Means extends Pick<Options, 'gpuRoutes' | 'relaxedOrdering'> {
   readonly randomAddress?: boolean;
 }
 
-/** For host buffers that are polled while RDMA writes arrive, so the writes must land in order. */
+/** Settings for a host buffer that is polled while RDMA writes arrive. Those writes must land in order. */
 export const STRICT_HOST: Means = { gpuRoutes: [], relaxedOrdering: false };
 
 export interface Stretch extends MemoryKeys {
@@ -55,7 +55,7 @@ export async function deregister({ stretches }: Pick<Registered, 'stretches'>): 
   await Promise.all(stretches.map(({ handle }) => addon().deregister(handle)));
 }
 
-/** Fails with NO_PATH, giving the reason that each method failed. */
+/** Tries each registration method in turn. If all fail, throws NO_PATH with each method's reason. */
 export async function register(nic: Nic, span: MemoryRange, use: Use, means: Means): Promise<Registered> {
   const access = ACCESS[use] | (means.relaxedOrdering ? RELAXED_ORDERING : 0);
   const base = means.randomAddress ? BigInt(randomInt(2 ** 30)) * HUGE_PAGE : 0n;

@@ -1,5 +1,5 @@
-// Packages for macOS. A Mac uses Apple's tools. Linux compiles with zig, which has libSystem's headers, and signs with
-// sigtool.
+// Builds the macOS packages. On a Mac, it uses Apple's tools. On Linux, it compiles with zig (which includes
+// libSystem's headers) and signs with sigtool.
 import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { capture, root, SetupError } from '../lib/commands.mjs';
@@ -7,13 +7,13 @@ import { cacheFolder, condaEnvironment } from '../lib/install.mjs';
 import { buildAddons, NODE_API } from './addons.mjs';
 import { signatureFault } from './signature.mjs';
 
-/** The addons' deployment target. The executable needs macOS 13.5 all the same, because Node does. */
+/** The oldest macOS that the addons support. The executable still needs macOS 13.5, because Node does. */
 const OLDEST_MACOS = '13.0';
 const NAME = 'macos-arm64';
 const FOLDER = `build-release/${NAME}`;
 const onMac = process.platform === 'darwin';
 
-/** The symbols in `nm -m -u`'s output that neither Node nor `libraries` define. The linker does not report them. */
+/** Finds symbols that neither Node nor `libraries` define, which the linker lets pass. `listing` is from `nm -m -u`. */
 export function foreignSymbols(listing, libraries = ['libSystem']) {
   return listing
     .split('\n')

@@ -33,11 +33,11 @@ export type ViewSpec =
   | { id?: number; layers: readonly ViewSpec[] }
   | { id?: number; concat: readonly ViewSpec[] };
 
-/** One client's views, by the ids that its requests use for them. */
+/** One client's views, keyed by the ids that the client uses in requests. */
 export class ViewTable {
   private readonly byId = new Map<number, View>();
   private readonly indicesByFrame = new WeakMap<Buffer, Map<string, Indices>>();
-  /** The regions adopted from each request's `arrays`, keyed by the binary part of the request's frame. */
+  /** The regions that wrap the client's `arrays` in each request. The key is the request's binary data. */
   readonly arraysByFrame = new WeakMap<Buffer, readonly View[]>();
   private readonly remotes = new Set<number>();
   readonly tensors = new Map<number, Tensors>();

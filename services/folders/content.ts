@@ -21,7 +21,7 @@ export function hash(bytes: Uint8Array | string): string {
   return createHash('sha256').update(bytes).digest().toString('base64url', 0, 16);
 }
 
-/** Cuts ranges into pieces and visits a few concurrently. Each visit gets a scratch buffer of its piece's length. */
+/** Cuts ranges into pieces. Calls `visit` for each, a few at a time, with a scratch buffer as long as the piece. */
 export async function eachPiece(
   ranges: readonly Range[],
   cancellation: Cancellation,
@@ -61,8 +61,8 @@ export async function sumsOf(ctx: ServiceContext, content: Content, cancellation
 }
 
 /**
- * Returns a file's digest: the hash of its bytes if it is small, and otherwise the hash of its block checksums, which a
- * GPU can compute.
+ * Returns a file's digest. For a small file, this is the hash of its bytes. For a large file, it is the hash of its
+ * block checksums, because a GPU can compute those checksums.
  */
 export async function digestOf(content: Content, sums: () => Promise<Buffer>): Promise<string> {
   if (content.size > SMALL_FILE) return hash(await sums());

@@ -27,7 +27,7 @@ export function lstat(path: string): fs.Stats | undefined {
   }
 }
 
-/** Returns false if the file ends first. Small reads are synchronous, which is faster than the thread pool. */
+/** Fills `into`, or returns false if the file is too short. Small reads are synchronous, because that is faster. */
 async function readAll(fd: number, into: Uint8Array, position: number): Promise<boolean> {
   for (let done = 0, count; done < into.length; done += count) {
     const range = [done, into.length - done, position + done] as const;
@@ -46,7 +46,7 @@ async function using<T>(path: string, flags: string, use: (fd: number) => Promis
   }
 }
 
-/** Describes a file on disk. If the file has changed by the time it is read, the read throws what `changed` returns. */
+/** Describes a file on disk. If the file changes later, reading it throws the error that `changed` returns. */
 export function heldFile(
   { name, memory, fixed, meta }: Pick<Entry, 'name' | 'memory' | 'fixed' | 'meta'>,
   path: string,

@@ -40,9 +40,9 @@ export async function sendLarge(
 ): Promise<void> {
   const { entry, source } = file;
   const { name, size } = entry;
-  // Open the file before asking for its digest. If it was replaced after the listing, the digest request then fails.
+  // Open the file first, so that the digest request also detects a file that was replaced between listing and opening.
   const content = await source.read(name);
-  // The digest is computed during the transfer, so that the two share one read from the disk.
+  // Compute the digest while the file is being sent, so that the file is read from disk only once.
   const digesting = source.ask('digests', { names: [name] });
   digesting.catch(ignore);
   const bases = new Map<Recipient, Basis>();

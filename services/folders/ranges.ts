@@ -1,7 +1,7 @@
 // Compares block checksums to find the ranges of a large file that must be sent.
 import { BLOCK, type Range } from './content.js';
 
-/** A view can have only so many ranges. With more than this, ranges that lie close together are merged. */
+/** The limit on ranges in one view. If there are more, ranges that lie close together are merged. */
 const MOST_RANGES = 1 << 16;
 
 /** The size and the block checksums of one version of a file. */

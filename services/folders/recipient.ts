@@ -24,7 +24,7 @@ export class Recipient {
   readonly lacks = new Map<string, Wanted>();
   /** The partial files that an interrupted sync left here, by name. Small ones have a digest. */
   readonly leftovers = new Map<string, string | undefined>();
-  /** The files for which there is no room until the destination commits early, which frees old versions. */
+  /** Before each of these files, the destination must commit early. That makes room by freeing old versions. */
   readonly commitsBefore = new Set<string>();
   /** The space needed in each kind of memory that is written to, largest first. */
   needs: Need[] = [];
@@ -67,7 +67,7 @@ export class Recipient {
       // When a single local file is overwritten it keeps its mode, as with cp.
       const mode = name === '' && !end.instance ? (there?.mode ?? file.mode) : (file.mode ?? there?.mode);
       if (digest === undefined || this.likeness(file)?.digest !== digest) {
-        // A name that exists stays in its kind of memory, unless --memory asks for another.
+        // A file that is being replaced stays in its current kind of memory, unless --memory asks for another kind.
         const memory = job.memory === undefined ? (there?.memory ?? end.memory) : end.memory;
         plan.files.push({ name, size, mode, mtimeMs, memory });
       } else if (there?.fixed || sameAttributes({ mode, mtimeMs }, there as Entry)) {
@@ -97,7 +97,7 @@ export class Recipient {
     this.error ??= error;
   }
 
-  /** For `--delete`: lists what only the destination has, except what is excluded or what peers may not change. */
+  /** For `--delete`: lists names that only the destination has. Skips excluded names and those peers cannot change. */
   private extras({ files, folders }: Manifest, excludes: Excludes): Pick<Plan, 'remove' | 'removeFolders'> {
     const wanted = new Set(files.map(({ name }) => name));
     const staying = new Set(['', ...folders.map(({ name }) => name)]);

@@ -34,7 +34,7 @@ export class Arena {
     arena.region = arena.wrapped ? node.wrap(arena.wrapped) : await node.alloc(size, { memory });
     insistSame(await arena.#read(), Buffer.alloc(size), 'new memory is not zeroed');
     await arena.#write(arena.#background(party));
-    // Make half of the shares leases, to test both kinds of RDMA key: a memory window's (leases) and a registration's.
+    // Give half of the shares a `ttl`, to test both kinds of RDMA key: only a lease uses a memory window's key.
     const ttl = plan.parties[party].seed & 2 ? 3_600_000 : undefined;
     if (party > 0) arena.share = await node.share(arena.region, { access: 'write', ttl });
     return arena;
@@ -77,7 +77,7 @@ export class Arena {
     });
   }
 
-  /** Checks the whole arena. A copy not in `succeeded` may leave any bytes in its destination, unless it was fenced. */
+  /** Checks the whole arena. Unless a copy is in `succeeded` or was fenced, its destination may hold anything. */
   async conclude(succeeded) {
     await this.takeBack('revoke');
     if (!this.#snapshot) return;

@@ -63,7 +63,7 @@ class Chaos {
       ...Array.from({ length: FAULTS_AT_ONCE }, () => this.#keepBreaking(faultChoices)),
     ]);
 
-    // All regions are freed, so no memory may be left. Descriptors and threads are checked after killing the peers.
+    // Every region has been freed, so any memory still held is a leak. Descriptors and threads are checked below.
     const { leaks } = options;
     const noMemory = { mappings: 0, gpuAllocations: 0, gpuPool: GPU_POOL * (options.rdma ? 2 : 1) };
     await Promise.all(cluster.members.map((_, index) => cluster.expectHoldings(index, noMemory, leaks)));
@@ -162,8 +162,8 @@ class Chaos {
 
 /**
  * Runs until it has made `operations` copies and `faults` faults. Resolves with the counts, or rejects at the first
- * violated guarantee. `signal` ends the run early, and `planted` names a bug of planted.js to put in every node.
- * `rdma` sends most copies over NICs: 'model' uses the verbs stand-in, and 'soft-roce' the devices of a QEMU guest.
+ * violated guarantee. `signal` ends the run early. `planted` names a bug from planted.js to inject into every node.
+ * `rdma` sends most copies over NICs: 'model' uses the verbs stand-in, and 'soft-roce' uses a QEMU guest's devices.
  * The report's `posted` counts the RDMA copies that the engine posted without calling the TypeScript plugin.
  */
 export function runChaos(options) {

@@ -41,7 +41,10 @@ export class Cluster {
     this.#addresses[index] = await this.members[index].address;
   }
 
-  /** Waits until a node's resource counts are within `most`. Waits less for `suspect`, a resource leaked on purpose. */
+  /**
+   * Waits until none of a node's resource counts exceeds its limit in `most`. `suspect` names a resource that the test
+   * leaks on purpose, so the wait for it times out sooner.
+   */
   async expectHoldings(index, most, suspect) {
     for (const since = performance.now(); ; await sleep(100)) {
       const held = this.members[index].holdings();

@@ -48,7 +48,7 @@ describeOnLinux('bounded cost', () => {
     };
     const before = holdings();
     for (let i = 0; i < 10; i++) await visit();
-    // Node keeps a spare descriptor or two once it has accepted a connection.
+    // Node.js keeps a spare descriptor or two once it has accepted a connection.
     await eventually(() => {
       const after = holdings();
       assert.ok(after.descriptors <= before.descriptors + 2, JSON.stringify([before, after]));

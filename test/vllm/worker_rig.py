@@ -34,7 +34,7 @@ class Engine:
         return tensor.view(torch.uint8)[slot // tensor.shape[2], :, slot % tensor.shape[2]]
 
     def heads(self, rank, name):
-        """Which of the model's heads a rank holds."""
+        """Returns the range of attention heads that a rank holds."""
         count, total = self.caches[rank][name].shape[1], self.specs[name].total_heads
         first = rank // (len(self.caches) * count // total) * count
         return range(first, first + count)

@@ -27,10 +27,10 @@ SILENCE_SECONDS = 30.0
 
 _START_SECONDS = 120
 _FENCE_SECONDS = 10
-# Added to a call's timeout so that the node times out first, because its error names the peer.
-# The timeout on this side fires only if the node is frozen or runs an older version.
+# Python waits this much longer than a call's timeout. The node then times out first, and its error names the peer.
+# Python's own timeout fires only if the node is frozen or runs an older version.
 _GRACE_SECONDS = 1.0
-# How long a copy busy-waits before sleeping, since waking up takes as long as a small copy. It needs spare cores.
+# How long a copy spins before it sleeps. Waking up takes as long as a small copy, but spinning needs spare cores.
 _POLL_SECONDS = 250e-6 if (os.cpu_count() or 1) >= 4 else 0.0
 
 _connections: set[Connection] = set()
@@ -58,7 +58,7 @@ class Connection:
         self.is_embedded = process is not None and process.is_embedded
         self.is_closing = False
         self.shared_arrays: dict[int, object] = {}
-        """Keeps each share's arrays alive, by share id, until the node reports that it no longer uses them."""
+        """Maps a share's id to its arrays, to keep them alive until the node reports that it is done with them."""
         self.descriptor_socket = connected
         self.facts: Message = {}
         self._forgotten: deque[int] = deque()
@@ -84,7 +84,7 @@ class Connection:
         self._quick_poll = select.poll()
         self._quick_poll.register(self._quick.socket, select.POLLIN)
         self._threads += map(_thread.start_new_thread, (self._read,), ((),))  # `+= map` leaves no gap for a signal
-        self.tell({"op": "ping"})  # until its first request, the node holds our ends of the sockets open too
+        self.tell({"op": "ping"})  # the node keeps copies of our socket descriptors until we send a request
 
     def abandon(self) -> None:
         """Cleans up after a `start` that failed part-way. Idempotent."""
@@ -97,7 +97,7 @@ class Connection:
         return Request(self.next_id(), message, data)
 
     def send(self, request: Request, lane: Lane | None = None) -> Request:
-        """Sends the request at most once, even if called again. The request settles unless this raises FarbufError."""
+        """Sends the request, but never twice. Unless this raises FarbufError, the request is certain to settle."""
         self.check()
         lane = lane or self._main
         if self._forgotten:
@@ -127,7 +127,7 @@ class Connection:
             self.check_process()
             if not (left := deadline - time.monotonic()) > 0:
                 return False
-            if _thread.get_ident() == self._reader:  # called by a finalizer on the reader thread, so read here
+            if _thread.get_ident() == self._reader:  # a finalizer on the reader thread must do its own reading
                 self._read_once(min(left, 0.01))
             else:
                 watched.wait_until(ready, left)
@@ -183,7 +183,7 @@ class Connection:
         request.then(lambda _: self.tell({"op": "ping", "forget": [request.id]}))
 
     def forget_when_dropped(self, number: int) -> Finalizer:
-        """Returns a finalizer that drops this id. The node is told with the next request, or within a few seconds."""
+        """Returns a finalizer that makes the node forget this id, at the next request or within a few seconds."""
         return Finalizer(self._forgotten.append, number)
 
     def copy(self, message: Message, data: bytes | bytearray) -> Any:
@@ -217,7 +217,7 @@ class Connection:
         return not self.inherited and self.wait(self._let_go, self._let_go.done) and self._let_go.value
 
     def close(self) -> None:
-        """Idempotent, so it can be retried after an interrupt."""
+        """Closes the connection. It is safe to call this again after an interrupt."""
         self.ended = self.ended or FarbufError("CLOSED", "the node was closed")
         self._main.shut_down()
         self.has_let_go()
@@ -373,7 +373,7 @@ class Connection:
         _connections.discard(self)
 
     def _disown(self) -> None:
-        """Runs in a forked child. If the child kept the sockets open, the node would not notice the parent's exit."""
+        """Closes the sockets in a forked child. Otherwise the node would not notice when the parent exits."""
         self._close_sockets()
         self.inherited = True
         self.process = self._reader = None

@@ -61,7 +61,7 @@ class Descriptors:
             _wire.close_all(fds)
 
     def _alone(self, exchange: Callable[[], T]) -> T:
-        self._connection.check()  # in a forked child, the lock may belong to a thread of the parent
+        self._connection.check()  # raises in a forked child, where the lock may be held forever
         with self._lock:
             if self._busy:
                 reason = "a signal handler or a finalizer cannot map or wrap memory while its thread is doing so"

@@ -48,9 +48,9 @@ _new_capsule = ctypes.PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p)(("PyCa
 _is_named = ctypes.PYFUNCTYPE(ctypes.c_int, py_object, c_char_p)(("PyCapsule_IsValid", ctypes.pythonapi))
 _pointer_in = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
-# A DLPack consumer may call the deleter on any thread, during an exception or at interpreter exit, where a Python
-# callback is unsafe. So the deleter is libc's time(): it overwrites the first word of the structure passed to it,
-# and `collect` detects the change.
+# A DLPack consumer may call the deleter on any thread, during an exception, or at interpreter exit. A Python callback
+# is unsafe there, so the deleter is libc's time(). That function overwrites the first word of the structure passed to
+# it, which tells `collect` that the consumer is done.
 _DELETER = ctypes.cast(ctypes.CDLL(None).time, c_void_p).value
 
 
@@ -99,7 +99,7 @@ def collect() -> set[int]:
 
 
 def borrow(array: Any) -> tuple[Any, Tensor, bool]:
-    """An array's capsule, its tensor, and whether it is read-only. The tensor lasts as long as the capsule."""
+    """Returns (capsule, tensor, read-only flag) for an array. The tensor is valid while the capsule is alive."""
     try:
         capsule = array.__dlpack__(max_version=(1, 0))
     except TypeError:  # the array's library predates DLPack 1.0

@@ -102,7 +102,7 @@ def start(options: Message) -> tuple[socket.socket, Guest]:
 
 
 def _drop_sockets() -> None:
-    """Closes the node's sockets in a forked child. They would keep its port bound, and hide its exit from peers."""
+    """Closes a forked child's copies of the node's sockets, which would hold the port and hide the node's exit."""
     with suppress(OSError), open(os.devnull, "rb") as nothing:
         for fd in map(int, os.listdir("/proc/self/fd")):
             with suppress(OSError):

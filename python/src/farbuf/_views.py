@@ -67,7 +67,7 @@ class Attachments:
 class View(Handle):
     """An ordered list of byte ranges, here or on a peer. A view is immutable, and can serve any number of copies."""
 
-    # A view is described in full in each request until its second use, when the node caches it under `_id`.
+    # Requests describe a view in full at first. On its second use, the node caches the view under `_id`.
     _id = 0
     _known = False
     _used = False
@@ -242,7 +242,7 @@ def rows_of(span: View, rows: Rows | None) -> View:
 
 
 def layers(views: Iterable[ViewLike]) -> Layers:
-    """Groups views as reusable `Layers`, all in one kind of memory or one share. A nested list forms one layer."""
+    """Makes reusable `Layers` from views in one kind of memory, or in one share. A nested list forms one layer."""
     if (items := items_of(views)) is None:
         raise FarbufError("INVALID", "expected a list of views, one for each layer")
     parts = [concat(layer) for layer in items]

@@ -4,8 +4,8 @@ An interrupt is an exception from a signal handler, such as KeyboardInterrupt. C
 threads, when a function starts, when a call returns and when a loop repeats. Handlers and finalizers may also call
 farbuf again. So code on a caller's thread follows three rules:
 
-- A change of shared state has no call in its middle, or is a single call into C.
-- Cleanup is idempotent, and runs under `despite_interrupts`.
+- It changes shared state either with no function call part-way through, or with a single call into C.
+- Its cleanup is idempotent, and runs under `despite_interrupts`.
 - It uses no Condition, Semaphore, Future or executor, since an interrupt can leave their locks held.
 """
 
@@ -27,7 +27,7 @@ _MOST_INTERRUPTS = 1000
 
 
 def despite_interrupts(step: Callable[[], object]) -> None:
-    """Repeats `step` until it ends without an interrupt, and then raises the first interrupt."""
+    """Retries `step` until it runs uninterrupted. Then re-raises the first interrupt, if there was one."""
     interrupts: list[BaseException] = []
     try:
         while len(interrupts) < _MOST_INTERRUPTS:  # the limit stops a step that always raises from looping forever
@@ -60,7 +60,7 @@ class Watched:
             wake(None)
 
     def wait_until(self, ready: Callable[[], object], timeout: float) -> None:
-        """Returns after the next `wake_all` or the timeout, or at once if `ready`."""
+        """Returns after the next `wake_all` or the timeout, or at once if `ready()` is true."""
         woken: queue.SimpleQueue[None] = queue.SimpleQueue()
         wake = woken.put
         try:

@@ -5,7 +5,7 @@ import { spreadOf, sum } from './windows.js';
 
 export const SHARE = 'ping-pong';
 export const MOST_ROUNDS = 1_000_000;
-/** Untimed rounds at the start. They also keep the wait for the other kernel's launch out of the results. */
+/** The number of untimed rounds at the start. They absorb the wait for the other end's kernel to launch. */
 const WARM_UP_ROUNDS = 10;
 const WORD = 8;
 
@@ -44,7 +44,10 @@ export class Player {
   }
 }
 
-/** Summarizes the one-way times (half a round trip), and the spread of the rate across equal parts of the run. */
+/**
+ * Returns percentiles of the one-way time, which is half a round trip. `spread` says how much the rate varies when the
+ * run is cut into `windows` equal parts.
+ */
 export function summarizeRounds(roundTrips: readonly number[], windows: number) {
   const halves = Float64Array.from(roundTrips, (time) => time / 2).toSorted();
   const each = Math.floor(roundTrips.length / windows);

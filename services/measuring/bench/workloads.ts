@@ -32,14 +32,14 @@ export function choosesRows(options: WorkloadOptions): boolean {
   return [op, size, pages, latency, memory, remoteMemory, transport, depth].some((flag) => flag !== undefined);
 }
 
-/** Picks just the workload's fields, for example out of a row. */
+/** Copies only the `Workload` fields out of a larger object, such as a benchmark result. */
 export function workloadOf({ op, size, pageSize, layers, depth, memory, remoteMemory, transport }: Workload): Workload {
   return { op, size, pageSize, layers, depth, memory, remoteMemory, transport };
 }
 
 /**
- * Chooses the workloads. The default set is bulk writes and reads, shuffled pages, 8-byte latency and a KV cache
- * request. Against a local child process, the set runs over TCP as well as on the best path.
+ * Chooses the workloads. The defaults are bulk writes and reads, shuffled pages, 8-byte latency and a KV cache request.
+ * If the peer is our own child process, the defaults run over TCP as well as on the best path.
  */
 export function workloadsFor(
   options: WorkloadOptions,

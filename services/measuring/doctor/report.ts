@@ -9,7 +9,7 @@ export interface Check extends Finding {
 
 export interface PluginReport {
   readonly name: string;
-  /** `failed` means that the plugin would stop a node from starting. */
+  /** `failed` means that a node cannot start with this plugin. */
   readonly status: 'available' | 'unavailable' | 'failed';
   readonly reason?: string;
   readonly fix?: string;

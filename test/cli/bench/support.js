@@ -4,7 +4,7 @@ import { useCommandLine } from '../../support/command-line.js';
 const PACED = fileURLToPath(new URL('paced-link.js', import.meta.url));
 let files = 0;
 
-/** `useCommandLine`, plus `paced(options, flags)`, which runs `farbuf bench` over paced-link.js with those options. */
+/** Like `useCommandLine`, but adds `paced`, which runs `farbuf bench` and gives `options` to paced-link.js. */
 export function usePacedLink() {
   const cli = useCommandLine();
   cli.paced = async (options, flags) => {

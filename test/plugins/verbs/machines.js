@@ -3,7 +3,7 @@ import { mkdirSync, mkdtempSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { Machine } from '../../../dist/plugins/verbs/machine.js';
 
-/** Returns the PCI addresses from the host bridge down to a device on the given downstream port of a switch. */
+/** Returns a device's chain of PCI addresses, starting at the host bridge. `port` is its port on the PCIe switch. */
 export function underSwitch(port, device = `0000:0${port + 3}:00.0`) {
   return ['pci0000:00', '0000:00:01.0', '0000:01:00.0', `0000:02:0${port}.0`, device];
 }

@@ -1,4 +1,4 @@
-// Preloaded into Node to imitate macOS: `process.platform` is darwin, /proc is absent, and FAKE_HOST_NAME is the host.
+// Preloaded into Node.js to imitate macOS. Sets `process.platform`, hides /proc, and names the host FAKE_HOST_NAME.
 const fs = require('node:fs');
 const os = require('node:os');
 

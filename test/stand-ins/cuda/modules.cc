@@ -12,7 +12,7 @@ struct OpaqueFunction {
   const CpuKernel& kernel;
 };
 
-// Never deleted, so that use after unloading is an error and not a crash.
+// Modules are never deleted, so that using an unloaded module returns an error instead of crashing.
 struct OpaqueModule {
   int device;
   std::atomic<bool> loaded = true;

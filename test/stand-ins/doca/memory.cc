@@ -1,4 +1,5 @@
-// Registration and DMA. GPU memory is reached by its address, as with nvidia_peermem, through the CUDA driver's copies.
+// Simulates registration and DMA. GPU memory is registered by address, as with nvidia_peermem, and is accessed through
+// the CUDA driver's copy functions.
 #include <fcntl.h>
 #include <unistd.h>
 

@@ -5,8 +5,8 @@
 
 namespace fabric {
 
-// A queue pair's send and completion rings in GPU memory, and a thread that acts as their NIC. It reads bytes at the
-// documented offsets instead of using DOCA's structs.
+// A queue pair's send and completion rings in GPU memory, and a thread that acts as their NIC. The thread parses ring
+// entries by their documented byte offsets, without using DOCA's structs.
 class Rings {
  public:
   // The GPU's CUDA context must be current, both here and in the destructor.
@@ -16,7 +16,7 @@ class Rings {
   Endpoint& endpoint() { return endpoint_; }
   uint64_t device_address() const { return memory_; }
   void start();
-  // Acts as DOCA's CPU proxy: copies the kernel's post count to the doorbell. Returns whether the count changed.
+  // Acts as DOCA's CPU proxy: copies the count of posted requests to the doorbell. Returns whether the count changed.
   bool relay_doorbell();
 
  private:
@@ -28,7 +28,7 @@ class Rings {
   Endpoint endpoint_;
   const uint32_t depth_;
   farbuf::cuda::Address memory_ = 0, requests_ = 0, completions_ = 0;
-  // Two words of host memory that the GPU can write: the NIC's doorbell, and the post count for the CPU proxy.
+  // Two words of host memory that the GPU can write: the NIC's doorbell, and the count that relay_doorbell() reads.
   uint64_t* words_ = nullptr;
   uint64_t done_ = 0, relayed_ = 0;
   std::atomic<bool> ending_ = false;

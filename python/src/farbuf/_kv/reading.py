@@ -70,7 +70,7 @@ def check_model(leases: Sequence[Remote], model: dict[str, Any]) -> None:
 def pieces_to_read(
     leases: Sequence[Remote], parts: Sequence[Part], blocks: Blocks, tokens: range, rank: int
 ) -> tuple[list[View], list[View]]:
-    """Returns the source and destination views of a single copy that fills `blocks` with `tokens`."""
+    """Returns the source and destination views for one copy, which reads the KV data of `tokens` into `blocks`."""
     if any([each["layers"] for each in lease.meta["parts"]] != [part.numbers for part in parts] for lease in leases):
         raise mismatch(
             "the producer groups its layers differently", "Use the hybrid KV cache manager on both or on neither"
@@ -89,6 +89,6 @@ def pieces_to_read(
 
 
 def placement_in(part: dict[str, Any]) -> Placement:
-    """The layout of a layer inside a lease, where the request's pages are consecutive."""
+    """Returns one layer's layout inside a lease. In a lease, the request's pages are consecutive."""
     geometry = Geometry(**part["geometry"])
     return Placement(geometry, part["first_token"], np.arange(part["pages"]), geometry.page_bytes)
