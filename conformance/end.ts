@@ -29,7 +29,8 @@ const VIOLATIONS = {
   write: (move: Move): Move => ({ ...move, op: 'write' }),
   beyond(move: Move): Move {
     const { local, remote } = move.runs();
-    // Shift the remote range 32 bytes, past the share's end. Of a run's six numbers, 0, 4 and 5 are offset and bounds.
+    // Shift the remote range by 32 bytes, past the share's end. Each run is six numbers in the table: index 0 is its
+    // offset, and indices 4 and 5 are its bounds.
     const table = remote.table.map((value, index) => value + ([0, 4, 5].includes(index % 6) ? 32 : 0));
     return {
       ...move,

@@ -111,7 +111,7 @@ export class CoreNode extends EventEmitter<NodeEvents> {
       .all()
       .map(({ kind }) => kind);
     this.transports = resolveEach(container, TRANSPORT).map(({ name, capabilities }) => ({ ...capabilities, name }));
-    // Emit in a microtask, so that an error in a program's listener is an uncaught exception and is not just logged.
+    // Emit in a microtask, so that an error thrown by a listener becomes an uncaught exception instead of a log line.
     const events = container.resolve(Events);
     events.on('peerLost', (lost) => queueMicrotask(() => this.emit('peerLost', lost)));
     events.on('shareEnded', (ended) => queueMicrotask(() => this.emit('shareEnded', ended)));
@@ -173,8 +173,8 @@ export class CoreNode extends EventEmitter<NodeEvents> {
   }
 
   /**
-   * Maps the share of a peer on this host as a local region. The region stays valid until it is freed, even if the
-   * share's name is removed.
+   * Maps a peer's share as a local region. The peer must be on this host. The region stays valid until it is freed,
+   * even if the share's name is removed.
    */
   async map(url: string, options: StopOptions = {}): Promise<Region> {
     const map = async (cancellation: Cancellation) =>
@@ -260,8 +260,8 @@ export class CoreNode extends EventEmitter<NodeEvents> {
   }
 
   /**
-   * Measures the best possible bytes per second between two local views, with the transport's underlying method but
-   * without farbuf's protocol: bare sockets, memcpy or a device copy. Returns null if that cannot be measured.
+   * Measures a transport's upper limit in bytes per second. It copies between two local views without farbuf's
+   * protocol, using bare sockets, memcpy or a device copy. Returns null if the limit cannot be measured.
    */
   async ceiling(from: View, to: View, options: CeilingOptions): Promise<number | null> {
     if (this.#closing) throw closed();

@@ -1,4 +1,4 @@
-// Partial files are written under a temporary name and then renamed. The name has the writer's PID, for clean-up.
+// Partial files are written under a temporary name, then renamed. The writer's PID in that name shows who left a file.
 import { createHash, randomInt, randomUUID } from 'node:crypto';
 import { readFileSync, readlinkSync, renameSync } from 'node:fs';
 import { link, lstat, open, readdir, rename, rm, type FileHandle } from 'node:fs/promises';
@@ -13,7 +13,7 @@ const PARTIAL = /^\.farbuf-(\d+)-([0-9a-f]{8})-\d+\.part$/;
 const NAMESPACE = createHash('sha256').update(pidNamespace()).digest('hex').slice(0, 8);
 /** A partial file that has not been written for this long is removed, even if its writer may still be running. */
 const ABANDONED_AFTER_MS = 24 * 3600_000;
-/** The name prefix of this process's partial files. It is partly random, since an earlier process may share the PID. */
+/** The name prefix of this process's partial files. It is partly random, since the system reuses PIDs. */
 const OURS = `.farbuf-${process.pid}-${NAMESPACE}-${randomInt(1e9, 1e10)}`;
 const TAG_DIGITS = 20;
 const TAGGED = new RegExp(`-\\d{11,}(\\d{${TAG_DIGITS}})\\.part$`);

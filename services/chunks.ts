@@ -1,4 +1,4 @@
-// Cuts views and readers into chunks, and lends the host buffers that a reader's chunks pass through.
+// Cuts views and `Reader`s into chunks, and provides host buffers into which a `Reader`'s chunks are read.
 import { deferred, ignore, View, type CoreNode, type Deferred, type Region } from '../core/index.js';
 
 /** Bytes that are not in memory, such as a file's. */
@@ -24,7 +24,7 @@ export function sliceOf(part: Part, offset: number, size: number): Part {
   return { size, read: (into, position) => part.read(into, offset + position) };
 }
 
-/** Cuts parts into chunks. An empty part gets a chunk too, so that its share and the transport are still checked. */
+/** Cuts parts into chunks. An empty part gets one too, so that copying it still checks the share and transport. */
 export function cutIntoChunks(parts: readonly Part[], largest: (part: Part) => number): Chunk[] {
   const chunks: Chunk[] = [];
   let start = 0;
@@ -60,7 +60,7 @@ export class ChunkBuffers {
     }
   }
 
-  /** Passes `use` a view and the chunk's offset in that view. A `Reader`'s chunk is first read into a buffer. */
+  /** Calls `use` with a view that holds the chunk, and the chunk's offset there. A `Reader`'s chunk uses a buffer. */
   lend<T>({ part, offset, length }: Chunk, use: (view: View, offset: number) => Promise<T>): Promise<T> {
     if (part instanceof View) return use(part, offset);
     return this.borrow(async (buffer) => {

@@ -5,11 +5,11 @@ import { pythonTools } from './python/environment.js';
 import { describeOnStandIns, underXnu } from './stand-ins/apple/index.js';
 
 const LEFT_OUT = [
-  // These test features that only Linux has.
+  // Tests of features that only Linux has.
   /^(plugins\/(linux-cuda-doca|verbs)\/|core\/numa)/,
   // These already use the stand-in for the macOS kernel in the normal test run.
   /^(plugins\/macos-metal|stand-ins\/apple)\//,
-  // These read the sources, and open no node.
+  // Tests that only read source files, and open no node.
   /^(boundaries|private-apis|compatibility\/api|package\/)/,
 ];
 

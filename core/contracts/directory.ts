@@ -5,8 +5,8 @@ export interface DirectoryEntry {
 }
 
 /**
- * A shared list of a cluster's nodes, kept in a store such as etcd or Consul. The core caches the list and reconnects
- * by itself, so a connection should never retry. Fail with the code CONFIG or DENIED if retrying cannot help.
+ * A shared list of a cluster's nodes, kept in a server such as etcd or Consul. The core caches the list and reconnects
+ * by itself, so a connection should never retry. If retrying cannot help, fail with the code CONFIG or DENIED.
  */
 export interface Directory {
   /** The names of the directory's servers, which the core tries in turn. */

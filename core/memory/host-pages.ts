@@ -12,7 +12,7 @@ let held = 0;
 // killer. On macOS it returns the total memory, since macOS counts the file cache as used.
 function availableBytes(): number {
   if (platform() === 'darwin') return totalmem();
-  // In a container, subtract farbuf's own pages from the limit. The reported usage is no help: it counts file cache.
+  // In a container, subtract farbuf's own pages from the memory limit. The container's usage would include file cache.
   return Math.min(freemem(), (process.constrainedMemory() || Infinity) - held) - beingReserved;
 }
 

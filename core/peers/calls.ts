@@ -126,7 +126,8 @@ export const CALLS = defineCalls({
   /** Asks to close an idle link. The end that dialled sends it, and the other end answers whether it agrees. */
   retireLink: { args: z.object({ transport: text, id: text }), result: z.boolean() },
   /**
-   * Milliseconds since the callee's last one-sided copy to or from the caller: 0 during a copy, null if it made none.
+   * Returns the milliseconds since the callee last made a one-sided copy to or from the caller. The result is 0 while
+   * such a copy runs, and null if there has been none.
    */
   lastMove: { args: nothing, result: z.number().nullable() },
   prove: { args: z.object({ nonce: z.string().max(64) }), result: z.array(text).max(16) },
@@ -146,7 +147,7 @@ export const CALLS = defineCalls({
   /** Closes a link. The callee answers once the link is closed and its keys are revoked. */
   dropLink: { args: z.object({ transport: text, id: text }), result: nothing },
 
-  /** Copies between one of the callee's shares and a share of a third node, or of the callee itself. */
+  /** Copies between the callee's share `own` and the share `other`, which is on a third node or on the callee. */
   copy: {
     args: z.object({
       op: z.enum(['read', 'write']),

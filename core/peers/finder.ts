@@ -54,7 +54,7 @@ export class PeerFinder implements PeerAccess {
     );
   }
 
-  /** Connects to a peer and runs `work`, both under the caller's timeout and signal. `given` may be a URL. */
+  /** Connects to the peer `given`, which may be a URL, and runs `work`. The timeout and signal cover both steps. */
   async withPeer<T>(
     given: string,
     options: StopOptions,
@@ -111,7 +111,7 @@ export class PeerFinder implements PeerAccess {
     return nameIn(authority) ?? ((await this.locate(authority)).from === 'url' ? undefined : authority);
   }
 
-  /** Returns the authorities followed by their addresses, for sending to a peer that may not resolve the names. */
+  /** Appends the authorities' addresses to the list, since a peer that receives the list may not know the names. */
   async withAddresses(authorities: readonly string[]): Promise<string[]> {
     const addresses = (await this.locateAll(authorities)).map(formatAddress);
     return [...new Set([...authorities, ...addresses])].slice(0, LIMITS.addresses);
@@ -186,7 +186,7 @@ export class PeerFinder implements PeerAccess {
     if (sameName(name, expected ?? authority)) return;
     if (expected)
       throw wrong(`${name} answers at its address`, 'That node has ended: get a new URL from its successor');
-    // A directory entry can lead to the wrong node. It may be stale, or list an address that all Docker hosts share.
+    // A directory entry can lead to the wrong node: it may be stale, or list an address that every Docker host has.
     if (from === 'directory')
       throw wrong(
         `the directory gives an address at which ${name} answers`,

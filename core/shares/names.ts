@@ -39,7 +39,7 @@ export interface ManagedShare {
   readonly storage?: Storage;
   /** For a committed stored object: the instance ids of the peers that may still be using this share. */
   users?: Set<string>;
-  /** Set if none of `users` was connected when `releaseUnused` last ran. */
+  /** Set if no peer in `users` was connected when `releaseUnused` last ran. */
   unused?: boolean;
   /** The mode and modification time of the source file, if a folder sync created this share. */
   attributes?: Attributes;

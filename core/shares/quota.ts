@@ -11,7 +11,7 @@ const LEFTOVER_MS = 3600_000;
 /** A region that counts against the peers' memory quota. */
 export interface Allotment {
   readonly region: Region;
-  /** Returns the bytes to the quota. Call this after freeing the region directly, instead of through `free`. */
+  /** Gives the region's bytes back to the quota. Needed only if you freed `region` without calling `free` below. */
   unreserve(): void;
   free(): Promise<void>;
   /** Keeps the region so that a later copy to `name` can resume. It is freed after an hour, or when space runs out. */

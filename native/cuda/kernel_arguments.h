@@ -14,7 +14,7 @@ constexpr u32 kCopyBytesPerThread = 128;
 constexpr u32 kChecksumBytesPerThread = 2048;
 constexpr u32 kChecksumBlock = 64u << 10;
 
-// The part of a farbuf_run that one launch covers. `begin` and `end` are its offsets among the launch's bytes.
+// The part of a farbuf_run that one launch covers. `begin` and `end` are counted from the launch's first byte.
 struct DeviceRun {
   u64 address;
   u64 stride;
@@ -34,7 +34,7 @@ struct CopyArguments {
   DeviceSpan from;
   DeviceSpan to;
   u32 length;
-  u32 lanes;  // how many threads work together on each tile: a power of two, at most 32
+  u32 lanes;  // how many threads copy each contiguous part of the view together: a power of two, at most 32
 };
 
 // One launch checksums `span`, which is the bytes [offset, offset + length) of a range of `total` bytes. It XORs its

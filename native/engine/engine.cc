@@ -216,7 +216,7 @@ void Engine::close() {
   context_.watcher.stop();
   context_.threads.join();
   for (DirectCopies* direct : std::exchange(direct_, {})) direct->abandon();
-  // Views may outlive the engine, so drop their regions' callbacks into it.
+  // A view can keep its regions alive after the engine is gone, so clear the members that call back into the engine.
   for (auto& [id, region] : std::exchange(regions_, {})) {
     region->loan.reset();
     region->mapping.reset();

@@ -8,7 +8,7 @@
 
 namespace farbuf {
 
-// What the engine must know about a peer's share to start a copy on a stored route.
+// What the engine must know about a peer's share to start a copy without calling the planner.
 struct FarShare {
   uint64_t id;
   uint32_t far_side;

@@ -1,4 +1,4 @@
-// Types shared by farbuf's host code and kernels that post RDMA requests. Kernels include farbuf_gpunetio.cuh.
+// Types used both by host code and by kernels that post RDMA requests. A kernel should include farbuf_gpunetio.cuh.
 #pragma once
 
 #include <stdint.h>
@@ -8,14 +8,14 @@ namespace farbuf::gpunetio {
 // Increase this whenever a struct in this file changes.
 constexpr uint32_t kChannelVersion = 1;
 
-// The first failure disables a queue permanently. For kNicError, the second byte holds the NIC's syndrome.
+// The first failure disables a queue permanently. For kNicError, bits 8-15 hold the NIC's error code (its syndrome).
 enum Failure : uint32_t { kNone, kNicError, kSilence, kStopped, kOutOfRange, kOtherVersion };
 
 // Lives in pinned host memory, so that the host and running kernels both see it.
 struct Mailbox {
   // Set by the host to make every waiting kernel give up at once.
   uint32_t stop;
-  // Set by the host to stop the copy kernel from posting more.
+  // Set by the host to stop farbuf's own copy kernel from posting more requests.
   uint32_t cancel;
   uint32_t failure;
   // Set by the copy kernel if `cancel` stopped it early.

@@ -14,7 +14,7 @@
 namespace farbuf::gpunetio {
 
 #ifdef __CUDACC__
-// All memory is reached through this, so that tests can also run the code on a CPU.
+// Converts an address to a pointer. Tests replace this function, so that they can run this file's code on a CPU.
 template <typename T>
 __device__ __forceinline__ T* at(uint64_t address) {
   return reinterpret_cast<T*>(address);
@@ -37,7 +37,7 @@ __device__ inline uint64_t completed(const Queue& queue) {
   return *at<volatile uint64_t>(queue.pair + offsetof(doca_gpu_dev_verbs_qp, cq_sq.cqe_ci));
 }
 
-// Polls completions in order, so that it reports the first error and not the flush errors that follow it.
+// Polls completions in order, so as to report the first error. Later requests fail only as a result of that error.
 __device__ inline bool reap(const Queue& queue) {
   constexpr uint32_t kEntryBytes = 64, kSyndromeByte = 55;
   doca_gpu_dev_verbs_cq* completions = doca_gpu_dev_verbs_qp_get_cq_sq(pair_of(queue));
@@ -88,7 +88,7 @@ __device__ inline bool reserve(const Queue& queue, uint32_t count, uint64_t* fir
   return end <= pair->sq_wqe_num || wait_for_request(queue, end - 1 - pair->sq_wqe_num);
 }
 
-// Waits until all earlier slots are published, then rings the doorbell for these.
+// Waits until all earlier slots are published, then rings the NIC's doorbell for `count` slots starting at `first`.
 __device__ inline bool publish(const Queue& queue, uint64_t first, uint32_t count) {
   auto* ready = at<volatile uint64_t>(queue.pair + offsetof(doca_gpu_dev_verbs_qp, sq_ready_index));
   if (!spin_until(queue, [&] { return *ready == first; })) return false;

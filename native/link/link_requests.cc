@@ -11,7 +11,7 @@ void Link::submit(Order order) {
   if (options_.version < 2) request->order.compression = Compression::Never;
   if (request->order.type == Type::Notify) {
     request->body = request->order.message;
-    request->since = Clock::now();  // restart the stall timer: the deadlines may come from a copy that began long ago
+    request->since = Clock::now();  // restart the stall timer: a notification may inherit an old copy's deadlines
   }
   request->local_ended = !request->order.local;
 
@@ -103,8 +103,8 @@ void Link::deliver_region(const RequestPtr& request, RegionPtr region) {
 }
 
 void Link::on_local_end(const RequestPtr& request, const Status& status) {
-  // Record the failure before the request can settle. The peer may report success, since the rest of a stopped frame is
-  // padded with zeros.
+  // Record the failure before the request can settle. The peer may still report success, because when a job stops in
+  // the middle of a frame, the rest of that frame is sent as zeros.
   if (!status.ok()) {
     std::unique_lock lock(mutex_);  // waits until submit() has stored the job
     lock.unlock();

@@ -38,7 +38,7 @@ void MessageQueue::carry_encoded(Window& window, const NumberedSlice& slice, uin
     window.frames += frames_of(window.cuts.emplace_back(Cut{done, std::min(longest, size - done), true, true}));
 }
 
-// Reserves a window's space in a staging ring. The ring holds twice the queue's depth, so a window never has to wrap.
+// Reserves a window's space in a staging ring. No window wraps around, since the ring is twice the queue's depth.
 Window& MessageQueue::place(Direction& direction, Window window, uint8_t* ring) {
   if (direction.posted.empty()) direction.moved = Clock::now();
   window.staging = ring + uint64_t{direction.head} * table_.frame_bytes;
@@ -50,7 +50,7 @@ Window& MessageQueue::place(Direction& direction, Window window, uint8_t* ring) 
   return placed;
 }
 
-// Visits a window's staged ranges. Adjacent ones are merged, since a device call costs more than copying a message.
+// Visits a window's staged ranges. It merges adjacent ranges, since a device call costs more than copying a message.
 template <typename Visit>
 void MessageQueue::each_staged(const Window& window, bool sending, Visit visit) const {
   uint64_t position = 0, length = 0;

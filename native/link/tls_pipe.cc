@@ -183,7 +183,7 @@ size_t TlsPipe::receive_some(std::span<iovec> vectors) {
 int TlsPipe::read_records(char* into, size_t size) {
   if (unread_.empty() && broken_.ok()) {
     broken_ = attempt([&] {
-      // Do not read ahead during the handshake. Afterwards the lane polls the socket, so it would miss buffered bytes.
+      // Do not read ahead during the handshake: the lane next polls the socket, and would not notice buffered bytes.
       incoming_.resize(is_established_ ? kBatchBytes : size);
       iovec room{incoming_.data(), incoming_.size()};
       unread_ = {incoming_.data(), socket_.receive_some({&room, 1})};

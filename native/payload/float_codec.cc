@@ -32,7 +32,7 @@ struct Model {
 };
 
 Model fit(Format format, std::span<const uint8_t> block) {
-  // The histogram is offset by kEscape entries, so that the sliding window below needs no special case at the start.
+  // The histogram starts with kEscape zero entries, so that the sliding window below needs no special case at first.
   u16 counts[kEscape + 256] = {};
   u32 step = sample_step(static_cast<u32>(block.size()), format);
   for (u32 sample = 0; sample < kSamples; sample++) {
@@ -59,8 +59,8 @@ Model choose_model(std::span<const uint8_t> block) {
   return best;
 }
 
-// Packs the escaped exponents into nibbles in place. An exponent that needs a whole byte is written to `outliers`.
-// Returns the number of outliers.
+// `escapes` holds the exponents that have no 3-bit code. Packs them in place, one to a nibble. Any that no nibble can
+// represent is written to `outliers` as a whole byte. Returns the number of outliers.
 u32 pack_escapes(const BlockHeader& header, uint8_t* escapes, uint8_t* outliers) {
   const u32 count = header.escapes, base = header.base;
   u32 found = 0;
@@ -130,7 +130,7 @@ void decode_floats(const BlockHeader& header, const uint8_t* from, uint8_t* out,
     if (nibble == kOutlier && outlier == at.edges) refuse_block();
     escapes[index] = nibble == kOutlier ? from[outlier++] : static_cast<uint8_t>(exponent_of(nibble, base));
   }
-  // Decoding a malformed block may read past `count` escapes. Zero the rest, so that no earlier block's data leaks.
+  // A malformed block may use more than `count` escapes. Zero the later entries, so that no old block's data leaks.
   std::memset(escapes + count, 0, groups_in(header) * kGroupValues - count);
   if (outlier != at.edges || loops.decode(header, from + sizeof header, escapes, out + phase) != count) refuse_block();
   std::memcpy(out, from + at.edges, phase);
@@ -148,7 +148,7 @@ double estimate_saving(std::span<const uint8_t> block) {
 size_t encode(std::span<const uint8_t> input, std::span<uint8_t> out, Variant variant) {
   size_t written = 0;
   while (!input.empty()) {
-    // A block ends where a run of zeros begins or ends.
+    // Start a new block wherever a long sequence of zeros begins or ends.
     auto is_run_at = [&](size_t at) { return is_zero(input.subspan(at, std::min(kZeroRun, input.size() - at))); };
     bool zeros = is_run_at(0);
     size_t length = kZeroRun, most = std::min<size_t>(kBlockBytes, input.size());

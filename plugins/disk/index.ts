@@ -27,8 +27,8 @@ export default definePlugin({
 });
 
 /**
- * Lets peers replace and remove the files that are now at or below these names in a store, as if a peer had created
- * them. An empty name is the whole store. Returns the files whose ownership changed. Safe while a node is serving.
+ * Treats a store's existing files as peer-created, so that peers may replace and remove them. Each name is a file, a
+ * folder, or empty for the whole store. Returns the files whose ownership changed. Safe while a node is serving.
  */
 export async function handOver(folder: string, names: readonly string[]): Promise<string[]> {
   if (!existsSync(folder)) throw new FarbufError('NOT_FOUND', `there is no store at ${folder}`);

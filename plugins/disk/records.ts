@@ -1,5 +1,5 @@
 // A record is a JSON file which says that a peer created a stored file, and holds that file's `meta`. The record does
-// not apply to another file that later gets the same name. A folder's record is under its name plus a trailing slash.
+// not apply to another file that later gets the same name. Records of folders use the name with a trailing slash.
 import { createHash } from 'node:crypto';
 import * as fs from 'node:fs';
 import { readdir, readFile } from 'node:fs/promises';
@@ -21,16 +21,16 @@ const schema = stamp.extend({
   meta: z.custom<Json>().optional(),
   /** Whether peers may have written to the file since `mtimeMs`. Records from older releases lack this field. */
   writing: z.boolean().optional(),
-  /** The file's ctime before peers began to write. `mtimeMs` will not do: a sync copies it from the source file. */
+  /** The file's ctime before peers began to write. The mtime is unsuitable, since a sync copies it from the source. */
   since: z.number().optional(),
-  /** The size and mtime of the file being replaced, so that it is recognized if the node dies before the rename. */
+  /** The size and mtime of the file being replaced. They identify that old file if the node dies before the rename. */
   previous: stamp.optional(),
 });
 
 export type StoreRecord = Omit<z.infer<typeof schema>, 'version' | 'name'>;
 
 export class Records {
-  /** Caches the stats of files known to be peer-created and without `meta`, so that a listing reads few records. */
+  /** The stats of peer-created files that have no `meta`. A listing can skip reading the records of these files. */
   private readonly seen = new Map<string, string>();
 
   constructor(
@@ -121,7 +121,10 @@ function isRoundedCopy(record: Stamp, file: Stamp): boolean {
   return file.size === record.size && Math.abs(file.mtimeMs - time) < 0.002 && Math.abs(time - record.mtimeMs) < unit;
 }
 
-/** Whether `file` may be the recorded file after a peer's writes: same size, created by `since`, and modified after. */
+/**
+ * Whether `file` may be the recorded file after a peer wrote to it. It must have the recorded size, a creation time no
+ * later than `since`, and a modification time no earlier than `since`.
+ */
 function isWrittenSince({ size, mtimeMs, since = mtimeMs }: StoreRecord, file: fs.Stats): boolean {
   return file.size === size && file.birthtimeMs <= since && file.mtimeMs >= since;
 }

@@ -62,10 +62,13 @@ export interface CudaAddon {
   loadModule(device: number, code: Uint8Array): Promise<ModuleHandle>;
   unloadModule(module: ModuleHandle): Promise<void>;
   findKernel(module: ModuleHandle, name: string): NativeKernel;
-  /** `shape` is the grid's x, y and z, then the block's, then the bytes of shared memory. */
+  /** `shape` has seven numbers: the grid's x, y and z, the block's x, y and z, and the shared memory size in bytes. */
   launch(device: number, kernel: Handle<'kernel'>, shape: Uint32Array, args: Uint8Array): void;
   createSurface(device: number, rows: bigint, width: number, height: number, bytes: number): Promise<NativeSurface>;
-  /** These copy `createSurface`'s `rows` buffer into the surface, and back. They run in order with kernel launches. */
+  /**
+   * `loadSurface` copies the `rows` buffer into the surface, and `storeSurface` copies the surface back to `rows`. Both
+   * run in order with kernel launches.
+   */
   loadSurface(surface: Handle<'surface'>): void;
   storeSurface(surface: Handle<'surface'>): void;
   destroySurface(surface: Handle<'surface'>): Promise<void>;

@@ -26,7 +26,7 @@ export class Sidecar {
   #settle?: (answer: Answer<never>) => void;
   #stopped = false;
 
-  /** `lent` holds the descriptors that the sidecar inherits: the server's socket, then the locks. */
+  /** The sidecar inherits the descriptors in `lent`: first the socket to TinyGPU's server, then the lock files. */
   constructor(python: string, device: string, lent: readonly number[] = []) {
     const [ours, theirs] = addon().socketPair();
     this.#descriptors = ours;

@@ -103,7 +103,7 @@ export class TinygradVram implements Vram {
     });
   }
 
-  /** Returns the sidecar's buffer number for a pool. On first use, the sidecar maps the pool for the GPU. */
+  /** Returns the number by which the sidecar knows a pool of DMA memory. The first call maps the pool for the GPU. */
   numberOf(pool: Pool): Promise<number> {
     let attached = this.#attached.get(pool);
     if (!attached) {

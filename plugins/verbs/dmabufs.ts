@@ -1,11 +1,11 @@
-// All registrations of an allocation share one dma-buf, since each dma-buf uses up the GPU's BAR1 (its PCIe window).
+// All registrations of an allocation share one dma-buf, since each dma-buf takes space in BAR1, the GPU's PCIe window.
 import { closeSync } from 'node:fs';
 import { FarbufError, type Allocation, type MemoryRange } from '../../plugin.js';
 
 interface Shared {
   readonly fd: number;
   readonly offset: number;
-  /** The reference count of `fd`: one until the allocation is freed, and one for each call that is using it. */
+  /** The reference count of `fd`. Each active call holds a reference, and the allocation holds one until freed. */
   holders: number;
 }
 

@@ -6,7 +6,7 @@ export interface Span {
   readonly length: number;
 }
 
-/** The bytes of one range that lie in one part. `offset` is their position when all the ranges are laid end to end. */
+/** The overlap of one range with one part. `offset` is its position when all the ranges are laid end to end. */
 export interface Cut extends Span {
   /** The cut's bytes, with `offset` counted from the start of their allocation. */
   readonly range: MemoryRange;

@@ -5,7 +5,7 @@ import { touched, type Span } from './parts.js';
 import { answers, type Question } from './questions.js';
 import type { PumpedRail } from './rails.js';
 
-/** The `key` field of a grant: a key table for each of the link's initial rails, or null if that rail has none. */
+/** The `key` field of a grant. It has one entry for each of the link's initial rails: a key table, or else null. */
 const wireKey = z.array(remoteStretches.nullable()).refine((rails) => rails.some(Boolean));
 
 interface Known {

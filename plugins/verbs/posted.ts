@@ -58,7 +58,7 @@ async function openQueue(nic: Nic, maker: QueueMaker): Promise<PostedQueue> {
   }
 }
 
-/** Each direction uses two queue pairs. The writer's device posts on one, and the receiver's only accepts writes. */
+/** Each direction has a queue pair at each end. The writer's device posts writes. The receiver only accepts them. */
 class PostedLink implements OneSidedLink {
   readonly type = 'one-sided';
   #outbound?: { readonly nic: Nic; readonly queue: PostedQueue };

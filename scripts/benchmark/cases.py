@@ -33,7 +33,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Figure:
-    """One result. `value` is in bytes per second or, for a latency case, is a copy's median time in microseconds."""
+    """One result. `value` is bytes per second. For a latency case, it is a copy's median time in microseconds."""
 
     value: float
     ceiling: float | None = None

@@ -21,7 +21,7 @@ async function pages(node: FarbufNode, server: Server): Promise<void> {
   for (const transport of ['tcp', 'shm']) {
     await node.copy(local, remote, { transport });
     await grow(`Pages of ${PAGE} bytes in one copy over ${transport}, views included`, most / 10, (count) => {
-      // Pages are drawn from the whole pool at both sizes, so that CPU caches do not favour the smaller one.
+      // Both the small and the large copy pick pages from the whole pool, so that CPU caches favour neither.
       const [ours, theirs] = [shuffled(most).subarray(0, count), shuffled(most).subarray(0, count)];
       return milliseconds(() => node.copy(local.pages(PAGE, ours), remote.pages(PAGE, theirs), { transport }));
     });

@@ -10,7 +10,7 @@ const split = (whole: View) =>
   Array.from({ length: LAYERS }, (_, n) => whole.slice((n * whole.size) / LAYERS, whole.size / LAYERS));
 const below = (limit: number) => Math.floor(Math.random() * limit);
 
-/** Returns each case's median time in microseconds. Calling a case is not timed: it returns the function to time. */
+/** Returns each case's median time in microseconds. A case does untimed setup, then returns the function to time. */
 async function medians(count: number, ...cases: (() => () => Promise<unknown>)[]): Promise<number[]> {
   const times = cases.map((): number[] => []);
   for (let round = 0; round < 11; round++) {

@@ -24,7 +24,7 @@ function unpack(archive, top, folder) {
   return join(folder, top);
 }
 
-/** Returns the Node package that toolchain/ pins. npm installs only this platform's, so this downloads any other. */
+/** Returns the folder of the Node package that toolchain/ pins. Downloads the package if it is for another platform. */
 export function pinnedNode(target) {
   const installed = join(toolchain, 'node_modules', target.nodePackage);
   if (existsSync(installed)) return installed;

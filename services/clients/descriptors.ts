@@ -3,8 +3,8 @@ import { descriptors, FarbufError } from '../../core/index.js';
 import { PROTOCOL_VERSION } from './wire.js';
 
 /**
- * The Unix socket by which a client connected. It carries only file descriptors, in batches. A request on another
- * socket announces each batch, so neither side ever blocks on this one.
+ * The Unix socket by which a client connected. It carries only file descriptors, in batches. Each batch is announced by
+ * a request on another socket, so neither side ever has to block on the descriptor socket.
  */
 export class DescriptorSocket {
   private received: number[] = [];
@@ -66,7 +66,7 @@ export class DescriptorSocket {
     for (const fd of fds) copies.push(descriptors().duplicate(fd));
   }
 
-  /** When a region is freed, closes any of its descriptors that were offered and that the client never fetched. */
+  /** Call this when a region is freed. It closes the duplicates that `offer` stored for that region, if any remain. */
   withdraw(region: number): void {
     if (this.offeredRegion === region) this.offer([]);
   }

@@ -18,7 +18,7 @@ export interface Existing {
 }
 
 export interface Room {
-  /** The kind of memory in which `bytes` are free. Unset for a local destination. */
+  /** The kind of memory whose free space `bytes` reports. Unset for a local destination. */
   readonly memory?: string;
   readonly bytes: number;
 }
@@ -27,7 +27,7 @@ export interface Destination {
   placeOf(name: string): string;
   /** Returns those of the names that already exist. Throws for a name that cannot be written. */
   survey(names: readonly string[]): Promise<Map<string, Existing>>;
-  /** Removes the partial files that killed copies left in these names' folders. */
+  /** Removes abandoned partial files, such as a killed process's, from the folders that contain these names. */
   tidy(names: readonly string[]): Promise<void>;
   /** Returns the free space in the given kind of memory, or else in the node's default kind. */
   room(memory?: string): Promise<Room>;

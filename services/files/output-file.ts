@@ -16,8 +16,8 @@ export interface OutputOptions {
   /** Remove the old file first. */
   readonly inPlace?: boolean;
   /**
-   * Write through a symbolic link or to a device, as for a path that the user typed. Otherwise the link
-   * or device is replaced.
+   * Whether to write through an existing symbolic link or to an existing device, instead of replacing it with a file.
+   * Use this for a path that the user typed.
    */
   readonly follow?: boolean;
 }

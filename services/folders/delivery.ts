@@ -11,7 +11,10 @@ import { sendLarge } from './large-files.js';
 import type { Recipient } from './recipient.js';
 
 const LANES = 4;
-/** Added to each file's size when packing. That caps a box at 1,024 files, so several boxes can be sent at once. */
+/**
+ * Small files are packed into buffers called boxes. Adding this cost to each file's size limits a box to 1,024 files,
+ * so that many tiny files fill several boxes, which can be sent at once.
+ */
 const FILE_COST = BOX_BYTES >> 10;
 
 export class Delivery {

@@ -4,7 +4,7 @@ import type { FarbufNode } from '../node.js';
 import type { Readable } from './header.js';
 import { readSet, type Shard } from './set.js';
 
-/** `transport` applies to reading headers, so `tls` keeps them encrypted on the wire. */
+/** `transport` is used to read the files' headers. Choose `tls` to encrypt them on the wire. */
 type ReadOptions = StopOptions & { transport?: string };
 
 export interface SharedFile extends Readable {

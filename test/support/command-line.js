@@ -33,7 +33,7 @@ export function useCommandLine({ program = () => [process.execPath, MAIN], env: 
       else assert.notEqual(result.code, 0);
     },
 
-    /** Waits until a server listens. Resolves with `child` and the fields it printed. Kills it after the test. */
+    /** Waits until the server `child` listens, and returns it with the fields it printed. Kills it after the test. */
     async ready(child) {
       servers.push(child);
       return { child, ...(await announcementOf(child)) };

@@ -1,6 +1,6 @@
 import { pattern } from './pattern.js';
 
-/** Each float type's width in bytes, its exponent bits, and the least compression ratio expected on `floats`. */
+/** For each float type: its width in bytes, its exponent bits, and the least compression ratio expected (`gain`). */
 export const FLOAT_TYPES = {
   bf16: { width: 2, exponentBits: 8, gain: 1.4 },
   fp32: { width: 4, exponentBits: 8, gain: 1.16 },
@@ -9,7 +9,10 @@ export const FLOAT_TYPES = {
   e4m3: { width: 1, exponentBits: 4, gain: 1.09 },
 };
 
-/** Floats that start at byte `phase`. Each exponent is half as common as the next larger one, as in real weights. */
+/**
+ * Returns `size` bytes of floats, the first at offset `phase`. As in real weights, each exponent is half as common as
+ * the next larger one.
+ */
 export function floats(size, { width, exponentBits } = FLOAT_TYPES.bf16, phase = 1) {
   const bytes = pattern(size);
   const mantissaBits = 8 * width - 1 - exponentBits;

@@ -95,7 +95,7 @@ def test_tensors_that_do_not_fit_change_nothing(server, expected, fault):
 
 
 def test_the_server_gives_the_tokens_of_each_update(server, expected):
-    """The second update restores the weights that the other tests need."""
+    """Sends two updates. The second restores the original weights, which the other tests need."""
     model = retrain(load())
     assert tokens_of(model) != expected(GPT2, PROMPT)
     trainer = trainer_for(server, model)

@@ -1,4 +1,4 @@
-// verbs.node. plugins/verbs/addon.ts describes these functions, and their callers check the arguments.
+// The verbs.node addon. plugins/verbs/addon.ts describes its functions. Their callers must check the arguments.
 #include <net/if.h>
 
 #include <algorithm>
@@ -173,7 +173,7 @@ RailKeys to_rail_keys(const Napi::Value& it) {
 struct Reporter {
   Napi::ThreadSafeFunction calls;
   size_t unfinished = 0;
-  uint64_t last_id = uint64_t{1} << 63;  // job ids start high to avoid the engine's tickets, which are job ids too
+  uint64_t last_id = uint64_t{1} << 63;  // starts high, since jobs from the engine use their tickets as ids
   bool released = false;
   std::shared_ptr<Pump> pump;
 };

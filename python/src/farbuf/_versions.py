@@ -38,7 +38,7 @@ class _Tensor(NamedTuple):
     """The array's location in memory, or None if `array` is a farbuf view."""
 
     def kind(self) -> tuple[Any, ...]:
-        """The properties that must stay the same between versions: names, dtype, shape and span."""
+        """The properties that must stay the same between versions: names, dtype, shape and extent in bytes."""
         names, array, at = self
         dtype = getattr(array, "dtype_name", None) or getattr(array, "dtype", None)
         return names, dtype, getattr(array, "shape", None), at and at.span
@@ -76,7 +76,7 @@ def _distinct(tensors: NamedTensors) -> list[_Tensor]:
 
 
 class _Published:
-    """Remembers the tensors first published under a name. Later versions that match go as one view, which is faster."""
+    """Remembers the tensors first published under a name, so that matching versions can be sent faster, as one view."""
 
     def __init__(self, kinds: list[Any]) -> None:
         self.kinds = kinds
@@ -170,7 +170,7 @@ class Follower(Handle, AbstractContextManager["Follower"]):
         return f"<farbuf.Follower of {self._url}>"
 
     def _reach(self, array: Any, owned: ExitStack, staged: list[tuple[Region, Any]]) -> View:
-        """Returns a view of the array. For an unreachable array, returns a staging region, also added to `staged`."""
+        """Returns a view of the array or, if the node cannot access it, a staging region that is added to `staged`."""
         if isinstance(array, View):
             return array
         regions, located = self._node._regions, _arrays.require(array)
@@ -201,7 +201,7 @@ class Follower(Handle, AbstractContextManager["Follower"]):
             self._unstage(staged)
 
     def _apply(self, update: int) -> None:
-        """If called again after an interrupt, waits for the request already sent instead of sending another."""
+        """Asks the node to apply an update. A retry after an interrupt waits for that request, and sends no other."""
         node = self._node
         if self._applying is None:
             node._wait_for_stream(self._views, None)
@@ -225,7 +225,7 @@ class Versions(Inquiries):
     ) -> Version:
         """Publishes a snapshot of the tensors as the next version of `name`, after the CUDA stream's earlier work.
 
-        `memory` is where the snapshots are kept: by default in the same kind as the tensors, if there is room.
+        `memory` is where the snapshots are kept: by default in the tensors' kind of memory, if it has room.
         """
         attachments, distinct = Attachments(self._connection), _distinct(tensors)
         kinds = [tensor.kind() for tensor in distinct]
@@ -258,7 +258,7 @@ class Versions(Inquiries):
         transport: str | None = None,
         compress: Literal["auto"] | bool | None = None,
     ) -> Follower:
-        """Returns a follower that updates `tensors` from a published name. It first connects in `next()`.
+        """Returns a follower that updates `tensors` from a published name. It does not connect until `next()`.
 
         A tensor named in `offsets` receives the slice of the published tensor that starts at those indices. `partial`
         allows leaving published tensors out. Without `tensors`, everything is fetched, for use with `update.read()`.

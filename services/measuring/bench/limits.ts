@@ -1,5 +1,5 @@
-// Finds a benchmark's bottleneck from the NIC ports, both ends' CPU load, and probes. A probe reruns the benchmark with
-// one parameter changed.
+// Finds a benchmark's bottleneck. The evidence is the NIC ports' speeds, the CPU load at both ends, and the results of
+// probes. A probe reruns the benchmark with one parameter changed.
 import { percentile, type PortFacts } from '../../../core/index.js';
 import { namedEnds, poorPairings, type Load } from './ends.js';
 import { formatCount, formatPercent, formatRate } from '../figures.js';
@@ -30,7 +30,7 @@ export interface Findings {
 
 /** The factor by which a probe scales the message size or the number of copies in flight. */
 export const FACTOR = 4;
-/** A ratio of rates of at least CHANGED counts as a change, and a ratio below UNCHANGED as no change. */
+/** Two rates count as different if their ratio is at least CHANGED, and as the same if it is below UNCHANGED. */
 const [CHANGED, UNCHANGED] = [1.4, 1.25];
 /** A link counts as full at this fraction of its capacity, since protocol headers take up part of the rest. */
 const NEAR = 0.75;
@@ -43,7 +43,7 @@ function windowAt(row: Row, fraction: number): number {
   return percentile(sorted, fraction);
 }
 
-/** The median of the rates in a row's timing windows. Unlike the mean, it is not skewed by one stall. */
+/** The median of a benchmark result's rates, one per timed interval. One stall would skew a mean, but not this. */
 export const rateOf = (row: Row) => windowAt(row, 0.5);
 
 const isSame = (ratio: number) => Math.max(ratio, 1 / ratio) < UNCHANGED;
@@ -73,8 +73,8 @@ class Evidence {
   }
 
   /**
-   * Sums each end's port rates, and returns the smaller sum. A sum well below the measured rate is ignored, since the
-   * copies cannot have gone through those ports.
+   * Adds up the port speeds at each end, and returns the smaller total. A total well below the measured rate is
+   * ignored, since the copies cannot have gone through those ports.
    */
   capacity(field: 'bytesPerSecond' | 'pcieBytesPerSecond'): number | undefined {
     const total = (ports: readonly PortFacts[]) => sum(ports.map((port) => port[field] ?? NaN));

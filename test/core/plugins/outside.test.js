@@ -28,7 +28,7 @@ describe('outside plugins', () => {
   const nodes = useNodes();
   const { write } = useFolder('farbuf #plugins ');
 
-  /** Writes `files` to an empty folder, and opens a node whose rc file there lists the plugin `use`. */
+  /** Writes `files` and an rc file to an empty folder, and opens a node. The rc file's plugin list is `[use]`. */
   function openWith({ use, files = {} }) {
     for (const [name, text] of Object.entries(files)) write(name, text);
     return nodes.node({ config: write('.farbufrc.json', JSON.stringify({ plugins: [use] })), plugins: undefined });

@@ -75,7 +75,7 @@ describe('the tls transport, seen from the wire', () => {
     });
   }
 
-  /** Flips one bit in the first chunk of at least `size` bytes that any of these proxied connections sends the peer. */
+  /** Corrupts one chunk on its way to the peer: flips a bit in the first chunk that has at least `size` bytes. */
   function damage(pairs, size) {
     let damaged = false;
     for (const pair of pairs) {

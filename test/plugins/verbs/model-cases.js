@@ -14,7 +14,7 @@ const socketOf = (place) => place >> 2;
 const placeOf = (port) => Number(/\d+/.exec(port)[0]) % 8;
 const gpus = (ours, theirs) => ({ ours: `cuda:${ours}`, theirs: `cuda:${theirs}`, ...VERBS });
 
-/** Copies between every pair of GPUs. Calls `check` with the NICs that were used, which the receipts must name. */
+/** Copies between every pair of GPUs, and calls `check` with the NICs used. Each receipt must name its copy's NICs. */
 async function everyPair(lab, check) {
   const { user, owner } = lab;
   const ends = [];

@@ -1,4 +1,4 @@
-// A libibverbs.so.1 with no NIC behind it, as strict as the documentation allows. index.js lists its settings.
+// A libibverbs.so.1 that needs no NIC, and enforces libibverbs' documented rules. index.js lists its settings.
 #pragma once
 
 #pragma GCC visibility push(default)
@@ -37,7 +37,7 @@ constexpr uint64_t kNone = UINT64_MAX;
 // Returns the NIC that receives a packet sent from `nic` to `address`, or kNone if the packet would be lost.
 uint64_t destination_of(uint64_t nic, const ibv_ah_attr& address);
 
-// A memory registration. keys.cc, which ../doca's libibverbs also uses, maps keys to these.
+// A memory registration. keys.cc finds a registration by its key. The stand-in in ../doca also uses keys.cc.
 struct Region : ibv_mr {
   uint8_t* contents;
   uint64_t iova;

@@ -28,11 +28,11 @@ class LayerSpec(NamedTuple):
 
 
 class Part:
-    """The layers of a cache group that have the same geometry. One index table selects the pages of all of them."""
+    """Layers that have the same cache group and geometry. One index table selects the pages of all these layers."""
 
     def __init__(self, spec: LayerSpec, geometry: Geometry, stride: int, numbers: list[int], views: list[View]) -> None:
         self.spec, self.geometry, self.stride, self.numbers = spec, geometry, stride, numbers
-        # If layers are interleaved by block, each spans nearly the whole pool. Together they may be too big for a view.
+        # Interleaved layers each span nearly the whole pool, so their total size may exceed the limit for one view.
         self._stacks = [layers(views)] if sum(view.size for view in views) <= _LARGEST_VIEW else views
 
     def place(self, blocks: Blocks) -> Placement:
@@ -62,7 +62,7 @@ class Pool:
             key = (spec, _geometry(name, tensor, spec, rank, ranks), tensor.stride(0) * tensor.element_size())
             span = (tensor.shape[0] - 1) * key[2] + key[1].page_bytes
             view = self._wrap(node, tensor).slice(tensor.storage_offset() * tensor.element_size(), span)
-            alike.setdefault(key, {}).setdefault(tensor.data_ptr(), (number, view))  # some layers reuse another's cache
+            alike.setdefault(key, {}).setdefault(tensor.data_ptr(), (number, view))  # two layers may share one tensor
         self.parts = [
             Part(*key, [number for number, _ in members.values()], [view for _, view in members.values()])
             for key, members in alike.items()

@@ -56,7 +56,7 @@ def read_pages(node: Node, leases: Sequence[Remote], tokens: range) -> Pages:
     count = -(-tokens.stop // geometry.tokens) - skipped
     numbers, dtype = parts[0]["layers"], getattr(mx, model["dtype"])
 
-    # Allocate one extra page: as in vLLM, page 0 stands for the pages that are not fetched.
+    # Allocate one extra page: as in vLLM, page number 0 is a placeholder for any page that is not fetched.
     shape = (len(numbers), count + 1, geometry.page_bytes)
     layer_bytes, first = shape[1] * shape[2], skipped * geometry.tokens
     # An embedded node writes straight into an MLX array. Any other node writes to a region, which MLX then wraps.

@@ -57,7 +57,7 @@ class FarbufTrainerEngine(TrainerWeightTransferEngine):
         return engine
 
     def prepare(self) -> None:
-        """Publishes the weights, and waits until every worker has received and checked them. It does not load them."""
+        """Publishes the weights, and waits until every worker has received and checked them, but not loaded them."""
         self._prepared = None
         if not self._node:
             for _ in self.source.iter_full():  # iterating may run a collective, which every rank must join
@@ -95,7 +95,7 @@ class FarbufTrainerEngine(TrainerWeightTransferEngine):
         )
 
     def _wait_for_workers(self, node: Node, version: int) -> None:
-        """Waits until all workers have the version. Each has already sent a "fetching" report, which identifies it."""
+        """Waits until all workers have the version. The workers are known from their earlier "fetching" reports."""
         deadline = time.monotonic() + self._info.timeout
         fetching: set[str] = set()
         while event := node.next_event(max(deadline - time.monotonic(), 0) if fetching else 0):

@@ -1,7 +1,7 @@
 """The weight transfer backend in each of vLLM's workers.
 
-`init_transfer_engine` starts a fetch while the server runs. Only `finish_weight_update` changes weights, once all ranks
-agree that they have received the version.
+`init_transfer_engine` starts a fetch while the server runs. The weights change only in `finish_weight_update`, after
+all ranks agree that they have received the version.
 """
 
 from __future__ import annotations
@@ -123,7 +123,7 @@ class FarbufWeightTransferEngine(WeightTransferEngine):
     _subscription: _Subscription | None = None
     _requested: dict[str, Any] | None = None
     _rehearsed: object = None
-    """The names, shapes and dtypes of the last update that passed `rehearse`."""
+    """The names, shapes and dtypes of the last update that `rehearse` found to fit the model."""
 
     def parse_init_info(self, init_dict: dict[str, Any]) -> dict[str, Any]:
         """Defers parsing to `_on_all_ranks`, where a malformed request fails on every rank together."""
@@ -138,7 +138,7 @@ class FarbufWeightTransferEngine(WeightTransferEngine):
         self._requested = None
 
     def receive_weights(self, update_info: dict[str, Any]) -> None:
-        """Only stores the request. If this raised, vLLM would end the update on the failing rank alone."""
+        """Only stores the request, and must not raise: vLLM would end the update on this rank but not the others."""
         self._requested = update_info
 
     def finish_weight_update(self) -> None:
@@ -156,8 +156,8 @@ class FarbufWeightTransferEngine(WeightTransferEngine):
     def _on_all_ranks(self, work: Callable[[], T]) -> T | None:
         """Runs `work` on this rank. If it fails on any rank, every rank raises or returns None.
 
-        With vLLM's multiprocess executor only the last rank raises. That executor stops reading replies at the first
-        exception, and would crash when it mistook the unread replies for answers to its next call.
+        With vLLM's multiprocess executor, only the last rank raises. That executor stops reading replies at the first
+        exception. If any replies were left, it would take them as answers to its next call, and crash.
         """
         result, reasons = None, []
         try:
