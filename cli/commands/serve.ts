@@ -71,7 +71,7 @@ function outliveTerminal(): void {
   }
 }
 
-/** Returns advice on letting other machines reach this node. The advice uses the target's port, if there is one. */
+/** Returns advice on letting other machines reach this node. If the node is a target, the advice uses its port. */
 function howToLetOthersIn(address: string, { target, file }: Settings): string {
   const [first] = target?.addresses ?? [];
   if (target?.addresses.every(({ host }) => LOOPBACK.test(host)))

@@ -82,8 +82,8 @@ export interface GpuDriver {
   readonly testKernel?: string | Uint8Array;
   /**
    * Returns the kernel code for `farbuf bench --ping-pong`. It must define the single-thread kernel `ping_pong(channel,
-   * words, u32 rounds, u32 starts)`. That kernel exchanges signals with the peer's through `words[0]`, and signals
-   * first if `starts` is set. It stores the end time of round N in `words[N]`, in nanoseconds.
+   * words, u32 rounds, u32 starts)`. That kernel and the peer's kernel signal each other through `words[0]`. The
+   * one with `starts` set signals first. Each stores the end time of round N in `words[N]`, in nanoseconds.
    */
   pingPongKernel?(): string | Uint8Array;
   /**

@@ -1,4 +1,4 @@
-// Shares the verbs plugin's ports, keys and connections with plugins whose devices post their own RDMA requests.
+// Lets other plugins use the verbs plugin's ports, keys and connections, so that their devices can post RDMA requests.
 import { token } from './plugin.js';
 import type { LinkSetup, Move, OneSidedLink } from './transport.js';
 

@@ -14,7 +14,7 @@ export const LOCAL = 0;
 
 const OWN_FENCE_TIMEOUTS = 5;
 
-// Poll only for copies up to this size, since larger copies take longer than a poll lasts.
+// Busy-poll only for copies up to this size. A larger copy would not finish before the polling stops.
 const LARGEST_POLLED_BYTES = 64 << 10;
 // Without this limit, a program that awaits one polled copy after another would starve the event loop.
 const LONGEST_POLLING_STREAK_MS = 1;
@@ -87,7 +87,7 @@ export class Engine {
     });
   }
 
-  // Wait longer for this node's own work to stop than for a peer's, because memory that is not fenced in time leaks.
+  // This node's own work gets longer to stop than a peer's does, because local memory that is not fenced in time leaks.
   private get ownFenceMs(): number {
     return this.settings.timeouts.fence * OWN_FENCE_TIMEOUTS;
   }
@@ -101,7 +101,7 @@ export class Engine {
 
   closeLink(link: number, reason: string): void {
     if (this.links.has(link)) this.native.closeLink(link, reason);
-    // Keep the listener for one more event-loop turn, to deliver queued notifications that were already acknowledged.
+    // Keep the listener for one more event-loop turn. Notifications that were acknowledged may still await delivery.
     setImmediate(() => {
       this.deliver();
       this.links.delete(link);

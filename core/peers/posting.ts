@@ -14,12 +14,15 @@ interface Watch {
 const sameWords = (a: BigUint64Array, b: BigUint64Array) =>
   a.length === b.length && a.every((word, at) => word === b[at]);
 
-/** Caches RDMA keys in the engine, so that repeated copies need no JavaScript. For one-sided links with a `poster`. */
+/**
+ * Caches a one-sided link's RDMA keys in the engine, so that repeated copies need no JavaScript. Only links that have a
+ * `poster` use this class.
+ */
 export class Posting {
   /** The engine's id for the link. */
   readonly number: number;
   private handle!: NativeOneSidedLink;
-  /** For each cached local key: the function that withdraws it, and the functions that remove its `beforeEnd` hooks. */
+  /** For each cached local key: `withdraw` removes it from the engine, and `endings` remove its `beforeEnd` hooks. */
   private readonly watches = new Map<string, Watch>();
   private readonly firstRegistrations = new Map<string, string>();
   private closed = false;
@@ -34,8 +37,8 @@ export class Posting {
 
   /** Caches the key to a peer's share in the engine, if a route can use it. Returns whether it was cached. */
   keepRemoteKey(share: bigint, memory: string, layout: Layout, { words, registration }: KeptKey): boolean {
-    // Do not cache a key that has `noWindow`. That note is about one lease, but all copies on a route report the same
-    // registration in their receipts.
+    // `noWindow` says why one particular lease could not use an RDMA memory window. Do not cache such a key: all copies
+    // on a route report the same registration, so other shares' receipts would repeat that reason.
     if (this.closed || registration?.noWindow || !this.matchesFirst(`remote ${memory}`, registration)) return false;
     this.engine.native.keepRemoteKey(this.handle, share, layout, words);
     return true;

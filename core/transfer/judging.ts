@@ -5,7 +5,7 @@ import { SIZES } from '../native/bindings.js';
 /** How long a route lasts if it depends on a transport's hook, whose result may change without notice. */
 const JUDGEMENT_LIFE_MS = 5000;
 
-/** Which copy sizes a plan is valid for, and for how long. Each transport that the planner tests can reduce both. */
+/** Which copy sizes a plan is valid for, and for how long. `judge` may reduce both for each transport it tests. */
 export interface Validity {
   sizes: (typeof SIZES)[keyof typeof SIZES];
   lifeMs: number;
@@ -18,9 +18,9 @@ function classOf(count: number): number[] {
 }
 
 /**
- * Calls `ask`, and limits `validity` to the copies for which the answer holds. It holds for any size if `ask` read
- * neither `bytes` nor `pieces`. Otherwise, `ask` is also called with both ends of the copy's power-of-two size range.
- * If all the answers agree, the answer holds for that range. If not, it holds only for this exact size.
+ * Calls `ask`, and limits `validity` to the copies that would get the same answer. If `ask` used neither `bytes` nor
+ * `pieces`, its answer holds for any size. Otherwise `ask` is called again, with the smallest and largest sizes in the
+ * copy's power-of-two class. If all the answers agree, they hold for that class. If not, only for this exact size.
  */
 export function judge(ask: (copy: Route) => Refusal | undefined, copy: Route, validity: Validity): Refusal | undefined {
   let readSize = false;

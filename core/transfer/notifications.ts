@@ -15,7 +15,7 @@ const RESEND_PAUSE_MS = 100;
 
 interface SendOptions {
   readonly transport?: string;
-  /** Resolve as soon as the notification is sent. If the peer does not confirm it, it is sent again. */
+  /** If set, `send` does not wait for the peer's confirmation. An unconfirmed notification is sent again. */
   readonly endsCopy?: boolean;
   readonly resent?: NotificationId;
 }
@@ -23,7 +23,7 @@ interface SendOptions {
 /** Sends notifications, and resends those that a broken link lost. `Links` handles receiving. */
 @perNode()
 export class Notifications {
-  /** Keeps each link's resends in order, since a peer drops a notification that is older than the last it received. */
+  /** Keeps each link's resends in order. A peer drops a notification if it has already received a newer one. */
   private readonly resending = new WeakMap<OpenLink, Promise<void>>();
 
   constructor(
@@ -78,7 +78,7 @@ export class Notifications {
       try {
         return await Cancellation.during({ timeout: this.settings.timeouts.stall }, attempt);
       } catch (error) {
-        // Without an id the peer cannot detect a repeat, so resend only if the peer refused the notification.
+        // If the notification has no id, the peer cannot detect a repeat. Then resend only if the peer refused it.
         const mayRepeat = resent.origin === 0n ? hasCode(error, 'LIMIT') : !hasCode(error, 'STALE');
         if (!mayRepeat || performance.now() > until)
           return this.log.warn(`${link.session.peer.name} did not confirm a notification: ${messageOf(error)}`);

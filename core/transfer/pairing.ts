@@ -12,7 +12,7 @@ export function stretchesOf(views: ViewLike): View[] {
   return groups.map(concat);
 }
 
-/** Slices two lists of views of equal total size into source and destination pairs of equal length. */
+/** Slices two lists of views into (source, destination) pairs of equal length. The lists' total sizes must match. */
 export function pairUp(sources: readonly View[], destinations: readonly View[]): [from: View, to: View][] {
   if (sources.length === 1 && destinations.length === 1) return [[sources[0] as View, destinations[0] as View]];
   const pairs: [View, View][] = [];

@@ -8,7 +8,7 @@
 
 namespace farbuf {
 
-// These numbers travel on the wire: append, never renumber.
+// These values are part of the wire protocol. Add new codes at the end, and never renumber.
 enum class Code : uint16_t {
   Ok,
   Stale,

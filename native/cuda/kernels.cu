@@ -115,7 +115,8 @@ __device__ __forceinline__ u32 advance_by(u32 crc) {
 }
 
 // One step of polynomial long division. `ring` holds the last 32 quotient words, and `row` is the current index in it.
-// Returns the XOR of the words that the CRC polynomial's set bits select, except those less than `nearest` places back.
+// Returns the XOR of some of those words. The word N places before `row` is included if bit N - 1 of kPolynomial is set
+// and N is at least `nearest`.
 __device__ __forceinline__ u32 feedback(const u32 (&ring)[32], u32 row, u32 nearest) {
   u32 sum = 0;
 #pragma unroll
@@ -127,7 +128,7 @@ __device__ __forceinline__ u32 feedback(const u32 (&ring)[32], u32 row, u32 near
 
 constexpr u32 kRowBytes = 32 * sizeof(u32);
 
-// `of[row]` is the power of x that extends a CRC by 31 - row rows of zeros, where a row is kRowBytes bytes.
+// A row is kRowBytes bytes. Multiplying a CRC by `of[row]` extends the CRC by (31 - row) rows of zeros.
 struct RowPowers {
   u32 of[32] = {};
   __device__ constexpr RowPowers() {

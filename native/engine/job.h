@@ -8,7 +8,7 @@
 
 namespace farbuf {
 
-// These numbers travel on the wire.
+// These values are part of the wire protocol.
 enum class Compression : uint8_t { Never, Auto, Always };
 
 // This node's end of one transfer. Its memory is accessed only inside touch(), or under a token from hold(). Code in
@@ -42,8 +42,8 @@ class Job : public std::enable_shared_from_this<Job> {
     return ran;
   }
 
-  // For a device that uses the memory asynchronously: returns a token that keeps the job from ending until it is
-  // destroyed, or null if the job has finished. The caller must stop the device if the job fails.
+  // Returns a token for a device that uses the memory asynchronously, or null if the job has finished. The job cannot
+  // end until the token is destroyed. The caller must stop the device if the job fails.
   std::shared_ptr<void> hold() {
     if (!enter()) return nullptr;
     return {this, [job = shared_from_this()](void*) { job->leave(); }};

@@ -11,13 +11,14 @@ constexpr uint32_t kDeviceCodeVersion = 0x020002;
 // The most threads that post at once. All of their writes must fit in the send ring together.
 constexpr uint32_t kMostPostingThreads = 512;
 
-// A unit is the bytes that one thread posts at a time. Its size limits the bytes in flight, and so the time to cancel.
+// A unit is the range of bytes that one thread posts at a time. Limiting its size limits the bytes in flight, which
+// keeps cancellation fast.
 constexpr uint32_t kLargestUnit = 256 << 10;
 
-// One thread's unit needs at most three writes: it is no larger than a piece, so each side splits it at most once.
+// A unit is no larger than a piece, so it crosses at most one piece boundary on each side: three writes at most.
 constexpr uint32_t kWritesPerUnit = 3;
 
-// One side of a copy. Its byte N is in piece (skip + N) / piece_size, which is at address + indices[piece] * stride.
+// One side of a copy. Byte N is in piece P = (skip + N) / piece_size. Piece P starts at address + indices[P] * stride.
 struct Side {
   uint64_t address, stride, piece_size, skip;
   // The device address of a u32 table, or 0 for contiguous bytes.

@@ -6,7 +6,7 @@
 namespace farbuf {
 namespace {
 
-// The limit on a lane's send queue. Only a peer that ignores the request window can make the queue reach it.
+// The limit on a lane's send queue. It is reached only if the peer exceeds the limit on requests in flight.
 constexpr uint64_t kMaxQueuedBytes = 8 * limits::kWindowBytes;
 
 uint64_t cost_of(const Outgoing& frame) { return frame.head.size() + sizeof frame; }
@@ -89,8 +89,8 @@ bool Lane::send_current(bool may_block) {
     if (sent > 0 && !express_) owner_.note_progress();
     if (sent > 0) continue;
     if (!may_block) return false;
-    // Give up the staging buffer only if the socket stays full until `hold_until`. Waiting on the socket and not the
-    // pipe is correct here, because staged payload never goes through a RingPipe.
+    // Release the staging buffer only if the socket stays full until `hold_until`. Staged payload always goes through
+    // the socket, never through a RingPipe, so the socket is the right thing to wait on.
     bool holds_staging = sending.staged || sending.encoded.is_staged();
     if (holds_staging && pipe_->socket().wait_writable(time_until(hold_until))) continue;
     sending.staged.reset();

@@ -37,7 +37,7 @@ void Shape::add(uint64_t length, bool direct) {
     stretches_.pop_back();
   }
   while (length > 0) {
-    // Split at half the maximum, so that the last stretch is never tiny.
+    // Split an overlong stretch in steps of half the maximum length, so that the remainder is never tiny.
     uint64_t step = length <= kLongestStretch ? length : kLongestStretch / 2;
     stretches_.push_back({static_cast<uint32_t>(step) & ~kDirectBit, direct});
     length -= step;

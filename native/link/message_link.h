@@ -12,7 +12,7 @@ struct Arrival {
   uint64_t id;
   bool own_request;  // true for our Read, false for the peer's Write
   Cutter cutter;
-  std::deque<Cut> pending{};  // cuts that are not yet in a window, including those to resend
+  std::deque<Cut> pending{};  // byte ranges (one per message) not yet in a window, including those to resend
   size_t windows = 0;
   bool waiting = false;
   SourceState source = SourceState::Raw;
@@ -36,7 +36,7 @@ class MessageLink : public Link {
   MessageLink(Context& context, Ticket ticket, std::vector<Descriptor> sockets, std::span<const farbuf_queue> queues);
 
  private:
-  // The most compression requests that a destination may have open. One is open until its slice's receives are posted.
+  // Limits a destination's open compression requests. A request is open until the receives for its slice are posted.
   static constexpr size_t kMostAsked = 8;
 
   // A queue and the state of its connection to the peer's queue.
@@ -51,7 +51,7 @@ class MessageLink : public Link {
     uint64_t generation = 0;
     std::deque<Window> credits;
     uint64_t sent_through = 0;          // the last window that the peer reports as sent
-    Clock::time_point sending_since{};  // on a clock that excludes copying time: Clock::now() - copying_
+    Clock::time_point sending_since{};  // measured as Clock::now() - copying_, to leave out time spent copying
     Status why_down;
     Activity went_down;
   };
@@ -136,7 +136,7 @@ class MessageLink : public Link {
   uint64_t last_asked_ = 0;
   Clock::duration copying_{};  // how long the pump has spent on staging and the codec
 
-  // The main socket and the shortcut carry the same frames in the same order. The first copy to arrive is used.
+  // The main socket and the shortcut socket carry the same frames in order. Each frame is used where it arrives first.
   std::shared_ptr<Shortcut> shortcut_;
   std::mutex taking_mutex_;
   uint64_t taken_ = 0, seen_on_lane_ = 0, seen_on_shortcut_ = 0;

@@ -14,10 +14,11 @@ constexpr double kLeastSaving = 1.0 / 32;
 // The typical encoding time in seconds per byte, indexed by Coder.
 constexpr double kUsualEncoding[] = {1 / 4e9, 1 / 25e9};
 
-// Encoding on a device costs its time minus the staging time that it saves, but at least this fraction of its time.
+// The cost of encoding on a device is the encoding time minus the staging time that encoding saves. That cost is never
+// counted as less than this fraction of the encoding time.
 constexpr double kLeastShare = 0.125;
 
-// A measured encoding time is capped at this many times the mean, since a GPU's first slice includes compiling kernels.
+// Caps a measured encoding time at this multiple of the mean. A GPU's first slice is slow, as its kernels must compile.
 constexpr double kMostSlowdown = 8;
 
 // How often incompressible data is sampled again. A sample takes tens of microseconds, so this costs under 1%.
@@ -86,7 +87,8 @@ void CompressionPolicy::note_sent(uint64_t wire_bytes, Clock::duration time) {
   std::lock_guard lock(mutex_);
   auto bytes = static_cast<double>(wire_bytes);
   sending_.add(seconds_per_byte(time, wire_bytes), bytes);
-  // Pull the encoding cost back towards its usual value, or one busy spell would keep compression off for ever.
+  // Move the estimated encoding cost towards its usual value. The cost is measured only while compressing, so one slow
+  // period could otherwise keep compression off for ever.
   for (size_t coder = 0; coder < 2; coder++) encoding_[coder].add(kUsualEncoding[coder], bytes / 32);
 }
 

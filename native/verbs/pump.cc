@@ -164,7 +164,7 @@ bool Pump::post_batch(Job& job) {
   return false;
 }
 
-// Posts up to `room` linked work requests. Only the last asks for a completion, which means that all have completed.
+// Posts up to `room` linked work requests. Only the last is signalled: its completion means that all have completed.
 void Pump::post_chain(Job& job, const RailKeys& keys, unsigned queue_pair, unsigned room) {
   Attached& attached = *rails_[keys.rail];
   Rail& rail = *attached.rail;

@@ -54,7 +54,7 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
   readonly digests: string;
   private readonly journal: Journal;
   private readonly records: Records;
-  /** Files that peers wrote to after the commit, so that their records are out of date. */
+  /** Files whose records are out of date, because peers wrote to the files after the commit. */
   private readonly written = new Map<string, { file: DiskFile; meta?: Json }>();
 
   private constructor(readonly root: string) {
@@ -70,7 +70,8 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
     try {
       fs.mkdirSync(folder, { recursive: true });
       const store = new Store(fs.realpathSync(folder));
-      // Recovery needs write access. Without it, marker files remain to warn readers that a folder is half updated.
+      // Finishing an interrupted update needs write access. If the store is read-only, marker files stay in place to
+      // warn readers that a folder is half updated.
       if (allows(store.partials, fs.constants.W_OK)) await store.journal.recover();
       await store.memory.removeAbandoned();
       return store;
@@ -272,8 +273,9 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
   }
 
   /**
-   * Updates a committed file's record before peers write to the file, and again when it closes. Otherwise the new mtime
-   * would look like another program's edit, and the file would lose its owner and `meta`, especially after a kill.
+   * Updates a committed file's record before peers write to the file, and again when the file is closed. Otherwise the
+   * new mtime would look like another program's edit, especially if this node is killed. The file would then lose its
+   * `meta`, and no longer count as peer-created.
    */
   private trackWrites(name: string, file: DiskFile, meta: Json | undefined): void {
     const isTracked = () => this.written.get(name)?.file === file;

@@ -18,8 +18,9 @@ export class Granting {
   ) {}
 
   /**
-   * Grants a key table on each initial rail that is nearest to the memory. The link's other initial rails get null.
-   * Keys are made now only for an older peer, or if registering is cheap. Otherwise the peer asks for keys on demand.
+   * Grants the peer access to a share. The grant has one entry for each rail that opened with the link: a key table if
+   * the rail is among the nearest to the memory, and null otherwise. Keys are made now only if registering is cheap, or
+   * if the peer runs an older farbuf that cannot ask for them. Otherwise the peer asks for keys on demand.
    */
   async grant(ranges: readonly MemoryRange[], access: 'read' | 'write', share: GrantedShare): Promise<Grant> {
     const { paired, connection } = this.rails;

@@ -29,7 +29,7 @@ export class Rails {
   readonly paired: readonly PumpedRail[];
   readonly #all: OpenRail[];
   readonly #asked = new Map<string, Promise<PumpedRail | Failure>>();
-  /** Rails being opened at the peer's request. The peer tests each rail, and its report sets the entry to null. */
+  /** Rails being opened at the peer's request. An entry becomes null once the peer reports its test of the rail. */
   readonly #answered = new Map<string, Promise<Attempt> | null>();
   readonly #closing = new AbortController();
   readonly #closed = deferred<never>();

@@ -20,7 +20,7 @@ import farbuf
 
 @pytest.fixture(params=itertools.product(["region", "array"], ["shm", "tcp"]), ids="-".join)
 def stuck(request, node, other):
-    """Yields a function that reads from a suspended peer, with `node.start_copy` unless it is passed `node.copy`.
+    """Yields a function that reads from a suspended peer. It calls `node.start_copy`, or the copy method passed to it.
 
     After the test, resumes the peer and checks that none of those reads delivered a byte.
     """

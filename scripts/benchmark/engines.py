@@ -38,7 +38,7 @@ class Engine(ABC):
 
     @abstractmethod
     def prepare(self, case: Case, lanes: list[Lane]) -> list[Start]:
-        """Runs on the initiator. Prepares each copy in advance, and returns one function per copy that starts it."""
+        """Runs on the initiator. Prepares each copy in advance, and returns a start function for each."""
 
     def serve(self, case: Case, lanes: list[Lane]) -> Wait:
         """Runs on the target. Returns a function that waits until the initiator has finished."""
@@ -49,7 +49,7 @@ class Engine(ABC):
 
 
 def in_flight(case: Case, copies: list[Callable[[], object]]) -> list[Start]:
-    """Runs each blocking copy on its own thread so that they overlap. A latency case runs on the caller's thread."""
+    """Gives each blocking copy a thread, so that the copies overlap. A latency case runs on the caller's thread."""
     if case.latency:
         return [lambda: copies[0]]
     pool = ThreadPoolExecutor(len(copies))

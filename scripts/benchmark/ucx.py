@@ -23,7 +23,7 @@ def environment(case: Case, tuned: bool) -> dict[str, str]:
 
 
 def operations(case: Case) -> int:
-    """The number of operations for a run of about a second. Each moves one piece. UCX does not shuffle the pieces."""
+    """How many operations take about a second. An operation moves one piece. UCX does not shuffle the pieces."""
     if case.piece < MIB:
         return 5_000 if case.latency and case.gpu else 20_000
     # UCX's read over cuda-ipc is thousands of times slower than its write.

@@ -31,9 +31,9 @@ interface Target {
   looking: number;
   readonly asked: Set<Contact>;
   retried?: boolean;
-  /** Set if the URL lists this node twice, under different names. It points to the entry that receives the bytes. */
+  /** If the URL lists this node twice under different names, this is the other entry, which receives the bytes. */
   sameAs?: Target;
-  /** True if the name that the broadcast would replace on this node is the broadcast's own source. */
+  /** True if the broadcast's destination on this node is the very share that is being broadcast. */
   isSource?: boolean;
 }
 
@@ -97,7 +97,7 @@ export class Enrolment {
     await this.search();
   }
 
-  /** Tries to reach each lost node once more, in the background. The node may be alive if a relay or link failed. */
+  /** Tries to reach each lost node once more, in the background. Perhaps only a relay or a link failed. */
   lookAgain(): void {
     this.searching = this.searching.then(async () => {
       const lost = this.targets.filter(({ receiver, retried }) => !retried && isOutOfReach(receiver?.error));

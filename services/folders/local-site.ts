@@ -20,7 +20,7 @@ import { attributesOf, checkPlaces, heldFile, lstat, StagedFile } from './disk-f
 import { digestFileIn } from './known-digests.js';
 import type { Change, Contents, Site, Staged } from './site.js';
 
-/** A folder's lock file is named like a partial file. This is its final name, which no real file can have. */
+/** A lock file is named as if it were the partial file of a file with this name. No real file has this name. */
 const LOCK = '\0';
 /** A lock file older than this is ignored, even if its process may still be running. */
 const LOCK_MS = 600_000;
@@ -59,7 +59,7 @@ export class LocalSite implements Site {
     const contents: Contents = { files: new Map(), folders: new Map() };
     const { writing } = this.options;
     for (const { name, stats, unreadable } of await onFile('read', this.place, () => this.find())) {
-      // A changed destination gives STALE, which restarts the copy, since another sync may have just written there.
+      // If a destination file changes, another sync may have just written it. Fail with STALE, so the copy restarts.
       const changed = () =>
         new FarbufError(writing ? 'STALE' : 'IO', `${this.label(name)} changed while it was being read`);
       if (stats?.isFile()) {
@@ -138,8 +138,8 @@ export class LocalSite implements Site {
   }
 
   /**
-   * Returns the folder for a file's partial file: the nearest parent that already exists. That folder is on the same
-   * file system as the final name, and using it means that readers see no new folders before the commit.
+   * Returns where to create the partial file for `name`: the nearest parent folder that already exists. That folder is
+   * on the same file system as the final name. Using it also means that readers see no new folders before the commit.
    */
   private partialFolderOf(name: string): string {
     const parent = dirname(name);

@@ -183,7 +183,7 @@ export class NodeSite implements Site {
       else if (name.startsWith('/')) addFolder(prefix, {});
     }
     for (const [full, attributes] of single ? [] : this.memoryFolders) {
-      // Skip a folder if a file has since taken its name, or that of one of its parents.
+      // Skip a folder if a file now has the name of that folder or of one of its parents.
       const isHidden = (it: string) => it.startsWith(prefix) && contents.files.has(it.slice(prefix.length));
       if (![...foldersOf(full), full].some(isHidden)) addFolder(full, attributes);
     }

@@ -13,7 +13,10 @@ import { NodeSite, type MemoryFolders } from './node-site.js';
 import { OpenFolder } from './open-folder.js';
 
 const MOST_OPEN = 4096;
-/** The base timeout of a sync's calls, which report no progress. It allows for waiting on other syncs' commits. */
+/**
+ * The base timeout for a sync's calls. It is long because a call reports no progress, and may have to wait while other
+ * syncs commit.
+ */
 const STEP_MS = 120_000;
 const SLOWEST_BYTES_PER_MS = 10_000;
 const DRAIN_POLL_MS = 50;

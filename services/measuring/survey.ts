@@ -47,7 +47,7 @@ export interface SurveyRoute {
 
 export interface Survey extends TransportFacts {
   readonly environment: Readonly<Record<string, string>>;
-  /** The number of streams in a link over the requested stream transport. Set only in a survey of a peer. */
+  /** How many streams a link has when it uses the requested transport. Set only in a survey of a peer. */
   readonly streams?: number;
 }
 

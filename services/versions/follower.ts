@@ -28,7 +28,7 @@ export interface Update {
   readonly version: number;
   /** The total size of the followed tensors. */
   readonly bytes: number;
-  /** The payload bytes that were transferred for this update. */
+  /** The number of payload bytes that were transferred for this update. */
   readonly wireBytes: number;
   /** Overwrites the tensors with this version. Fails with STALE once `next` has begun to fetch a newer one. */
   apply(options?: StopOptions): Promise<void>;
@@ -59,7 +59,7 @@ export class Follower {
   /** The last fetch and its deltas, which other followers may still be reading. */
   #fetch?: Fetch;
   readonly #fetched: Region[] = [];
-  /** An earlier delta's buffer, kept for reuse, since allocating one takes longer than filling it over a fast link. */
+  /** An earlier delta's buffer, kept for reuse. On a fast link, allocating a buffer takes longer than filling it. */
   #spare?: Region;
   #returned?: Identity;
   #current?: Update;

@@ -52,7 +52,7 @@ export class Replica {
   private readonly targets: View[] = [];
   private readonly stages: Stage[] = [];
 
-  /** Creates the copy from the program's tensors. If they equal a recent version, only deltas need to be fetched. */
+  /** Initializes the copy from the program's tensors. If they equal a recent version, only deltas are fetched. */
   static async create(
     ctx: ServiceContext,
     memory: SnapshotMemory,

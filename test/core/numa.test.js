@@ -7,8 +7,8 @@ import { skipUnless } from '../support/skip.js';
 
 const NODE = '/sys/devices/system/node/node0';
 
-// The script binds to a single core, so that pinning shows even on a machine with one NUMA node. The threads of libuv
-// start before the binding, so the script also tests that existing threads get pinned.
+// The script binds to a single core, so that pinning is visible even on a machine with one NUMA node. libuv starts its
+// threads before the binding, so the script also tests that existing threads get pinned.
 const SCRIPT = `
   import { readdirSync, readFileSync } from 'node:fs';
   import { bindToNumaNode, open } from 'farbuf';

@@ -48,7 +48,7 @@ describe('a slow peer or stream', () => {
       const remote = await slow.lookup(`${proxy.url}/kv`);
       await slow.copy(remote.slice(0, 0), local.slice(0, 0), { transport: 'tcp' });
 
-      // Stall each stream in mid-frame: after its first chunk for a write, or once the sockets are full for a read.
+      // Stall each stream in mid-frame. A write stalls after its first chunk, and a read stalls once the sockets fill.
       const streams = proxy.pairs.slice(-20);
       let stopped = 0;
       const stopOnce = (stream) => (chunk) => {

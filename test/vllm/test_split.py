@@ -42,7 +42,7 @@ def test_the_router_gives_the_tokens_of_transformers(llamas, logs, expected):
 
 @pytest.mark.parametrize("is_spoiled", [False, True])
 def test_the_decoder_uses_the_blocks_that_it_reads(llamas, expected, is_spoiled):
-    """The test copies the lease, optionally corrupts it, and offers the copy to the decoder from its own node."""
+    """The test's own node copies the lease, optionally corrupts the copy, and shares the copy with the decoder."""
     prefill, decode = llamas
     prompt, options = "The capital of France is", fresh()
     params = prefill.prefill(prompt, **options)

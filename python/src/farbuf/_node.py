@@ -90,7 +90,7 @@ class Node(Versions, Handle, AbstractContextManager["Node"]):
         return self._regions.obtain(given(op="alloc", size=_size(size), memory=memory))
 
     def wrap(self, tensor: Any) -> Region:
-        """A region that aliases an array's own memory, and keeps the array alive until it is freed.
+        """A region that aliases an array's own memory, and keeps the array alive until the region is freed.
 
         A host array needs an embedded node. For an array inside a region, this returns that region or a slice of it.
         """
@@ -222,7 +222,7 @@ class Node(Versions, Handle, AbstractContextManager["Node"]):
                 self._regions.close()
             except FarbufError as error:
                 failure = error
-            with suppress(FarbufError):  # a failed fence was already caught above
+            with suppress(FarbufError):  # if a fence failed, `failure` already holds that error
                 self._connection.call({"op": "close"})
             self._connection.close()
             self._copies.close()

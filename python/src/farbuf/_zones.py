@@ -1,6 +1,6 @@
 """Cheap views of a whole model's arrays, for an embedded node.
 
-Creating a region for each array would take longer than a GPU takes to copy it. So each array is a slice of one of a
+Creating a region for an array takes longer than copying the array on a GPU. So each array is a slice of one of a
 few huge regions, each covering a 512 GiB zone of the address space. Only those slices are ever read.
 """
 

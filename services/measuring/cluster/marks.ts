@@ -3,7 +3,7 @@ import { groupBy, isFailure, type Rejection } from '../../../core/index.js';
 import { formatRate } from '../figures.js';
 import { indexOf, type LinkReport, type Mark, type NodeReport, type PairReport } from './report.js';
 
-/** A link is slow if its rate is below this fraction of similar links' median, or of the reverse link's rate. */
+/** A link is slow if its rate is under this fraction of the median for similar links, or of the reverse link's rate. */
 export const POOR = 0.5;
 
 /** The median. For an even count it takes the upper middle value, so slow links stand out even if half are slow. */

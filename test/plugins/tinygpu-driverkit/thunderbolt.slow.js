@@ -50,7 +50,7 @@ describeOnStandIns('an eGPU beside stand-in Macs', () => {
     assert.deepEqual(paths.map(summary), ['thunderbolt 0', 'local 0', 'local 0', 'thunderbolt 0']);
     assertSameBytes(await bytesOn(mac, 'back'), pattern(SIZE, 5));
 
-    // A peer's direct access to VRAM takes two host copies: staging, and the bounce through DMA pages.
+    // A peer's read of a VRAM share takes two host copies: one for staging, and one through the eGPU's DMA pages.
     await host.run((scope) => scope.store(scope.node, scope.vram, scope.pattern(scope.vram.size, 6)));
     assert.equal(summary(await overCable('read', vram)), 'thunderbolt 2');
     assertSameBytes(await bytesOn(mac, 'back'), pattern(SIZE, 6));

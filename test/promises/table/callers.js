@@ -11,7 +11,7 @@ import { TIMEOUTS } from './cluster.js';
 const here = (name) => fileURLToPath(new URL(name, import.meta.url));
 
 /**
- * Each entry starts a caller with the methods `ask(request)` and `interrupt()`. A request has an `op`:
+ * Each entry starts a caller, which has the methods `ask(request)` and `interrupt()`. A request has an `op`:
  *
  *   lookup   looks up `url`, and caches the result for later copies
  *   write    sends the bytes of `file` to `url`: to a new version of the name if `create`, or else into its share

@@ -61,7 +61,7 @@ void collect_if_closed_in_flight(int carrier, int passed) {
   ino_t identity = socket_identity(passed);
   if (!identity) return;
   auto duplicate = [](int file) { return ::fcntl(file, F_DUPFD_CLOEXEC, 0); };
-  // The thread duplicates `carrier`, since the sender may close its own descriptor at once.
+  // Give the thread a duplicate of `carrier`, since the sender may close the original at once.
   std::thread([=, own_carrier = duplicate(carrier), copy = duplicate(passed), start = fresh_starts.load()] {
     for (bool in_flight = true, held = true; in_flight && held; ::usleep(1000)) {
       held = socket_identity(passed) == identity;

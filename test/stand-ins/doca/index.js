@@ -33,7 +33,8 @@ export function fabricEnv(overrides = {}, base = process.env) {
  *   FAKE_DOCA_NO_QUEUES=0         1 if no queue pair can be made, as on a NIC of another make
  *   FAKE_DOCA_STOPS_AFTER         how many requests a queue pair completes before its NIC falls silent
  *
- * The trace gets "gpu BUS_ID", "create NIC" and "destroy REQUESTS RELAYED_BY_THE_PROXY".
+ * The stand-in writes these lines to the trace: "gpu BUS_ID", "create NIC" and
+ * "destroy REQUESTS RELAYED_BY_THE_PROXY".
  */
 export function docaEnv(overrides = {}, base = process.env) {
   return withLibraries(['doca', 'fabric'], overrides, base);

@@ -17,7 +17,7 @@ from .pool import Blocks, Pool
 from .ticket import VERSION
 
 COUNTER = "kv/leases"
-"""The name of a share that holds the latest lease's sequence number.
+"""The name of the share in which the producer keeps the sequence number of its latest lease.
 
 A decoder that cannot find a lease reads this number to learn whether the lease has ended or is yet to be made.
 """

@@ -84,7 +84,7 @@ def read_ticket(params: Any, producers: Producers) -> Ticket:
 
 
 def digest_of(tokens: Sequence[int], context: Sequence[object] = (), embeddings: bytes = b"") -> str:
-    """Hashes all that determines a KV cache, except the model. `context` is the LoRA adapter, cache salt and images."""
+    """Hashes a KV cache's inputs, except for the model. `context` is the LoRA adapter, cache salt and images."""
     digest = hashlib.sha256(json.dumps([len(tokens), [each for each in context if each is not None]]).encode())
     digest.update(array("q", tokens))
     digest.update(embeddings)

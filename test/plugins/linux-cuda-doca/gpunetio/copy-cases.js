@@ -32,11 +32,11 @@ const wraps = (doorbell) => async (lab) => {
   const count = 70_001;
   await lab.start({ options: { doorbell } });
   await carries(lab, count * 16, [16, scrambled(count)], [16, scrambled(count, 104_729)]);
-  // The NIC serves one write for each page, and a final read that confirms them.
+  // The NIC serves one write for each page, and then one read that confirms the writes.
   assert.deepEqual(await lab.queuePairs(), [{ served: count + 1, relayed: doorbell === 'cpu' ? count + 1 : 0 }]);
 };
 
-/** Makes the writer's destination a Buffer on the owner. A Buffer cannot be mapped, so shm is not chosen. */
+/** Sets up a copy into a Buffer on the owner. A Buffer cannot be mapped, so shm is not chosen. */
 async function stageUnmappable(lab) {
   await lab.stage(MiB, 'host');
   const url = await lab.owner.run(
@@ -180,7 +180,7 @@ export default {
     await lab.stage(MiB);
     await lab.copy(FORCED);
     await lab.set(lab.writer, 'FAKE_DOCA_STOPS_AFTER', '0');
-    // If the kernel waited out its 30 s `patience`, the fence would time out, and the code would be FENCE_FAILED.
+    // The kernel must stop before its 30 s `patience` is up. Otherwise the copy would fail with FENCE_FAILED.
     const failure = await lab.copy({ timeout: 100, ...FORCED });
     assert.deepEqual([failure.code, failure.fenced], ['TIMEOUT', true]);
     await gpuStillWorks(lab);

@@ -1,4 +1,4 @@
-// Cases that run only on the stand-in libcuda, since they need two GPUs or change its settings.
+// Cases that run only on the stand-in libcuda, since they need two GPUs or change the stand-in's settings.
 import assert from 'node:assert/strict';
 import { farbuf } from './example-cases.js';
 import { FORCED, KiB } from './lab.js';
