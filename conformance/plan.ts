@@ -64,7 +64,7 @@ function memoryChecks({ name, handles, exclusive }: Memory, { transports }: Inve
   return checks;
 }
 
-/** Pairs each kind of memory only with itself, `host` and the next kind listed, to avoid testing all N² pairs. */
+/** Testing all N² pairs is too much, so each kind of memory is paired only with itself, `host` and the next kind. */
 function routesOf(transport: Transport, { memories }: Inventory, tested: Tested): Route[] {
   const [host, ...others] = memories.filter((it) => !it.exclusive) as [Memory, ...Memory[]];
   const pairs = [

@@ -25,7 +25,7 @@ export interface OpenOptions extends CoreOptions {
   diagnose?: () => Promise<Diagnosis[]>;
 }
 
-/** The type of the package's `open()`, which adds the built-in plugins. Services that open nodes are passed it. */
+/** The type of the package's `open()`, which loads the built-in plugins. Services use it to open their own nodes. */
 export type Open = (options: OpenOptions) => Promise<FarbufNode>;
 
 /** One participant in a cluster. It keeps the process alive until it is closed. */

@@ -22,7 +22,7 @@ const isPrivate = (status: Stats) => (status.mode & 0o077) === 0 || permissions(
 const openToOthers = (file: string, status: Stats) =>
   `the key file ${file} is open to other users (mode ${permissions(status).toString(8)})`;
 
-/** Tries a chown that changes nothing. Unlike access(), chown reports EROFS even without write permission. */
+/** Tests the mount with a no-op chown. Unlike access(), chown reports EROFS even to a user who may not write. */
 async function isOnReadOnlyMount(file: string): Promise<boolean> {
   return (await chown(file, -1, -1).catch(errnoOf)) === 'EROFS';
 }

@@ -20,8 +20,8 @@ export class DirectoryCache {
   /** The latest connection error, set while the cache may be out of date. */
   trouble?: FarbufError;
   /**
-   * Entries by name. An entry that the directory no longer lists after a reconnect is kept for one TTL, since its node
-   * may register again. `until` is when it expires.
+   * Entries by name. If an entry is missing from the directory after a reconnect, it is kept for one more TTL, since
+   * its node may register again. `until` is the time when such an entry expires.
    */
   private readonly entries = new Map<string, { readonly addresses: readonly Address[]; until?: number }>();
   private readonly stopped = new AbortController();

@@ -22,7 +22,7 @@ import { CALLS } from './calls.js';
 
 // After a session ends, its links stay open this long, so that answers in flight can still arrive.
 const CLOSING_GRACE_MS = 250;
-// The handler of `askLink` may have to pin a whole share, so its timeout allows for pinning this many bytes.
+// A peer may have to pin a whole share to answer `askLink`, so the call's timeout allows for pinning this many bytes.
 const LARGEST_SHARE_BYTES = 2 ** 40;
 
 export interface OpenLink {
@@ -37,7 +37,7 @@ export interface OpenLink {
   readonly memory?: string;
   /** Whether the link's bytes pass through JavaScript, which costs a host copy at each end. */
   readonly pumped: boolean;
-  /** `at`: when the link was last requested. `moves`: how many are in flight. `movedAt`: when a move last ended. */
+  /** `at`: when the link was last requested. `moves`: the number of moves in flight. `movedAt`: when one last ended. */
   readonly usage: { at: number; moves: number; movedAt?: number };
   /** Whatever must be stopped when the link closes, such as the peer's grants. */
   readonly uses: ActiveUses;
@@ -51,7 +51,7 @@ interface Slot {
   opening?: Promise<OpenLink>;
   open?: OpenLink;
   broken?: string;
-  /** The measured speed of the latest link. It outlives the link, so that a slow link is not reopened to measure it. */
+  /** The latest link's measured speed. It is kept after the link closes, to avoid reopening a slow link to measure. */
   limit?: LinkLimit;
   wantedFor?: LinkSetup['wantedFor'];
   /** Set while the peer is asked whether the link may close. New users of the link wait for the answer. */

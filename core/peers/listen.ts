@@ -15,8 +15,8 @@ const FIXES: Record<string, string> = {
 };
 
 /**
- * Picks the address to listen on. A node listens on all interfaces if its target has several addresses, or has a host
- * name, which might resolve to loopback on this machine.
+ * Picks the address to listen on. A node listens on all interfaces if its target has several addresses. It also does so
+ * if the address is a host name, since the name might resolve to loopback on this machine.
  */
 function whereToListen({ listen, target }: Settings, serving: boolean): { host?: string; port: number } {
   if (listen) return listen;

@@ -22,7 +22,7 @@ export class Recheck {
     peers.handle(CALLS.prove, ({ nonce }, session) => keyring.proofs(session.secret(`proof/${session.role}/${nonce}`)));
     events.on('keyRetired', () => {
       this.challengeAll();
-      // Challenge again later, to cover handshakes that started with the old key.
+      // Challenge again later, since a handshake that began with the old key may still be in progress.
       setTimeout(() => this.challengeAll(), 2 * settings.timeouts.connect).unref();
     });
   }

@@ -132,7 +132,7 @@ function refuseClashes(status: PluginStatus, earlier: readonly PluginStatus[]): 
   }
 }
 
-/** Closes what a plugin provided before it failed, which might otherwise keep the process alive. */
+/** Closes the transports, drivers and memory providers of a failed plugin, which could keep the process alive. */
 async function withdraw(provided: Provided): Promise<void> {
   for (const token of [TRANSPORT, GPU_DRIVER, MEMORY_PROVIDER]) {
     const parts = own<{ close?(): void | Promise<void> }>(provided, token);

@@ -17,7 +17,7 @@ export interface NameChanges {
   readonly put: readonly (Attributes & { name: string; allotment: Allotment; meta?: Json })[];
   readonly touch: readonly (Attributes & { name: string })[];
   readonly remove: readonly string[];
-  /** Shares to free before an in-place replacement. Each name stays listed as `incomplete`, with the kind `memory`. */
+  /** Shares to free before an in-place replacement. Each stays listed as `incomplete`, in the given kind of memory. */
   readonly giveUp: readonly { name: string; memory: string }[];
   /** The changes to the store's files, which are applied in the same step. */
   readonly files?: FileChanges;
@@ -111,7 +111,7 @@ export class NameAccess {
       await Promise.all(made.map((managed) => names.release(managed)));
       throw error;
     }
-    // Do not await until every name has changed, since look-ups of shares in memory do not take the lock.
+    // No `await` may come between the changes below, since look-ups of shares in memory do not take the lock.
     const changed = [...remove, ...[...put, ...giveUp, ...(files?.put ?? [])].map(({ name }) => name)];
     const old = changed.flatMap((name) => (names.forgetIncomplete(name), this.holderOf(name) ?? []));
     for (const managed of made) names.publish(managed);

@@ -26,7 +26,7 @@ interface Draft {
   readonly creator: Session;
   /** Whether the creator specified the kind of memory, rather than taking the default. */
   readonly choseKind: boolean;
-  /** Removes the draft from `drafts` and from its creator's count, without freeing its memory. */
+  /** Removes the draft from `drafts`, and lowers its creator's draft count. The memory is not freed. */
   forget(): void;
 }
 
@@ -75,7 +75,7 @@ export class PeerAllocations {
     return this.drafts.size > 0;
   }
 
-  /** Reports free memory and share totals. An `exclusive` kind's `room` is null, as a query would lock its device. */
+  /** Reports free memory and share totals. `room` is null for `exclusive` memory: measuring it locks the device. */
   async inventory() {
     const listed = (await this.names.list('')).filter(({ unreadable }) => !unreadable);
     return {
@@ -111,7 +111,7 @@ export class PeerAllocations {
     }
   }
 
-  /** Validates a `create` and picks its kind of memory. `inPlace` frees the old share only after all checks pass. */
+  /** Validates a `create` call and picks the kind of memory. With `inPlace`, it then frees the old share. */
   private async prepare(
     { name, size, memory: kind, inPlace, asFile }: ArgsOf<typeof CALLS.create>,
     creator: Session,
@@ -234,7 +234,7 @@ export class PeerAllocations {
     );
   }
 
-  /** Returns an uncommitted draft by id. Throws unless the caller is the node that created it, on any connection. */
+  /** Returns a draft by id. Throws unless the caller is the node that created it, which may have reconnected since. */
   private draftOf(id: string, caller: Session): Draft | undefined {
     const draft = this.drafts.get(id);
     if (!draft || draft.creator.peer.instance === caller.peer.instance) return draft;

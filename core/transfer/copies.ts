@@ -166,13 +166,13 @@ function emptyRemotes(a: readonly View[], b: readonly View[]): View[] {
   return [...a, ...b].filter(({ size, place }) => size === 0 && !('local' in place));
 }
 
-/** Whether a copy with these options may use a stored route. Invalid options may not, so that they get reported. */
+/** Whether a copy with these options may use a stored route. False for invalid options, which must be reported. */
 function suitsRoute({ after, verify, timeout, transport }: CopyOptions): boolean {
   const transportIsValid = transport === undefined || (typeof transport === 'string' && transport !== '');
   return !after && !verify && isValidTimeout(timeout) && transportIsValid;
 }
 
-/** Returns one share for each peer to notify: the destination's owners or, if it is all local, the source's owners. */
+/** Returns one share per peer to notify. These peers own the destination, or the source if the destination is local. */
 function audienceOf(sources: View[], destinations: View[]): RemoteShare[] {
   for (const views of [destinations, sources]) {
     const byPeer = new Map<string, RemoteShare>();

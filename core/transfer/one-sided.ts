@@ -31,7 +31,7 @@ interface Access {
 }
 
 interface Outcome extends Pick<Path, 'registration' | 'placement'> {
-  /** Set if the link broke but was fenced, so that a retry is safe. The code is PEER_LOST if another copy broke it. */
+  /** Set if the link broke but was fenced, so a retry is safe. Its code is PEER_LOST if another copy broke the link. */
   readonly fault?: FarbufError;
   /** Set if the engine has cached this copy's keys, so that the copy can get a route. */
   readonly kept?: boolean;
@@ -39,7 +39,7 @@ interface Outcome extends Pick<Path, 'registration' | 'placement'> {
 
 const spannedBytes = ({ place }: View) => (place as LocalPlace).blocks.reduce((sum, { size }) => sum + size, 0);
 
-/** Offers a move's pieces in two forms: as extents and as `runs`. Each is computed on demand, since a link uses one. */
+/** Offers a move's pieces both as extents and as `runs`. Each form is computed lazily, since a link needs only one. */
 function piecesOf(ours: Layout, theirs: Layout): Pick<Move, 'local' | 'remote' | 'runs'> {
   let local: Float64Array | undefined;
   let remote: Float64Array | undefined;
@@ -55,8 +55,8 @@ function piecesOf(ours: Layout, theirs: Layout): Pick<Move, 'local' | 'remote' |
 }
 
 /**
- * Runs copies on one-sided links, such as RDMA, with their keys, deadlines and fences. If the link has a `poster`, only
- * the first copy between a region and a share runs here, and the engine runs the rest.
+ * Runs copies on one-sided links, such as RDMA, and handles their keys, deadlines and fences. If the link has a
+ * `poster`, only the first copy between a region and a share runs here. The engine runs the later ones.
  */
 @perNode()
 export class OneSided {

@@ -70,8 +70,8 @@ void reuse_large_blocks() {
   std::free(block);
 }
 
-// The mark is an unusual F_SETSIG value, which is harmless because farbuf never turns on signal-driven I/O. Python's
-// `_embedded.py` looks for it.
+// Tags the socket with an unusual F_SETSIG value, which Python's `_embedded.py` looks for. The value has no other
+// effect, because farbuf never turns on signal-driven I/O.
 void mark_as_private(int socket) { ::fcntl(socket, F_SETSIG, 61); }
 
 double delivery_rate(int socket) {

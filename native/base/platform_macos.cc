@@ -23,7 +23,7 @@ Descriptor create_shared_memory(uint64_t size) {
   return file;
 }
 
-// macOS lets shared memory be sized only once, so it cannot shrink.
+// No seal against shrinking is needed, since macOS lets the size of shared memory be set only once.
 bool is_safe_to_map(int fd, uint64_t size) {
   struct stat info{};
   return ::fstat(fd, &info) == 0 && static_cast<uint64_t>(info.st_size) >= size;
@@ -31,7 +31,7 @@ bool is_safe_to_map(int fd, uint64_t size) {
 
 void reuse_large_blocks() {}  // macOS's malloc already reuses large blocks
 
-void mark_as_private(int) {}  // only embedded nodes need the mark, and they do not run on macOS
+void mark_as_private(int) {}  // only embedded nodes need this, and they do not run on macOS
 
 double delivery_rate(int) { return 0; }
 

@@ -16,7 +16,7 @@ class PieceTable {
 
   PieceTable(uint8_t* host, Address device) : host_(host), device_(device) {}
 
-  // Returns how many of a span's leading bytes half a table can describe. The other half is left for a second span.
+  // Returns the length of the longest prefix of `span` that fits in half a table. The other half is for a second span.
   static u32 fitting(farbuf_span span);
 
   // Adds the first `length` bytes of a span, which must fit.

@@ -25,7 +25,7 @@ class QueuePair {
 
   uint32_t number() const { return number_; }
   uint64_t device_address() const { return device_address_; }
-  // DOCA may silently fall back to a CPU proxy. Nothing is then sent unless a thread keeps calling `ring_for_gpu`.
+  // DOCA may silently leave the doorbell to the CPU. Nothing is then sent unless a thread keeps calling `ring_for_gpu`.
   bool needs_proxy() const { return bundle_->doorbell == doca::kByProxy; }
   void ring_for_gpu();
 

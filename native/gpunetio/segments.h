@@ -1,4 +1,4 @@
-// Builds the kernel's description of a copy. It loops over runs, not pages, since index tables are copied unchanged.
+// Builds the table that describes a copy to the GPU kernel. Index tables are copied whole, with no loop over pages.
 #pragma once
 
 #include <span>
@@ -17,7 +17,7 @@ struct Run {
 // Iterates over the runs of one side of a copy.
 class RunCursor {
  public:
-  // The next part of the copy: as much as a single Side can describe.
+  // The next part of the copy. It is the longest part that one `Side` struct (see kernel_arguments.h) can describe.
   struct Part {
     Side side;
     const uint32_t* indices;

@@ -10,7 +10,7 @@ namespace farbuf {
 // A peer's region that this process may map. It is mapped on demand.
 class Borrowed {
  public:
-  // `receipt` is a token that is dropped when the region's last mapping ends. Dropping it notifies the peer.
+  // `receipt` is released when the region's last mapping ends. Its deleter then notifies the peer.
   Borrowed(uint64_t offset, uint64_t size, const Bytes& handle, Descriptor file, std::shared_ptr<void> receipt);
 
   bool is_held_by(const Memory& memory) const;

@@ -12,8 +12,8 @@ void MessageLink::fail_and_renew(Rail& rail, JobPtr job, const Status& why) {
   renew(rail, rail.generation + 1);
 }
 
-// Recreates a queue. Either end may start, or both at once. Each sends Renew with its address, connects, and sends
-// Ready.
+// Recreates a queue. Either end may start this, or both at once. Each end sends its new address in a Renew frame,
+// connects to the other end's address, and then sends a Ready frame.
 void MessageLink::renew(Rail& rail, uint64_t generation) {
   for (Window& window : rail.queue.inbound.posted) {
     std::ranges::copy(window.encoded_size > 0 ? window.replaced : window.cuts,

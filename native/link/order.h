@@ -17,7 +17,7 @@ struct Order {
   // The notification. If a Write or a Read has one, it is sent once the copy has succeeded.
   Bytes message{};
   bool writable = false;  // for a Map: whether the mapping is writable
-  // Message links only: if either end would have to stage the bytes, move nothing, and report how many ends would.
+  // For message links only. If either end would need staging, the order moves nothing and reports how many ends would.
   bool zero_copy = false;
   // Set for a Notify that follows a copy. It succeeds as soon as it is sent, and is reported as Undelivered if the peer
   // then fails to confirm it.
@@ -27,7 +27,7 @@ struct Order {
   Deadlines deadlines{};
   Completion completion{};
 
-  // Moves the message of a copy that has succeeded into the Notify that follows it.
+  // Builds the Notify order that follows a successful copy, and moves this order's `message` into it.
   Order take_notification() {
     return {.ticket = ticket,
             .type = wire::Type::Notify,
@@ -43,18 +43,18 @@ struct LinkCounters {
   uint64_t bytes_read = 0, bytes_written = 0, failures = 0, in_progress = 0;
 };
 
-// Counts the notifications of copies that a link has sent, and how many of them the peer has confirmed.
+// How many end-of-copy notifications a link has sent, and how many of them the peer has confirmed.
 struct NotificationCounts {
   uint64_t sent = 0, answered = 0;
 };
 
 struct LinkOptions {
   int version = 1;  // the version of the data protocol
-  // Set if JavaScript relays the link's bytes, as for a transport written in TypeScript. A frame that was written can
-  // then still be lost if the process exits.
+  // Set if JavaScript relays the link's bytes, as for a transport written in TypeScript. On such a link, a frame that
+  // the engine has already written can still be lost if the process exits.
   bool pumped = false;
   bool loopback = true;
-  // Whether this node compresses the data that the peer reads from it, if the peer asks for compression.
+  // Whether this node compresses its answers to the peer's reads when the peer asks for compression.
   bool compresses = true;
   uint64_t peer = 0;  // the same number for all links to one peer
 };

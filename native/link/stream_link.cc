@@ -44,7 +44,7 @@ void StreamLink::serve_read(uint64_t id, const JobPtr& job) {
   express().flush();
 }
 
-// Queues a large payload as slices, and wakes a data lane for each, up to all lanes. They pull slices with next_bulk().
+// Queues a large payload as slices, and wakes at most one data lane per slice. The lanes take slices with next_bulk().
 void StreamLink::stripe(wire::Header header, const JobPtr& job) {
   uint64_t size = job->layout().size(), lanes = lanes_.size() - 1;
   uint64_t per_lane = (size / lanes + FARBUF_CHECKSUM_BLOCK) / FARBUF_CHECKSUM_BLOCK * FARBUF_CHECKSUM_BLOCK;

@@ -49,7 +49,7 @@ u8* append_selected(u8* to, Vector bytes, Mask selected) {
   return to;
 }
 
-// Prefetches the next block. Choosing its format reads scattered samples, which the CPU's own prefetcher would miss.
+// Prefetches the next block. Its format is chosen from scattered samples, which the CPU would not prefetch by itself.
 template <u32 kWidth>
 void prefetch_next_block(const u8* values) {
   for (u32 line = 0; line < kWidth * kLanes; line += 64)

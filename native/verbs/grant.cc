@@ -36,7 +36,7 @@ void Grant::add(std::shared_ptr<Registration> registration) {
   registrations_.push_back(std::move(registration));
 }
 
-// Type 1 windows belong to the protection domain, so every queue pair of the NIC accepts their keys.
+// Type 1 memory windows belong to the protection domain, so every queue pair of the NIC accepts their keys.
 std::vector<uint32_t> Grant::bind(Rail& binder, std::span<const Window> windows) {
   std::vector<Bound> made;
   std::vector<uint32_t> keys;

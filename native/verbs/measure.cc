@@ -8,7 +8,7 @@
 namespace farbuf::verbs {
 namespace {
 
-// perftest reports no peak bandwidth for runs with more messages than this.
+// A bandwidth run with more messages than this does not time each one. perftest also reports no peak for such runs.
 constexpr uint64_t kMostTimedMessages = 20000;
 constexpr double kLongestSilence = 30;
 constexpr unsigned kSpinsBeforeYielding = 4096;

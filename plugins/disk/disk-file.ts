@@ -6,7 +6,7 @@ import { failInStore } from './failures.js';
 const [read, write] = [promisify(fs.read), promisify(fs.write)];
 const [fsync, ftruncate] = [promisify(fs.fsync), promisify(fs.ftruncate)];
 
-/** Longer writes are split: Linux would cache them in huge pages, which are slow to fault in on a virtual machine. */
+/** Writes are split at this size. Linux caches longer ones in huge pages, which are slow to fault in on a VM. */
 const LONGEST_WRITE = 1 << 20;
 
 /** A file's size and modification time, used to detect that its content has changed. */

@@ -1,4 +1,4 @@
-// The message lengths and queue depths that two Macs test. They are tested because reports of Apple's limits disagree.
+// The message lengths and queue depths that two Macs try in a self-test, since reports of Apple's limits disagree.
 import { z } from '../../plugin.js';
 import { FRAME_BYTES, type Options } from './options.js';
 
@@ -31,7 +31,7 @@ export const fixedSizes = (options: Options) => chosen(options, CAUTIOUS);
 export const largestSizes = (options: Options) => chosen(options, BOLD);
 export const smallestSizes = (largest: Sizes) => smaller(largest, { ...CAUTIOUS, messageFrames: 1 });
 
-/** Returns the next sizes to test: `passed` with the field `what` raised, or undefined if it is at its limit. */
+/** Returns the next sizes to test, by raising one field of `passed`. Undefined if that field is at its limit. */
 export function larger(passed: Sizes, what: keyof Sizes, largest: Sizes): Sizes | undefined {
   const most = what === 'depth' ? largest.depth : Math.min(largest.messageFrames, Math.floor(passed.depth / 2) - 1);
   const next = Math.min(most, what === 'depth' ? 2 ** Math.ceil(Math.log2(2 * passed.depth)) : 4 * passed[what]);

@@ -33,7 +33,7 @@ export class Thunderbolt implements Transport {
   readonly capabilities: Transport['capabilities'];
   /** Maps each local port address to the address last seen across its cable. Only a hint, since cables get moved. */
   readonly #farEnds = new Map<string, string>();
-  /** The sizes that passed the self-test, by peer. Later links try nothing larger, so a failed test is not repeated. */
+  /** The sizes that passed the self-test, by peer. Later links try nothing larger, to avoid repeating a failed test. */
   readonly #passed = new Map<string, Sizes>();
 
   constructor(
@@ -106,8 +106,8 @@ export class Thunderbolt implements Transport {
   }
 
   /**
-   * Opens a TCP connection over the cable to carry flow-control credit. If that fails, credit takes the slower network
-   * between the nodes, so this estimates the resulting limit on throughput.
+   * Opens a TCP connection over the cable to carry flow-control credit. If that fails, credit must travel over the
+   * slower network between the nodes, and this method returns an estimate of the resulting throughput limit.
    */
   async #creditPath(
     setup: LinkSetup,
@@ -118,7 +118,7 @@ export class Thunderbolt implements Transport {
     const shortcut = await setup.socketBetween(ours.address, theirs.address, this.options.lossTimeoutMs / 2);
     if (shortcut) return { shortcut };
     const delayMs = (await timeRoundTrip(setup)) / 2;
-    // Credit covers a quarter of the queue at a time, so three quarters can be sent while it is in transit.
+    // Credit is granted for a quarter of the queue at a time. The other three quarters can be sent while it travels.
     const bytesPerSecond =
       cables.length * Math.min(CABLE_BYTES_PER_SECOND, (0.75 * depth * FRAME_BYTES * 1000) / delayMs);
     const reason =

@@ -35,7 +35,7 @@ export function spansOf(stretches: RemoteStretches): (Span & { hole: boolean })[
   }));
 }
 
-/** Builds the local key table of `ranges`. Bytes of a range that its registration does not cover become holes. */
+/** Builds the local key table of `ranges`. Bytes that are not registered become holes. */
 export function localTable(
   ranges: readonly Span[],
   registrations: readonly (Pick<Registered, 'stretches'> | undefined)[],
@@ -57,7 +57,7 @@ export function localTable(
   return BigUint64Array.from(table);
 }
 
-/** One rail's key table. `choice` is the number of the `KindsChoice` (see link.ts) that uses the rail. */
+/** One rail's key table. `choice` identifies the set of rails that was chosen for a pair of memory kinds. */
 export interface TaggedTable {
   readonly choice: number;
   readonly rail: number;

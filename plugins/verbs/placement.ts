@@ -31,8 +31,8 @@ export function nearnessOf(machine: Machine, { ports, problems, lost }: Survey, 
 }
 
 /**
- * Picks the rails that connect the ports nearest to each end's memory. If there are none and `mayJoin` is true, tries
- * to open some. The fallback is the nearest of the link's initial rails.
+ * Picks the rails that connect the ports nearest to each end's memory. If there are no such rails and `mayJoin` is
+ * true, tries to open some. Failing that, picks the nearest of the rails that the link started with.
  */
 export async function choose(rails: Rails, ours: Nearness, theirs: Nearness, mayJoin: boolean): Promise<Choice> {
   const { connection, paired } = rails;

@@ -18,7 +18,7 @@ export function filesIn(folder) {
 
 export const wheelName = (platform) => `farbuf-${field('version')}-py3-none-${platform}.whl`;
 
-/** `runtime` maps each name in farbuf/_runtime to the file to pack. `licences` does so for the licence folder. */
+/** `runtime` and `licences` each map a file name to its source path, for farbuf/_runtime and the licence folder. */
 export function writeWheel(folder, platform, runtime, licences) {
   const distInfo = `farbuf-${field('version')}.dist-info`;
   const sources = Object.entries(filesIn(join(root, 'python/src/farbuf'))).filter(([name]) =>

@@ -77,7 +77,7 @@ export class Contact {
 
 /** Makes this node relay calls between nodes that cannot reach each other. */
 export function relayCalls(ctx: ServiceContext): void {
-  /** By id of a draft created through this relay: a function that stops watching for a lost creator or owner. */
+  /** The drafts created through this relay, by id. Each value removes the draft's listeners for lost connections. */
   const drafts = new Map<string, () => void>();
   const forget = (id: string) => {
     drafts.get(id)?.();

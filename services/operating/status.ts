@@ -30,7 +30,7 @@ const CALLS = defineCalls({
       /** The node's uptime. */
       seconds: z.number(),
       gpus: listOf(z.object({ kind: text, model: text, memoryBytes: z.number() })),
-      /** `room` is how many bytes peers may still allocate, or null if checking would claim an exclusive device. */
+      /** `room` is how many bytes peers may still allocate. It is null if measuring it would lock the device. */
       memories: listOf(z.object({ name: text, capacity: z.number(), room: z.number().nullable() })),
       shares: z.object({ count, bytes: z.number() }),
       plugins: listOf(

@@ -77,7 +77,7 @@ export function checkSlices(entries: readonly Entry[], slices: readonly Slice[])
     throw new FarbufError('INVALID', 'the slices are none, or more than is published');
 }
 
-/** Returns a view of the slices in a snapshot, laid out as in the follower's copy: padded with bytes from `zeros`. */
+/** Returns a view of the slices in a snapshot. Each slice is padded from `zeros`, to match the follower's layout. */
 export function select(entries: readonly Entry[], slices: readonly Slice[], snapshot: View, zeros: View): View {
   const places = new Places(entries);
   return concat(

@@ -4,7 +4,7 @@ const { Server, Socket } = require('node:net');
 const { join } = require('node:path');
 
 const HOST = '127.0.0.1';
-/** The file that holds a server's real port. `name` is the port requested or bound, or `elsewhere` for remote hosts. */
+/** The file that holds a server's real port. `name` is its requested or real port, or `elsewhere` for a remote host. */
 const record = (name) => join(process.env.EXAMPLE_PORTS, String(name));
 
 const { listen } = Server.prototype;

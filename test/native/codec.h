@@ -70,7 +70,7 @@ inline void add_codec_tests(Tests& tests) {
       size_t top = std::min<size_t>(type.width, 2), patterns = 1 << 8 * top;
       Bytes usual = normal_values(kApart << 8, type, 0, random), bytes;
       while (bytes.size() < patterns * kApart * type.width) append(bytes, usual.data(), usual.size());
-      // Step by an odd number, which visits every pattern in a mixed order, so that no block consists only of outliers.
+      // An odd step visits every bit pattern, and mixes their order so that no block consists only of outliers.
       for (size_t i = 0, pattern = 0; i < patterns; i++, pattern += 40'503)
         std::memcpy(&bytes[(i * kApart + 1) * type.width - top], &pattern, top);
       CHECK(round_trip(bytes) > 1.04);

@@ -34,7 +34,7 @@ describe('everything settles', () => {
     it(`gives up on a frozen peer over ${transport}, with no fence claimed`, async () => {
       const patient = { timeouts: LONG_TIMEOUTS };
       const { node, peer, remote, local } = await pair(transport, patient, patient);
-      // A separate node tests the heartbeat timeout, which on `node` would race with the copy timeouts below.
+      // The heartbeat timeout is tested on a separate node. On `node` it would race with the copy timeouts below.
       const watcher = await nodes.node({ timeouts: { peer: 3000 } });
       const ends = [await watcher.alloc(SIZE), await watcher.lookup(`${peer.url}/kv`)];
       await watcher.copy(...ends, { transport });

@@ -49,7 +49,7 @@ export function useProxies() {
   };
 }
 
-/** A server's connection handler that proxies to `address`. All traffic towards `address` shares `bytesPerSecond`. */
+/** Returns a connection handler that proxies to `address`. Total traffic to it is limited to `bytesPerSecond`. */
 export function throttle(address, bytesPerSecond) {
   let freeAt = 0;
   const pace = async (from, to) => {

@@ -11,7 +11,7 @@ export function connectClient(node) {
   return { ours, served: serveClient(node, theirs) };
 }
 
-/** A local client that can send any request, valid or not. See `rawRequests` for `ask`. */
+/** A local client whose `ask` method sends any request, valid or not. `rawRequests` documents that method. */
 export function rawClient(node, { ours, served } = connectClient(node)) {
   const [lane, second] = [0, 1].map(() => new Socket({ fd: native().receiveDescriptor(ours) }).on('error', () => {}));
   return {

@@ -17,7 +17,7 @@ export const GREETING = {
   peerTimeout: 15_000,
 };
 
-/** Options for a node that `rawPeer` dials. They stop the node from timing out when no heartbeat connection comes. */
+/** Options for a node that `rawPeer` connects to, so that it does not time out waiting for a heartbeat connection. */
 export const PATIENT = { timeouts: { connect: 600_000 } };
 
 export const loopback = ({ address }) => ({ host: '127.0.0.1', port: Number(address.split(':')[1]) });

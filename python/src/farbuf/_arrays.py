@@ -36,7 +36,7 @@ class Located(NamedTuple):
     """The CUDA device's ordinal, or None for host memory."""
     read_only: bool
     keep: object
-    """Keeps the memory allocated."""
+    """An object that keeps the array's memory allocated for as long as it is referenced."""
 
 
 # ctypes cannot give the address of a read-only buffer, so call PyObject_GetBuffer. It fills a Py_buffer, whose first

@@ -21,7 +21,7 @@ class Operation(Coroutine[Any, Any, T], Handle):
         self._outcome: Outcome[T | Exception] = Outcome()
         self._stopping = False
         self._request: Request | None = None
-        self._first: dict[None, str] = {}  # setdefault records whether "start" or "stop" won the race
+        self._first: dict[None, str] = {}  # "start" or "stop", whichever came first; a dict, for atomic setdefault
         self._waits: dict[object, Coroutine[Any, Any, T]] = {}
 
     def done(self) -> bool:
@@ -40,7 +40,7 @@ class Operation(Coroutine[Any, Any, T], Handle):
         return value
 
     def cancel(self) -> bool:
-        """Cancels the operation and waits until it is fenced, or raises. Returns False if it had already succeeded."""
+        """Cancels and waits for the fence, raising if that fails. Returns False if the operation already succeeded."""
         despite_interrupts(self._fence)
         error = self._outcome.value
         if isinstance(error, FarbufError) and error.fenced is False:
@@ -54,8 +54,8 @@ class Operation(Coroutine[Any, Any, T], Handle):
     def __await__(self) -> Generator[Any, None, T]:
         return self._await(None).__await__()
 
-    # This class is a coroutine so that `throw` tells it when its task is cancelled before the first step. asyncio
-    # wraps any other awaitable in a coroutine of its own, which would swallow that cancellation.
+    # This class is a coroutine so that it learns, through `throw`, of a task that is cancelled before it first runs.
+    # asyncio would wrap a plain awaitable in another coroutine, which would swallow that cancellation.
 
     def send(self, value: Any, /) -> Any:
         return self._step(None)
@@ -94,7 +94,7 @@ class Operation(Coroutine[Any, Any, T], Handle):
                         await self._outcome.until(self.done)
                 raise
         except BaseException:
-            self.cancel()  # returns at once, except after an interrupt or GeneratorExit, when we cannot await
+            self.cancel()  # blocks only after an interrupt or GeneratorExit, where awaiting is impossible
             raise
         return self.result()
 
@@ -113,7 +113,7 @@ class Operation(Coroutine[Any, Any, T], Handle):
             self._connection.cancel(self._request)
 
     def _start(self) -> bool:
-        """Returns False if `_stop` came first. After True, the caller must settle `_outcome`."""
+        """Returns whether the operation may start: False after `_stop`. If True, the caller must settle `_outcome`."""
         return self._first.setdefault(None, "start") == "start"
 
     def _check(self) -> None:
@@ -130,7 +130,7 @@ class Operation(Coroutine[Any, Any, T], Handle):
         return request
 
     def _abandon(self) -> None:
-        """Stops the copy of an interrupted `start_copy`, whose caller never receives the transfer. Idempotent."""
+        """Stops the copy when `start_copy` is interrupted, since its caller then has nothing to cancel. Idempotent."""
         self._stop()
         if (request := self._request) and request.lane:
             self._connection.wait(request, request.done)

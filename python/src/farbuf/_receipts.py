@@ -12,7 +12,7 @@ class Rejection(NamedTuple):
 class _PathFields(NamedTuple):
     transport: str
     host_copies: int
-    """How often the payload was copied into one of farbuf's host buffers, at both ends. Socket buffers do not count."""
+    """How many times the two ends copied the payload into farbuf's host buffers. Socket buffers do not count."""
     pcie_crossings: int | None
     rejected: tuple[Rejection, ...]
     """Each faster path, and why it was not taken."""

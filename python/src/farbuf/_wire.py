@@ -28,7 +28,7 @@ def frame(message: Message, data: bytes | bytearray = b"") -> bytes:
         text = _encode(message).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise FarbufError("INVALID", f"an argument is not JSON: {error}") from None
-    text += b" " * (-len(text) % 8)  # aligns `data`, so that the node reads index tables in place
+    text += b" " * (-len(text) % 8)  # aligns `data`, so that the node need not copy the index tables in it
     if HEADER.size + len(text) + len(data) > _LARGEST_FRAME:
         raise FarbufError("LIMIT", f"a request holds at most {_LARGEST_FRAME} bytes, index tables included")
     return HEADER.pack(len(text), len(data)) + text + data

@@ -25,9 +25,9 @@ export interface BenchOptions extends WorkloadOptions, Pick<ConfigOptions, 'conf
   /** How many seconds each row of the report is timed for. */
   duration?: number;
   windows?: number;
-  /** The largest standard deviation, in percent, of a steady row's rate. If given, unsteady rows are timed longer. */
+  /** If a result's rate has a standard deviation above this percentage, its workload is timed for longer. */
   tolerance?: number;
-  /** An earlier run. Its workloads, duration and windows are reused unless other options override them. */
+  /** An earlier run. Its workloads, `duration` and `windows` are reused unless other options override them. */
   saved?: Saved;
   pluginOptions?: PluginOptions;
   /** The NUMA node that the caller has bound the process to. It only goes into the report. */
@@ -48,7 +48,8 @@ export async function runBench(open: Open, options: BenchOptions): Promise<Bench
   const { peer, config, target, streams, pluginOptions = {}, signal } = options;
   // With no peer, both processes are ours, so they use a throwaway key and not the key file.
   const common = { config, target, key: peer ? undefined : freshKey() };
-  // `explain` tries more streams, and a link uses the lower of its two ends' limits. So give the child the maximum.
+  // To explain a result, bench may retry with more streams. A link uses the lower of its two ends' stream limits, so
+  // give the child process the maximum.
   const own = peer ? undefined : startOwnPeer({ ...common, streams: streams && MOST_STREAMS }, pluginOptions);
   async function withRig<T>(given: OpenOptions, work: (rig: Rig) => Promise<T>): Promise<T> {
     const node = await open({ ...given, listen: false });

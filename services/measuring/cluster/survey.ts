@@ -18,7 +18,7 @@ export interface ClusterOptions {
   nodes?: readonly string[];
   /** Measure every ordered pair of nodes. The options below apply only with this or `pairs`. */
   bench?: boolean;
-  /** Measure every pair of GPUs between two nodes, and run doctor on both nodes. Defaults to the largest size only. */
+  /** Measure every pair of GPUs between two nodes, and run doctor on both. `size` then defaults to one large size. */
   pairs?: boolean;
   size?: readonly number[];
   /** How many seconds each size is timed for on each link. */

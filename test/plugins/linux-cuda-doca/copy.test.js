@@ -20,7 +20,7 @@ function gatherAndScatter(source, from, destination, to) {
   return destination;
 }
 
-/** Runs in a peer. `source` and `destination` are names in `scope`, or URLs. Copies as much as the shorter holds. */
+/** Runs in a peer. `source` and `destination` are names in `scope`, or URLs. The shorter view sets the copy's size. */
 async function copyParts(scope, source, from, destination, to, options) {
   const view = async (place, parts) => {
     const base = scope[place] ?? (await scope.node.lookup(place));
@@ -82,7 +82,7 @@ describeCuda('CUDA copies', () => {
   const trace = useTrace();
   const lasting = {};
 
-  /** Returns a peer with a fresh node. Processes start slowly, so calls without settings reuse the one for `end`. */
+  /** Returns a peer with a fresh node. Processes start slowly, so each `end` reuses one unless settings are given. */
   async function peerAt(end, standInSettings) {
     if (standInSettings) return gpuPeer(standInSettings);
     if (lasting[end]) await lasting[end].run((scope) => scope.reopen());

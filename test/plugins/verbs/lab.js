@@ -1,4 +1,4 @@
-// A fixture of two nodes in one process: `owner` shares and `user` copies. It runs on the stand-in and Soft-RoCE.
+// Two nodes in one process, on the stand-in or Soft-RoCE. The `owner` node shares memory, and the `user` node copies.
 import { readFileSync, writeFileSync } from 'node:fs';
 import { syncBuiltinESMExports } from 'node:module';
 import os from 'node:os';
@@ -14,7 +14,7 @@ export const CUDA = { plugins: ['linux-cuda-doca'] };
 export const PATIENT = { timeouts: { fence: 20_000 } };
 export const TWO_NICS = { user: { devices: ['fake0', 'fake1'] }, owner: { devices: ['fake3', 'fake2'] } };
 
-/** A plugin that counts the calls to each link's `move` method. `lab.alter`, if set, replaces the argument. */
+/** A plugin that counts the calls to each link's `move`. A test can set `lab.alter` to rewrite `move`'s argument. */
 function interceptor(lab) {
   return definePlugin({
     name: 'interceptor',

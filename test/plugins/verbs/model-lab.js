@@ -8,7 +8,10 @@ export function startHosts(lab, fabric, options = {}) {
   return lab.start({ plugins: ['linux-cuda-doca'], ...hosts, ...options });
 }
 
-/** Lists the NIC pairs that carried a request of `bytes` or more. Each is "SENDER RECEIVER", as per-host indices. */
+/**
+ * Lists the NIC pairs that carried a request of `bytes` or more, as "SENDER RECEIVER". Each NIC is given as its index
+ * within its host.
+ */
 export function crossings(lab, bytes) {
   const place = (nic) => Number(nic.slice(4)) % PLACES.length;
   const large = lab.traced('cross').filter((fields) => fields[2] >= bytes);

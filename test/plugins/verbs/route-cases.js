@@ -1,4 +1,4 @@
-// Tests repeat copies, which the engine posts with cached keys and without the plugin, on the stand-in libibverbs.
+// Tests of repeated copies on the stand-in libibverbs. The engine posts them with cached keys, bypassing the plugin.
 import assert from 'node:assert/strict';
 import { assertSameBytes, load } from '../../support/pattern.js';
 import { eventually } from '../../support/peers.js';

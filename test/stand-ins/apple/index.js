@@ -36,7 +36,7 @@ export function appleStandInEnv(settings = {}, rdma = 'FAKE_RDMA_PORTS' in setti
   return { LD_PRELOAD: libraries.join(':'), PATH: tools + delimiter + process.env.PATH, ...settings };
 }
 
-/** Variables that make Node report macOS, with `name` as the host name. Processes with the same `boot` are one Mac. */
+/** Variables that make Node pose as macOS, with host name `name`. Processes with equal `boot` ids count as one Mac. */
 export const asDarwin = (boot, name) => ({
   NODE_OPTIONS: `--require "${fileURLToPath(new URL('./darwin.cjs', import.meta.url))}"`,
   FAKE_BOOT_SESSION: boot,

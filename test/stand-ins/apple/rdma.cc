@@ -103,8 +103,8 @@ struct Pair : Qp {
     completions->ready.push_back({id, status, 0, 0, length, {}});
   }
 
-  // Checks that `memory` is registered. Sets `wrapped` if it reaches past a multiple of 4 GiB within its region. The
-  // driver keeps only the low 32 bits of an address, so it would silently access the wrong memory there.
+  // Checks that `memory` is registered. Sets `wrapped` if a 4 GiB boundary lies between its region's start and its end.
+  // The driver keeps only the low 32 bits of an address, so it would silently access the wrong memory in that case.
   int check(const Sge& memory, bool& wrapped) {
     auto region = socket->regions.find(memory.lkey);
     auto start = region == socket->regions.end() ? UINT64_MAX : reinterpret_cast<uint64_t>(region->second.addr);
@@ -225,7 +225,7 @@ int post_recv(Qp* qp, RecvWr* work, RecvWr**) {
 
 }  // namespace
 
-// Appends the ports to libc's interface list. freeifaddrs frees only libc's own block, so these entries can be reused.
+// Appends the ports to libc's interface list. Their entries are made only once, since freeifaddrs does not free them.
 EXPORT int getifaddrs(ifaddrs** list) noexcept {
   static ifaddrs* const ports = [] {
     ifaddrs* first = nullptr;

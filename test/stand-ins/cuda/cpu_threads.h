@@ -20,7 +20,7 @@ const Place& place();
 // Translates a device address to a host pointer. Throws if a real GPU would fault on the access.
 void* reach(Address address, size_t bytes, size_t alignment);
 
-// These switch to the block's other threads. Only kernels with `CpuKernel::together` may call them.
+// These two functions let the block's other threads run. Only kernels that set `CpuKernel::together` may call them.
 void wait_at_barrier();
 void let_others_run();
 

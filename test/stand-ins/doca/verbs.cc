@@ -57,7 +57,7 @@ int poll_cq(ibv_cq* handle, int room, ibv_wc* entries) {
 
 }  // namespace
 
-// Nothing to do: this NIC checks a write's key when the write lands, so none can land after the key is revoked.
+// Called before a key is revoked. There is nothing to do, since this NIC checks each write's key as the write lands.
 void stand_in::land_writes() {}
 
 void stand_in::install_data_path(ibv_context_ops& ops) {

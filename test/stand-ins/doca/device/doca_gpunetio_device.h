@@ -46,7 +46,7 @@ static_assert(sizeof(doca_gpu_dev_verbs_qp) == 296 && offsetof(doca_gpu_dev_verb
 
 inline void doca_require(bool kept) { farbuf::cuda::require(kept, farbuf::cuda::kIllegalAddress); }
 
-// Every spin-wait in farbuf's kernels reads this clock, so it yields to the block's other threads.
+// Reading this clock also yields to the block's other threads, since every spin-wait in farbuf's kernels reads it.
 inline uint64_t doca_gpu_dev_verbs_query_globaltimer() {
   farbuf::cuda::let_others_run();
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
