@@ -1,4 +1,4 @@
-// Flags, argument parsers and node handling that all commands share.
+// What all commands share: flags, argument parsers, and helpers that open and close a node.
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import {
   asUsage,

@@ -21,7 +21,7 @@ async function read(folder: string, wanted: RegExp, prefix = ''): Promise<[strin
   return files;
 }
 
-/** Collects the declaration files from disk. The single-file executable embeds the result, and must not call this. */
+/** Reads the declaration files from disk. The single-file executable must use its embedded copy of them instead. */
 export async function collectDeclarations(): Promise<Files> {
   const manifest = packagePath('package.json');
   const locate = (name: string, from = manifest) => createRequire(from).resolve(`${name}/package.json`);

@@ -8,8 +8,8 @@ import type { Session } from './session.js';
 import { CALLS } from './calls.js';
 
 /**
- * Closes links that were idle for `timeouts.idle`, and then the sessions that were opened only to run other nodes'
- * copies. The end that dialled proposes each close, and the other end agrees only if it is idle too.
+ * Closes links that were idle for `timeouts.idle`. Then closes each idle session that was opened only to run a copy for
+ * another node. The end that dialled proposes each close, and the other end agrees only if it is idle too.
  */
 @perNode()
 export class IdleCloser {

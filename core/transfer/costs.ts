@@ -35,7 +35,7 @@ export function linkCosts(
   const { sort, maps, encrypted } = transport.capabilities;
   if (oneSided) return { hostCopies: 0, pcieCrossings: NIC_LEGS };
   const staged = Number(!source.cpu) + Number(!destination.cpu) + bounces(source, destination);
-  // A message link's costs are a lower bound. After the copy, the engine reports which ends really staged.
+  // For a message link, these costs are a lower bound. The engine reports the actual host copies after the transfer.
   if (sort === 'message') return { hostCopies: staged, pcieCrossings: legs(source, destination, NIC_LEGS) };
   if (maps) {
     const direct = maps === FD_HANDLE ? destination.cpu : source.provider === destination.provider;

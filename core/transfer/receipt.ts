@@ -43,7 +43,7 @@ export interface Receipt {
 /** @internal The name that receipts give to the codec in native/payload/float_codec.h. */
 export const CODEC = 'float-1';
 
-/** A path, with how many bytes compression saved on it. */
+/** The path that a copy took. `saved` is the number of bytes that compression saved. */
 export type Moved = Path & { readonly saved?: number };
 
 /** @internal */

@@ -1,4 +1,4 @@
-// A codec block's decoded bytes in shared memory, with functions that gather and scatter them over a span's pieces.
+// A tile holds one decoded codec block in shared memory. It gathers bytes from a span's pieces, or scatters them back.
 #pragma once
 
 #include "codec_arguments.h"

@@ -6,7 +6,7 @@
 namespace farbuf::cuda {
 namespace {
 
-// The most blocks in one launch, so that their list fits in half a PieceTable even if a peer sends tiny blocks.
+// Limits the codec blocks per launch, so that the list of them fits in half a PieceTable even if they are tiny.
 constexpr size_t kMostBlocksInLaunch = 4096;
 
 Address address_of(const void* pinned) { return reinterpret_cast<Address>(pinned); }

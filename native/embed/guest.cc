@@ -87,7 +87,7 @@ void run_environment(Guest& guest) {
 }
 
 void run(Guest* guest) {
-  // The threads that Node and the engine start inherit this mask.
+  // Block all signals but faults. Threads started by Node or the engine inherit this signal mask.
   sigset_t blocked;
   sigfillset(&blocked);
   for (int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP}) sigdelset(&blocked, fault);

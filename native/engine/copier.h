@@ -6,7 +6,7 @@
 
 namespace farbuf {
 
-// How bytes get from one memory of this process to another.
+// How bytes are copied between two kinds of memory within this process.
 enum class CopyMethod { Cpu, Device, Reached, Staged };
 CopyMethod copy_method(const Memory& from, const Memory& to);
 

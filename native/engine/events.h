@@ -11,7 +11,7 @@
 
 namespace farbuf {
 
-// A number that the caller chooses to identify an operation or a link. Events about either carry it.
+// A number, chosen by the caller, that identifies an operation or a link. Each event carries the ticket of its subject.
 using Ticket = uint64_t;
 
 // Identifies a notification across links, so that a resent one is delivered only once. `origin` is random per link.
@@ -34,7 +34,7 @@ struct Event {
   uint64_t saved = 0;  // bytes that compression saved
 };
 
-// An optional callback that gets an operation's outcome, which then bypasses the event queue. It runs on an engine
+// An optional callback that receives an operation's outcome in place of the event queue. The callback runs on an engine
 // thread under a lock, so it must not block.
 using Completion = std::function<void(Event)>;
 

@@ -10,7 +10,7 @@
 
 namespace farbuf {
 
-// Pins one host buffer for each device that uses it, and unpins it on destruction.
+// Pins a single host buffer, once for each device that uses the buffer. The destructor undoes every pin.
 class Pins {
  public:
   Pins(void* host, size_t size) : host_(host), size_(size) {}

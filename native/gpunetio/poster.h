@@ -18,7 +18,7 @@ class Poster {
     void* domain;
     doca::Doorbell doorbell;
     uint32_t threads, timeout_ms;
-    // Registered scratch memory. To confirm that its writes have landed, the kernel reads a byte from the peer into it.
+    // Registered scratch memory. The kernel confirms that its writes landed by reading a peer's byte into this memory.
     Window sink;
   };
 
@@ -30,10 +30,10 @@ class Poster {
   void connect(const QueuePair::Path& path);
 
   void post(RunCursor& local, RunCursor& remote);
-  // Waits until all posted writes have landed, by reading `probe`. `probe` must be peer memory that was written to.
+  // Waits until all posted writes have landed. This reads `probe`, which must be peer memory that was written to.
   void drain(const Window& probe);
 
-  // Kernels may post on this queue between `retain` and `release`.
+  // A kernel may post on this queue only after a call to `retain`, and before the matching `release`.
   const Queue& queue() const { return queue_; }
   void retain();
   void release();
@@ -57,7 +57,7 @@ class Poster {
   Queue queue_{};
   std::optional<QueuePair> pair_;
   std::optional<Proxy> proxy_;
-  // Pinned memory with the Mailbox and then a Table. The matching GPU buffer has the failure code and then the Table.
+  // Pinned memory that holds the Mailbox, followed by a Table. The Table is uploaded to the GPU before a launch.
   Mapping host_;
   cuda::FunctionHandle kernel_ = nullptr;
   cuda::StreamHandle stream_ = nullptr;

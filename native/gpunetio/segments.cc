@@ -16,13 +16,14 @@ uint64_t index_bytes(const Part& part, uint64_t length) {
   return part.indices ? divide_up(part.side.skip + length, part.side.piece_size) * sizeof(uint32_t) : 0;
 }
 
-// Returns how many of the part's bytes can be described by at most `room` bytes of indices.
+// Returns how many of the part's bytes can be sent if their index table may take at most `room` bytes.
 uint64_t fitting(const Part& part, size_t room) {
   if (index_bytes(part, part.length) <= room) return part.length;
   return room / sizeof(uint32_t) * part.side.piece_size - part.side.skip;
 }
 
-// Aligns units with the pieces of the side whose pieces are smaller.
+// A unit is the bytes that one thread posts at a time. This aligns units with the pieces of one side of the copy: the
+// side whose pieces are smaller.
 void choose_units(Segment& segment) {
   segment.unit_size = kLargestUnit;
   for (const Side& side : {segment.local, segment.remote}) {

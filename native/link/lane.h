@@ -28,7 +28,7 @@ class Lane {
     // Called after the header is read. The body and any payload are still in the pipe.
     virtual void on_frame(Lane& lane, const wire::Header& header) = 0;
     virtual void close(const Status& why) = 0;
-    // Returns the next slice of a large payload. Each data lane calls this when idle, so faster lanes send more.
+    // Returns the next slice of a large payload. Each non-express lane calls this when idle, so faster lanes send more.
     virtual std::optional<Outgoing> next_bulk() { return std::nullopt; }
     virtual void note_progress() = 0;
 

@@ -39,7 +39,7 @@ class MappingLink : public Link {
   const std::shared_ptr<Socket> lifeline_;
 
   std::mutex loans_mutex_;
-  std::shared_ptr<void> borrowing_;  // closes our half of the lifeline when released; null after close
+  std::shared_ptr<void> borrowing_;  // its last copy closes our end of `lifeline_`; null once the link closes
   std::unordered_map<uint64_t, std::shared_ptr<void>> lent_;
   std::unordered_map<uint64_t, std::shared_ptr<Borrowed>> borrowed_;
   bool lending_ = true;

@@ -1,4 +1,4 @@
-// A message link's frames, and the thread that drives its queues while they are busy.
+// Handles a message link's frames, and runs the thread that polls the link's queues while they are busy.
 #include "link/message_link.h"
 
 #include <random>
@@ -9,10 +9,11 @@ namespace {
 using wire::Type;
 using Microseconds = std::chrono::microseconds;
 
-// A queue that could not be recreated, for example with its cable unplugged, is retried after this long.
+// The delay before trying again to recreate a queue. Recreating one fails if, for example, its cable is unplugged.
 constexpr Milliseconds kRetryDownAfter{5000};
 
-// How long to sleep between polls. Zero until `quiet` reaches twice `polling`, to cover a round trip, and then growing.
+// Returns how long to sleep between polls on a link that has been idle for `quiet`. To allow for a round trip, there is
+// no sleep until `quiet` reaches twice `polling`. After that, the sleep grows with `quiet`.
 Clock::duration pause_after(Clock::duration quiet, Clock::duration polling) {
   if (quiet < 2 * polling) return {};
   return std::clamp<Clock::duration>(quiet / 4, Microseconds(20), Milliseconds(2));
@@ -122,7 +123,7 @@ void MessageLink::expect(uint64_t id, bool own_request, const JobPtr& job, Reade
 void MessageLink::conclude(const Arrival& arrival) {
   if (arrival.job->finished()) return;
   uint64_t saved = arrival.job->saved;
-  // Encoded messages are staged at both ends.
+  // The result is the number of host copies. Compressed data is staged at both ends, which makes two.
   Bytes result{saved > 0 ? uint8_t{2} : arrival.cutter.host_copies()};
   if (!arrival.own_request && saved > 0) send({.type = Type::Saved, .id = arrival.id, .length = saved});
   if (!arrival.own_request) set_result(arrival.id, result);

@@ -57,8 +57,8 @@ static constexpr u32 values_end(const BlockHeader& block) {
 
 static constexpr u32 padded(u32 bytes) { return (bytes + 3) / 4 * 4; }
 
-// The offsets, from the start of the header, of the sections that follow the groups. The edges are the input bytes
-// before the first group and after the last, which are stored raw.
+// The offsets of the sections that follow the groups, counted from the start of the header. The `edges` section is a
+// raw copy of the input bytes that come before the first group or after the last.
 struct Sections {
   u32 nibbles, outliers, edges, padding, end;
 };
@@ -105,7 +105,7 @@ static constexpr u32 exponent_of(u32 nibble, u32 base) {
 
 // The rest of this file is for encoders, to choose a block's format. Decoders do not need it.
 
-// Smaller blocks stay raw.
+// A block with fewer bytes than this is stored raw.
 constexpr u32 kSmallestCoded = 2048;
 constexpr u32 kSamples = 256;
 
@@ -128,7 +128,7 @@ static constexpr u32 sample_step(u32 size, Format format) {
 // Estimates how many bits a format saves per kSamples × 4 input bytes. `coded` is the number of samples that need no
 // escape. A saving under 1/32 of the input counts as 0.
 static constexpr u32 bits_saved(Format format, u32 coded) {
-  u32 escape_bits = format.exponent_bits == 8 ? 8 : 4;  // only wide exponents have many outliers
+  u32 escape_bits = format.exponent_bits == 8 ? 8 : 4;  // with 8-bit exponents, many escapes are outliers
   u32 spent = kSamples * kCodeBits + (kSamples - coded) * escape_bits, had = kSamples * format.exponent_bits;
   u32 saved = had > spent ? (had - spent) * 4 / format.width : 0;
   return saved < kSamples ? 0 : saved;

@@ -8,8 +8,8 @@ namespace farbuf {
 
 enum class Coder { Cpu, Device };
 
-// Decides whether compression makes one link faster: that is, whether the sending time saved exceeds the encoding time,
-// including the CPU time that encoding takes away from the rest of the copy.
+// Decides whether compression makes one link faster, by comparing the sending time saved with the cost of encoding.
+// That cost includes the CPU time that encoding takes away from the rest of the copy.
 class CompressionPolicy {
  public:
   struct LinkShape {
@@ -21,13 +21,13 @@ class CompressionPolicy {
   explicit CompressionPolicy(LinkShape link = {true, 1, 1}) { assume(link); }
   void assume(LinkShape link);
 
-  // Whether compressing typical floats would speed up this link. False for a short time after data that did not shrink.
+  // Whether compressing typical floats would speed up this link. Briefly false after some data has failed to shrink.
   bool is_worth_trying(Coder coder, Clock::time_point now);
 
   // Whether compressing the last slice was worthwhile. If so, the next is compressed without sampling it first.
   bool is_paying();
 
-  // Records the fraction of bytes that a slice saved, or would save, and returns whether that is worthwhile.
+  // Records the fraction of a slice that compression saved, or would save. Returns whether that saving is worthwhile.
   bool note_saving(Coder coder, double saving, Clock::time_point now);
 
   void note_encoded(Coder coder, uint64_t length, Clock::duration time);
@@ -51,7 +51,7 @@ class CompressionPolicy {
 
   std::mutex mutex_;
   Cost sending_{}, encoding_[2]{}, staging_{};
-  // The factor by which encoding time on the CPU is multiplied, when it competes with the sockets for cores.
+  // Multiplies the CPU's encoding time, to account for the encoder competing with the sockets for cores.
   double crowding_ = 1;
   bool is_paying_ = false;
   Clock::time_point next_try_{};

@@ -1,4 +1,4 @@
-// `farbuf doctor`'s eGPU checks. They briefly take the card's lock, start TinyGPU's server if needed, and only read.
+// `farbuf doctor`'s read-only eGPU checks. They briefly take the card's lock, and start TinyGPU's server if needed.
 import { FarbufError, type DoctorCheck, type Finding } from '../../plugin.js';
 import {
   identify,
@@ -111,7 +111,7 @@ async function checkCard(options: Options): Promise<Map<string, Finding>> {
   return findings;
 }
 
-/** Checks tinygrad by asking the sidecar only for its version, which needs no import of tinygrad. */
+/** Asks the sidecar which version of tinygrad is installed. The sidecar answers without importing tinygrad. */
 async function checkTinygrad({ python }: Options): Promise<Finding> {
   const sidecar = new Sidecar(python, '');
   const answer = await sidecar.ask<string>({ do: 'version' }, TIMEOUT_MS);

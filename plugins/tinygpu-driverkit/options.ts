@@ -5,7 +5,7 @@ import { z } from '../../plugin.js';
 const path = z.string().regex(/^[^\0]+$/, 'expected a path');
 
 export const optionsSchema = z.strictObject({
-  /** How VRAM is accessed. `tinygrad` permits booting the card's firmware. */
+  /** How VRAM is accessed. Choosing `tinygrad` allows tinygrad to boot the card's firmware. */
   vram: z.enum(['off', 'tinygrad', 'bar']).default('off'),
   /** Lets tinygrad reset a card whose firmware has already been booted, fully or in part. */
   reset: z.boolean().default(false),

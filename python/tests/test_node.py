@@ -180,7 +180,7 @@ def test_a_private_node_ends_with_its_process_and_peers_are_told(start_peer, nod
 
 
 def test_host_regions_keep_no_descriptor_in_the_client():
-    """A descriptor for each region would soon reach macOS's default limit of 256 open files."""
+    """If each region kept a descriptor open, a client would soon reach macOS's default limit of 256 open files."""
     with farbuf.open(embedded=False) as node:
         before = len(os.listdir("/dev/fd"))
         views = [node.alloc(8).bytes() for _ in range(300)]

@@ -1,4 +1,4 @@
-// Compares the time to send new weights to eight followers and to one. Bytes are counted at the network interface.
+// Measures how long new weights take to reach one follower, and eight. Bytes are counted at the network interface.
 import { randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';

@@ -52,7 +52,7 @@ def ucx_column(perftest: str, cases: list[Case], tuned: bool) -> Column:
 
 def engine_column(python: str, name: str, cases: list[Case], seconds: float) -> Column:
     column = {}
-    # The transports that each library lacks, whose cases are skipped.
+    # Skip the cases whose transport this library lacks.
     lacking = {"NIXL": [], "Mooncake": ["shm"], "Gloo": ["shm", "cuda-ipc"]}[name]
     for (transport, _), members in itertools.groupby(cases, lambda case: (case.transport, case.gpu)):
         if transport in lacking:

@@ -23,7 +23,7 @@ const inlineEtcdProtocol = {
 
 /**
  * Bundles the compiled code as ES modules, split at each dynamic import so that a command parses only what it uses.
- * Returns the modules as asset names and files, and the folders of the npm packages that went into them.
+ * Returns each module's file by asset name, and the folders of the bundled npm packages.
  */
 export async function bundle(folder) {
   const esbuild = await import('esbuild');

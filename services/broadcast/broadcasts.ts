@@ -27,8 +27,8 @@ export type BroadcastSource = ViewLike | Reader | readonly (View | Reader)[];
 
 export interface BroadcastOptions extends StopOptions, PipelineOptions {
   /**
-   * The kind of memory to use on every node. By default a name keeps its current kind, and a new name
-   * gets the node's `memory` setting.
+   * The kind of memory to use on every node. By default, an existing name stays in its current kind of memory, and a
+   * new name goes in the kind given by the node's `memory` setting.
    */
   memory?: string;
   meta?: Json;
@@ -58,7 +58,7 @@ export interface BroadcastReceipt {
   readonly bytes: number;
   /** How many payload bytes the source itself sent. */
   readonly sentBySource: number;
-  /** The payload bytes that all nodes together received, after compression. */
+  /** How many payload bytes all nodes together received, after compression. */
   readonly wireBytes: number;
   readonly delivered: readonly Delivery[];
   readonly failed: readonly { readonly node: string; readonly error: FarbufError }[];

@@ -50,9 +50,9 @@ function pathIn(result: ResultOf<typeof CALLS.copy>, to: Receiver): Path {
 }
 
 export class Pipeline {
-  /** Payload bytes that nodes fetched from the source itself, and not from each other. */
+  /** How many payload bytes the nodes fetched from the source itself, and not from each other. */
   sentBySource = 0;
-  /** Payload bytes that all nodes together fetched, after compression. */
+  /** How many payload bytes all nodes together fetched, after compression. */
   wireBytes = 0;
   private readonly links = new Map<Receiver, Map<Sender, Promise<LinkQuality | undefined>>>();
 
@@ -132,11 +132,11 @@ export class Pipeline {
     this.options.onProgress?.(length);
   }
 
-  /** Finds the cause of each failed fetch: a node that is gone or has lost its draft, or otherwise the link. */
+  /** Finds the cause of each failed fetch. A node may be gone, or may have lost its draft. If not, the link failed. */
   private async findCauses(broken: readonly FailedFetch[]): Promise<void> {
     for (const { to, error } of broken) {
       const unanswered = hasCode(error, 'TIMEOUT') && error.fenced === undefined;
-      if (unanswered || error.fenced === false) to.error ??= error; // give up on it: bytes may still be landing
+      if (unanswered || error.fenced === false) to.error ??= error; // drop the receiver: bytes may still land in it
     }
     const ends = new Set(broken.flatMap(({ from, to }) => (from instanceof Receiver ? [from, to] : [to])));
     await Promise.all([...ends].map((end) => this.ask(end)));

@@ -17,7 +17,7 @@ export function bytesOf(data: Buffer, [offset, length]: Span): Buffer {
   return bytes;
 }
 
-/** Throws if parsing would change a number in the request's `meta`. Only the unparsed JSON text can show that. */
+/** Throws if JSON.parse would alter a number in the request's `meta`, as by rounding. `text` is the raw request. */
 export function checkMetaNumbers(text: string): void {
   let depth = 0;
   let inMeta = false;

@@ -11,15 +11,18 @@ export interface FileProgress {
 export interface FileCopyOptions {
   /** Copy a folder's contents, and skip files that are already there. */
   readonly recursive?: boolean;
-  /** With `recursive`: remove destination files that the source lacks, except excluded ones and a node's own shares. */
+  /**
+   * With `recursive`: remove destination files that the source lacks. Excluded files are kept, and so are shares that
+   * the destination node made itself.
+   */
   readonly delete?: boolean;
   /** With `recursive`: globs for the files and folders to leave alone at both ends. */
   readonly exclude?: readonly string[];
-  /** The path of a local copy of the destination's current content. Only the values that differ from it are sent. */
+  /** A local file or folder that matches the destination's current content. Only the changed values are then sent. */
   readonly base?: string;
   /** Globs for tensor names. From each safetensors file, only the matching tensors are copied. */
   readonly tensors?: readonly string[];
-  /** Free each old version first, so that there need not be room for both. */
+  /** Free a destination file's old content before copying, so that there need not be room for both old and new. */
   readonly inPlace?: boolean;
   /** Plan the copy, and change nothing. */
   readonly dryRun?: boolean;

@@ -51,7 +51,7 @@ export async function runSync(job: Job, sync: Sync): Promise<void> {
   await commit(changing, { last: true });
 }
 
-/** Gets the digests that were not cached, for the files that may be identical at both ends. */
+/** Fetches the missing digests of files that may be identical at the source and a destination. */
 async function compare(job: Job, { source, manifest, recipients, carrier }: Sync): Promise<void> {
   const alike = (file: Entry) => recipients.flatMap((it) => it.likeness(file) ?? []);
   const unknown = manifest.files.filter((file) => alike(file).some((there) => !there.digest || !file.digest));

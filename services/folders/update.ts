@@ -153,7 +153,8 @@ export class Update {
       }
       for (const file of sealed) put.push(file);
       const ownFolder = (name: string) => !now.folders.get(name)?.fixed;
-      // Peers may remove even the operator's folder if they remove its last file. `rm` of one file does the same.
+      // If a peer removes a folder's last file, the folder may go too, even if the operator made it. `rm` does the
+      // same.
       const emptied = new Set(plan.remove.flatMap((name) => ['', ...foldersOf(name)]));
       const change: Change = {
         put,

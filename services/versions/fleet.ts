@@ -1,8 +1,8 @@
-// On the publisher: arranges followers that need the same bytes in a chain, so that each reads from an earlier one.
+// Runs on the publisher. Followers that need the same bytes form a chain, in which each reads from an earlier follower.
 import { isLoopback, parseAddress, type PeerConnection } from '../../core/index.js';
 import type { Relay } from './calls.js';
 
-/** How many followers form a chain. Later followers form a binary tree below it, since every hop adds delay. */
+/** The chain's greatest length, limited because each hop adds delay. Later followers form a binary tree below it. */
 const CHAIN = 16;
 /** Each follower is given up to this many upstream followers to read from, in case the nearest ones fail. */
 const FALLBACKS = 4;

@@ -1,4 +1,4 @@
-// The publisher's history of the whole model or of one set of slices: the newest digest, and the deltas leading to it.
+// A track is the publisher's history of a model, or of one set of its slices: the newest digest and the recent deltas.
 import {
   Cancellation,
   getOrAdd,
@@ -13,7 +13,10 @@ import {
 import type { Deltas } from './deltas.js';
 import { Fleet } from './fleet.js';
 
-/** Deltas are kept up to this fraction of a snapshot's size. Beyond that, a compressed snapshot is about as small. */
+/**
+ * The limit on the kept deltas' total size, as a fraction of a snapshot's size. Beyond this limit, sending a compressed
+ * snapshot costs about the same.
+ */
 const LARGEST_CHAIN = 0.5;
 
 export interface Numbered {
@@ -29,7 +32,7 @@ interface Delta {
 }
 
 export class Track {
-  /** The digest of the newest version. Unset until a function that `advance` returned has been called. */
+  /** The digest of the newest version. Unset until the first version has been added: see `advance`. */
   digest?: string;
   private chain: Delta[] = [];
   private readonly fleets = new Map<string, Fleet>();
@@ -70,7 +73,7 @@ export class Track {
     return first < 0 ? undefined : this.chain.slice(first).map(({ share }) => share.name);
   }
 
-  /** Returns the group of followers that need the same snapshot and deltas. `steps` is the group's key. */
+  /** Returns the group of followers that need the same snapshot and deltas, which the string `steps` identifies. */
   fleetOn(steps: string): Fleet {
     return getOrAdd(this.fleets, steps, () => new Fleet());
   }

@@ -47,7 +47,7 @@ class Versions {
     ctx.handle(VERSION_CALLS.fetchVersion, (args, caller, call) => {
       const publication = this.named(args.name);
       if (publication.run !== args.run) throw new FarbufError('STALE', 'the publisher has restarted');
-      if (args.slices) call.keepAlive(Infinity); // new slices wait until the current deltas are made
+      if (args.slices) call.keepAlive(Infinity); // a request for new slices waits for deltas in progress
       return publication.stepsFor(args, caller);
     });
   }

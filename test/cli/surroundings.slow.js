@@ -18,7 +18,7 @@ describe("a node's surroundings", () => {
   const cli = useCommandLine();
   const nodes = useNodes();
 
-  /** Runs `shell` and then `command` in one shell, so `shell` can set the command's output, folder or environment. */
+  /** Runs `command` after the shell code in `shell`, which can set the command's output, folder or environment. */
   function spawnAfter(shell, command, env) {
     const usual = { PATH: process.env.PATH, XDG_RUNTIME_DIR: cli.folder, FARBUF_KEY: KEY };
     return cli.spawn(['sh', '-c', `${shell}; exec "$@"`, 'sh', ...command], {

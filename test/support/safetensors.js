@@ -20,7 +20,7 @@ export const fileOf = (bytes, more) => ({
   ...more,
 });
 
-/** From `{ name: [dtype, shape] }`, builds a file's `bytes` and each tensor's `data`. Offsets are left unaligned. */
+/** Builds a file from `{ name: [dtype, shape] }`, without padding. Returns its `bytes` and each tensor's `data`. */
 export function tensorFile(specs, seed = 1) {
   const [header, data] = [{ __metadata__: { format: 'pt' } }, {}];
   let end = 0;

@@ -6,7 +6,7 @@ import sinon from 'sinon';
 /** Timeouts too long to expire during a test, for tests that are not about timeouts. */
 export const LONG_TIMEOUTS = { connect: 120_000, stall: 120_000, peer: 120_000, fence: 120_000 };
 
-/** Changes the timeouts of the node that looked up `remote` while `work` runs. A test's set-up keeps the usual ones. */
+/** Runs `work` with changed timeouts on the node that looked up `remote`, and then restores the timeouts. */
 export async function withTimeouts(remote, changes, work) {
   const { timeouts } = remote.place.session.rpc;
   const before = { ...timeouts };

@@ -1,4 +1,4 @@
-// cuda.node. plugins/linux-cuda-doca/addon.ts describes these functions and checks their arguments.
+// The cuda.node addon. Its functions are described, and their arguments checked, in plugins/linux-cuda-doca/addon.ts.
 #include <cstring>
 
 #include "bindings/support.h"

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Addresses:
-    """Finds the region that contains an array. Each update is one atomic call into C, so no lock is needed."""
+    """Finds the region that contains an array. It needs no lock, since its list and dict operations are atomic."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []

@@ -117,7 +117,7 @@ class Order:
         return _direct.request(programs, timeout, self.notify, (transport or "").encode(), zero_copy, compress), size
 
     def failed(self, error: FarbufError) -> FarbufError:
-        """Returns `error`. Leaks the copy's arrays if the embedded node's engine may still be using them."""
+        """Returns `error`. Leaks the copy's arrays on purpose if the embedded node may still be using them."""
         if (
             error.fenced is False
             and self.connection.is_embedded
@@ -244,7 +244,7 @@ class Copies:
 
         message, attachments = order.request(order.sources, order.destinations, last=True)
         request = self._connection.request(message, attachments.data)
-        request.keep = order  # keeps the views alive: the node drops any that Python garbage-collects
+        request.keep = order  # keeps the views alive, since garbage-collecting one also frees it on the node
         request.then(settle)
         transfer._send(request)
 
@@ -277,7 +277,7 @@ class Copies:
                 sources, outgoing = _staging.stand_in(source, slot, 0)
                 destinations, incoming = _staging.stand_in(destination, slot, _staging.PIECE_BYTES)
                 if left <= 0 and total > _staging.PIECE_BYTES and order.notify is not None:
-                    # Only the peers in the last request are notified, so add an empty slice of every remote view to it.
+                    # Only peers in the last request are notified, so add an empty slice for each peer to that request.
                     sources[:0], destinations[:0] = _empty_remotes(order.sources), _empty_remotes(order.destinations)
                 for array, staged in outgoing:
                     staged[:] = array
@@ -317,4 +317,4 @@ def _empty_remotes(ends: Sequence[End]) -> list[View]:
 def _run_jobs(jobs: queue.SimpleQueue[Callable[[], None] | None]) -> None:
     while job := jobs.get():
         job()
-        del job  # or the caller's arrays would stay alive until the next job
+        del job  # otherwise the caller's arrays would stay alive until the next job

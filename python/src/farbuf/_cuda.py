@@ -147,7 +147,7 @@ class Device:
         return True
 
     def export_segments(self, address: int, size: int) -> tuple[list[tuple[int, int]], int] | None:
-        """Returns each underlying allocation's (descriptor, size), and the range's offset. None unless `is_virtual`."""
+        """For virtual memory, returns each allocation's (descriptor, size) and the range's offset. Otherwise None."""
         fix = "Allocate it with a file descriptor handle type; in PyTorch, set TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC=1"
         with self, ExitStack() as on_failure:
             if not self.is_virtual(address):
@@ -214,7 +214,7 @@ class Device:
 
     def _unmap(self, undo: ExitStack) -> None:
         with self, undo:
-            _driver().cuCtxSynchronize()  # kernels may still use the memory
+            _driver().cuCtxSynchronize()  # wait for any kernels that are still using the memory
 
 
 class Mark:

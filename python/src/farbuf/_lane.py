@@ -55,7 +55,7 @@ class Lane:
         self._on_event = on_event
         self._lock = threading.RLock()  # no function is called under this lock, so no signal handler runs there
         self._is_open = True
-        self._sent: list[int] | None = None  # the count of bytes sent but not yet removed from `unsent`
+        self._sent: list[int] | None = None  # its one item is how many bytes at the front of `unsent` are already sent
         self._chunks: list[bytes] = []
         self._held = bytearray()
         self._frames_read = 0
@@ -75,7 +75,7 @@ class Lane:
         try:
             with self._lock:
                 if self._sent is None:
-                    count += sending  # unlike a direct call, this stores the count before a signal handler can run
+                    count += sending  # calls send() and stores its result with no signal handler running in between
                     self._sent = count
         except OSError as error:
             if is_hang_up(error):  # the reader thread will report the hang-up

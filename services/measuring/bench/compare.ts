@@ -20,12 +20,15 @@ export interface Comparison {
   readonly date: string;
   readonly rows: readonly RowChange[];
   readonly changes: readonly { readonly name: string; readonly before: string | null; readonly now: string | null }[];
-  /** How many rows appear in only one of the two runs. */
+  /** How many workloads appear in only one of the two runs. */
   readonly unmatched: number;
   readonly regressed: boolean;
 }
 
-/** Finds the row with the same workload and requested transport. A fallback therefore shows as a regression. */
+/**
+ * Finds the result with the same workload and requested transport. The transport actually used is ignored, so falling
+ * back to a slower one shows as a regression.
+ */
 function twinOf<T extends Workload>(workload: Workload, others: readonly T[]): T | undefined {
   const key = (it: Workload) => JSON.stringify(workloadOf(it));
   return others.find((other) => key(other) === key(workload));

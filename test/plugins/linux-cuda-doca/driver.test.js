@@ -65,8 +65,8 @@ describeCuda('CUDA kernels and events', () => {
         await Promise.all(events);
         return winner;
       }, kernelMs);
-    // If the waits blocked libuv's pool, 'event' would always win. It can also win on a busy machine, so retry with
-    // longer kernels.
+    // If waiting for the events blocked libuv's pool, 'event' would always win the race. On a busy machine 'event' can
+    // win anyway, so retry with longer kernels.
     let first;
     for (let kernelMs = 300; kernelMs < 20_000 && first !== 'libuv'; kernelMs *= 4) first = await race(kernelMs);
     assert.equal(first, 'libuv');

@@ -24,8 +24,8 @@ export function meshMac(macs, self, address, { prefix = '', env } = {}) {
 }
 
 /**
- * Starts Macs `a` and `b`. The scope of `a` gets a region (`local`), a view of the share on `b` (`remote`), and a
- * `copy` function that forces thunderbolt. `through`, if given, starts a proxy by which `a` reaches `b`.
+ * Starts Macs `a` and `b`. In the scope of `a`, `local` is a region, `remote` is a view of the share on `b`, and `copy`
+ * copies over thunderbolt. The optional function `through` starts a proxy, by which `a` then reaches `b`.
  */
 export async function cabledPair(macs, { memory = 'metal', size = MiB, through, ...setup } = {}) {
   const [a, b] = await twoMacs(macs, setup);

@@ -32,7 +32,7 @@ describeOnStandIns('filling a Thunderbolt cable, on stand-ins', () => {
     const [a, b, { pairs }] = await cabledPair(macs, { size: 8 * MiB, through: proxy });
     await write(a);
     await b.run(({ kv }) => void kv.bytes().fill(0));
-    // The next chunk to `b` on the link's socket is the copy's request. Let it pass, then block the socket.
+    // The next data that `a` sends on the link's socket is the copy's request. Let it pass, then block the socket.
     const socket = pairs.at(-1);
     socket.tamper = (chunk) => (socket.hold(), chunk);
     const writing = write(a);

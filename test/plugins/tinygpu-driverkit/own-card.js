@@ -1,4 +1,4 @@
-// The plugin, changed to give each process its own stand-in card, so that both ends of a conformance copy can use one.
+// Wraps the plugin so that each process has its own stand-in card. A conformance test can then copy between two cards.
 import { definePlugin, MEMORY_PROVIDER } from 'farbuf/plugin';
 import plugin from '../../../dist/plugins/tinygpu-driverkit/index.js';
 import { standInCard } from '../../stand-ins/tinygpu/index.js';

@@ -1,4 +1,4 @@
-// Installs the real tinygrad from PyPI, and runs it in a Python that blocks downloads and logs start-up and shutdown.
+// Installs the real tinygrad from PyPI. Wraps Python to block downloads, and to log start-up and shutdown.
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -25,7 +25,7 @@ export function watchedPython(python, { folder }, env = {}) {
   return join(folder, 'python');
 }
 
-/** Returns the ids of the processes that logged `event`: `started`, or `finalized` when tinygrad shut a device down. */
+/** Returns the ids of the processes that logged `event`, which is `started` or `finalized` (a device was shut down). */
 export function watched({ folder }, event) {
   const text = existsSync(join(folder, 'watch')) ? readFileSync(join(folder, 'watch'), 'utf8') : '';
   return [...new Set([...text.matchAll(new RegExp(`^${event} (\\d+)$`, 'gm'))].map((match) => Number(match[1])))];

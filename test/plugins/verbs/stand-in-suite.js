@@ -12,7 +12,7 @@ const runInPeer = (_, file, ...which) =>
     .createRequire(file)(file)
     .runCase(...which);
 
-/** Runs groups of cases in one child process. `settings(scratchFolder)` returns more of its environment variables. */
+/** Runs groups of cases in one child process. `settings(scratchFolder)` returns extra environment variables for it. */
 export function describeOnStandIn(title, groups, settings = () => ({})) {
   (verbsStandInIsBuilt ? describe : describe.skip)(`${title} (needs libibverbs-dev to build)`, () => {
     const nodes = useNodes(after);

@@ -107,7 +107,7 @@ const takingMemoryBack = [
       await interrupt(caller, copy);
       const atFence = await caller.landed();
       tap.release();
-      await caller.write(cell, { create: true, transport: 'tcp' }); // a round trip that flushes the stalled bytes
+      await caller.write(cell, { create: true, transport: 'tcp' }); // gives the stalled bytes time to arrive
       const later = await caller.landed();
       if (atFence) assertSameBytes(later, atFence);
       else assert.equal(later, undefined);

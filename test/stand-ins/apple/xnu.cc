@@ -1,5 +1,5 @@
-// Imposes XNU's limits on shared memory and on I/O sizes on a Linux process (bsd/kern/posix_shm.c, sys_generic.c).
-// Preloading this library also swaps in the engine built with macOS's platform code. Child processes inherit both.
+// Makes a Linux process obey XNU's limits on shared memory and I/O sizes (bsd/kern/posix_shm.c, sys_generic.c). When
+// preloaded, this library also makes the process load the engine's macOS build. Child processes inherit both effects.
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -95,8 +95,8 @@ EXPORT void* mmap64(void*, size_t, int, int, int, off64_t) noexcept __attribute_
 EXPORT ssize_t pread64(int, void*, size_t, off64_t) __attribute__((alias("pread")));
 EXPORT ssize_t pwrite64(int, const void*, size_t, off64_t) __attribute__((alias("pwrite")));
 
-// Redirects engine.node to its macOS build. The real dlopen searches the run path of the library that calls it. O2
-// turns the call below into a tail call, so that dlopen sees the original caller instead of this library.
+// Redirects engine.node to its macOS build. The real dlopen searches its caller's run path, so it must see the original
+// caller and not this library. The O2 attribute achieves that by making the call below a tail call.
 EXPORT __attribute__((optimize("O2"))) void* dlopen(const char* path, int flags) noexcept {
   static const auto* const folder = new std::filesystem::path(std::filesystem::path(own_path()).parent_path());
   static const auto* const ours = new std::string(*folder / "engine.node");

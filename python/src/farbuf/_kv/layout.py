@@ -23,7 +23,7 @@ class Geometry(NamedTuple):
     """The index of this rank's first head among the layer's `total_heads`."""
     total_heads: int
     packed: bool = False
-    """The attention backend has its own format inside a page, so only whole pages can move."""
+    """True if the attention backend has its own format inside a page. Only whole pages can then be copied."""
 
     @property
     def page_bytes(self) -> int:
@@ -62,7 +62,7 @@ def first_head_of(rank: int, ranks: int, total_heads: int) -> int:
 
 
 def assign_heads(sources: list[Geometry], destination: Geometry, rank: int) -> dict[int, range]:
-    """Returns the heads to read from each source rank. Reads of a replicated head are spread according to `rank`."""
+    """Returns the heads to read from each source rank. If several ranks have a head, `rank` decides which is read."""
     assigned: dict[int, range] = {}
     head, end = destination.head_range.start, destination.head_range.stop
     while head < end:
@@ -76,7 +76,7 @@ def assign_heads(sources: list[Geometry], destination: Geometry, rank: int) -> d
 
 
 def select(source: Placement, destination: Placement, tokens: range, heads: range) -> tuple[Selection, Selection]:
-    """Selects the tokens and heads in both layers. Pieces are as large as possible, and may end after `tokens`."""
+    """Selects `tokens` and `heads` at both ends, in the largest possible pieces. The last may hold extra tokens."""
     theirs, ours = source.geometry, destination.geometry
     if (theirs.entry_bytes, theirs.total_heads) != (ours.entry_bytes, ours.total_heads):
         raise mismatch("the two caches differ in their number of heads, head size or dtype")

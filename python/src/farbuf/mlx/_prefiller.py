@@ -29,7 +29,7 @@ _PROBE = " ".join(f"Crate {n} of the café's {n * 37} teas left Kraków at {n}:1
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5.0, 120.0
 _LEAST_PATIENCE_SECONDS = 30.0
 
-# The least cosine similarity allowed between our KV cache for `_PROBE` and vLLM's. Quantized weights match less well.
+# MLX's and vLLM's KV caches for `_PROBE` must have at least this cosine similarity. Quantized weights match less well.
 _SAME, _SAME_IF_QUANTIZED = 0.99, 0.7
 
 
@@ -94,7 +94,7 @@ class Prefiller:
         return pages
 
     def fill(self, cache: Sequence[Any], pages: Pages, tokens: Sequence[int]) -> None:
-        """Adds all but the last token to `cache`; sampling needs that token as input. Call on the model's thread."""
+        """Adds every token to `cache` but the last, which sampling needs as input. Call this on the model's thread."""
         pages.append_to(cache, len(tokens) - 1, self._key_size, self._dtype)
 
     def _pays(self, missing: int) -> bool:
@@ -131,7 +131,7 @@ class Prefiller:
         return pages, leases[0].meta["model"]
 
     def _check(self) -> None:
-        """Compares KV caches to check that vLLM runs the same model, since converting a model for MLX renames it."""
+        """Checks that vLLM runs the same model. Conversion for MLX changes a model's name, so compare KV caches."""
         with self._checking:
             if self._checked_model is not None:
                 return
@@ -174,7 +174,7 @@ _prefillers: dict[tuple[int, str], Prefiller] = {}
 def prefill(
     model: Any, tokenizer: Any, prompt: str | Sequence[int], url: str, cache: list[Any] | None = None
 ) -> tuple[list[Any], list[int]]:
-    """Returns a cache and the tokens that are left, for `mlx_lm.generate(model, tokenizer, left, prompt_cache=cache)`.
+    """Returns `(cache, uncached_tokens)`, for `mlx_lm.generate(model, tokenizer, uncached_tokens, prompt_cache=cache)`.
 
     A given `cache` must contain a prefix of the prompt. If vLLM fails, this logs a warning and returns all uncached
     tokens, for the local model to prefill.

@@ -20,7 +20,7 @@ _LOOK_SECONDS = 0.1
 
 
 class Unwanted(BaseException):
-    """The HTTP client has disconnected. Not an Exception, because mlx-lm would try to send an error reply."""
+    """Raised when the HTTP client disconnects. If it were an Exception, mlx-lm would try to send an error reply."""
 
 
 class Vllm:

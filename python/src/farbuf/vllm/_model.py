@@ -61,7 +61,7 @@ def layer_specs(cache: Any, ranks: int, model_heads: int) -> dict[str, LayerSpec
 
 
 def _total_heads(spec: Any, ranks: int, model_heads: int) -> int:
-    """Counts a layer's distinct KV heads over all ranks. A rank's only head may be a replica of another rank's."""
+    """Counts a layer's distinct KV heads over all ranks. If each rank has one head, some may be duplicates."""
     shards = 1 if isinstance(spec, MLAAttentionSpec) else ranks
     if spec.num_kv_heads == 1:
         shards = min(shards, spec.max_tp_shards or model_heads)

@@ -23,11 +23,11 @@ class Orders(KVConnectorMetadata):
 
     offers: list[Offer] = field(default_factory=list)
     holds: dict[str, str] = field(default_factory=dict)
-    """Maps a lease to the finished request whose blocks vLLM must keep until the lease ends."""
+    """Maps each lease to a finished request. vLLM must keep that request's blocks until the lease ends."""
     revokes: list[str] = field(default_factory=list)
 
     claims: list[tuple[str, Ticket | FarbufError, str]] = field(default_factory=list)
-    """Each item is (request id, its ticket or the error from parsing the ticket, its digest)."""
+    """Each item is (request id, ticket, request digest). A ticket that could not be parsed is replaced by the error."""
     loads: list[Load] = field(default_factory=list)
     cancels: list[str] = field(default_factory=list)
     releases: list[tuple[str, bool]] = field(default_factory=list)
