@@ -5,7 +5,7 @@ export interface StopOptions {
   signal?: AbortSignal;
   /** The time limit for the whole operation, in milliseconds. */
   timeout?: number;
-  /** @internal Used instead of a signal, since an AbortSignal costs as much as a small copy. */
+  /** @internal Used instead of `signal`, since an AbortSignal adds as much time as a small copy takes. */
   cancellation?: Cancellation;
 }
 

@@ -33,7 +33,7 @@ export interface CoreOptions extends ConfigOptions {
 export interface Distribution<Node extends CoreNode> {
   readonly Node: new (...args: ConstructorParameters<typeof CoreNode>) => Node;
   readonly services: readonly Service[];
-  /** The built-in plugins. The first is always loaded; the others are loaded unless the settings list plugins. */
+  /** The built-in plugins. The first is always loaded. The others are loaded if the `plugins` setting is unset. */
   readonly plugins: readonly Plugin[];
   /** Plugins that are always loaded, after the others, and are not listed in `node.plugins`. */
   readonly unlistedPlugins: readonly Plugin[];

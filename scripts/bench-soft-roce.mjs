@@ -1,5 +1,5 @@
 // Usage: npm run build && node scripts/bench-soft-roce.mjs [ROUNDS]
-// Alternates 64 KiB writes by farbuf and by ib_write_bw in a QEMU guest. Under emulation, only their ratio is useful.
+// Times 64 KiB writes by farbuf and ib_write_bw in turn. They run under QEMU, so only the ratio of speeds is useful.
 import { prepareGuests } from '../test/support/soft-roce/index.js';
 
 const COMPARE = new URL('../test/plugins/verbs/soft-roce/compare.js', import.meta.url);

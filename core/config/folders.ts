@@ -46,7 +46,7 @@ export function temporaryFolders(): string[] {
   return [...new Set(folders.filter((folder) => isAbsolute(folder)))];
 }
 
-/** Makes a folder for a Unix socket, which only this user can enter. */
+/** Makes a folder for a Unix socket. Only this user can enter the folder. */
 export async function makeSocketFolder(): Promise<string> {
   const failures: string[] = [];
   for (const base of temporaryFolders().filter((it) => Buffer.byteLength(it) <= LONGEST_SOCKET_FOLDER)) {

@@ -26,7 +26,7 @@ export async function existingKey(settings: KeySettings): Promise<Buffer | undef
   return (await existingKeys(settings))?.[0];
 }
 
-/** The cluster key, which is created on first use. Calls `warn` if it creates one, or if others can read the file. */
+/** Returns the cluster key, creating it on first use. Warns if it creates a key, or if others can read the key file. */
 export async function clusterKey(
   { key, keyFile }: KeySettings,
   { warn }: Partial<Pick<Logger, 'warn'>> = {},
@@ -79,7 +79,8 @@ export async function storeKey(
     return;
   }
   const holdsIt = async () => (await readKeys(keyFile, { mayBeMalformed: true }))?.[0]?.equals(key);
-  // Check for the key first, as the folder may be read-only. Check again last, as another process may have stored it.
+  // Skip the write if the file already holds the key, since the folder may be read-only. If the write is refused, check
+  // again, since another process may have just stored the same key.
   if ((await holdsIt()) || (await writeKeys(keyFile, [key])) || (await holdsIt())) return;
   throw new FarbufError('EXISTS', `${keyFile} already holds a different key`, {
     fix:

@@ -58,7 +58,10 @@ export interface LinkOptions {
 /** Indices into `NativeEngine.work`. Times are in milliseconds; `elapsed` is how much of `timeout` has passed. */
 export const WORK = { ticket: 0, link: 1, timeout: 2, elapsed: 3, stall: 4, fence: 5, compression: 6 } as const;
 
-/** The copy sizes that a route serves. `sameClass`: byte and piece counts each stay within one power-of-two range. */
+/**
+ * Which copies a route serves, compared with the copy that it was planned for. `sameClass` means those whose byte and
+ * piece counts round down to the same powers of two.
+ */
 export const SIZES = { any: 0, sameClass: 1, exact: 2 } as const;
 
 type Transfer = [share: bigint, selection: Layout, local: Layout, writes: boolean, zeroCopy: boolean];
@@ -120,7 +123,7 @@ export interface NativeEngine {
     timeoutMs: number,
   ): { pipes: object; connected: Promise<void> };
   openEncryptedLink(link: number, pipes: object, options: LinkOptions): void;
-  /** `siblings` has one memory per device, to open a peer's IPC handles for that device. `opener` is the fallback. */
+  /** A peer's region is mapped by the entry of `siblings` for the region's device, or by `opener` if there is none. */
   openMappingLink(
     link: number,
     fds: number[],
@@ -145,7 +148,7 @@ export interface NativeEngine {
   openHeartbeat(link: number, fd: number, intervalMs: number, timeoutMs: number): void;
   closeLink(link: number, reason: string): void;
   counters(link: number): LinkCounters;
-  /** Counts the copy notifications that were sent and that the peer confirmed. Both are 0 once the link is closed. */
+  /** Counts the notifications attached to copies, as [sent, confirmed by the peer]. Both are 0 on a closed link. */
   notificationCounts(link: number): Float64Array;
   /** Milliseconds since this node last used the link, or 0 while this node has work in flight on the link. */
   unusedMs(link: number): number;
@@ -163,7 +166,7 @@ export interface NativeEngine {
   transfer(...args: Transfer): void;
   /** Starts a copy on a stored route and returns the route's id. Returns 0 if the copy has no route or is invalid. */
   transferOnRoute(...args: [...OnRoute, notification: Uint8Array | undefined]): number;
-  /** Opens a `NativeDirectCopies`. All of its copies use the timeouts that are in `work` at this call. */
+  /** Opens a `NativeDirectCopies`. Its copies all use the timeouts that `work` holds when this method is called. */
   openDirectCopies(): NativeDirectCopies;
   checksumRemote(share: bigint, selection: Layout): void;
   map(share: bigint, selection: Layout, writable: boolean): void;
@@ -206,7 +209,7 @@ interface Bindings {
   runs(selection: Layout): Runs;
   /** Finds the range that a layout spans in each region. `ranges` has triples: region id, offset, length. */
   spanned(layout: Layout): { ranges: Float64Array; selection: Layout };
-  /** How long a cancelled one-sided copy may wait for its posted work to complete before its link is cut. */
+  /** How long the NIC gets to finish a cancelled one-sided copy. After that, the link is broken to stop the copy. */
   drainMs(): number;
   encode(selection: Layout): Buffer;
   decode(bytes: Uint8Array): Layout;

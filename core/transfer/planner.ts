@@ -155,7 +155,7 @@ export class Planner {
     }
   }
 
-  /** Refuses a link whose measured speed is below the nominal speed of a usable transport later in the ranking. */
+  /** Refuses a link if its measured speed is below the nominal speed of a usable, lower-ranked transport. */
   private outranked(session: Session, transport: string): Refusal | undefined {
     const limit = this.links.limitOf(session, transport);
     if (!limit) return undefined;

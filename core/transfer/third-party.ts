@@ -23,7 +23,7 @@ export const encodeSelection = (view: View) => native().encode(view.layout).toSt
 export const rangeSelection = (offset: number, length: number) =>
   native().encode(native().range(offset, length)).toString('base64');
 
-/** Removes the facts that a third node does not need in order to copy to or from a share. */
+/** Drops `meta` and `parts`, since a peer that copies to or from the share on our behalf does not need them. */
 export const strippedFacts = (facts: ShareFacts): ShareFacts => ({ ...facts, meta: undefined, parts: undefined });
 
 export const digestOf = (checksums: Buffer) => createHash('sha256').update(checksums).digest('base64');

@@ -1,4 +1,4 @@
-// The float codec on the GPU, with a thread block for each of the codec's blocks. Encoding gathers from a span's pieces
+// The float codec on the GPU, with one CUDA thread block per block of data. Encoding gathers from a layout's pieces,
 // and decoding scatters to them. After a change here, run `node scripts/ptx.mjs` and commit codec.ptx.
 // Tests also compile this file for the CPU: use no warp intrinsics, and reach global memory only through `at`.
 #include "codec_tile.h"
@@ -29,7 +29,7 @@ __device__ __forceinline__ u32 value_at(Format format, u32 group, u32 index) {
   return format.phase + (group * kGroupValues + index) * format.width;
 }
 
-// Returns a bit mask of the values in a group whose exponent code is the escape code.
+// Returns a bit for each value in a group. The bit is set if the value's exponent code is the escape code.
 __device__ __forceinline__ u32 escaped_in(u64 block, Format format, u32 group) {
   u64 codes = group_at(block, format, group) + planes_offset(format);
   return *at<u32>(codes) & *at<u32>(codes + 4) & *at<u32>(codes + 8);

@@ -7,7 +7,7 @@ namespace farbuf::cuda {
 
 struct GpuDirect {
   bool rdma, rdma_with_vmm, dmabuf;
-  // Whether the GPU's own kernels see incoming writes in order, and whether the host can flush them if not.
+  // `orders_writes`: the GPU's kernels see incoming writes in order. `can_flush`: the host can flush those writes.
   bool orders_writes, can_flush;
 };
 

@@ -18,7 +18,7 @@ struct Exported {
   uint64_t version;
   IpcHandle allocation;
   uint64_t offset;
-  // The driver cannot open a handle in the process that made it, so that process uses these three fields instead.
+  // CUDA cannot open an IPC handle in the process that made it. That process uses the next three fields instead.
   Secret process;
   Uuid device;
   Address address;

@@ -7,14 +7,14 @@
 namespace farbuf {
 namespace {
 
-// Copies run in slices, and a fence may have to wait for a slice to finish. So each takes about a millisecond to copy.
+// Copies run in slices. Each is sized to take about a millisecond, since a fence may have to wait for one to finish.
 constexpr uint64_t kHostSlice = FARBUF_STAGING_BYTES;
 constexpr uint64_t kDeviceSlice = uint64_t{1} << 30;
 
 // CPU copies up to this size run on the calling thread, since waking another thread would cost more than the copy.
 constexpr uint64_t kInlineBytes = 128 << 10;
 
-// Copies of this size or more would not fit in the caches, so they bypass them.
+// Copies of this size or more bypass the CPU's caches, since the data would not fit there.
 constexpr uint64_t kUncachedBytes = 32 << 20;
 
 // Returns the function table of a provider (`to`'s or `from`'s) that can do the copy directly, or null if neither can.

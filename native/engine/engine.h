@@ -9,8 +9,8 @@
 
 namespace farbuf {
 
-// Moves bytes along routes that TypeScript plans. Results arrive as events, matched by ticket. Any thread may call
-// transfer() and cancel(); only the thread that created the engine may call the other methods.
+// Moves bytes along routes planned by the TypeScript code. Results arrive as events, matched by ticket. Any thread may
+// call transfer() and cancel(); only the thread that created the engine may call the other methods.
 class Engine {
  public:
   // `wake` is called, from any thread, when take_events() has something new.
@@ -30,8 +30,8 @@ class Engine {
   // Restarts a lease's ttl. Returns false if the lease has already ended.
   bool renew(uint64_t id);
   void revoke(uint64_t id, Ticket fenced, bool expired = false);
-  // Tracks an RDMA key that a peer was given, so that revoking the share also revokes the key. To revoke only this key,
-  // fail the returned job.
+  // Tracks an RDMA key that a peer was given, so that revoking the share also revokes the key. Making the returned job
+  // fail revokes only this key.
   JobPtr add_grant(uint64_t share, const farbuf_grant& grant);
 
   void open_stream_link(Ticket link, std::vector<Descriptor> sockets, const LinkOptions& options = {});

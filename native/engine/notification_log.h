@@ -8,8 +8,8 @@
 
 namespace farbuf {
 
-// Delivers each notification once. Each sending link numbers its notifications in order, so remembering its last number
-// is enough to detect a repeat.
+// Delivers each notification once. Each sending link numbers its notifications in order, so the last number seen from
+// each link is enough to detect a repeat.
 class NotificationLog {
  public:
   explicit NotificationLog(EventQueue& events) : events_(events) {}

@@ -17,10 +17,10 @@ struct Region {
   uint64_t size = 0;
   uint64_t id = 0;
 
-  // The shared memory file behind the region, if any. The region starts at its first byte, or at `arena_offset`.
+  // The shared memory file behind the region, if any. The region starts at `arena_offset` in the file, or else at 0.
   Descriptor file{};
 
-  // A link keeps a copy of this token while its peer maps the region. The memory may be reused once every copy is gone.
+  // A link holds this token while its peer maps the region. The memory may be reused once nothing holds the token.
   std::shared_ptr<void> loan{};
 
   // Set if this region is a mapping of a peer's memory. Dropping it unmaps the memory.

@@ -12,7 +12,7 @@
 
 namespace farbuf {
 
-// The only thread of an idle engine. It polls idle sockets, exchanges heartbeats and keeps time for deadlines.
+// A thread that polls idle sockets, exchanges heartbeats and checks deadlines. An idle engine has no other thread.
 class Watcher {
  public:
   explicit Watcher(EventQueue& events);
@@ -25,7 +25,7 @@ class Watcher {
   void start_heartbeat(Ticket ticket, Descriptor socket, Milliseconds interval, Milliseconds timeout);
   void stop_heartbeat(Ticket ticket);
 
-  // on_check() sets a callback for the watcher's thread. check_by() asks for it to be called no later than `time`.
+  // on_check() sets a callback that runs on the watcher's thread. check_by() schedules it to run no later than `time`.
   void on_check(std::function<void()> check);
   void check_by(Clock::time_point time);
 

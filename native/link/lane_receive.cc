@@ -5,7 +5,7 @@
 namespace farbuf {
 namespace {
 
-// After this long idle, the lane releases its thread and lets the watcher poll its socket.
+// A lane that has been idle for this long releases its thread. The engine's Watcher then polls the lane's socket.
 constexpr Milliseconds kParkAfter{2000};
 
 void check_slice(const JobPtr& job, uint64_t position, uint64_t length) {

@@ -12,8 +12,8 @@ Clock::time_point Link::enforce_deadlines(Clock::time_point now) {
     RequestPtr request = (entry++)->second;
     const Deadlines& deadlines = request->order.deadlines;
     if (now >= request->fence_by) {
-      // The fence timed out. A write keeps its original error, since it was waiting for the peer to confirm. Any other
-      // order was waiting for this node's own work to stop, so it fails with FenceFailed.
+      // The fence timed out. For a write, the peer failed to confirm the fence, and the write keeps its original error.
+      // For any other order, this node's own work failed to stop, so the error becomes FenceFailed.
       if (request->order.type != wire::Type::Write) request->outcome.status = Deadlines::unfenced();
       settle(*request, false);
       unsettled_.erase(request->order.ticket);

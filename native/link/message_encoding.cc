@@ -30,7 +30,7 @@ void MessageLink::on_encode(const wire::Header& header, const Bytes& body) {
   if (slice.length == 0 || slice.length > FARBUF_STAGING_BYTES ||
       (job && !job->layout().contains(slice.position, slice.length)))
     throw Error(Code::Protocol, "a slice to encode lies outside its transfer");
-  // The peer never has more than kMostAsked requests open, so it must have abandoned the oldest.
+  // The peer keeps at most kMostAsked requests open. If it sends one more, it must have abandoned the oldest.
   if (encodings_.size() == kMostAsked) encodings_.pop_front();
   encodings_.push_back({std::move(job), slice});
 }
@@ -64,7 +64,7 @@ void MessageLink::on_encoded(const wire::Header& header) {
   rails_[0].queue.carry_encoded(window, found->slice, static_cast<uint32_t>(header.length));
 }
 
-// Returns the window that an EncodedCredit grants. It has no job if the slice's transfer has ended.
+// Returns the window that an EncodedCredit frame grants. The window's `job` is null if the slice's transfer has ended.
 Window MessageLink::credited_encoding(const MessageQueue& queue, Reader& in) {
   Window window{.trailer = in.read<Trailer>()};
   auto number = in.read<uint64_t>();

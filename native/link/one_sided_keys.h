@@ -35,7 +35,7 @@ class OneSidedKeys {
   LocalPtr take_local(uint64_t region, wire::Type type);
 
   bool cover(const Order& order) const;
-  // Call it only if cover() returned true.
+  // Requires that cover() returned true for this order.
   Resolved resolve(const Order& order) const;
 
  private:

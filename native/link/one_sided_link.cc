@@ -85,7 +85,7 @@ void OneSidedLink::post(const MovePtr& move, const OneSidedKeys::Resolved& resol
       }};
   poster_.start(poster_.self, &posted);
 
-  // Another thread may have failed the transfer before the plugin knew its id, so cancel it again.
+  // Another thread may have tried to stop the transfer before the plugin knew its id. If so, cancel it again.
   std::unique_lock lock(mutex_);
   bool stopped = !move->done && !move->status.ok();
   lock.unlock();
@@ -127,7 +127,7 @@ void OneSidedLink::on_done(Ticket ticket, int outcome, const char* message) {
   lock.lock();
   last_used_ = Clock::now();
   move->done = true;
-  // After the link breaks, only a write's packets can still land. So a write waits for the peer to confirm the stop.
+  // Only a write's packets can land after the link breaks, so a write waits until the peer confirms it has stopped.
   move->awaits_peer = outcome == FARBUF_MOVE_BROKEN && move->order.type == wire::Type::Write;
   if (outcome != FARBUF_MOVE_LANDED && move->status.ok()) move->status = {Code::NoPath, message};
   if (!move->status.ok() || move->order.message.empty()) return settle_if_ready(*move);

@@ -6,12 +6,12 @@
 
 namespace farbuf {
 
-// Runs RDMA reads and writes, called moves, through a plugin's farbuf_poster. It accepts only orders whose keys it has
-// cached. If a fault interrupts an order, the order is fenced and fails with NoPath. The planner then retries it, and
-// finds the cause.
+// Runs moves (RDMA reads and writes) through a plugin's farbuf_poster. The link accepts an order only if it has cached
+// the order's keys. If a fault interrupts an order, the order is fenced and fails with NoPath. The planner then retries
+// the copy, which reveals the cause of the fault.
 class OneSidedLink : public Carrier, public std::enable_shared_from_this<OneSidedLink> {
  public:
-  // How long a cancelled transfer may stay in the NIC before the link is broken to stop it.
+  // How long the NIC gets to finish a cancelled transfer. After that, the link is broken to stop the transfer.
   static constexpr Milliseconds kDrain{250};
 
   OneSidedLink(Context& context, Ticket ticket, const farbuf_poster& poster);
@@ -21,7 +21,7 @@ class OneSidedLink : public Carrier, public std::enable_shared_from_this<OneSide
   void keep_local_key(uint64_t region, wire::Type type, OneSidedKeys::Words words);
   // Stops the transfers that use a key, and drops the `fence` token once the NIC has finished with the key.
   void withdraw_local_key(uint64_t region, wire::Type type, std::shared_ptr<void> fence);
-  // Sets the link that carries the notifications of copies.
+  // If a copy has a notification, the notification will be sent over `link`.
   void notify_on(std::weak_ptr<Carrier> link);
   // Called after close(). `stopped` says whether the peer confirmed that it has stopped. Interrupted writes wait for
   // this call before they settle.

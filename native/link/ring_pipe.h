@@ -10,8 +10,8 @@
 namespace farbuf {
 
 // A pipe between two processes on one host, with a shared-memory ring in each direction. It needs no system calls while
-// both are awake. A socket carries one-byte signals that wake the reader or pass a descriptor. The first descriptor
-// that each end sends is that of its own ring.
+// both processes are awake. A socket carries one-byte signals that wake the reader or pass a descriptor. Each end first
+// sends the descriptor of its own ring.
 class RingPipe : public Pipe {
  public:
   static constexpr uint64_t kCapacity = 256 << 10;

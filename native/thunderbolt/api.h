@@ -5,8 +5,8 @@
 
 namespace farbuf::thunderbolt {
 
-// Calls that free a protection domain or close a device are left out on purpose. Repeating them exhausts the driver
-// until a reboot, and making them while a cable is unplugged can deadlock in the kernel.
+// The functions that free a protection domain or close a device are left out on purpose. Calling them repeatedly
+// exhausts the driver's resources until a reboot. Calling them while a cable is unplugged can deadlock in the kernel.
 struct Api {
   Library library{"/usr/lib/librdma.dylib"};
   ibv::Device** (*get_device_list)(int*) = library["ibv_get_device_list"];

@@ -12,7 +12,8 @@ namespace {
 // header, followed by one row for each registered range.
 enum HeaderWord { kSize, kIsHost, kRows, kHeaderWords };
 enum RowWord { kTag, kAddress, kLength, kKey, kRowWords };
-// The low bits of a row's kTag word are a rail's index. The rest identify the two kinds of memory that the rail serves.
+// The low bits of a row's kTag word are a rail's index. The other bits identify the pair of memory kinds (local and
+// remote) that uses the rail.
 constexpr uint64_t kRailMask = 0xffff;
 
 std::map<uint64_t, KeyTable> tables_of(const farbuf_move_end& end) {

@@ -1,4 +1,4 @@
-// A write-ahead journal for changes to many files. A node killed half-way finishes the change at its next start.
+// A write-ahead journal for changes to many files. If a node is killed midway, it finishes the change on restart.
 import * as fs from 'node:fs';
 import { rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -7,7 +7,7 @@ import type { Records } from './records.js';
 
 const VERSION = 1;
 const [PENDING, APPLIED] = ['.pending', '.applied'];
-/** The delay before ownership records are fsynced. By then the kernel has written most to disk, so fsync is cheap. */
+/** The delay before an fsync of records (see records.ts). By then most are on disk already, so the fsync is cheap. */
 const FLUSH_RECORDS_AFTER_MS = 40_000;
 /** The tolerance for comparing modification times. The coarsest file systems round times by this much. */
 const TIME_STEP_MS = 2000;
@@ -58,7 +58,7 @@ export class Journal {
     await this.finish(path, entry, changes);
   }
 
-  /** Completes the changes in the journals that killed nodes left behind. */
+  /** Finds the journals of nodes that were killed, and completes their changes. */
   async recover(): Promise<void> {
     for (const file of fs.existsSync(this.folder) ? fs.readdirSync(this.folder) : []) {
       const state = [PENDING, APPLIED].find((it) => file.endsWith(it));

@@ -49,7 +49,7 @@ export class Arenas {
 
   async allocate(bytes: number): Promise<Carved> {
     const size = roundUp(bytes, PAGE);
-    // Place allocations one at a time, or a burst of them would each create an arena.
+    // Allocate one at a time. Otherwise concurrent allocations could each create a new arena.
     const placing = this.#turn.then(async () => this.#take(size) ?? this.#take(size, [await this.#grow(size)])!);
     this.#turn = Promise.allSettled([placing]);
     const { arena, offset, dirty } = await placing;
@@ -100,7 +100,7 @@ export class Arenas {
     const after = gaps[next]?.start === end ? gaps[next] : undefined;
     const merged = { start: before?.start ?? start, end: after?.end ?? end };
     gaps.splice(before ? next - 1 : next, Number(!!before) + Number(!!after), merged);
-    // Keep the only arena if it is small, so that an allocate-and-free loop does not register memory each time.
+    // Keep the last remaining arena if it is small, so that an allocate-and-free loop does not keep registering memory.
     if (this.#closed || this.#arenas.size > 1 || arena.size > SMALLEST_ARENA) await this.#dropIfUnused(arena);
   }
 

@@ -54,7 +54,7 @@ export class Attempt {
     return Math.min(this.ours.port.mtu, this.theirs.port.mtu);
   }
 
-  /** Runs a step unless an earlier one failed, and records its failure. */
+  /** Runs `step` unless an earlier step failed. If `step` fails, its error is recorded in `failure`. */
   async unlessFailed(step: () => Promise<void>): Promise<void> {
     if (this.failure) return;
     await step().catch((error) => {

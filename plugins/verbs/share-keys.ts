@@ -31,15 +31,15 @@ const failures = new WeakMap<MemoryRange['allocation'], Map<Nic, { reason: strin
 
 function whyNoWindows(nic: Nic, { part }: Cut): string | undefined {
   if (!nic.hasWindows) return `${nic.name} has no memory windows`;
-  // Soft-RoCE checks only the bounds of a window's parent registration, so the key would expose the whole registration.
+  // Soft-RoCE checks accesses against a window's parent registration, so a window would expose that whole registration.
   if (nic.isSoftRoce) return 'Soft-RoCE does not enforce the bounds of a memory window';
   const failure = failures.get(part.allocation)?.get(nic);
   return failure && performance.now() - failure.at < RETRY_WINDOWS_MS ? failure.reason : undefined;
 }
 
 /**
- * For a lease or a share with gaps, each key is an RDMA memory window onto a cached registration, which avoids pinning
- * again. For any other share, or where windows fail, the share's bytes get their own registrations.
+ * If the share is a lease or has gaps, each key is an RDMA memory window onto a cached registration. That avoids
+ * pinning the memory again. Otherwise, or if a window cannot be made, the share's bytes get their own registrations.
  */
 export class ShareKeys {
   readonly table: NativeTable;
@@ -77,7 +77,7 @@ export class ShareKeys {
     return totalOf([...new Set(costs)]) <= partBytes((this.ranges[0] as MemoryRange).memory);
   }
 
-  /** Makes the missing keys on the rail's NIC for `extents` of the share, or for all of it. */
+  /** Makes any keys that the rail's NIC still lacks for `extents`, which defaults to the whole share. */
   async open(rail: OpenRail, extents?: Extents): Promise<void> {
     const { nic } = rail;
     const keyed = this.#keyed.get(nic) ?? new Map<Cut, Keyed>();
@@ -138,7 +138,7 @@ export class ShareKeys {
     keyed.set(cut, { how: noWindow ? { ...how, noWindow } : how, stretches: forPeer(stretches) });
   }
 
-  /** Binds a memory window for each of `cuts`. Skips those for which that fails, so the caller can register them. */
+  /** Binds a memory window for each of `cuts`. If that fails for a cut, it is left for the caller to register. */
   async #openWindows(rail: OpenRail, cuts: readonly Cut[], keyed: Map<Cut, Keyed>): Promise<void> {
     const { nic } = rail;
     const noteFailure = (failed: readonly Cut[], error: unknown) => {

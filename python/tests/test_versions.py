@@ -1,4 +1,4 @@
-"""`publish` and `follow`, including a real model trained with AdamW and followed over tcp."""
+"""Tests `publish` and `follow`. One test trains a real model with AdamW, and sends its versions over tcp."""
 
 import copy
 

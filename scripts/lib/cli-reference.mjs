@@ -1,4 +1,4 @@
-// docs/cli.md has a section for each command, which begins with that command's help.
+// Keeps docs/cli.md up to date. Each command has a section there, and the section begins with the command's help.
 import { execFile } from 'node:child_process';
 import { join } from 'node:path';
 import { promisify } from 'node:util';

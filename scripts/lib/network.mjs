@@ -11,7 +11,7 @@ import { debianPackages } from './install.mjs';
 const MAIN = join(root, 'dist/cli/main.js');
 const NOBODY = '02:00:00:00:00:00';
 
-// Gives a process its own boot id, so that its node treats the others as remote and does not try shared memory.
+// Gives a process its own boot id, so that its node sees other nodes as remote and does not try shared memory.
 const ENTER = 'mount --bind "$1" /proc/sys/kernel/random/boot_id && shift && exec "$@"';
 
 /** The reason why this process cannot create network namespaces, or undefined if it can. */

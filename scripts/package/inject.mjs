@@ -13,7 +13,7 @@ globalThis.fetch = (url) => {
   throw new Error(`packaging must not download ${url}`);
 };
 
-/** Puts our Node binary in pkg's cache, so pkg downloads none. This relies on pkg's internals, so pkg is pinned. */
+/** Puts our Node binary in pkg's cache, to avoid a download. This relies on internals, so pkg's version is pinned. */
 function fillCache(home) {
   const folder = join(
     home,
@@ -32,7 +32,7 @@ try {
   rmSync(output, { force: true });
   const sea = createRequire(join(toolchain, 'package.json'))('@yao-pkg/pkg/lib-es5/sea.js').default;
   await sea(fileURLToPath(new URL('boot.cjs', import.meta.url)), {
-    // pkg only warns when signing fails, so macos.mjs signs the executable instead.
+    // macos.mjs signs the executable instead, because pkg merely prints a warning if signing fails.
     signature: false,
     targets: [{ nodeRange: `node${process.versions.node}`, platform, arch, output }],
     seaConfig: {

@@ -15,7 +15,7 @@ import { DescriptorSocket } from './descriptors.js';
 import { Requests } from './requests.js';
 import { checkMetaNumbers, FRAMES, REVISION } from './wire.js';
 
-/** A client is disconnected when more than this many bytes wait for it to read them. */
+/** A client is disconnected when it has more than this many bytes of unread messages. */
 const LARGEST_BACKLOG = 512 << 20;
 const READ_BYTES = 64 << 10;
 
@@ -27,8 +27,8 @@ interface Request {
 }
 
 /**
- * The node's connection to one client. It has two sockets, called lanes, and each request is answered on its own lane.
- * Events use only the first, so a client thread that waits for a copy can have the second to itself.
+ * The node's connection to one client. It has two sockets, called lanes. A request is answered on the lane it came by.
+ * Events use only the first lane, so a client thread that waits for a copy can have the second to itself.
  */
 export class Client {
   readonly requests: Requests;
@@ -43,8 +43,8 @@ export class Client {
     const descriptors = new DescriptorSocket(socket);
     const gone = deferred();
     this.requests = new Requests(ctx, descriptors, sameProcess, (event) => this.send(event));
-    // We cannot detect the client's exit while we hold copies of its ends of the lanes. Its first request closes those
-    // copies. This timer closes them if no request comes.
+    // We cannot detect the client's exit while we hold duplicates of its sockets. We close the duplicates when the
+    // client's first request arrives, or when this timer fires.
     const silence = setTimeout(() => descriptors.letGoOfLanes(), ctx.settings.timeouts.connect).unref();
     this.ended = gone.promise.then(async () => {
       clearTimeout(silence);

@@ -168,7 +168,7 @@ async function fileDestination({ source, destination, tensors }: Job): Promise<s
   return inside(destination, name);
 }
 
-/** Returns the destination folder. Unlike `cp -r`, the copy adds no subfolder if that folder already exists. */
+/** Returns the destination folder. If it already exists, the files go directly into it, unlike with Unix's `cp -r`. */
 async function folderDestination({ source, destination }: Job): Promise<string> {
   if (isFar(destination)) return parseUrl(destination).name ? destination : inside(destination, lastPart(source));
   if ((await stat(destination).catch(() => undefined))?.isDirectory() === false)

@@ -41,7 +41,7 @@ export function literal(bytes: Uint8Array): Source {
   return { size: bytes.length, parts: [{ size: bytes.length, read }], files: [] };
 }
 
-/** Returns the `meta` for a local safetensors file that goes to a node. A malformed one gets none, but is still copied. */
+/** Returns the `meta` for an uploaded safetensors file. A malformed file gets no `meta`, but is still copied. */
 export async function metaOfUpload(
   job: Job,
   input: Reader,

@@ -14,7 +14,7 @@ import { Recipient, type Manifest } from './recipient.js';
 import { folders } from './service.js';
 import { runSync } from './sync.js';
 
-/** How long a copy of one file waits to reach all nodes directly. After that it uses a broadcast, which can relay. */
+/** How long a single-file copy waits to connect to all nodes. After that it uses a broadcast, which can use relays. */
 const DIRECT_WAIT_MS = 2000;
 
 /**

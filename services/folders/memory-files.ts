@@ -29,7 +29,10 @@ export interface StagedMemory extends Staged {
   readonly allotment: Allotment;
 }
 
-/** Wraps an allocation as a file's new version. A later sync can resume it by `target`, the file's final name. */
+/**
+ * Wraps an allocation as a file's new version. `target` is the file's final name, under which a later sync can find the
+ * allocation and resume.
+ */
 export function stagedMemory(ctx: ServiceContext, allotment: Allotment, target: string): StagedMemory {
   const { region } = allotment;
   return {

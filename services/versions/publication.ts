@@ -1,4 +1,5 @@
-// The publisher's state for one name: its snapshots, and a `Track` of deltas for each set of slices that is followed.
+// The publisher's state for one name: its snapshots, and a `Track` of deltas for each set of tensor slices that some
+// follower requests.
 import { createHash, randomUUID } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import {
@@ -26,7 +27,7 @@ import { match, type Described } from './tensors.js';
 import { Track, type Numbered } from './track.js';
 
 const MOST_DELTAS = 64;
-/** Fewer deltas are kept for a set of slices, since each delta takes a file descriptor and there can be many sets. */
+/** The most deltas kept per set of slices. Each delta holds a file descriptor, and there can be many sets. */
 const MOST_SLICE_DELTAS = 8;
 const MOST_SELECTIONS = 256;
 export const WHOLE_LEASE_MS = 30_000;
@@ -76,7 +77,7 @@ export class Publication {
     return this.deltas.scratch.memory;
   }
 
-  /** Snapshots the tensors as a new version. Resolves with its number as soon as the caller may change them again. */
+  /** Snapshots the tensors as a new version. Resolves with the version number once the tensors are safe to change. */
   add(tensors: readonly Described[] | View, cancellation: Cancellation): Promise<number> {
     const sources =
       tensors instanceof View ? tensors : match(this.entries, tensors).map(({ views }) => views[0] as View);
@@ -89,7 +90,7 @@ export class Publication {
       });
       if (this.waiting) this.recycle(this.waiting.region);
       this.waiting = { region, number: ++this.lastNumber };
-      // Wait a turn before making the deltas, so that starting that work does not delay the caller.
+      // Make the deltas in a later turn of the event loop, so that starting that work does not delay the caller.
       this.inTurn(() => nextTurn().then(() => this.offerWaiting())).catch((error) =>
         this.ctx.log[hasCode(error, 'CLOSED', 'STALE') ? 'debug' : 'warn'](
           `a version was not offered: ${messageOf(error)}`,
@@ -115,7 +116,8 @@ export class Publication {
     if (!this.newest) throw new FarbufError('NOT_FOUND', 'no version is ready yet');
     const track = slices ? await this.trackOf(slices) : this.all;
     const chain = track.chainFrom({ digest });
-    // If a snapshot is needed, offer the old one plus deltas, so that all slow readers keep the same snapshot alive.
+    // If the follower needs a snapshot, prefer the old one plus deltas. Slow followers then all read the same snapshot,
+    // so only that one has to be kept for them.
     const afterOld = this.old && track.chainFrom({ number: this.old.number });
     const whole = chain ? undefined : afterOld ? this.old : this.newest;
     const deltas = chain ?? afterOld ?? [];

@@ -56,8 +56,8 @@ void read_compressed_block(std::span<const uint8_t> input) {
   CHECK(decode(codec::Variant::Plain) == decode(codec::Variant::Fastest));
 }
 
-// An engine that gets the input as a peer's frames. Shares 1 and 2 are writable, and share 3 is read-only. The engine
-// has requests 1 to 4 in flight, for the input to answer.
+// An engine that receives the fuzzer's input as frames from a peer. Shares 1 and 2 are writable, and share 3 is
+// read-only. The engine has requests 1 to 4 in flight, so that the input can contain answers to them.
 class Target {
  public:
   static constexpr uint64_t kSize = 70 * KiB, kGuard = 64;

@@ -1,4 +1,5 @@
-// With no argument, lists the tests; with one, runs that test. All are in one translation unit, which compiles faster.
+// With no argument, this program lists the tests. Given a test's name, it runs that test. All the tests are in one
+// translation unit, which compiles faster.
 #include <climits>
 #include <thread>
 

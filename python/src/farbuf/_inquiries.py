@@ -96,7 +96,7 @@ class Inquiries:
         return Facts(self._ask("usage", timeout, peer=peer))
 
     def survey(self, peer: str | None = None, *, route: Message | None = None, timeout: float | None = None) -> Facts:
-        """Describes this node's or a peer's machine. Given a `route` (`transport`, `memory`), adds its ports."""
+        """Describes this node's or a peer's machine. With `route={transport, memory}`, also lists the ports used."""
         return Facts(self._ask("survey", timeout, peer=peer, route=route))
 
     def room(self, peer: str, *, memory: str | None = None, timeout: float | None = None) -> Facts:
@@ -108,7 +108,7 @@ class Inquiries:
         return Facts(self._ask("gpu", None, memory=memory))
 
     def drain(self) -> bool:
-        """Refuses new work from peers, and waits for work in progress. False on timeout. Call `close()` next."""
+        """Refuses new work from peers and waits for current work. Returns False on timeout. Call `close()` next."""
         return bool(self._ask("drain", None))
 
     def service(self, operation: str, *, timeout: float | None = None, **arguments: Any) -> Any:
@@ -168,7 +168,7 @@ class Inquiries:
             return facts_from(self._connection.call(attachments.complete(message), attachments.data, timeout, views))
 
     def _readable(self, side: Any, temporary: ExitStack) -> builtins.list[View]:
-        """Returns views from which the node can read `side`. Arrays that it cannot reach are copied into regions."""
+        """Returns views from which the node can read `side`. Any array that it cannot access is copied first."""
         views = []
         for end in _sides.ends_of(self._regions, side, writable=False):
             if not isinstance(end, View):

@@ -81,7 +81,7 @@ def _map_cuda(device: _cuda.Device, how: Message, fds: list[int]) -> Mapping:
 class Region(Root):
     """One allocation that the node can reach. It lasts until it is freed or the node is closed.
 
-    It supports DLPack and, in host memory, the buffer protocol. Both expose it as bytes, without a copy.
+    It supports DLPack and, in host memory, the buffer protocol. Both expose the region as bytes, without a copy.
     """
 
     _addresses: tuple[int, ...] = ()
@@ -181,7 +181,7 @@ class Region(Root):
         return _map_cuda(self._regions.use_gpu(self.memory), how, fds)
 
     def _unmap(self, lent: set[int]) -> bool:
-        """Unmaps the region, or returns False if arrays still use it. `lent` is the result of `_dlpack.collect`."""
+        """Unmaps the region, or returns False if arrays use it. `lent` has the ids of mappings that DLPack holds."""
         if self._mappers:
             return False
         if (mapping := self._mapping) is None:

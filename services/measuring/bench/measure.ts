@@ -11,7 +11,7 @@ export interface Workload {
   readonly size: number;
   /** The page size, if the workload copies shuffled pages. */
   readonly pageSize?: number;
-  /** If set, each copy mimics a KV cache transfer of this many layers, with random pages, `notify` and `timeout`. */
+  /** If set, each copy mimics a KV cache transfer of this many layers. It moves random pages and notifies the peer. */
   readonly layers?: number;
   readonly depth: number;
   readonly memory: string;
@@ -118,7 +118,7 @@ async function prepare(node: FarbufNode, url: string, workload: Workload, method
 
   const payload = new Payload(node, bytes, method.data);
   if (verified) {
-    // Write the final payload only after the warm-up, so that finding it at the destination verifies the timed copies.
+    // Write the final payload only after the warm-up. If it reaches the destination, a timed copy must have moved it.
     if (method.data) await payload.fill(traffic.from, 1);
     await runCopies(traffic.copy, depth, 200 * method.seconds);
     await payload.fill(traffic.from);

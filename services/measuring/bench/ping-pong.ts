@@ -56,7 +56,7 @@ export async function startPingPong(node: FarbufNode, url: string, rounds: numbe
   if (peer.sameHost && theirs.memory === player.memory)
     warn(`both ends use ${player.memory} of one machine, so the kernels may only be timing their turns on it`);
 
-  // Time CPU-posted writes first, since that also checks that bytes arrive, and warns if the GPU and NIC are far apart.
+  // Measure CPU-posted writes first. `measure` also checks that bytes arrive, and warns if GPU and NIC are far apart.
   const { p50Us, p99Us, spread, unsteady, verified, path } = await measure(
     node,
     url,

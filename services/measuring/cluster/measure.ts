@@ -60,15 +60,15 @@ export async function measureLinks(
   return links.sort((a, b) => rank(a) - rank(b));
 }
 
-/** Measures writes between two nodes, from each GPU or host memory to each on the other node, one pair at a time. */
+/** Measures writes both ways between two nodes. Each pairing of their memories (GPUs and host) is measured in turn. */
 export async function measurePairs(
   node: FarbufNode,
   both: readonly NodeReport[],
   method: Method,
 ): Promise<PairReport[]> {
   const ends = both.flatMap((report) => {
-    // Skip GPUs whose free space (`room`) is null. Such a GPU serves one process at a time, and a copy would claim it
-    // and perhaps boot it.
+    // Skip GPUs whose free space (`room`) is null. Only one process at a time can use such a GPU. A test copy would
+    // lock the GPU, and might have to boot it.
     const usable = (kind: string) => report.status?.memories.some(({ name, room }) => name === kind && room !== null);
     const gpus = report.status?.gpus.map(({ kind }) => kind).filter(usable) ?? [];
     return [...gpus, 'host'].map((memory) => ({ report, memory }));

@@ -9,7 +9,7 @@ interface Side {
   readonly transports: readonly string[];
 }
 
-/** The kinds of memory to try. It omits `exclusive` ones, since a copy would claim their device and perhaps boot it. */
+/** The kinds of memory to try. `exclusive` kinds are omitted: a copy would lock their device, and might boot it. */
 const triable = ({ memories, exclusive }: Side) => memories.filter((kind) => !exclusive.includes(kind));
 
 /**

@@ -1,4 +1,4 @@
-// Tests GPU memory that the NIC cannot register, with the stand-in libcuda, on the stand-in libibverbs and Soft-RoCE.
+// Tests GPU memory that the NIC cannot register. The GPU is a stand-in. The NIC is a stand-in or Soft-RoCE.
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { assertSameBytes } from '../../support/pattern.js';

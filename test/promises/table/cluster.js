@@ -6,7 +6,7 @@ import { shareOn, useNodes } from '../../support/peers.js';
 import { LONG_TIMEOUTS } from '../../support/timing.js';
 import { createTap } from './tap.js';
 
-// `fence` is short, since a write that is cancelled while the proxy stalls its link waits for that whole timeout.
+// `fence` is short to save time. If the proxy has stalled a link, cancelling a write takes the whole fence timeout.
 export const TIMEOUTS = { ...LONG_TIMEOUTS, fence: 1500 };
 
 /**
@@ -47,7 +47,7 @@ export function useCluster() {
         },
         revoke: () => owner.run((scope, key) => scope[`${key}Share`].revoke(), name),
 
-        /** Stores `bytes` on the owner. A peer creates the share, so that callers are allowed to replace it. */
+        /** Stores `bytes` on the owner. `referee` creates the share, since callers may replace one made by a peer. */
         async publish(bytes) {
           const draft = await referee.create(direct, bytes.length, { memory });
           await store(referee, draft, bytes);

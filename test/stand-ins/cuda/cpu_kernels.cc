@@ -36,7 +36,7 @@ void slow_fill(u32 value, u64 address, u64 bytes, u32 milliseconds) {
   for (u64 i = 0; i < bytes; i++) *at<uint8_t>(address + i) = static_cast<uint8_t>(value);
 }
 
-// A pointer arrives as a device address, and is translated so that the CPU can follow it.
+// Decodes a kernel argument. A pointer is translated from a device address to a CPU address.
 template <typename T>
 T argument(const std::vector<uint8_t>& bytes) {
   T value;

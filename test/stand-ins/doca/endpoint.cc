@@ -1,4 +1,4 @@
-// Requests cross a Unix socket in bursts: a header, the packets, then the bytes of the writes.
+// Requests cross a Unix socket in bursts. A burst is a header, then the packets, then the data of any RDMA writes.
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>

@@ -89,7 +89,7 @@ class FarbufConnector(KVConnectorBase_V1, SupportsHMA):
         return orders
 
     def has_pending_push_work(self) -> bool:
-        return not self._orders.is_empty()  # otherwise an idle vLLM would never send the orders to its workers
+        return not self._orders.is_empty()  # or an idle vLLM would never pass these instructions to its workers
 
     def update_connector_output(self, connector_output: Any) -> None:
         self._decodes.loaded(connector_output.finished_recving or (), self._orders)
