@@ -15,7 +15,7 @@ export const LIMITS = {
   peers: 4096,
   /** The most addresses that one node can have. */
   addresses: 16,
-  /** The most nodes that can relay one call. */
+  /** The most nodes that one relayed call can pass through. */
   relays: 64,
   unauthenticatedConnections: 512,
 } as const;

@@ -82,7 +82,7 @@ export interface PeerConnection {
   readonly sameHost: boolean;
   /** The authorities (node parts of URLs) at which to reconnect to the peer, the likeliest first. */
   readonly authorities: string[];
-  /** How many streams each stream link to this peer has. */
+  /** The number of parallel streams in each stream link to this peer. */
   readonly streams: number;
   readonly lost?: FarbufError;
   /** Set this to true to keep the connection open while it is idle. */
@@ -106,6 +106,6 @@ export interface PeerAccess {
   findAmong(authorities: readonly string[], name?: string): Promise<PeerConnection>;
   /** The name that the peer at this authority must have. Undefined for a plain address. */
   nameExpected(authority: string): Promise<string | undefined>;
-  /** Returns the authorities plus the addresses that they resolve to, for a peer that may not know the names. */
+  /** Returns the authorities plus their resolved addresses, to send to a peer that may be unable to resolve names. */
   withAddresses(authorities: readonly string[]): Promise<string[]>;
 }

@@ -4,8 +4,8 @@ import { FarbufError, messageOf } from '../errors.js';
 import type { Memories } from './memories.js';
 
 /**
- * Checks the `memory` setting when a node starts with `serve`. Throws if the kind is misspelt or not configured. Only
- * warns if the kind is unavailable or a storage is not writable.
+ * Checks the `memory` setting when a node starts with `serve`. Throws if that kind of memory is misspelt or not
+ * configured. If the kind is unavailable or a storage is not writable, it only logs a warning.
  */
 export async function checkServedMemory(
   memories: Memories,

@@ -41,7 +41,7 @@ function readBootSession(): string | undefined {
 
 export type Machine = Pick<Identity, 'host' | 'bootSession'>;
 
-/** Equal boot ids prove that two nodes share a machine. Equal host names count only on a loopback connection. */
+/** Two nodes share a machine if their boot ids are equal. Equal host names suffice only over a loopback connection. */
 export function isSameHost(ours: Machine, theirs: Machine, loopback: boolean): boolean {
   if (ours.bootSession && theirs.bootSession) return ours.bootSession === theirs.bootSession;
   return ours.host === theirs.host && (loopback || /^[0-9a-f-]{36}$/.test(ours.host));

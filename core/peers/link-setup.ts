@@ -18,7 +18,7 @@ import { CALLS } from './calls.js';
 /** This node's side of one attempt to open a link. The peer runs its own `Setup` at the same time. */
 export class Setup implements LinkSetup {
   readonly role: 'client' | 'server';
-  /** Set if the engine must encrypt the link's streams, with one key for each. */
+  /** One encryption key for each of the link's streams. Set only if the engine must encrypt the streams. */
   engineKeys?: Uint8Array[];
   /** The name of the link's transport. */
   transport = '';
@@ -104,7 +104,7 @@ export class Setup implements LinkSetup {
   }
 
   async encryptedLink(): Promise<StreamLink> {
-    // JavaScript encrypts on one thread, so more than one bulk stream would not help.
+    // JavaScript encrypts on one thread, so it needs only two streams: the express lane and one for large copies.
     if (!this.session.peer.engineEncrypts || !native().canEncrypt())
       return { type: 'stream', streams: await this.encryptedSockets(2) };
     const streams = await this.sockets(1 + this.streams);

@@ -60,7 +60,7 @@ export class Remote extends View {
     return this.#leases.ask('renew', this.place as RemoteShare, options);
   }
 
-  /** If the owner shared an array of views or a set of layers, has one view for each. Otherwise, has a single view. */
+  /** One view for each element, if the owner shared an array of views or a set of layers. Otherwise a single view. */
   get parts(): readonly View[] {
     let end = 0;
     return (this.#parts ??= (this.#sizes ?? [this.size]).map((size) => this.slice((end += size) - size, size)));

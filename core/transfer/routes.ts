@@ -12,7 +12,7 @@ import { bounces } from './costs.js';
 import type { PathRequest, Plan } from './planner.js';
 import { CODEC, type PathOptions } from './receipt.js';
 
-/** Past this many routes, the oldest is dropped. So many arise only if a transport needs a route for each copy size. */
+/** Past this many routes, the oldest is dropped. Only a transport that needs a route per copy size gets this far. */
 const MOST_ROUTES = 4096;
 
 /** A plan that the engine keeps. */
@@ -99,7 +99,7 @@ export class Routes {
     return id === 0 ? undefined : [this.byId.get(id) as Route, ticket];
   }
 
-  /** Returns an id for a share's session, kind of memory and handle types. Shares with equal ids can use one route. */
+  /** Shares get the same id, and can use the same route, if their session, kind of memory and handle types match. */
   farSideOf(share: RemoteShare): number {
     const { session, facts } = share;
     if (share.farSide?.session === session) return share.farSide.id;

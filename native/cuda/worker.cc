@@ -11,13 +11,13 @@ namespace {
 
 static_assert(kChecksumBlock == FARBUF_CHECKSUM_BLOCK);
 
-// A copy to or from the host with at most this many pieces uses one memcpy call for each piece. That is as fast as
-// launching a kernel, and it never waits for other processes' kernels.
+// If a copy to or from the host has at most this many pieces, each piece gets its own memcpy call. Those calls are as
+// fast as launching a kernel, and never wait for other processes' kernels.
 constexpr int kCopyEngineExtents = 32;
 
 constexpr uint64_t kBulkBytes = 64 << 20;
 
-// The GPU staging buffer's size: enough for one slice, either raw or spread over the codec's slots.
+// The GPU staging buffer holds FARBUF_STAGING_BYTES of data, either raw or compressed into one slot per block.
 constexpr uint64_t kStagingBytes = FARBUF_STAGING_BYTES / codec::kBlockBytes * kSlotBytes;
 
 uint64_t divide_up(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
@@ -30,7 +30,7 @@ bool suits_copy_engine(farbuf_span span) {
   return span.length == 0;
 }
 
-// Small pieces get small groups of threads, or most of a warp would idle.
+// Returns how many threads copy each piece. A small piece gets fewer, since most of a warp would otherwise idle.
 u32 lanes_for(uint64_t piece_size) {
   return std::bit_floor(static_cast<u32>(std::clamp<uint64_t>(piece_size / 32, 1, 32)));
 }

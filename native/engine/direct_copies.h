@@ -52,8 +52,8 @@ class DirectCopies {
   void start(DirectCopy& copy, std::span<const uint8_t> request, bool announce);
   void wait(const DirectCopy& copy, Milliseconds most);
   void cancel(const DirectCopy& copy);
-  // Blocks until a copy that was started with `announce` settles, and returns it. Returns null after close(), once none
-  // is left.
+  // Waits for any copy that was started with `announce` to settle, and returns that copy. After close(), returns null
+  // once all such copies have been returned.
   DirectCopy* next_settled();
   // Returns the text that the planner stored with a route, from which the caller builds a copy's receipt.
   std::string describe_route(uint32_t route);
@@ -78,7 +78,7 @@ class DirectCopies {
   const Deadlines defaults_;
   const Clock::duration polling_;
 
-  // Held shared while the engine is in use, so that close() and detach() never overlap a start.
+  // A shared lock on this is held while calling the engine, so that close() and detach() never run during start().
   std::shared_mutex engine_mutex_;
   Engine* engine_;
 

@@ -70,7 +70,8 @@ __device__ inline void read_back(const PostArguments& job) {
   if (publish(job.queue, index, 1)) wait_for_request(job.queue, index);
 }
 
-// Runs as one block. In each round, every thread puts one unit's writes in the send ring. Thread 0 rings the doorbell.
+// Runs as one block. In each round, every thread takes one unit (a range of the copy's bytes) and puts the RDMA writes
+// for it in the send ring. Thread 0 then rings the doorbell.
 extern "C" __global__ void __launch_bounds__(kMostPostingThreads) farbuf_post(PostArguments job) {
   __shared__ uint64_t first;
   __shared__ uint32_t total;

@@ -14,7 +14,7 @@ class Carrier {
   virtual void submit(Order order) = 0;
   virtual void cancel(Ticket ticket) = 0;
   virtual void close(const Status& why) = 0;
-  // Called after close(), as the engine ends. Once it returns, no thread of a plugin calls into the engine.
+  // The engine calls this after close(), while shutting down. Afterwards, no plugin thread calls into the engine.
   virtual void detach() {}
 
   // Asks the peer to unmap a region, if it was mapped through this link.

@@ -29,9 +29,10 @@ class Link : public Carrier, public Lane::Owner {
   NotificationCounts notification_counts() override;
 
  protected:
-  // Lets idle() notice a large request that is stuck on one stalled lane while the other lanes are busy. The sample is
-  // taken whenever idle() sees the request progress. Requests are served round-robin, so this one counts as stuck if a
-  // large request that was sent after the sample succeeds before this one progresses again.
+  // Lets idle() notice that a large request is stuck on a stalled lane while the other lanes are busy. idle() takes a
+  // new sample whenever it sees that the request has moved bytes. Requests are served round-robin, so a later request
+  // should not overtake this one. If a large request is sent after the sample and succeeds while this request moves no
+  // bytes, this request counts as stuck.
   struct ProgressSample {
     uint64_t left = UINT64_MAX, last_sent = 0;
     std::optional<Clock::time_point> overtaken{};
@@ -71,8 +72,8 @@ class Link : public Carrier, public Lane::Owner {
 
   void send(wire::Header header, std::span<const uint8_t> body = {});
   RequestPtr find_request(uint64_t id);
-  // Returns the job of a peer's request. With `wait`, blocks until the request arrives, since its payload can come
-  // first on another lane.
+  // Returns the job that serves a peer's request. With `wait`, blocks until the request arrives. That is needed because
+  // a payload can arrive on another lane before its request does.
   JobPtr find_served(uint64_t id, wire::Type type, bool wait = false);
   // Sets the body of a served request's Done frame.
   void set_result(uint64_t id, Bytes result);

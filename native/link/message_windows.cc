@@ -6,7 +6,7 @@ namespace {
 
 using wire::Type;
 
-// Whether a window of a failed transfer is still posted after `drain`, so that the queue must be destroyed to stop it.
+// Whether a failed transfer still has a window posted after the `drain` time. If so, the queue must be destroyed.
 bool must_be_fenced(MessageQueue::Direction& direction, Milliseconds drain) {
   return std::ranges::any_of(direction.posted, [&](Window& window) {
     if (!window.job || !window.job->failed()) return false;
@@ -43,7 +43,7 @@ void MessageLink::grant() {
   while (grant_asked() || grant_next()) continue;
 }
 
-// Grants the oldest window whose compression was requested. Like grant_next(), returns false if it has to wait.
+// Grants the oldest window that the source was asked to compress. Returns false if there is none, or if it must wait.
 bool MessageLink::grant_asked() {
   if (asked_.empty()) return false;
   Window& window = asked_.front().window;
@@ -144,8 +144,8 @@ void MessageLink::send_credited(Rail& rail) {
     rail.credits.pop_front();
     if (window.job && !(window.hold = window.job->hold())) window.job = nullptr;
     JobPtr job = window.job;
-    // The peer has posted receives for a transfer that has stopped. Fill them with zeros, or else recreate the queue to
-    // clear them. Zeros are not safe with a version 1 peer, which would take them for payload.
+    // If the transfer has stopped, the peer still has receives posted for it. Sending zeros uses them up, but a version
+    // 1 peer would take the zeros for payload. For such a peer, or if `drain_ms` is 0, recreate the queue instead.
     if (!job && (rail.queue.table().drain_ms == 0 || options_.version < 2)) return renew(rail, rail.generation + 1);
     auto state = !job ? SourceState::Stopped : would_encode(*job) ? SourceState::WouldEncode : SourceState::Raw;
     if (rail.queue.outbound.posted.empty()) rail.sending_since = Clock::now() - copying_;

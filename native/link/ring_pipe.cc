@@ -6,7 +6,8 @@
 namespace farbuf {
 namespace {
 
-// The most received descriptors that may wait for their frames. Each is sent just before its frame, so few ever do.
+// Limits the file descriptors that have arrived but whose frames have not been read. The peer sends each descriptor
+// just before its frame, so there are normally few.
 constexpr size_t kMaxDescriptors = 16;
 
 // When the ring is full, the sender sleeps and retries, with delays between these two. A full ring is rare. The peer

@@ -92,8 +92,8 @@ void Port::fail(const std::string& action, int number) const {
 
 bool Port::active() const { return active_number().has_value(); }
 
-// Returns the number of the active verbs port. A device is one Thunderbolt socket, but users report that the active
-// port is not always the first.
+// Returns the port number of the device's active verbs port. Each device is one Thunderbolt socket, yet users report
+// that its active port is not always port 1.
 std::optional<uint8_t> Port::active_number() const {
   for (int number = 1; number <= std::max<int>(limits_.phys_port_cnt, 1); number++) {
     ibv::PortAttr port{};

@@ -76,7 +76,7 @@ export class RegistrationCache {
     return this.#find(nic, part, use) !== undefined;
   }
 
-  /** Returns the allocation's cached registrations that are complete and suit `use`. Some may overlap. */
+  /** Returns the allocation's cache entries that have finished registering and suit `use`. Their ranges may overlap. */
   resident(nic: Nic, allocation: Allocation, use: CachedUse): CachedRegistration[] {
     return (this.#entries.get(allocation) ?? []).flatMap((entry) =>
       entry.registered && serves(entry, nic, use) ? { ...entry.registered, withdrawals: entry.withdrawals } : [],

@@ -13,11 +13,11 @@ export const options = z.strictObject({
   /** Whether GPU memory uses only the NICs that are nearest to it on the PCIe tree. */
   nearest: z.boolean().default(true),
   /**
-   * Whether to add a rail between the NICs nearest to each end's memory, if they have none. The attempt fails on a
-   * "rail-only" network, where a NIC reaches only its counterpart on each other machine.
+   * Whether to add a rail between the NICs nearest to each end's memory, if no rail joins them yet. The attempt fails
+   * on a "rail-only" network, where a NIC reaches only its counterpart on each other machine.
    */
   crossNics: z.boolean().default(true),
-  /** A share of up to this many pieces gets a key for each, so that a peer cannot reach the gaps between them. */
+  /** If a share has at most this many pieces, each gets its own RDMA key, so peers cannot reach the gaps in between. */
   exactPieces: z.int().min(1).max(65_536).default(32),
   /** If false, RDMA refuses a share that has gaps and more pieces than `exactPieces`. */
   exposeGaps: z.boolean().default(true),

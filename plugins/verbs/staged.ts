@@ -16,8 +16,8 @@ export type BusIdOf = (kind: string) => string | undefined;
 const inUse = new Set<OpenRail>();
 
 /**
- * Picks a single rail, since one thread does all of a link's staging. It is the rail nearest to the memory of the copy
- * that opened the link. Ties go to the rail whose NICs carry the fewest staged links.
+ * Picks a single rail, since one thread does all of a link's staging. A link is opened for a particular copy, and the
+ * rail nearest to that copy's memory wins. Ties go to the rail whose NICs carry the fewest staged links.
  */
 async function chooseRail(
   setup: LinkSetup,

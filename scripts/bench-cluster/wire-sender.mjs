@@ -1,4 +1,4 @@
-// The sender in wire.mjs. Alternates uncompressed copies with default ones, and prints the median run of each kind.
+// The sender that wire.mjs starts. It alternates `compress: false` with the default, and prints each one's median run.
 import { readFileSync } from 'node:fs';
 import { open } from 'farbuf';
 

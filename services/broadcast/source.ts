@@ -16,7 +16,7 @@ import { Contact } from './relays.js';
 
 const SMALLEST_CHUNK = 256 << 10;
 const LARGEST_CHUNK = 1 << 30;
-/** The largest chunk of a `Reader`, whose chunks are buffered in host memory. With many nodes, the limit is higher. */
+/** The largest chunk of a `Reader` source, which is buffered in host memory. The limit grows with many nodes. */
 const USUAL_BUFFER = 16 << 20;
 const LARGEST_BUFFER = 128 << 20;
 const BUFFERS = 8;
@@ -119,7 +119,7 @@ export class Source {
     await this.buffers.free();
   }
 
-  /** Runs `work`, and records any error as the source's own. That ends the whole broadcast, not just one link. */
+  /** Runs `work`. If it throws, the source counts as failed, which ends the whole broadcast and not just one link. */
   private async orFail<T>(work: () => Promise<T>): Promise<T> {
     try {
       return await work();

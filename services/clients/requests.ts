@@ -189,7 +189,10 @@ export class Requests {
     this.drafts.delete(id);
   }
 
-  /** Cancels the client's requests and frees its resources. `gone`: the client has disconnected and maps no memory. */
+  /**
+   * Cancels the client's requests and frees its resources. Pass `gone` if the client has disconnected, and so no longer
+   * has any memory mapped.
+   */
   async end(gone = false): Promise<void> {
     this.ended = true;
     this.views.direct?.close();

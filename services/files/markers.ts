@@ -5,7 +5,7 @@ import type { Destination } from './destinations.js';
 import { changedMeanwhile, ignoreNotFound } from './file-errors.js';
 import { literal, type Source } from './sources.js';
 
-/** Returns the name of the marker in a safetensors shard's or index's folder, or undefined for any other file. */
+/** For a safetensors shard or index, returns the name of the marker in the same folder. Otherwise undefined. */
 export function markerOf(name: string): string | undefined {
   const ofModel = safetensors.isFile(name) || safetensors.isIndex(name);
   return ofModel ? posix.join(posix.dirname(name), safetensors.UPDATE_MARKER) : undefined;

@@ -29,7 +29,7 @@ const folderEntry = attributed.extend({
 const wanted = attributed.extend({ size: count, memory: text.optional() });
 const entry = wanted.extend({
   fixed: flag,
-  /** Set if the file has no content to compare or copy, as while it is being replaced in place. */
+  /** Set if the file has no content to compare or copy, for example while it is being replaced in place. */
   incomplete: flag,
   unreadable: text.optional(),
   /** The content's digest, if it is cached. */

@@ -31,7 +31,7 @@ export class Carrier {
     if (!this.many && group[0]?.error) throw group[0].error;
   }
 
-  /** Copies the bytes into a new box (a temporary shared buffer) at each recipient. Passes `use` each box's name. */
+  /** Copies `from` into a new box (a temporary shared buffer) at each recipient, then calls `use` with the box name. */
   async toBoxes(group: readonly Recipient[], from: Part, use: (recipient: Recipient, box: string) => Promise<unknown>) {
     const boxes = new Map<Recipient, string>();
     await this.each(group, async (it) => boxes.set(it, await it.end.ask('box', { size: from.size })));

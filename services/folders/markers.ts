@@ -16,8 +16,8 @@ export function markersOver(names: readonly string[]): string[] {
 
 /**
  * A sync makes several commits if it has no room to switch all files at once. The `lasting` markers stay in place
- * between those commits. The `passing` markers exist only during the last commit, and include any that an interrupted
- * sync left, so that the commit removes those too.
+ * between those commits. The `passing` markers are needed only during the last commit, which removes them. `passing`
+ * also lists any markers left by an interrupted sync, so that they are removed too.
  */
 export function markersOf(plan: Plan, { files, folders }: Contents): { lasting: Wanted[]; passing: string[] } {
   const changing = plan.files.map(({ name }) => name);

@@ -122,7 +122,7 @@ export class OpenFolder {
     return this.known.of(held) ?? this.learn(held, () => digestOf(held.content, () => this.sumsOf(name)));
   }
 
-  /** Computes a digest with `read`, and caches it unless the file was modified too recently. */
+  /** Computes a digest with `read`. Caches it only if a further write to the file is sure to change its ctime. */
   private async learn(held: Held, read: () => Promise<string>): Promise<string> {
     const settled = isSettled(held);
     const digest = await read();

@@ -1,4 +1,4 @@
-// The sandbox for a page's examples: a folder, a few tools, the stand-in GPU, and one node that acts as every remote.
+// The sandbox for a docs page's examples: a folder, a few tools, the stand-in GPU, and one node that plays every peer.
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
@@ -108,7 +108,10 @@ class Stage {
     return this.#shell(`farbuf config --config '${file}'`);
   }
 
-  /** Runs commands once the remote node is up. The GPU is hidden unless they mention CUDA, as `bench` would use it. */
+  /**
+   * Runs commands once the remote node is up. The stand-in GPU is hidden unless `source` mentions "cuda", because
+   * `farbuf bench` would otherwise use the GPU.
+   */
   async #withElsewhere(commands, source = commands) {
     await (this.#elsewhere ??= this.#shell('ssh other farbuf serve --listen 127.0.0.1:1').then(() => {
       const record = (name) => join(this.#env.EXAMPLE_PORTS, name);

@@ -1,5 +1,5 @@
-// GCC's coverage calls __sanitizer_cov_trace_pc, which libFuzzer does not support. The linker redirects the call here,
-// to set a counter that libFuzzer reads. The fuzzer can then share the tests' GCC build of the engine.
+// GCC's coverage instrumentation calls __sanitizer_cov_trace_pc, which libFuzzer does not support. The linker redirects
+// the call here, to set a counter that libFuzzer reads. The fuzzer can then use the same GCC build as the engine tests.
 #include <cstdint>
 
 constexpr uintptr_t kCounters = 1 << 16;

@@ -1,4 +1,4 @@
-// An engine without Node, with memory that the sanitizers can watch.
+// Runs an engine without Node.js, on memory that the sanitizers can check.
 #pragma once
 
 #include <sys/socket.h>
@@ -114,7 +114,7 @@ class Node {
     return submitted;
   }
 
-  // Starts a Write or Read between `local` and an equally long range of the share, which begins at `offset`.
+  // Starts a Write or Read between `local` and the same number of bytes at `offset` in the share.
   Ticket copy(Ticket link, wire::Type type, uint64_t share, const LayoutPtr& local, uint64_t offset = 0) {
     return submit(link,
                   {.type = type, .share = share, .selection = Layout::range(offset, local->size()), .local = local});

@@ -13,7 +13,7 @@ export function fastTransport(name, connect, { sort = 'stream', ...rest } = {}) 
 
 export const streamLink = async (setup) => ({ type: 'stream', streams: await setup.sockets(2) });
 
-/** A one-sided link that grants every key and copies no bytes. `methods` override that. */
+/** A one-sided link whose `grant` always succeeds and whose `move` copies nothing, unless `methods` override them. */
 export function oneSidedLink(methods) {
   return { type: 'one-sided', grant: () => ({ key: 1, revoke() {} }), move: async () => {}, ...methods };
 }

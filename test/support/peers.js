@@ -11,9 +11,9 @@ const DEFAULTS = { config: false, key: KEY, listen: '127.0.0.1:0' };
 const PEER_PROCESS = new URL('./peer-process.js', import.meta.url);
 
 /**
- * Gives a suite nodes that are closed after each test. `peer.run((scope, ...args) => ..., ...args)` runs a function
- * in the peer's process; `scope` holds its `node`, its `notifications`, the helpers of pattern.js and whatever
- * earlier calls put there.
+ * Lets a suite open nodes, and closes them after each test. `peer.run((scope, ...args) => ..., ...args)` runs a
+ * function in the peer's process. `scope` holds the peer's `node` and `notifications`, the helpers of pattern.js, and
+ * whatever earlier calls put there.
  */
 export function useNodes(hook = afterEach) {
   const endings = [];

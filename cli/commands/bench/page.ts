@@ -4,7 +4,7 @@ import { colourAt, legend, page, section } from '../../page/page.js';
 import { plot, type Series } from '../../page/plot.js';
 import { FIGURES, figureCells, workCells } from './report.js';
 
-/** Results that differ only in size form one plot line. Their rates without farbuf's protocol form a dashed line. */
+/** Results that differ only in size form one plot line. A dashed line shows the baseline without farbuf's protocol. */
 function seriesOf(rows: readonly measuring.Row[]): Series[] {
   const labelOf = (row: measuring.Row) =>
     `${workCells(row)[0]}${row.pageSize ? `, pages of ${formatSize(row.pageSize)}` : ''}`;

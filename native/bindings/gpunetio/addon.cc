@@ -1,5 +1,5 @@
-// gpunetio.node. plugins/linux-cuda-doca/gpunetio/addon.ts describes these functions, and their callers check
-// arguments.
+// The addon gpunetio.node. Its functions are described in plugins/linux-cuda-doca/gpunetio/addon.ts. They rely on their
+// callers to check the arguments.
 #include <endian.h>
 
 #include <cstring>

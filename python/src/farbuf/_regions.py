@@ -52,7 +52,7 @@ class Regions:
         raise FarbufError("NO_PATH", f"the memory of this {type(array).__name__} cannot be mapped by the node", fix)
 
     def view_of(self, array: Located, writable: bool, in_place: bool = True) -> View | None:
-        """Returns a view through which the node reaches the array in place, or None if the array must be staged."""
+        """Returns a view of the array's own memory, or None if the node cannot reach it without staging."""
         if writable and array.read_only:
             raise FarbufError("DENIED", "the destination array is read-only")
         if view := self.addresses.view_of(array, writable):
@@ -182,7 +182,7 @@ class Regions:
         return self.connection.request({"op": "free", "region": number, "mapped": mapped})
 
     def _collect(self) -> None:
-        """Releases freed regions whose last tensor has since been dropped."""
+        """Unmaps the freed regions that stayed mapped for a tensor, if no tensor uses them any more."""
         if self.connection.inherited:
             return
         lent = _dlpack.collect()

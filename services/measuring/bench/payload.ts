@@ -1,4 +1,4 @@
-// A benchmark's test data. At intervals it contains the current offset, so that misplaced bytes are detected.
+// A benchmark's test data. Byte offsets are written into it at regular intervals, so that misplaced bytes are detected.
 import { randomBytes } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { buffer as readAll } from 'node:stream/consumers';
@@ -26,7 +26,7 @@ export class Payload {
   constructor(
     private readonly node: FarbufNode,
     private readonly size: number,
-    /** A file's bytes, to repeat instead of random ones. Fewer offsets are stamped on them, so they still compress. */
+    /** A file's bytes, repeated in place of random data. Fewer offsets are written into it, to keep it compressible. */
     private readonly data?: Buffer,
   ) {
     this.expected = randomBytes(Math.min(size, CHUNK));

@@ -18,7 +18,10 @@ export interface Traffic {
   copyTheRest?(): Promise<unknown>;
 }
 
-/** A workload's buffer size. Each copy in flight gets its own range, so that none warms the CPU cache for another. */
+/**
+ * Returns a workload's buffer size. Each copy in flight gets its own range, so that none warms the CPU cache for
+ * another. Without layers, copies share ranges if the buffer would otherwise exceed LARGEST_WORKING_SET.
+ */
 export function bytesFor({ size, depth, layers: count }: Workload): number {
   return (
     size * (count ? REQUESTS_IN_A_POOL * depth : Math.max(1, Math.min(depth, Math.floor(LARGEST_WORKING_SET / size))))

@@ -109,7 +109,7 @@ export class Examiner {
       const remote = await node.create(`${url}/doctor-${crypto.randomUUID()}`, TRIAL_BYTES, { memory: remoteMemory });
       endings.push(() => remote.discard());
       const [from, to]: [View, View] = op === 'write' ? [local, remote] : [remote, local];
-      // Fill and read back the peer's memory over the encrypted transport, which every node has and no setting forbids.
+      // Use the encrypted transport to fill and read back the peer's memory. Every node has it, whatever its settings.
       const reference = node.transports.find(({ encrypted }) => encrypted)?.name;
       const via = (view: View) => (view === remote ? { transport: reference } : {});
 

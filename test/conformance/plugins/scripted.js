@@ -1,4 +1,4 @@
-// A fake GPU driver, and its memory, which is reached only through `read` and `write`. The option `fault` plants a bug.
+// A fake GPU driver whose memory is reached only through `read` and `write`. The option `fault` plants a bug.
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { definePlugin, GPU_DRIVER, MEMORY_PROVIDER, z } from 'farbuf/plugin';
 import { eachExtent } from '../../support/parts.js';

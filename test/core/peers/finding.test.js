@@ -107,7 +107,7 @@ describe('idle links', () => {
     }
   }
 
-  /** Opens two nodes with a transport that counts its links, and with one spy on both nodes' `peerLost` events. */
+  /** Opens two nodes whose transport counts opened and closed links. The spy `lost` gets both nodes' `peerLost`. */
   async function countedPair(makeLink) {
     const counts = { opened: 0, closed: 0 };
     const connect = async (setup) => {

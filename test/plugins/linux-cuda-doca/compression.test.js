@@ -19,7 +19,7 @@ describeCuda('compression of GPU memory', () => {
     remote = await node.lookup(await shareOn(peer, 'gpu', 4 * MiB, { memory: 'cuda:0' }));
   });
 
-  /** Writes `sent` to the GPU compressed, and reads it back compressed. Returns the lower compression ratio. */
+  /** Writes `sent` to the GPU and reads it back, both compressed. Returns the lower of the two compression ratios. */
   async function thereAndBack(sent, view = remote.slice(0, sent.length)) {
     const [raw, back] = [Buffer.alloc(sent.length), Buffer.alloc(sent.length)];
     const receipts = [await node.copy(node.wrap(sent), view, COMPRESSED)];

@@ -5,7 +5,7 @@ import { assertSameBytes, pattern } from '../../support/pattern.js';
 import { bytesOn, eventually, shareOn } from '../../support/peers.js';
 import { ANY_PATH, cabledPair, MiB, read, write } from './cabled.js';
 
-// Two cables, crossed so that neither port names nor address proximity reveal the pairing. One port is unplugged.
+// Two cables, crossed so that neither names nor similar addresses show which ports are joined. One port is unplugged.
 const TWO_CABLES = [
   'rdma_en1 - -,rdma_en2 127.0.1.1 127.0.1.130,rdma_en3 127.0.1.129 127.0.1.2',
   'rdma_en2 127.0.1.2 127.0.1.129,rdma_en3 127.0.1.130 127.0.1.1',

@@ -1,4 +1,4 @@
-// Declarations that macOS's headers have and Linux's lack. xnu_sockets.cc defines the function.
+// Declarations that are in macOS's headers but not in Linux's. getpeereid is defined in xnu_sockets.cc.
 #pragma once
 
 #include <sys/types.h>

@@ -1,4 +1,4 @@
-// The virtual memory API. A physical allocation is a memfd, and its handle holds a descriptor of its own.
+// The virtual memory API. A physical allocation is a memfd. Each handle to it holds a separate file descriptor.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>

@@ -26,8 +26,8 @@ struct Piece {
   bool on_gpu;
 };
 
-// Sets `found` to the memory that a key and address name. Returns false unless the key allows `access` to the whole
-// range in `domain`. The caller must hold stand_in::mutex.
+// Sets `found` to the memory at `address` under `key`. Returns false unless the key allows `access` to the whole range
+// in `domain`. The caller must hold stand_in::mutex.
 bool find_piece(const ibv_pd* domain, uint32_t key, uint64_t address, uint64_t length, unsigned access, Piece& found);
 
 // The most bytes that one call to `gather` or `scatter` may copy.

@@ -11,7 +11,8 @@
 namespace stand_in {
 namespace {
 
-// Identifies a dma-buf. NVIDIA's driver maps all of it into BAR1. Only dma-bufs of the same range share a mapping.
+// Identifies a dma-buf. NVIDIA's driver maps each dma-buf whole into BAR1. Two dma-bufs share a mapping only if they
+// cover the same range.
 struct Exported {
   ino_t allocation;
   off_t start;

@@ -32,7 +32,9 @@ export class Lab {
     return readFileSync(this.ptxFile(name), 'utf8');
   }
 
-  /** Starts two nodes. `writer` has DOCA. By default `owner` has only a GPU and verbs. `owner: null` omits it. */
+  /**
+   * Starts two nodes: `writer` has DOCA, and `owner` by default has only a GPU and verbs. A null `owner` is skipped.
+   */
   async start({ options, env, node, owner = {} } = {}) {
     const plugins = ['verbs', { use: 'linux-cuda-doca', options }];
     const peer = (settings, environment) =>

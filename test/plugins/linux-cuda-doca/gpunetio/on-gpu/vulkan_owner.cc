@@ -1,5 +1,5 @@
 // Usage: vulkan_owner COMMAND...
-// Fills 4 MiB of Vulkan's device memory with 0x5a, and runs the command with its descriptor and size appended.
+// Fills 4 MiB of Vulkan device memory with 0x5a. Runs COMMAND with the memory's descriptor and size as extra arguments.
 #include <sys/wait.h>
 #include <unistd.h>
 #include <vulkan/vulkan.h>
