@@ -68,7 +68,7 @@ export interface LinkSetup {
   readonly signal: AbortSignal;
   /** Sends a value over the authenticated connection, and returns the value that the other end sent. */
   exchange<T extends Json>(mine: T): Promise<T>;
-  /** Calls `OneSidedLink.answer` at the peer's end of the link. It stays usable for as long as the link is open. */
+  /** Calls `OneSidedLink.answer` at the peer's end of the link. `ask` works for as long as the link is open. */
   ask(question: Json): Promise<Json>;
   /** Opens authenticated TCP connections to the peer. They are in the same order at both ends. */
   sockets(count: number): Promise<Socket[]>;
@@ -219,7 +219,7 @@ export interface Move {
   readonly signal: AbortSignal;
   /** Call this whenever bytes have moved, so that the copy does not time out as stalled. */
   progress(): void;
-  /** Adds details to the copy's receipt. `remote` replaces the grant's registration. Call this before `keep`. */
+  /** Adds details to the receipt, where `remote` overrides `Grant.registration`. Call this before calling `keep`. */
   report(facts: { readonly remote?: Registration; readonly placement?: Placement }): void;
   /**
    * If the link has a `poster`, call this after a successful move. `remote` is this move's `key`, encoded for the

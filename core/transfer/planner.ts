@@ -116,7 +116,10 @@ export class Planner {
     throw this.noPath(request, rejected);
   }
 
-  /** Whether a copy's checksums and notification must be encrypted. An unknown transport is assumed to encrypt. */
+  /**
+   * Whether `transport` encrypts, in which case a copy's checksums and notification must also use an encrypted link. An
+   * unknown transport is assumed to encrypt.
+   */
   encrypts(transport: string | undefined): boolean {
     if (transport === undefined || transport === 'local') return false;
     const known = this.transports.find(({ name }) => name === transport);

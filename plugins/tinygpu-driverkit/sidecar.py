@@ -44,7 +44,10 @@ def refuse_reset(*_: object) -> NoReturn:
 
 
 def lend_card(vendor: int, device: int, may_reset: bool, timeout: float) -> None:
-    """Makes tinygrad use the parent's server connection. tinygrad's own set-up would install and kill programs."""
+    """Makes tinygrad reach the card through the parent process's connection to the TinyGPU server.
+
+    This bypasses tinygrad's own set-up, which would install software and kill running processes.
+    """
     from tinygrad.runtime.support import system
     from tinygrad.runtime.support.am.ip import AM_SMU
 
@@ -99,7 +102,7 @@ class Gpu:
         return str(self._device.device)
 
     def attach(self, number: int, size: int, segments: list[tuple[int, int]]) -> None:
-        """Maps DMA pages that the parent got from the server into the GPU's address space."""
+        """Maps DMA pages into the GPU's address space. The parent process got them from the TinyGPU server."""
         from tinygrad.runtime.support.hcq import MMIOInterface
 
         _, [fd], _, _ = socket.recv_fds(self._descriptors, 1, 1)

@@ -84,8 +84,8 @@ export class Pipeline {
   }
 
   /**
-   * Fetches chunks along one tree. The first failure stops new fetches, but running fetches are awaited, so that none
-   * overlaps the next round.
+   * Fetches chunks along one tree. The first failure stops new fetches. This method then waits for the running fetches,
+   * so that none is still running when the caller tries a new tree.
    */
   private async round(parents: ReadonlyMap<Receiver, Sender>): Promise<FailedFetch[]> {
     const round = new Cancellation();
@@ -132,7 +132,7 @@ export class Pipeline {
     this.options.onProgress?.(length);
   }
 
-  /** Finds the cause of each failed fetch. A node may be gone, or may have lost its draft. If not, the link failed. */
+  /** Blames each failed fetch on its link, unless the node at either end is gone or has lost its draft. */
   private async findCauses(broken: readonly FailedFetch[]): Promise<void> {
     for (const { to, error } of broken) {
       const unanswered = hasCode(error, 'TIMEOUT') && error.fenced === undefined;

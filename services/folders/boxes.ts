@@ -10,7 +10,7 @@ export class Boxes {
 
   constructor(private readonly ctx: ServiceContext) {}
 
-  /** Allocates and shares a box. Returns the share's name, which identifies the box. */
+  /** Allocates and shares a host buffer (a "box"). Returns the share's name, which identifies the box. */
   async make(size: number, access: 'read' | 'write'): Promise<string> {
     if (size > BOX_BYTES || this.count >= MOST_BOXES)
       throw new FarbufError('LIMIT', `a sync has at most ${MOST_BOXES} boxes of ${BOX_BYTES} bytes at each end`);

@@ -1,5 +1,5 @@
 // Usage: node test/chaos/long.js [--seed N] [--operations N] [--faults N] [--rdma | --soft-roce]
-// SIGUSR2 ends the run early, with the usual checks and report. That does not work with --soft-roce.
+// SIGUSR2 ends the test early, except with --soft-roce. The test still makes its final checks and prints its report.
 import { parseArgs } from 'node:util';
 import { runChaos } from './chaos.js';
 import { runChaosOnSoftRoce } from './soft-roce.js';

@@ -1,4 +1,4 @@
-// The process of one node in the chaos run. It serves member.js's calls, and reports any failed check immediately.
+// One node's process in the chaos test. It serves calls from member.js, and reports any failed check immediately.
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { open } from 'farbuf';
@@ -125,7 +125,7 @@ const calls = {
     return succeeded.filter((index) => arena.checked.has(index)).length;
   },
 
-  /** Checks that writes to earlier rounds' shares fail. They were revoked, and their nodes may have restarted. */
+  /** Checks that writes to old shares fail. Those shares were revoked, and their owners may have restarted since. */
   async useOldHandles() {
     const source = node.wrap(new Uint8Array(1));
     const refused = (remote) =>

@@ -157,7 +157,7 @@ class Node(Versions, Handle, AbstractContextManager["Node"]):
         return _remote.start_lookup(self._connection, url, timeout)
 
     def tensors(self, url: str, *, timeout: float | None = None) -> dict[str, Tensor]:
-        """Lists the tensors of a safetensors file, shard index or folder on a peer, in storage order."""
+        """Lists the tensors of a peer's safetensors file, shard index or folder, in the order they are stored."""
         return open_tensors(self._connection, url, timeout)
 
     def copy(self, source: Any, destination: Any, **options: Unpack[CopyOptions]) -> Receipt:

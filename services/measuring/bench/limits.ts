@@ -43,7 +43,7 @@ function windowAt(row: Row, fraction: number): number {
   return percentile(sorted, fraction);
 }
 
-/** The median of a benchmark result's rates, one per timed interval. One stall would skew a mean, but not this. */
+/** The median of a benchmark result's rates, one per timed interval. A mean would be skewed by a single stall. */
 export const rateOf = (row: Row) => windowAt(row, 0.5);
 
 const isSame = (ratio: number) => Math.max(ratio, 1 / ratio) < UNCHANGED;

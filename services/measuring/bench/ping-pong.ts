@@ -82,7 +82,7 @@ export async function startPingPong(node: FarbufNode, url: string, rounds: numbe
   };
 }
 
-/** Waits for one peer to call `startPingPong`, and answers that peer's signals until the run ends. */
+/** Waits for one peer to call `startPingPong`, and answers that peer's signals until the benchmark ends. */
 export async function answerPingPong(node: FarbufNode, onReady: () => void, options: PingPongOptions): Promise<void> {
   const { signal } = options;
   const player = await playerOn(node, options);

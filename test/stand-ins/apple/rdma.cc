@@ -103,8 +103,9 @@ struct Pair : Qp {
     completions->ready.push_back({id, status, 0, 0, length, {}});
   }
 
-  // Checks that `memory` is registered. Sets `wrapped` if a 4 GiB boundary lies between its region's start and its end.
-  // The driver keeps only the low 32 bits of an address, so it would silently access the wrong memory in that case.
+  // Checks that `memory` is in a registered region. Sets `wrapped` if a 4 GiB boundary lies between the start of that
+  // region and the end of `memory`. Apple's driver keeps only the low 32 bits of an address, so it would silently
+  // access the wrong memory in that case.
   int check(const Sge& memory, bool& wrapped) {
     auto region = socket->regions.find(memory.lkey);
     auto start = region == socket->regions.end() ? UINT64_MAX : reinterpret_cast<uint64_t>(region->second.addr);
