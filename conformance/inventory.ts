@@ -47,6 +47,6 @@ async function hasDescriptor({ providers }: Probe, { name, cpu, exclusive }: Mem
     await allocation.free();
     return fd !== undefined;
   } catch {
-    return false; // the checks of this kind of memory will report the error
+    return false; // the error is reported later, when this kind of memory is checked
   }
 }

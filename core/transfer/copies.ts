@@ -166,13 +166,13 @@ function emptyRemotes(a: readonly View[], b: readonly View[]): View[] {
   return [...a, ...b].filter(({ size, place }) => size === 0 && !('local' in place));
 }
 
-/** Whether a copy with these options may use a stored route. False for invalid options, which must be reported. */
+/** Whether these options allow a stored route. Invalid ones do not, so that the ordinary checks reject them. */
 function suitsRoute({ after, verify, timeout, transport }: CopyOptions): boolean {
   const transportIsValid = transport === undefined || (typeof transport === 'string' && transport !== '');
   return !after && !verify && isValidTimeout(timeout) && transportIsValid;
 }
 
-/** Returns one share per peer to notify. These peers own the destination, or the source if the destination is local. */
+/** Lists the peers to notify, as one share each: the destination's owners or, if it is local, the source's owners. */
 function audienceOf(sources: View[], destinations: View[]): RemoteShare[] {
   for (const views of [destinations, sources]) {
     const byPeer = new Map<string, RemoteShare>();

@@ -165,7 +165,7 @@ export class Mover {
 
   /** Checks that an empty view's share still exists. Copying the view would not notice, since no bytes move. */
   async checkShareExists(view: View, cancellation: Cancellation, transport?: string): Promise<void> {
-    // A peer on an older release finds the share and then refuses the empty request as INVALID, so ignore that code.
+    // Asks for the checksums of zero bytes. An older peer refuses that as INVALID, but only after it finds the share.
     await this.askForChecksums(view, cancellation, transport).catch((error) => {
       if (!hasCode(error, 'INVALID')) throw error;
     });

@@ -78,7 +78,7 @@ export class Notifications {
       try {
         return await Cancellation.during({ timeout: this.settings.timeouts.stall }, attempt);
       } catch (error) {
-        // If the notification has no id, the peer cannot detect a repeat. Then resend only if the peer refused it.
+        // Resend a notification that has no id only if the peer refused it, since the peer cannot detect a repeat.
         const mayRepeat = resent.origin === 0n ? hasCode(error, 'LIMIT') : !hasCode(error, 'STALE');
         if (!mayRepeat || performance.now() > until)
           return this.log.warn(`${link.session.peer.name} did not confirm a notification: ${messageOf(error)}`);

@@ -1,4 +1,4 @@
-// Runs Node on a thread of a host program, such as Python. This "guest" handles no signals and never ends the process.
+// Runs Node.js on a thread of a host program, such as Python. This "guest" never handles signals or ends the process.
 #include <node.h>
 #include <pthread.h>
 #include <signal.h>
@@ -13,7 +13,7 @@
 
 namespace {
 
-// One Node environment. It is never destroyed, since any thread of the host may still wait for it.
+// One Node.js environment. It is never destroyed, since any thread of the host program may still wait for it.
 struct Guest {
   std::vector<std::string> arguments;
   int socket;  // the guest's end of its socket pair with the host program
@@ -87,7 +87,7 @@ void run_environment(Guest& guest) {
 }
 
 void run(Guest* guest) {
-  // Block all signals but faults. Threads started by Node or the engine inherit this signal mask.
+  // Block every signal except faults such as SIGSEGV. Threads that Node.js or the engine starts inherit this mask.
   sigset_t blocked;
   sigfillset(&blocked);
   for (int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP}) sigdelset(&blocked, fault);
@@ -106,8 +106,8 @@ void run(Guest* guest) {
 
 }  // namespace
 
-// Replaces __cxa_atexit, so that Node's static destructors never run. They would be unsafe: when the host program
-// exits, Node's threads are still running, and in a forked child those threads do not exist.
+// Replaces __cxa_atexit, so that the static destructors of Node.js never run. They would be unsafe: when the host
+// program exits, Node.js's threads are still running, and in a forked child those threads do not exist.
 int farbuf_at_exit(void (*)(void*), void*, void*) { return 0; }
 
 // Runs the script `arguments[1]`, and takes over `socket`. Leaves `*started` null if no thread can be started.

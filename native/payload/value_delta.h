@@ -1,8 +1,8 @@
 // The format (version 1) of a delta between two equally long arrays of 16-bit values.
 //
-// Each changed value is two varints: the number of unchanged values before it, and its zigzag-encoded difference as an
-// integer. A float that changed a little has a small difference. Wider values are treated as several 16-bit values, and
-// an odd last byte is padded with zero.
+// Each changed value is two varints: the number of unchanged values since the last change, and the new value minus the
+// old, zigzag-encoded. Values are subtracted as integers, which gives a small difference for a float that changed a
+// little. Wider values are treated as several 16-bit values, and an odd last byte is padded with zero.
 #pragma once
 
 #include <optional>

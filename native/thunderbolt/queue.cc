@@ -84,7 +84,7 @@ void Queue::connect(const farbuf_handle& handle) {
   std::memcpy(&peer, handle.bytes, sizeof peer);
   if (!pair_ || handle.length != sizeof peer || peer.version != 1)
     throw Error(Code::Protocol, "the peer's queue has an unknown address");
-  int wanted_mtu = std::countr_zero(settings_.mtu_bytes) - 7;  // 1 stands for 256 bytes
+  int wanted_mtu = std::countr_zero(settings_.mtu_bytes) - 7;  // as an ibv_mtu, where 1 is 256 bytes and 2 is 512
   ibv::AhAttr path{.dgid = peer.gid,
                    .sgid_index = *state_.gid_index,
                    .hop_limit = 1,
@@ -171,7 +171,7 @@ uint32_t* Queue::proof_words(bool sending) const {
 void Queue::expect_proof(uint32_t depth, uint32_t message_frames) {
   if (message_frames == 0 || message_frames > depth || depth > settings_.capacity)
     throw Error(Code::Invalid, "a proof does not fit its queue");
-  // Give posted receives time to complete: destroying a queue pair that has some is suspected of panicking the kernel.
+  // Let posted receives complete: destroying a queue pair with pending receives is suspected of panicking macOS.
   uint32_t drain_ms = std::min(settings_.timeout_ms / 20, kLongestDrainMs);
   fill_table({kFrameBytes, depth, message_frames, settings_.timeout_ms, reinterpret_cast<void*>(staging_->address()),
               drain_ms});

@@ -39,7 +39,7 @@ interface Prepared {
   readonly choice: KindsChoice;
   readonly rails: readonly PumpedRail[];
   readonly cuts: readonly Cut[];
-  /** Each NIC's registrations, in the order of `cuts`. An entry is undefined if the copy does not touch that cut. */
+  /** For each NIC, one registration per range in `cuts`, or undefined for a range that the copy does not touch. */
   readonly held: Map<Nic, (HeldRegistration | undefined)[]>;
 }
 

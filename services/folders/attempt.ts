@@ -17,9 +17,7 @@ import { runSync } from './sync.js';
 /** How long a single-file copy waits to connect to all nodes. After that it uses a broadcast, which can use relays. */
 const DIRECT_WAIT_MS = 2000;
 
-/**
- * One destination node. `recipient` is unset if the node could not be opened. `skipped` says why nothing is sent to it.
- */
+/** A destination. `recipient` is unset if opening the destination failed. `skipped` says why it is sent nothing. */
 export interface Target {
   readonly node: string;
   recipient?: Recipient;
@@ -95,7 +93,7 @@ class Attempt {
     const { source: place, recursive, signal, onNote } = this.job;
     if (!isFar(place)) {
       const stats = await stat(place).catch(() => undefined);
-      // A file of size 0 is not synced. It may be one under /proc, which has content but reports no size.
+      // A lone file of size 0 gets a plain copy, not a sync: a file under /proc has content but reports size 0.
       const single = Boolean(stats?.isFile() && stats.size > 0);
       if (!single && !(recursive && stats?.isDirectory())) return undefined;
       return { single, source: await this.track(openLocal(ctx, place, { single, excludes, onNote, signal })) };

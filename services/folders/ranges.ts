@@ -12,7 +12,7 @@ export interface Summed {
 
 export const totalOf = (ranges: readonly Range[]) => ranges.reduce((sum, [, length]) => sum + length, 0);
 
-/** Whether two versions have the same bytes in the block at this offset. */
+/** Whether two versions of a file have the same bytes in the block at this offset. */
 export function sameBlock(a: Summed | undefined, b: Summed | undefined, offset: number): boolean {
   if (!a || !b || offset >= a.size || Math.min(BLOCK, a.size - offset) !== Math.min(BLOCK, b.size - offset))
     return false;

@@ -9,7 +9,10 @@ import { chooser, planRound } from './plan.js';
 
 const ROUNDS_AT_ONCE = 6;
 const FAULTS_AT_ONCE = 2;
-/** How long a finished round watches for late bytes. Too short a wait can miss a bug, but cannot fail a good run. */
+/**
+ * The pause between a round of copies and its last checks, which catch bytes that land after their copy has ended. Too
+ * short a pause can miss a bug, but cannot make correct code fail.
+ */
 const LINGER_MS = 30;
 const GPU_POOL = 32;
 

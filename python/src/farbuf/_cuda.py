@@ -147,7 +147,10 @@ class Device:
         return True
 
     def export_segments(self, address: int, size: int) -> tuple[list[tuple[int, int]], int] | None:
-        """For virtual memory, returns each allocation's (descriptor, size) and the range's offset. Otherwise None."""
+        """Returns (descriptor, size) for each allocation that the range spans, and the range's offset in the first.
+
+        Returns None unless the range comes from CUDA's virtual memory API.
+        """
         fix = "Allocate it with a file descriptor handle type; in PyTorch, set TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC=1"
         with self, ExitStack() as on_failure:
             if not self.is_virtual(address):

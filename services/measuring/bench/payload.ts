@@ -26,7 +26,10 @@ export class Payload {
   constructor(
     private readonly node: FarbufNode,
     private readonly size: number,
-    /** A file's bytes, repeated in place of random data. Fewer offsets are written into it, to keep it compressible. */
+    /**
+     * A file's bytes, repeated in place of random data. Every payload has its own byte offsets written into it. With
+     * `data` they are written less often, so that the payload stays compressible.
+     */
     private readonly data?: Buffer,
   ) {
     this.expected = randomBytes(Math.min(size, CHUNK));

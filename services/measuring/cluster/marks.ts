@@ -6,7 +6,7 @@ import { indexOf, type LinkReport, type Mark, type NodeReport, type PairReport }
 /** A link is slow if its rate is under this fraction of the median for similar links, or of the reverse link's rate. */
 export const POOR = 0.5;
 
-/** The median. For an even count it takes the upper middle value, so slow links stand out even if half are slow. */
+/** The median. Of two middle values it takes the higher, so it is a good rate even if half the links are slow. */
 export const median = (values: readonly number[]) => values.toSorted((a, b) => a - b)[values.length >> 1] ?? 0;
 
 export const rateOf = (link: LinkReport) => link.bytesPerSecond ?? 0;
@@ -54,7 +54,7 @@ export function markLinks(nodes: readonly NodeReport[], links: readonly LinkRepo
   }
 }
 
-/** Returns marks for a link that failed, fell back to a slower transport, or used NICs far from its memory. */
+/** Lists a link's problems: it failed, fell back to a slower transport, or used NICs far from its memory. */
 export function marksOfPath(link: LinkReport, nodes: readonly NodeReport[]): Mark[] {
   const { error, path } = link;
   if (error) return [{ kind: 'failed', reason: error.message, fix: error.fix }];
@@ -64,7 +64,7 @@ export function marksOfPath(link: LinkReport, nodes: readonly NodeReport[]): Mar
   return reason ? [...marks, { kind: 'detour', reason, fix }] : marks;
 }
 
-/** Returns a mark if a faster transport failed on this link, or if one end lacks a transport that most nodes have. */
+/** Reports a problem if a faster transport failed on this link, or one end lacks a transport that most nodes have. */
 function fallback(
   rejection: Rejection,
   link: LinkReport,
@@ -86,7 +86,7 @@ function fallback(
   };
 }
 
-/** Lists each distinct mark once, with the links that have it. */
+/** Lists each distinct problem once, with the links that have it. */
 export function groupMarks(links: readonly (LinkReport & Partial<PairReport>)[]): (Mark & { where: string })[] {
   const all = links.flatMap((link) => link.marks.map((mark) => ({ mark, link })));
   return [...groupBy(all, ({ mark }) => JSON.stringify(mark)).values()].map((group) => {

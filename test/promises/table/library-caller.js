@@ -54,7 +54,7 @@ const ops = {
     const bytes = readFileSync(file);
     const source = await allocate(bytes.length, request.memory);
     try {
-      // Fill the source from a mappable region, so that this set-up copy uses shm and bypasses the proxy.
+      // Fill the source from a mappable region, so that this set-up copy uses shm and avoids the TCP proxy of tap.js.
       const staged = await node.alloc(bytes.length, { memory: 'host' });
       await store(node, staged, bytes);
       await node.copy(staged, source).finally(() => staged.free());

@@ -27,7 +27,7 @@ class Orders(KVConnectorMetadata):
     revokes: list[str] = field(default_factory=list)
 
     claims: list[tuple[str, Ticket | FarbufError, str]] = field(default_factory=list)
-    """Each item is (request id, ticket, request digest). A ticket that could not be parsed is replaced by the error."""
+    """Each item is (request id, the producer's `Ticket` or the error from parsing it, request digest)."""
     loads: list[Load] = field(default_factory=list)
     cancels: list[str] = field(default_factory=list)
     releases: list[tuple[str, bool]] = field(default_factory=list)

@@ -60,7 +60,7 @@ export class Lab {
     return this.writer.run(async (scope, it) => void (scope.to = await scope.node.lookup(it)), url);
   }
 
-  /** Copies from writer to owner, and returns the path or the error. `from` and `to` are arguments for `pages()`. */
+  /** Copies from writer to owner, and returns the path or the error. `from` and `to` are arguments for `View.pages`. */
   copy({ from, to, ...options } = {}) {
     return this.writer.run(
       (scope, it) => {
@@ -83,7 +83,7 @@ export class Lab {
     return peer.run((_, it) => void Object.assign(process.env, it), { [name]: value });
   }
 
-  /** Closes the writer. Returns how many requests each queue pair served, and how many the CPU proxy relayed. */
+  /** Closes the writer. For each queue pair, counts the requests served and those whose doorbell a CPU thread rang. */
   async queuePairs() {
     await this.writer.run((scope) => scope.node.close());
     const destroyed = this.traced('destroy').map(([served, relayed]) => ({ served: +served, relayed: +relayed }));
