@@ -11,7 +11,7 @@ export const UPDATE_MARKER = '.farbuf-updating';
 
 const FLUSHES_AT_ONCE = 8;
 
-/** Resolves once the changes are on disk. After a failure or a kill, the marker files remain. */
+/** Resolves once the changes are on disk. If this fails or the process is killed, the update markers remain. */
 export async function applyChanges(root: string, changes: FileChanges): Promise<void> {
   const changed = new Set<string>();
   const changing = (name: string) => {

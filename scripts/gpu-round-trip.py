@@ -18,7 +18,8 @@ from pathlib import Path
 
 TENSORS, TENSOR_BYTES = 20, 250_000_000
 
-# Runs in a separate process: PyTorch's memory in this one would count towards the peak reported for each `cp`.
+# This code runs in its own process, to keep PyTorch out of the main script. Each `farbuf cp` is forked from the main
+# script, whose memory therefore counts towards the peak that is reported for the copy.
 WRITE_MODEL = f"""
 import sys, torch
 from safetensors.torch import save_file

@@ -18,8 +18,8 @@ export async function requireTrusted({ uid, gid, mode }: Stats): Promise<void> {
 }
 
 /**
- * Whether a group has no members but this user and root. Many systems give each user a private group, and make new
- * files group-writable.
+ * Whether a group has no members but this user and root. Such a group may safely write to the rc file. This case is
+ * common: many systems give each user a private group, and make new files group-writable.
  */
 async function isPrivateGroup(gid: number, me: number | undefined): Promise<boolean> {
   const [users, groups] = await Promise.all([table('/etc/passwd'), table('/etc/group')]);

@@ -54,7 +54,7 @@ export class PeerFinder implements PeerAccess {
     );
   }
 
-  /** Connects to the peer `given`, which may be a URL, and runs `work`. The timeout and signal cover both steps. */
+  /** Connects to a peer, given by its authority or a URL, and runs `work`. The timeout and signal cover both steps. */
   async withPeer<T>(
     given: string,
     options: StopOptions,

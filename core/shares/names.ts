@@ -58,7 +58,7 @@ export interface Holder {
 @perNode()
 export class Names {
   private readonly managed = new Map<string, ManagedShare>();
-  /** Names whose old version was freed for a new one that is not committed yet. */
+  /** Names that are being replaced in place: the old contents were freed, and the new ones are not committed yet. */
   private readonly incomplete = new Map<string, { listing: Listing; since: number }>();
   private readonly sweeper?: NodeJS.Timeout;
 
@@ -172,7 +172,7 @@ export class Names {
     this.incomplete.set(name, { listing, since: now });
   }
 
-  /** If the name is being replaced in place, returns the kind of memory of its new version. */
+  /** If the name is being replaced in place, returns the kind of memory chosen for its new contents. */
   incompleteKind(name: string): string | undefined {
     return this.incomplete.get(name)?.listing.memory;
   }

@@ -9,7 +9,7 @@ export function totalSize(views: readonly View[]): number {
   return views.reduce((sum, view) => sum + view.size, 0);
 }
 
-/** Sets an error's `fenced` to true if unset. This is safe: errors raised with bytes in flight always have it set. */
+/** Defaults `fenced` to true. This is safe: any error raised with bytes in flight already has a `fenced` value. */
 export function fencedByDefault(failure: FarbufError): FarbufError {
   return failure.fenced === undefined ? asFarbufError(failure, 'INTERNAL', { fenced: true }) : failure;
 }

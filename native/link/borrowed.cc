@@ -6,7 +6,7 @@
 namespace farbuf {
 namespace {
 
-// Whether the file can be mapped copy-on-write. On macOS shared memory cannot, so alias() maps it read-only instead.
+// Whether the file can be mapped copy-on-write. macOS refuses this for shared memory, which alias() maps read-only.
 bool can_map_privately(int file) {
   void* page = ::mmap(nullptr, 1, PROT_READ, MAP_PRIVATE, file, 0);
   if (page == MAP_FAILED) return errno != EINVAL;

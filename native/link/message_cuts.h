@@ -47,8 +47,8 @@ struct NumberedSlice {
 // an empty slice.
 NumberedSlice staged_slice(const std::vector<Cut>& cuts);
 
-// Splits a transfer into cuts. A large piece gets cuts of its own, and small pieces share a cut. If a large piece is
-// not a whole number of frames, its last cut is its final `frame_bytes` bytes, and so overlaps the previous cut.
+// Splits a transfer into cuts, one per message. A large piece gets cuts of its own, and small pieces share a cut. If a
+// large piece ends in a partial frame, an extra cut takes its last `frame_bytes` bytes, overlapping the previous cut.
 class Cutter {
  public:
   Cutter(Shape source, Shape destination, uint64_t size, uint32_t frame_bytes, uint32_t message_bytes);

@@ -12,8 +12,8 @@ using Microseconds = std::chrono::microseconds;
 // The delay before trying again to recreate a queue. Recreating one fails if, for example, its cable is unplugged.
 constexpr Milliseconds kRetryDownAfter{5000};
 
-// Returns how long to sleep between polls on a link that has been idle for `quiet`. To allow for a round trip, there is
-// no sleep until `quiet` reaches twice `polling`. After that, the sleep grows with `quiet`.
+// Returns how long to sleep between polls on a link that has been idle for `quiet`. `polling` is how long idle threads
+// normally spin. This thread spins twice as long, to allow for a round trip. After that, the sleep grows with `quiet`.
 Clock::duration pause_after(Clock::duration quiet, Clock::duration polling) {
   if (quiet < 2 * polling) return {};
   return std::clamp<Clock::duration>(quiet / 4, Microseconds(20), Milliseconds(2));
@@ -225,7 +225,7 @@ void MessageLink::pump() {
       for (Rail& rail : rails_) changed |= step(rail);
       changed |= encode_next();
       if (changed) moved.touch();
-      // Also call grant() when idle, since it drops transfers that were stopped while they waited.
+      // grant() gives credit, but also drops queued transfers that have been stopped. So call it on an idle link too.
       if (changed || moved.idle() > Milliseconds(10)) grant();
     });
   }

@@ -66,7 +66,7 @@ async function checkBridge(rdma: Rdma): Promise<Finding> {
   };
 }
 
-/** Tries to register each type of memory, since reports disagree about which types Apple's driver accepts. */
+/** Tries to register each type of memory, since it is uncertain which types Apple's driver accepts. */
 async function checkRegistration(rdma: Rdma, metal: Metal, pages: HostPages): Promise<Finding> {
   const port = await activePort(rdma);
   if (!port) return { status: 'unknown', evidence: 'no port is up' };

@@ -47,7 +47,10 @@ function encodeScalar(scalar: Scalar): Json {
   throw invalid("a kernel's argument is a view, or one of u32, i32, u64, f32 and f64 with a value that fits");
 }
 
-/** Throws unless the card can access the memory. The returned function gives the sidecar's [buffer number, offset]. */
+/**
+ * Throws if the card cannot access the memory. Otherwise returns a function that locates the memory for the sidecar, as
+ * [buffer number, offset].
+ */
 function locate({ memory, allocation, offset }: MemoryArgument): (vram: TinygradVram) => Promise<[number, number]> {
   const { block, dma } = allocation as EgpuAllocation;
   if (block instanceof TinygradBlock) return async () => [block.number, offset];
@@ -59,7 +62,7 @@ export class EgpuDriver implements GpuDriver {
   readonly name = 'tinygpu';
   readonly testKernel?: string;
   readonly #kernels = new WeakMap<Kernel, Loaded>();
-  /** The work queued since the last `event()` call. If it fails, the next event's `wait` rejects, but no later one. */
+  /** The work queued since the last `event()` call. If this work fails, only the next event's `wait` rejects. */
   #work: Promise<void> = Promise.resolve();
 
   constructor(private readonly egpu: Egpu) {

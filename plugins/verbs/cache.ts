@@ -34,8 +34,8 @@ const serves = (entry: Entry, nic: Nic, use: CachedUse) =>
   entry.nic === nic && (entry.use === use || (entry.use === 'destination' && use === 'source'));
 
 /**
- * Caches registrations of parts of allocations. A registration's own key allows no remote access. Entries are found by
- * allocation, not address, and are dropped before the allocation is freed, so a reused address never gets a stale key.
+ * Caches registrations of parts of allocations. The keys of these registrations allow no remote access. Entries are
+ * looked up by allocation, and are dropped before that allocation is freed. So a reused address never gets a stale key.
  */
 export class RegistrationCache {
   readonly #entries = new Map<Allocation, Entry[]>();

@@ -6,7 +6,7 @@ export interface Span {
   readonly length: number;
 }
 
-/** The overlap of one range with one part. `offset` is its position when all the ranges are laid end to end. */
+/** The bytes of a range that lie in one pinned part. `offset` counts along a list of ranges laid end to end. */
 export interface Cut extends Span {
   /** The cut's bytes, with `offset` counted from the start of their allocation. */
   readonly range: MemoryRange;
@@ -24,7 +24,7 @@ export function overlap(a: Span, b: Span): Span {
   return { offset, length: Math.min(a.offset + a.length, b.offset + b.length) - offset };
 }
 
-/** Splits the ranges at the boundaries of their allocations' parts, which are `partBytes` long. */
+/** Splits each range wherever its offset in its allocation is a multiple of `partBytes`. */
 export function cutsOf(ranges: readonly MemoryRange[]): Cut[] {
   const cuts: Cut[] = [];
   let offset = 0;

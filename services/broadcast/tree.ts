@@ -63,7 +63,7 @@ async function search<T>(
   return undefined;
 }
 
-/** Picks the best link. In a tie the earlier sender wins, since later ones are more likely to have a child already. */
+/** Picks the best link. A tie goes to the first sender: the newest in the tree, so least likely to have a child. */
 async function bestBetween<T>(senders: T[], receivers: T[], probeLink: LinkProbe<T>): Promise<Edge<T> | undefined> {
   const askAll = () => senders.forEach((from) => receivers.forEach((to) => void probeLink(from, to)));
   const cancel = deadline(PROBE_WAIT_MS, askAll);

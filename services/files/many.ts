@@ -27,8 +27,8 @@ class Recipient {
   }
 
   /**
-   * Plans the copy to this node, which needs a direct connection. A plain copy of one file skips planning, so that it
-   * also works for a node that is reachable only through a relay.
+   * Plans the copy to this node. Planning needs a direct connection. A plain copy of one file skips planning, so that
+   * it also works for a node that is reachable only through a relay.
    */
   async prepare(items: readonly Item[]): Promise<void> {
     const { recursive, dryRun, inPlace } = this.job;

@@ -41,7 +41,7 @@ export class Carrier {
     await this.each(group, (it) => use(it, boxOf(it)));
   }
 
-  /** Writes to ranges of a file's new version. With `verify`, a broadcast finds and avoids links that corrupt data. */
+  /** Writes to ranges of a file being synced. With `how.verify`, a broadcast avoids links that corrupt data. */
   async toRanges(group: readonly Recipient[], from: Part, name: string, ranges: Range[], how: How) {
     if (this.many) await this.broadcast(group, from, (it) => it.end.ask('window', { name, ranges }), how);
     else await this.each(group, async (it) => this.copy(it, from, await it.end.window(name, ranges), how));

@@ -33,7 +33,7 @@ void define_one_sided(Napi::Object object, std::shared_ptr<BoundEngine> bound) {
   });
   define(object, "notifyOn", [=](Info info) { link(info)->notify_on(bound->engine().find_link(to_u64(info[1]))); });
   define(object, "hasMoves", [=](Info info) { return link(info)->unused_for().count() == 0; });
-  // Reports whether the peer has stopped. After the engine closes, no copy waits for this report, so it is ignored.
+  // Tells the link whether the peer has stopped. Does nothing once the engine has closed, since no copy is waiting.
   define(object, "reportPeer", [=](Info info) {
     if (bound->running) link(info)->report_peer(info[1].ToBoolean());
   });

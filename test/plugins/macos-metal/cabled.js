@@ -24,8 +24,8 @@ export function meshMac(macs, self, address, { prefix = '', env } = {}) {
 }
 
 /**
- * Starts Macs `a` and `b`. In the scope of `a`, `local` is a region, `remote` is a view of the share on `b`, and `copy`
- * copies over thunderbolt. The optional function `through` starts a proxy, by which `a` then reaches `b`.
+ * Starts Macs `a` and `b`. Functions passed to `a.run` receive `local` (a region), `remote` (a view of a share on `b`)
+ * and `copy` (which uses thunderbolt). If given, `through` starts a proxy, and `a` connects to `b` through that proxy.
  */
 export async function cabledPair(macs, { memory = 'metal', size = MiB, through, ...setup } = {}) {
   const [a, b] = await twoMacs(macs, setup);

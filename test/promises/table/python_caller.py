@@ -80,7 +80,7 @@ def save(file):
 
 OPS = {"lookup": lookup, "write": write, "read": read, "save": save}
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with SIGINT ignored
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background process ignores SIGINT
 for line in sys.stdin:
     request = json.loads(line)
     try:

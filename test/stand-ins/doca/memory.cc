@@ -33,7 +33,7 @@ struct Engine {
     cuda::api().pop_context(&context);
   }
 
-  // Calls copy(piece, its place in the buffer) for each piece on the GPU, and waits for those copies.
+  // Calls copy(piece, its address in the host staging buffer) for each piece on the GPU, and waits for those copies.
   template <typename Copy>
   void transfer(std::span<const Piece> pieces, Copy copy) {
     cuda::api().push_context(context);

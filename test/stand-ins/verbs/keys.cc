@@ -24,7 +24,7 @@ uint32_t last_key = std::random_device{}() & 0x3fffffff;
 constexpr uint32_t kFirstSlot = 0x700000;
 auto& window_slots = *new std::set<uint32_t>;
 uint8_t window_counter = 0;
-// The number of keys in use on each NIC. Registrations and windows count against the same limit.
+// The number of keys in use on each NIC. Registrations and memory windows count against the same limit.
 auto& keys_in_use = *new std::map<const ibv_device*, uint64_t>;
 
 bool take_key(const ibv_context* context) {

@@ -111,7 +111,8 @@ class _Subscription:
 
     def _report(self, version: int, state: str, **details: str) -> None:
         if self.info.report:
-            with suppress(FarbufError):  # if the trainer is unreachable, the fetch fails or the trainer times out
+            # An unreachable trainer is noticed anyway: either the fetch fails, or the trainer times out.
+            with suppress(FarbufError):
                 self._node.notify(self.info.url, json.dumps({"version": version, "state": state, **details}))
 
 
@@ -138,7 +139,7 @@ class FarbufWeightTransferEngine(WeightTransferEngine):
         self._requested = None
 
     def receive_weights(self, update_info: dict[str, Any]) -> None:
-        """Only stores the request, and must not raise: vLLM would end the update on this rank but not the others."""
+        """Only stores the request. If this method raised, vLLM would end the update on this rank but not the others."""
         self._requested = update_info
 
     def finish_weight_update(self) -> None:
