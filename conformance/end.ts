@@ -135,7 +135,7 @@ export class End {
     outcomes.forEach(expectSuccess);
   }
 
-  /** Makes a one-sided link attempt an access that its key does not allow. */
+  /** Runs a copy on a one-sided link, after altering the copy to do something that its RDMA key forbids. */
   async violateKey(how: keyof typeof VIOLATIONS): Promise<Outcome> {
     this.#probe.alter = VIOLATIONS[how];
     return this.attempt().finally(() => (this.#probe.alter = undefined));

@@ -22,7 +22,10 @@ export class Posting {
   /** The engine's id for the link. */
   readonly number: number;
   private handle!: NativeOneSidedLink;
-  /** For each cached local key: `withdraw` removes it from the engine, and `endings` remove its `beforeEnd` hooks. */
+  /**
+   * One entry per cached local key. The link calls the entry's `withdraw` before it invalidates the key, to remove the
+   * key from the engine. The functions in `endings` unregister that callback.
+   */
   private readonly watches = new Map<string, Watch>();
   private readonly firstRegistrations = new Map<string, string>();
   private closed = false;
@@ -35,7 +38,7 @@ export class Posting {
     this.number = engine.openLink(listener, (link) => (this.handle = engine.native.openOneSidedLink(link, poster)));
   }
 
-  /** Caches the key to a peer's share in the engine, if a route can use it. Returns whether it was cached. */
+  /** Has the engine cache the RDMA key of a peer's share, if a route can use it. Returns whether it was cached. */
   keepRemoteKey(share: bigint, memory: string, layout: Layout, { words, registration }: KeptKey): boolean {
     // `noWindow` says why one particular lease could not use an RDMA memory window. Do not cache such a key: all copies
     // on a route report the same registration, so other shares' receipts would repeat that reason.
@@ -44,7 +47,7 @@ export class Posting {
     return true;
   }
 
-  /** Caches the key to a local region in the engine, if a route can use it. Returns whether it was cached. */
+  /** Has the engine cache the RDMA key of a local region, if a route can use it. Returns whether it was cached. */
   keepLocalKey({ native: region, memory }: Block, writes: boolean, key: KeptLocalKey): boolean {
     if (this.closed || !this.matchesFirst(`local ${memory.kind.name} ${writes}`, key.registration)) return false;
     const name = `${region.id} ${writes}`;
@@ -82,7 +85,7 @@ export class Posting {
     if (this.engine.native.hasMoves(this.handle)) void stopPeer().then(report(true), report(false));
   }
 
-  /** Removes the keys' `beforeEnd` hooks. Call this after the plugin has closed the link, when no key is in use. */
+  /** Unregisters the keys' `withdraw` callbacks. Call it after the plugin closes the link, when no key is in use. */
   forgetKeys(): void {
     for (const { endings } of this.watches.values()) for (const end of endings) end();
     this.watches.clear();

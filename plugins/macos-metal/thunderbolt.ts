@@ -22,7 +22,10 @@ const hello = sizes.extend({
   version: z.literal(1),
   ends: z.array(end).max(16),
   problem: z.object({ reason: z.string(), fix: z.string() }).optional(),
-  /** The largest sizes to test. Older nodes omit it: they use fixed sizes, and open no TCP link over the cable. */
+  /**
+   * The largest queue depth and message length to test. Older nodes omit this field: they use fixed sizes, and open no
+   * TCP connection over the cable.
+   */
   largest: sizes.optional(),
   mtu: z.literal([1024, 2048, 4096]),
 });
@@ -33,7 +36,7 @@ export class Thunderbolt implements Transport {
   readonly capabilities: Transport['capabilities'];
   /** Maps each local port address to the address last seen across its cable. Only a hint, since cables get moved. */
   readonly #farEnds = new Map<string, string>();
-  /** The sizes that passed the self-test, by peer. Later links try nothing larger, to avoid repeating a failed test. */
+  /** Each peer's tested queue depth and message length. Later links try nothing larger, so no failed test repeats. */
   readonly #passed = new Map<string, Sizes>();
 
   constructor(
@@ -118,7 +121,7 @@ export class Thunderbolt implements Transport {
     const shortcut = await setup.socketBetween(ours.address, theirs.address, this.options.lossTimeoutMs / 2);
     if (shortcut) return { shortcut };
     const delayMs = (await timeRoundTrip(setup)) / 2;
-    // Credit is granted for a quarter of the queue at a time. The other three quarters can be sent while it travels.
+    // Credit covers a quarter of the queue at a time. While it is in transit, the sender can fill the other quarters.
     const bytesPerSecond =
       cables.length * Math.min(CABLE_BYTES_PER_SECOND, (0.75 * depth * FRAME_BYTES * 1000) / delayMs);
     const reason =
@@ -146,7 +149,7 @@ function prefixOf(address: string): number | undefined {
   return cidr ? Number(cidr.split('/')[1]) : undefined;
 }
 
-/** Returns the shortest of a few round trips, in ms. A round trip takes two exchanges, since both ends send at once. */
+/** Returns the shortest of a few round trips, in ms. An `exchange` is half a round trip: both ends send at once. */
 async function timeRoundTrip(setup: LinkSetup): Promise<number> {
   let shortest = Infinity;
   for (let i = 0; i < ROUND_TRIPS_TIMED; i++) {

@@ -66,7 +66,7 @@ export class DescriptorSocket {
     for (const fd of fds) copies.push(descriptors().duplicate(fd));
   }
 
-  /** Call this when a region is freed. It closes the duplicates that `offer` stored for that region, if any remain. */
+  /** Call this when a region is freed. It closes any file descriptors that `offer` still holds for that region. */
   withdraw(region: number): void {
     if (this.offeredRegion === region) this.offer([]);
   }

@@ -1,4 +1,4 @@
-// Plans a sync for one destination: which files it lacks, and when it must commit early to make room for them.
+// Plans a sync for one destination: which files it lacks, and when it must free old files to make room for new ones.
 import { FarbufError, type Path } from '../../core/index.js';
 import type { Excludes } from '../files/excludes.js';
 import type { Job } from '../files/job.js';
@@ -24,7 +24,7 @@ export class Recipient {
   readonly lacks = new Map<string, Wanted>();
   /** The partial files that an interrupted sync left here, by name. Small ones have a digest. */
   readonly leftovers = new Map<string, string | undefined>();
-  /** Before each of these files, the destination must commit early. That makes room by freeing old versions. */
+  /** Before each of these files is sent, the destination commits the earlier ones, to free the old files' space. */
   readonly commitsBefore = new Set<string>();
   /** The space needed in each kind of memory that is written to, largest first. */
   needs: Need[] = [];
@@ -49,7 +49,7 @@ export class Recipient {
     return rightKind && !metaDiffers ? there : undefined;
   }
 
-  /** Builds the plan and sends it to the destination. Every file that `likeness` finds must have its digest by now. */
+  /** Builds the plan and sends it to the destination. Call it after hashing the files that `likeness` matches. */
   async prepare(manifest: Manifest, excludes: Excludes): Promise<void> {
     const { job, end } = this;
     const plan: Plan = {
@@ -97,7 +97,7 @@ export class Recipient {
     this.error ??= error;
   }
 
-  /** For `--delete`: lists names that only the destination has. Skips excluded names and those peers cannot change. */
+  /** For `--delete`: lists the names that only the destination has, unless they are excluded or protected (`fixed`). */
   private extras({ files, folders }: Manifest, excludes: Excludes): Pick<Plan, 'remove' | 'removeFolders'> {
     const wanted = new Set(files.map(({ name }) => name));
     const staying = new Set(['', ...folders.map(({ name }) => name)]);

@@ -19,7 +19,7 @@ const identity = z.object({ run: text, number: count, digest: text });
 /** A part of the tensor at index `entry`. `box` selects a sub-array. Without `box`, the part is the whole tensor. */
 const slice = z.object({ entry: count, box: z.object({ offsets: perDimension, shape: perDimension }).optional() });
 
-/** A follower that other followers can read an update from. `ticket` identifies one of its fetches. */
+/** A follower that passes an update on to other followers. `ticket` is a random id for its download of that update. */
 const relay = z.object({ ticket: text, instance: text, authorities });
 
 export const VERSION_CALLS = defineCalls({

@@ -18,7 +18,7 @@ function insistSame(actual, expected, broken) {
 export class Arena {
   /** The indices of the copies whose destination was compared with their source. */
   checked = new Set();
-  /** For each copy that failed with a fence: its destination's bytes, saved before the marker overwrote them. */
+  /** For each failed copy that was fenced: its destination's bytes, saved before `reuse` overwrote them. */
   #beforeMarker = new Map();
   /** The arena's bytes just after it was revoked or freed. Unset if freeing made them unreadable. */
   #snapshot;
@@ -62,7 +62,7 @@ export class Arena {
     });
   }
 
-  /** Revokes the share or frees the region, and immediately overwrites all of the memory with the marker. */
+  /** Revokes the share or frees the region, then immediately fills the memory with a pattern to detect late writes. */
   takeBack(how) {
     return this.#inTurn(async () => {
       if (this.#takenBack) return;
@@ -94,7 +94,7 @@ export class Arena {
     insistSame(this.#snapshot, expected, 'a guard or a source was overwritten');
   }
 
-  /** Checks that no late byte has overwritten the marker, and frees the memory. Call it a while after `conclude`. */
+  /** Checks that no write has landed since `takeBack`, and frees the memory. Call this a while after `conclude`. */
   async retire() {
     insistSame(await this.#read(), this.#background('marker'), 'a byte landed after the memory was taken back');
     await this.region.free();

@@ -87,7 +87,7 @@ describe('a key in a mounted secret', () => {
   const cli = useCommandLine();
   const nodes = useNodes();
 
-  /** Updates a mounted secret as Kubernetes does: writes a new folder, swaps one link, and removes the old folder. */
+  /** Updates a mounted secret as Kubernetes does: writes a new folder, swaps a symlink, and removes the old folder. */
   function publish(version, key, mode = 0o440) {
     const at = (name) => cli.path('secret', name);
     chmodSync(cli.write(`secret/..${version}/key`, key), mode);

@@ -31,7 +31,7 @@ class Located(NamedTuple):
     span: int
     """The number of bytes from the array's lowest address to its highest, gaps included."""
     rows: Rows | None
-    """None if the array is contiguous."""
+    """The contiguous ranges of a strided array, or None if the whole array is contiguous."""
     gpu: int | None
     """The CUDA device's ordinal, or None for host memory."""
     read_only: bool
@@ -112,7 +112,7 @@ def _buffer_of(array: Any) -> memoryview | None:
         return None
 
 
-# NumPy supports neither the buffer protocol nor DLPack for dtypes that other packages add, such as bfloat16.
+# Uses `__array_interface__`, since NumPy has no buffer protocol or DLPack for third-party dtypes such as bfloat16.
 def _locate_by_interface(array: Any, facts: dict[str, Any]) -> Located:
     if "O" in facts["typestr"] or getattr(getattr(array, "dtype", None), "hasobject", False):
         raise _only_pointers()

@@ -64,7 +64,7 @@ class Connection:
         self._forgotten: deque[int] = deque()
         self._let_go: Outcome[bool] = Outcome()
         self._lanes: list[Lane] = []
-        self._quick_user: dict[None, object] = {}  # a lock on `_quick`: setdefault takes it and records the owner
+        self._quick_user: dict[None, object] = {}  # a lock for `_quick`: setdefault acquires it and stores the holder
         self._reader: int | None = None
         self._threads: list[int] = []
         self._silence = 0.0
@@ -84,7 +84,7 @@ class Connection:
         self._quick_poll = select.poll()
         self._quick_poll.register(self._quick.socket, select.POLLIN)
         self._threads += map(_thread.start_new_thread, (self._read,), ((),))  # `+= map` leaves no gap for a signal
-        self.tell({"op": "ping"})  # the node keeps copies of our socket descriptors until we send a request
+        self.tell({"op": "ping"})  # makes the node close its duplicates of our sockets, which would hide our exit
 
     def abandon(self) -> None:
         """Cleans up after a `start` that failed part-way. Idempotent."""
@@ -97,7 +97,7 @@ class Connection:
         return Request(self.next_id(), message, data)
 
     def send(self, request: Request, lane: Lane | None = None) -> Request:
-        """Sends the request, but never twice. Unless this raises FarbufError, the request is certain to settle."""
+        """Sends the request if it is still unsent. The request is sure to settle, unless this raises FarbufError."""
         self.check()
         lane = lane or self._main
         if self._forgotten:
@@ -183,7 +183,7 @@ class Connection:
         request.then(lambda _: self.tell({"op": "ping", "forget": [request.id]}))
 
     def forget_when_dropped(self, number: int) -> Finalizer:
-        """Returns a finalizer that makes the node forget this id, at the next request or within a few seconds."""
+        """Returns a finalizer that makes the node drop its object `number`, at the next request or within seconds."""
         return Finalizer(self._forgotten.append, number)
 
     def copy(self, message: Message, data: bytes | bytearray) -> Any:
@@ -340,7 +340,7 @@ class Connection:
         self.ended = self.ended or reason
         for lane in self._lanes:
             lane.shut_down()
-        # The node closes the descriptor socket last, after it has fenced all of this process's memory.
+        # Wait for the node to close `descriptor_socket`. It does so only after fencing all of this process's memory.
         let_go = self.drain_descriptors(min(_FENCE_SECONDS, SILENCE_SECONDS))
         for lane in self._lanes:
             for request in lane.take_pending():

@@ -62,7 +62,7 @@ class Gate:
 
 
 Gated = tuple[Gate, Callable[[], None], Callable[[Exception], None]]
-"""A `Gate` (a wait for CUDA events), the action to run after the wait, and the handler to call if either fails."""
+"""(gate, action, handler). The action runs once the gate's CUDA events complete. The handler gets any error."""
 
 
 def watch_gates(arrivals: queue.SimpleQueue[Gated | None]) -> None:

@@ -48,7 +48,7 @@ describeOnStandIns('compression on a message link', () => {
         assert.deepEqual([path.codec, path.hostCopies], ['float-1', 2], `${op} ${from} to ${to}`);
         assert.ok(wireBytes > 0.5 * SIZE && wireBytes < 0.75 * SIZE, `${wireBytes} bytes crossed`);
       }
-      // Uncompressed, this copy would take 207 messages.
+      // `hundreds` counts RDMA messages, in hundreds. Uncompressed, this copy would take 207 messages.
       assert.ok((await copy(op, 'cuda:0', 'cuda:0', Buffer.alloc(SIZE))).hundreds <= 1);
       isRaw(await copy(op, 'metal', 'metal', floats(SIZE)));
       isRaw(await copy(op, 'cuda:0', 'metal', pattern(SIZE)));

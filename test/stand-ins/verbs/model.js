@@ -14,7 +14,7 @@ export const FABRICS = {
 /** The NICs of host 0 or 1. Both hosts run in one process, so they have the same GPUs and differ only in their NICs. */
 export const nicsOf = (host) => PLACES.map((place) => `fake${8 * host + place}`);
 
-/** Builds the server's sysfs under `folder`, and returns the stand-ins' variables. `cpus` has each socket's cpulist. */
+/** Builds a fake sysfs in `folder`, and returns the stand-ins' environment. `cpus` has each CPU socket's cpulist. */
 export function modelSettings(folder, { hosts = 1, cpus = ['0', '1'] } = {}) {
   const under = (place, port, device) => {
     const socket = place < 4 ? '00' : '80';

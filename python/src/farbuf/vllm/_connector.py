@@ -48,7 +48,7 @@ class FarbufConnector(KVConnectorBase_V1, SupportsHMA):
 
     @classmethod
     def kv_cache_access(cls, kv_transfer_config: Any) -> KVCacheAccess:
-        return KVCacheAccess.LEGACY_IPC  # so that a decoder on the same host can map the pool
+        return KVCacheAccess.LEGACY_IPC  # so that a decoder on the same host can map the KV cache
 
     @property
     def supports_transfer_polling(self) -> bool:
@@ -89,7 +89,7 @@ class FarbufConnector(KVConnectorBase_V1, SupportsHMA):
         return orders
 
     def has_pending_push_work(self) -> bool:
-        return not self._orders.is_empty()  # or an idle vLLM would never pass these instructions to its workers
+        return not self._orders.is_empty()  # keeps an idle vLLM stepping until `_orders` reaches its workers
 
     def update_connector_output(self, connector_output: Any) -> None:
         self._decodes.loaded(connector_output.finished_recving or (), self._orders)
