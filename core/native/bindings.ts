@@ -123,7 +123,7 @@ export interface NativeEngine {
     timeoutMs: number,
   ): { pipes: object; connected: Promise<void> };
   openEncryptedLink(link: number, pipes: object, options: LinkOptions): void;
-  /** A peer's region is mapped by the entry of `siblings` for the region's device, or by `opener` if there is none. */
+  /** `siblings` lists devices, each of which maps the peer's regions that lie on it. `opener` maps all the rest. */
   openMappingLink(
     link: number,
     fds: number[],
@@ -166,13 +166,13 @@ export interface NativeEngine {
   transfer(...args: Transfer): void;
   /** Starts a copy on a stored route and returns the route's id. Returns 0 if the copy has no route or is invalid. */
   transferOnRoute(...args: [...OnRoute, notification: Uint8Array | undefined]): number;
-  /** Opens a `NativeDirectCopies`. Its copies all use the timeouts that `work` holds when this method is called. */
+  /** Lets other threads start copies without JavaScript. Those copies use the timeouts now in `this.work`. */
   openDirectCopies(): NativeDirectCopies;
   checksumRemote(share: bigint, selection: Layout): void;
   map(share: bigint, selection: Layout, writable: boolean): void;
   /**
-   * Sends a notification. With `endsCopy`, the call succeeds as soon as the notification is sent; if the peer then does
-   * not confirm it, the engine reports it as undelivered.
+   * Sends a notification. `endsCopy` means that it is the last step of a copy. Such a send succeeds without waiting for
+   * the peer's confirmation. If no confirmation comes, the engine reports the notification as undelivered.
    */
   notify(message: Uint8Array, endsCopy: boolean, resent?: NotificationId): void;
   copy(from: Layout, to: Layout): void;

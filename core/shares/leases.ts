@@ -7,7 +7,7 @@ import { Mover } from '../transfer/mover.js';
 import type { RemoteShare } from './remote.js';
 import { Shares } from './shares.js';
 
-/** @internal Implements both ends of the calls that release or renew a lease. The lease's reader makes them. */
+/** @internal Sends and handles the calls with which a peer asks a lease's owner to release or renew it. */
 @perNode()
 export class Leases {
   constructor(

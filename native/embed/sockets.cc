@@ -1,4 +1,4 @@
-// Tags every socket that Node opens, so that a forked child can close those sockets and leave the host program's open.
+// Tags every socket that Node opens, so that a forked child can close them without closing the host program's sockets.
 #include "base/platform.h"
 #include "embed/hooks.h"
 

@@ -28,7 +28,7 @@ MappingLink::MappingLink(Context& context, Ticket ticket, Descriptor socket, Des
 }
 
 void MappingLink::lend(Job& job, Bytes& description) {
-  // Send the regions' handles inside touch(), so that a region is never offered to the peer after it was freed.
+  // The job's regions cannot be freed during touch(). Sending their handles there means that none is already freed.
   job.touch([&] {
     std::lock_guard lock(loans_mutex_);
     for (const RegionPtr& region : job.layout().regions()) {
@@ -175,7 +175,8 @@ void MappingLink::on_closed() {
   auto ours = std::pair(std::exchange(borrowing_, nullptr), std::exchange(borrowed_, {}));
   auto lent = std::exchange(lent_, {});
   lock.unlock();
-  // A hung peer may still map our regions, so keep their `loan` tokens until the peer closes its end of `lifeline_`.
+  // A hung peer may still map our regions. Holding `lent` stops their pages from being reused, so hold it until the
+  // peer closes its end of the `lifeline_` socket.
   context_.watcher.when_readable(*lifeline_, [lifeline = lifeline_, lent = std::move(lent)] {});
 }
 

@@ -22,15 +22,15 @@ struct Arrival {
 
 // Carries payload over send/receive queues that may lose messages. Control frames use a socket.
 //
-// The source sends its Shape. The destination splits the transfer into messages, posts a window of receives, and then
-// grants credit for exactly those. A lost message shifts later ones into the wrong receives. The window's trailer
-// reveals this, and the transfer fails with NoPath.
+// The source sends a description of its memory (a Shape). The destination splits the transfer into messages, posts a
+// window of receives, and then grants credit for exactly those. A lost message shifts later ones into the wrong
+// receives. The window's trailer reveals this, and the transfer fails with NoPath.
 //
 // A stopped transfer's windows get a short time to complete. If they do not, or if a message was lost, both ends
 // destroy and recreate the queue, which fences it. Other transfers' windows on that queue are then sent again.
 class MessageLink : public Link {
  public:
-  // `sockets` has the control socket and, optionally, a second one for a Shortcut.
+  // `sockets` has the control socket and, optionally, a second socket with lower latency (see Shortcut).
   static std::shared_ptr<MessageLink> open(Context& context, Ticket ticket, std::vector<Descriptor> sockets,
                                            std::span<const farbuf_queue> queues);
   MessageLink(Context& context, Ticket ticket, std::vector<Descriptor> sockets, std::span<const farbuf_queue> queues);
@@ -51,12 +51,12 @@ class MessageLink : public Link {
     uint64_t generation = 0;
     std::deque<Window> credits;
     uint64_t sent_through = 0;          // the last window that the peer reports as sent
-    Clock::time_point sending_since{};  // measured as Clock::now() - copying_, to leave out time spent copying
+    Clock::time_point sending_since{};  // when the current window's send began, on a clock that omits `copying_`
     Status why_down;
     Activity went_down;
   };
 
-  // A window at the destination that waits for the source to compress it, and then for room in a queue.
+  // A window that the destination has yet to post. It waits for the source to compress `slice`, then for queue space.
   struct Asked {
     Window window;
     NumberedSlice slice;
@@ -134,9 +134,10 @@ class MessageLink : public Link {
   std::deque<Asked> asked_;
   std::deque<Encoding> encodings_;
   uint64_t last_asked_ = 0;
-  Clock::duration copying_{};  // how long the pump has spent on staging and the codec
+  Clock::duration copying_{};  // the total time that pump() has spent staging, compressing and decompressing
 
-  // The main socket and the shortcut socket carry the same frames in order. Each frame is used where it arrives first.
+  // An optional second socket. send_quickly() sends its frames on both sockets, in the same order. The receiver uses
+  // each frame from the socket that delivers it first.
   std::shared_ptr<Shortcut> shortcut_;
   std::mutex taking_mutex_;
   uint64_t taken_ = 0, seen_on_lane_ = 0, seen_on_shortcut_ = 0;

@@ -25,7 +25,7 @@ class Stream {
   }
 
   Timings run() {
-    // Send the first messages from an empty job's callback, so that all sends happen on the pump's thread.
+    // All sends must happen on the pump's thread. To get there, submit an empty Job, whose `done` runs on that thread.
     auto opening = std::make_shared<Job>();
     opening->done = [this](const Status&) {
       start_ = Clock::now();

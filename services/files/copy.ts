@@ -50,7 +50,7 @@ export function checkArguments(source: string, destination: string, options: Fil
   if (options.inPlace) throw new UsageError('--base needs the old version, which --in-place gives up');
 }
 
-/** Copies a file, a share or a folder. Each place is a path, `-` or `far://NODE/NAME`. */
+/** Copies a file, a share or a folder. `source` and `destination` are each a path, `-` or `far://NODE/NAME`. */
 export async function copy(
   node: FarbufNode,
   source: string,
@@ -131,7 +131,7 @@ async function locate(job: Job, isFolder: boolean): Promise<string> {
   return destination;
 }
 
-/** Returns the job with its final destination, and the files to copy one by one. */
+/** Prepares a file-by-file copy. Returns `given` with its destination resolved, and the list of files. */
 async function gather(given: Job): Promise<[Job, Item[]]> {
   const names = given.recursive ? await namesBelow(given, given.source, new Excludes(given.exclude ?? [])) : undefined;
   if (names && given.delete)

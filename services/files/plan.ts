@@ -56,7 +56,7 @@ export async function plan(job: Job, items: readonly Item[], to: Destination): P
   for (const marker of markers) {
     const covered = sending.filter(({ name }) => markerOf(name) === marker);
     if (covered.length < 2 || !covered.some(({ existing }) => existing)) continue;
-    // The marker file flags a half-updated model. If any shard is on disk, the marker must survive a restart too.
+    // The update marker flags a half-updated model. If any shard is on disk, the marker must survive a restart too.
     const onDisk = covered.some(({ existing, memory }) => [existing?.memory, memory].includes(STORE_MEMORY));
     wanted.set(marker, onDisk ? STORE_MEMORY : chosen?.memory);
   }

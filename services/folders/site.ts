@@ -24,7 +24,7 @@ export interface Staged extends Content {
   /** The partial file's path, if the new version is on disk. */
   readonly path?: string;
   write(bytes: Uint8Array, position: number): Promise<void>;
-  /** Returns a region over the new version, for peers to write to until `finish`. A local folder lacks this method. */
+  /** Returns this file's contents as a region, which peers may write until `finish`. Absent in a local folder. */
   region?(): Promise<Region>;
   /** Completes the file after the last write, and sets its mode and time. */
   finish(attributes: Attributes): Promise<void>;

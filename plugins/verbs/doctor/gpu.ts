@@ -45,7 +45,7 @@ export function judgeGpuRoutes(machine: Machine, { gpus }: PciDevices, takesDmab
   return warning(`${evidence}\nso GPU memory is staged through the host`, GPU_MEMORY_FIX);
 }
 
-/** Checks the size of BAR1, the window through which a NIC accesses GPU memory. */
+/** Checks the size of BAR1, the PCIe address range through which a NIC accesses GPU memory. */
 export function judgeBar1(machine: Machine, { gpus }: PciDevices): Finding {
   const findings = gpus.map(({ name, place, memoryBytes = SMALL_BAR }): Finding => {
     // Take the largest of the six BARs, since the index of the one that maps GPU memory differs between models.

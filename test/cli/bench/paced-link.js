@@ -7,9 +7,11 @@ import { eachExtent } from '../../support/parts.js';
 
 const rate = z.number().default(Infinity);
 const options = z.strictObject({
-  /** Speed limits in bytes per second: `link` for the wire, `bus` for `card` memory, and `cpu` for a busy loop. */
+  /** Bytes per second on the wire. */
   link: rate,
+  /** Bytes per second to or from `card`, this plugin's fake device memory. */
   bus: rate,
+  /** Bytes per second of CPU time. Each transfer spins to use up that time. */
   cpu: rate,
   messages: rate,
   /** Bytes per second for each thread. `gpu.threads` is the number of threads. */

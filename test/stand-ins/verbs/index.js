@@ -32,7 +32,7 @@ export const verbsStandInIsBuilt = existsSync(join(folder, 'libibverbs.so.1'));
  *                             setting is 0 restarts the count
  *   FAKE_VERBS_SILENT=0       1 if requests of 64 KiB or more never complete
  *   FAKE_VERBS_DELAY_MS=0     the time that a chain of requests takes
- *   FAKE_VERBS_TRACE          a file that gets a line for each registration, window, connection and chain
+ *   FAKE_VERBS_TRACE          a file that logs each registration, memory window, connection and request chain
  */
 export function verbsStandInEnv(overrides = {}, base = process.env) {
   return { ...base, LD_LIBRARY_PATH: [folder, base.LD_LIBRARY_PATH].filter(Boolean).join(delimiter), ...overrides };
