@@ -62,7 +62,7 @@ export async function startingKey(settings: Settings, log: Pick<Logger, 'warn'>)
     : clusterKey(settings, log);
 }
 
-/** Stores a key in the key file. Replacing a different key needs `force`; `onBackup` then gets the backup's path. */
+/** Writes the key file. Replacing a different key needs `force`, which backs up the file and calls `onBackup`. */
 export async function storeKey(
   { keyFile }: KeySettings,
   text: string,

@@ -1,4 +1,4 @@
-// Builds the table that describes a copy to the GPU kernel. Index tables are copied whole, with no loop over pages.
+// Builds the table that tells the GPU kernel what to copy. Index tables go into it whole, with no loop over pieces.
 #pragma once
 
 #include <span>
@@ -46,7 +46,8 @@ struct Table {
   Window probe;
 };
 
-// Describes as much of the copy as fits in `host`. Pointers in the table assume that it will be uploaded to `device`.
+// Writes the kernel's table into the buffer `host`. If the buffer fills up, the table covers only part of the copy.
+// Pointers in the table assume that the buffer will be uploaded to the address `device`.
 Table fill_table(RunCursor& local, RunCursor& remote, std::span<uint8_t> host, uint64_t device);
 
 }  // namespace farbuf::gpunetio

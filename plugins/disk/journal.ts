@@ -7,7 +7,7 @@ import type { Records } from './records.js';
 
 const VERSION = 1;
 const [PENDING, APPLIED] = ['.pending', '.applied'];
-/** The delay before an fsync of records (see records.ts). By then most are on disk already, so the fsync is cheap. */
+/** The delay before the fsync of record files (records.ts). Most are on disk by then, so the fsync is cheap. */
 const FLUSH_RECORDS_AFTER_MS = 40_000;
 /** The tolerance for comparing modification times. The coarsest file systems round times by this much. */
 const TIME_STEP_MS = 2000;
@@ -108,8 +108,8 @@ export class Journal {
   }
 
   /**
-   * Applies the changes, with no retry. After a failure, the marker files that flag a half-updated folder remain, and
-   * the files already in place still get their ownership records.
+   * Applies the changes, with no retry. After a failure, the update markers remain, and the files that are already in
+   * place are still recorded as created by a peer.
    */
   private async finish(path: string, entry: Entry, changes: FileChanges): Promise<void> {
     try {
@@ -120,7 +120,7 @@ export class Journal {
     }
   }
 
-  /** Updates the changed files' ownership records. The journal file is deleted only after they have been fsynced. */
+  /** Records which of the changed files a peer created. Later, fsyncs those records and then deletes the journal. */
   private async record(path: string, entry: Entry, { onlyMissing }: { onlyMissing: boolean }): Promise<void> {
     const { records } = this;
     const gone = [...entry.changes.remove, ...entry.changes.removeFolders.map((name) => `${name}/`)];

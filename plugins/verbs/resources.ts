@@ -10,7 +10,7 @@ export interface Resources {
   readonly options: Options;
   readonly machine: Machine;
   readonly cache: RegistrationCache;
-  /** Ranks a survey's ports by their PCIe distance from the device at `busId`. The result is cached. */
+  /** Ranks the RDMA ports listed in `survey` by their PCIe distance from the device at `busId`. Caches the result. */
   nearness(survey: Survey, busId?: string): Nearness;
 }
 

@@ -16,13 +16,16 @@ import { Contact } from './relays.js';
 
 const SMALLEST_CHUNK = 256 << 10;
 const LARGEST_CHUNK = 1 << 30;
-/** The largest chunk of a `Reader` source, which is buffered in host memory. The limit grows with many nodes. */
+/**
+ * The usual limit on the chunk size of a `Reader` source, whose chunks are buffered in host memory. A broadcast to many
+ * nodes uses a higher limit, up to LARGEST_BUFFER.
+ */
 const USUAL_BUFFER = 16 << 20;
 const LARGEST_BUFFER = 128 << 20;
 const BUFFERS = 8;
 /**
- * The target number of chunks is this times (nodes - 2). Each node in the chain runs a few chunks behind the one before
- * it, so more chunks make that lag a smaller part of the total time.
+ * A broadcast aims for this many chunks per relay. Each relay runs a few chunks behind the node that feeds it, so more
+ * chunks make that lag a smaller part of the total time.
  */
 const CHUNKS_PER_NODE = 64;
 /** Aim for at most this many RPCs in a broadcast. Each chunk costs the broadcasting node one RPC per receiver. */

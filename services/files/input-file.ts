@@ -49,7 +49,7 @@ export function openInput(path: string, signal: AbortSignal): Promise<InputFile>
           const now = await (await handle()).stat();
           if (now.size !== size || now.mtimeMs !== mtimeMs || now.ino !== ino) throw changed();
         }),
-      // Data from a pipe stays open, since its temporary file has no name and could not be reopened.
+      // The temporary file that holds a pipe's data stays open, since it has no name and could not be reopened.
       suspend: async () => (spooled && size > 0 ? undefined : close()),
       close,
     };

@@ -10,7 +10,7 @@ const STORE_RECORDS = '.farbuf';
 export const BROKEN_LINK = 'is a link to a file that does not exist';
 
 export interface Found {
-  /** The path relative to the top folder, whose own name is empty. */
+  /** The path relative to the folder being listed. It is empty for that folder itself. */
   readonly name: string;
   readonly stats?: fs.Stats;
   /** If the entry cannot be copied, the reason. */

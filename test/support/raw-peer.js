@@ -17,7 +17,7 @@ export const GREETING = {
   peerTimeout: 15_000,
 };
 
-/** Options for a node that `rawPeer` connects to, so that it does not time out waiting for a heartbeat connection. */
+/** Options that keep a node from timing out while it waits for a heartbeat connection, which `rawPeer` never opens. */
 export const PATIENT = { timeouts: { connect: 600_000 } };
 
 export const loopback = ({ address }) => ({ host: '127.0.0.1', port: Number(address.split(':')[1]) });

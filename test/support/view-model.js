@@ -13,7 +13,7 @@ const step = fc.record({
   seed: fc.nat(),
 });
 
-/** Generates up to three random steps (slice, pages, or split and swap). They never make two pieces overlap. */
+/** Generates up to three operations on a view: `slice`, `pages`, or split and swap. None makes pieces overlap. */
 export const recipe = fc.array(step, { maxLength: 3 });
 
 function shuffled(count, seed) {
@@ -27,7 +27,7 @@ function shuffled(count, seed) {
   return order;
 }
 
-/** Applies a recipe's steps to a view and to its `positions`. `concat` is the function that joins views. */
+/** Applies `steps`, which `recipe` generated, to a view and to its `positions`. `concat` joins views. */
 export function follow(steps, { view, positions }, concat) {
   for (const { kind, numbers, pageSize, gap, seed } of steps) {
     const cut = numbers[0] % (1 + (positions.length >> 2));

@@ -54,7 +54,7 @@ def llamas(logs):
 
 @pytest.fixture(scope="session")
 def gpt2s(logs):
-    """Two servers with different rank counts, block sizes and layouts. Each prefills, decodes and caches 640 tokens."""
+    """Two servers that both prefill and decode. Rank counts, block sizes and layouts differ. Each caches 640 tokens."""
 
     def connector(policy):
         options = {"lease_seconds": LEASE_SECONDS, "producers": ["127.0.0.1"], "timeouts": {"stall": 10}}

@@ -1,4 +1,4 @@
-// The GPUNetIO check of `doctor`. It tests each layer in dependency order, and stops at the first failure.
+// The GPUNetIO check of `doctor`. It tests GPUNetIO's requirements in dependency order, and stops at the first failure.
 import {
   FarbufError,
   type DoctorCheck,
@@ -21,7 +21,7 @@ const QUEUE_FIX = 'GPUNetIO needs a ConnectX NIC and a GPUDirect route. Set DOCA
 const DOORBELL_FIX =
   'Load the nvidia module with NVreg_RegistryDwords="PeerMappingOverride=1;", or set the option doorbell to cpu';
 
-/** The result of checking one layer. If it has a `fix`, the whole check is a warning. */
+/** The result of one step of the GPUNetIO check. If it has a `fix`, the whole check ends as a warning. */
 type Verdict = Pick<Finding, 'evidence' | 'fix'>;
 
 function throwIfRefused(refusal: Refusal | undefined): void {

@@ -132,4 +132,4 @@ class Workers(Generic[T]):
 
     def _run(self) -> None:
         self._serve(self._jobs)
-        self.close()  # passes the None on, so that the other threads exit too
+        self.close()  # this thread took None from the queue; put it back, so that the other threads exit too

@@ -15,7 +15,7 @@ export async function serveBenchPeer(open: Open): Promise<void> {
   process.send?.((await opening).url);
 }
 
-/** Starts the second process. It exits when this process does, even after a crash. */
+/** Starts a child process as the benchmark's peer. The child exits when this process exits or crashes. */
 export function startOwnPeer(options: OpenOptions, byPlugin: PluginOptions): { url: Promise<string>; stop(): void } {
   const child = forkCommand(CHILD_COMMANDS.benchPeer, { stdio: ['ignore', 'ignore', 'inherit', 'ipc'] });
   child.send([options, byPlugin]);

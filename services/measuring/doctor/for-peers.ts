@@ -1,4 +1,4 @@
-// Runs doctor's checks inside `farbuf serve` when a peer asks, as `farbuf cluster` does for nodes with poor links.
+// Runs doctor's checks inside `farbuf serve` when a peer asks. `farbuf cluster` asks the nodes that have poor links.
 import type { ConfigOptions } from '../../../core/index.js';
 import type { Diagnosis } from '../../operating/status.js';
 import { freshKey } from '../processes.js';

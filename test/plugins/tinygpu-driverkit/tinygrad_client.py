@@ -5,7 +5,7 @@ import sys
 
 from tinygrad.runtime.support.system import APLRemotePCIDevice
 
-APLRemotePCIDevice.ensure_app = lambda *_: None  # it would download and install the app
+APLRemotePCIDevice.ensure_app = lambda *_: None  # the real method downloads and installs the TinyGPU app
 APLRemotePCIDevice.APP_PATH = sys.argv[1]
 
 card = APLRemotePCIDevice("NV", "usb4")

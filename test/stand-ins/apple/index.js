@@ -9,7 +9,7 @@ const folder = fileURLToPath(new URL('../../../build/stand-ins/apple', import.me
 const tools = fileURLToPath(new URL('./bin', import.meta.url));
 const FRAMEWORKS = ['objc', 'Foundation', 'CoreFoundation', 'CoreGraphics', 'Metal', 'IOSurface'];
 
-/** Plugin options for stand-in Macs: allow cables within one host, tolerate a busy CPU, and try only safe sizes. */
+/** Options for stand-in Macs: allow cables within one host, tolerate a busy CPU, and use small, safe RDMA sizes. */
 export const LOOPED = { loopedCable: true, lossTimeoutMs: 20_000, messageKiB: 16, inFlightKiB: 448 };
 
 /** FAKE_RDMA_PORTS for two cabled Macs. The addresses are on loopback, so TCP between the ports works too. */
@@ -36,7 +36,7 @@ export function appleStandInEnv(settings = {}, rdma = 'FAKE_RDMA_PORTS' in setti
   return { LD_PRELOAD: libraries.join(':'), PATH: tools + delimiter + process.env.PATH, ...settings };
 }
 
-/** Variables that make Node pose as macOS, with host name `name`. Processes with equal `boot` ids count as one Mac. */
+/** Variables that make Node.js report macOS and the host name `name`. Processes with equal `boot` ids are one Mac. */
 export const asDarwin = (boot, name) => ({
   NODE_OPTIONS: `--require "${fileURLToPath(new URL('./darwin.cjs', import.meta.url))}"`,
   FAKE_BOOT_SESSION: boot,

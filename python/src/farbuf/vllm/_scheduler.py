@@ -51,7 +51,7 @@ class Prefills:
                 self._offered[request_id] = self._offer(request, manager.get_block_ids(request_id), orders)
 
     def finish(self, request: Any, blocks: Blocks, orders: Orders) -> Ticket | None:
-        """Returns a ticket if the prefill completed. vLLM then keeps the blocks until every worker's lease ends."""
+        """If the prefill completed, returns where to find its leases. vLLM keeps the blocks until the leases end."""
         offer = self._offered.pop(request.request_id, None)
         is_complete = (
             self._running.pop(request.request_id, None) is not None
@@ -112,7 +112,10 @@ class Decodes:
         return max(int(request.num_prompt_tokens) - local_tokens, 0)
 
     def allocated(self, request: Any, blocks: Any, tokens: int, orders: Orders) -> None:
-        """Orders a load only when a request first gets blocks. After preemption or failure, vLLM prefills locally."""
+        """Has the workers read the remote KV cache, but only the first time that the request gets blocks.
+
+        After a preemption or a failed read, vLLM prefills the request locally.
+        """
         if (first := self._waiting.pop(request.request_id, None)) is None:
             return
         request.kv_transfer_params["do_remote_prefill"] = False
