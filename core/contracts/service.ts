@@ -22,7 +22,7 @@ export interface ServiceHooks {
   start?(): void | Promise<void>;
   /** Waits for work in progress, until `deadline` is cancelled. Returns whether all the work finished. */
   drain?(deadline: Cancellation): boolean | Promise<boolean>;
-  /** Services stop in reverse order, after all copies were stopped and before memory is freed. */
+  /** Runs after all copies have stopped and before memory is freed. The service that started last stops first. */
   stop?(): void | Promise<void>;
   /** Returns the value that `node.status()` shows under `services` and the service's name. */
   status?(): Json;

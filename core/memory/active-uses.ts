@@ -18,7 +18,7 @@ export class ActiveUses {
     if (this.ended) throw this.ended;
   }
 
-  /** Registers a use, which `release` can stop. Returns a function that removes the use. */
+  /** Registers a use, such as a running kernel. `release` must stop it. Returns a function that unregisters the use. */
   add(release: Release): () => void {
     this.check();
     this.releases.add(release);

@@ -2,7 +2,7 @@
 import type { Refusal, Route } from '../contracts/transport.js';
 import { SIZES } from '../native/bindings.js';
 
-/** How long a route lasts if it depends on a transport's hook, whose result may change without notice. */
+/** How long a route lasts if it depends on a transport's `refuse` or `unsuited`, whose answers may change any time. */
 const JUDGEMENT_LIFE_MS = 5000;
 
 /** Which copy sizes a plan is valid for, and for how long. `judge` may reduce both for each transport it tests. */

@@ -18,7 +18,7 @@ struct Segment {
 using Segments = std::shared_ptr<const std::vector<Segment>>;
 using Secret = std::array<uint32_t, 4>;
 
-// What another process needs to fetch the segments' descriptors: the socket's name, and the mapping's secret.
+// Lets another process fetch the segments' descriptors: it sends the secret `mapping` to the socket named `lender`.
 struct SegmentsTicket {
   Secret lender;
   Secret mapping;

@@ -14,7 +14,7 @@ class Memory {
   virtual void read(const Layout& from, uint64_t position, uint64_t length, uint8_t* host);
   virtual void write(const Layout& to, uint64_t position, uint64_t length, const uint8_t* host);
 
-  // Whether the `host` buffer of read() and write() may lie in the given kind of memory, which avoids staging.
+  // Whether read() and write() accept a pointer into the given memory as their last argument. That avoids staging.
   virtual bool reaches(const Memory&) const { return false; }
 
   // The provider's C table, for its optional functions such as `copy` and `checksum`. Null if there is none.

@@ -9,8 +9,8 @@ namespace farbuf {
 // owner can fence its memory without the peer's help.
 class MappingLink : public Link {
  public:
-  // `opener` is the memory that maps the peer's regions: host memory if they come as file descriptors, or a device if
-  // they come as device handles. `siblings` are the other devices of that kind. Each maps the regions that lie on it.
+  // The peer's regions are mapped through `opener`: host memory for file descriptors, or a device for device handles.
+  // `siblings` are the other devices of the same type. A region that lies on a sibling is mapped through that sibling.
   // `lifeline` is a socket that carries no data. Each process closes its end once it has unmapped all of the other's
   // regions, even if the link has broken.
   MappingLink(Context& context, Ticket ticket, Descriptor socket, Descriptor lifeline, std::shared_ptr<Memory> opener,
@@ -39,7 +39,7 @@ class MappingLink : public Link {
   const std::shared_ptr<Socket> lifeline_;
 
   std::mutex loans_mutex_;
-  std::shared_ptr<void> borrowing_;  // its last copy closes our end of `lifeline_`; null once the link closes
+  std::shared_ptr<void> borrowing_;  // dropping the last reference closes our end of `lifeline_`; null after close
   std::unordered_map<uint64_t, std::shared_ptr<void>> lent_;
   std::unordered_map<uint64_t, std::shared_ptr<Borrowed>> borrowed_;
   bool lending_ = true;

@@ -127,7 +127,7 @@ void OneSidedLink::on_done(Ticket ticket, int outcome, const char* message) {
   lock.lock();
   last_used_ = Clock::now();
   move->done = true;
-  // Only a write's packets can land after the link breaks, so a write waits until the peer confirms it has stopped.
+  // A write's packets can land after the link breaks, unlike a read's. So a write waits until the peer has stopped.
   move->awaits_peer = outcome == FARBUF_MOVE_BROKEN && move->order.type == wire::Type::Write;
   if (outcome != FARBUF_MOVE_LANDED && move->status.ok()) move->status = {Code::NoPath, message};
   if (!move->status.ok() || move->order.message.empty()) return settle_if_ready(*move);

@@ -31,7 +31,7 @@ void decode(const Block& block, uint8_t* out, Variant variant = Variant::Fastest
 
 [[noreturn]] void refuse_block();
 
-// Calls visit(block, position) for the blocks of a slice, which must decode to exactly `length` bytes.
+// Calls visit(block, position) for each block in `encoded`. Together they must decode to exactly `length` bytes.
 template <typename Visit>
 void each_block(std::span<const uint8_t> encoded, uint64_t length, Visit&& visit) {
   Reader blocks(encoded);

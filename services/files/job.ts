@@ -26,7 +26,7 @@ export interface FileCopyOptions {
   readonly inPlace?: boolean;
   /** Plan the copy, and change nothing. */
   readonly dryRun?: boolean;
-  /** The kind of memory at a destination node. By default a name that exists stays in its current kind. */
+  /** The kind of memory to use on a destination node. By default, a replaced file keeps its kind of memory. */
   readonly memory?: string;
   readonly transport?: string;
   readonly compress?: 'auto' | boolean;
@@ -41,10 +41,10 @@ export interface Job extends FileCopyOptions {
   readonly source: string;
   readonly destination: string;
   readonly signal: AbortSignal;
-  /** Every local file that the job has opened. They are closed when the job ends. */
+  /** The local files that this copy has opened. They are closed when the copy ends. */
   readonly inputs: InputFile[];
   readonly traffic: { wireBytes: number };
-  /** When the call began, by `performance.now()`. */
+  /** When `files.copy` was called, by `performance.now()`. */
   readonly start: number;
 }
 

@@ -25,7 +25,7 @@ export class Delivery {
     private readonly advance: (bytes: number) => void,
   ) {}
 
-  /** Settles only when no transfer is running. On a failure it calls `stop`, which must abort the job's signal. */
+  /** Settles only when no transfer is running. On a failure it calls `stop`, which must abort `carrier.job.signal`. */
   async send(files: readonly Entry[], recipients: readonly Recipient[], stop: (error: unknown) => void): Promise<void> {
     const lacking = ({ name }: Entry) => recipients.filter(({ lacks }) => lacks.has(name));
     const needed = files.filter((file) => lacking(file).length > 0);

@@ -8,7 +8,7 @@ import { isSettled, KnownDigests } from './known-digests.js';
 import type { Contents, Held, Site } from './site.js';
 import { Update } from './update.js';
 
-/** When a step's timeout is estimated, each file counts as this many extra bytes. */
+/** When the timeout of a sync operation is estimated, each file counts as this many extra bytes. */
 const BYTES_PER_FILE = 1 << 20;
 
 type Steps = { [S in Step]: (args: StepArgs<S>) => Promise<StepResult<S> | void> };
@@ -21,7 +21,7 @@ export class OpenFolder {
   private readonly sums = new WeakMap<Held, Promise<Buffer>>();
   private planned?: Update;
   private closing?: Promise<void>;
-  /** The most bytes that one step may have to process. Its timeout is based on this. */
+  /** The most bytes that one operation on this folder may process. Each operation's timeout is based on this number. */
   mostBytes: number;
 
   private constructor(
@@ -62,7 +62,7 @@ export class OpenFolder {
     return (await working.finally(() => this.running.delete(working))) as StepResult<S>;
   }
 
-  /** Waits for the steps in progress before it closes, so that a commit is never left half done. */
+  /** Waits for running operations to finish before closing the folder, so that a commit is never left half done. */
   close(resumable: boolean): Promise<void> {
     const close = async () => {
       this.cancellation.stop(new FarbufError('STALE', 'the sync has ended'));

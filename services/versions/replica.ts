@@ -1,4 +1,5 @@
-// A follower's private copy of the followed tensors. It lasts until the publisher restarts, and `apply` copies it out.
+// A follower's private copy of the followed tensors, which `apply` writes into the program's tensors. The copy lasts
+// until the publisher restarts.
 import {
   allSettledOrThrow,
   concat,
@@ -26,7 +27,7 @@ interface Stage {
 
 /** `apply` runs this many copies at once, so that a GPU works on some while the CPU starts or checks others. */
 const STAGES = 8;
-/** A stage's size is a multiple of this, so that cutting the tensors into stages preserves their alignment. */
+/** `apply` cuts the tensors into `Stage`s at multiples of this many bytes, which preserves their alignment. */
 const STAGE_UNIT = 4 << 20;
 
 function stagesOf(from: View, to: View): Stage[] {
@@ -52,7 +53,7 @@ export class Replica {
   private readonly targets: View[] = [];
   private readonly stages: Stage[] = [];
 
-  /** Initializes the copy from the program's tensors. If they equal a recent version, only deltas are fetched. */
+  /** Creates a replica, filled from the program's tensors. If they equal a recent version, only deltas are fetched. */
   static async create(
     ctx: ServiceContext,
     memory: SnapshotMemory,
@@ -109,7 +110,7 @@ export class Replica {
     }
   }
 
-  /** Checks the private copy's digest. Also records each stage's digest, for `apply` to check the tensors against. */
+  /** Checks the digest of `this.copy`. Also records each `Stage`'s digest, so that `apply` can check what it writes. */
   async verify(expected: string, cancellation: Cancellation): Promise<boolean> {
     const { views } = this.ctx;
     this.digest = await views.digest(this.copy, cancellation);

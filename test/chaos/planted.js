@@ -28,7 +28,10 @@ function spoilTransfers(n, broken) {
   for (const method of ['transfer', 'transferOnRoute']) spoilEngine(method, n, broken);
 }
 
-/** For every n-th copy, calls `broken(waiter, writes, cancellation)`. A truthy result replaces the copy's `waiter`. */
+/**
+ * For every n-th copy, calls `broken(waiter, writes, cancellation)`. `waiter` has the copy's `succeed` and `fail`
+ * callbacks, and `writes` is false for a read. If `broken` returns an object, that object replaces `waiter`.
+ */
 function spoilWaiters(n, broken) {
   let writes;
   spoilTransfers(1, (start, ...args) => {

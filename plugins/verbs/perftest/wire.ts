@@ -102,7 +102,7 @@ export class Wire {
     }
   }
 
-  /** Exchanges one block with the peer. `patient` turns the timeout off, for waiting until the peer's run ends. */
+  /** Exchanges one block with the peer. `patient` turns the timeout off, since the peer may still be measuring. */
   async swap(block: Buffer, { patient = false } = {}): Promise<Buffer> {
     this.socket.setTimeout(patient ? 0 : TIMEOUT_MS);
     if (this.isClient) this.socket.write(block);

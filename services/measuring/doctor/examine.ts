@@ -20,7 +20,7 @@ type Copies = Pick<Report, 'peer' | 'matrix' | 'chosen'> & { checks: Check[] };
 const noCopies = (name: string, why: Finding): Copies => ({ checks: [{ name, ...why }], matrix: [], chosen: [] });
 
 export interface DoctorOptions extends ConfigOptions {
-  /** The node that test copies go to. By default, they go to a second process on this machine. */
+  /** The destination node for the test copies. The default is a second process on this machine. */
   peer?: string;
   /** The timeout in milliseconds for each plugin's set-up, each check and each copy. */
   timeout?: number;

@@ -14,9 +14,9 @@ const here = (name) => fileURLToPath(new URL(name, import.meta.url));
  * Each entry starts a caller, which has the methods `ask(request)` and `interrupt()`. A request has an `op`:
  *
  *   lookup   looks up `url`, and caches the result for later copies
- *   write    sends the bytes of `file` to `url`: to a new version of the name if `create`, or else into its share
+ *   write    sends the bytes of `file` to `url`: into a new draft if `create`, or else into the existing share
  *   read     fetches `url`
- *   save     writes the last read's destination, if it exists, to `file`
+ *   save     copies the memory that the last `read` wrote into, if there is any, to `file`
  *
  * A write or read also has `memory`, and may have `transport`, `notify` and `timeout`. It returns `bytes` and `path`.
  */

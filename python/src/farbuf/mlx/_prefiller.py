@@ -36,8 +36,8 @@ _SAME, _SAME_IF_QUANTIZED = 0.99, 0.7
 class Prefiller:
     """Prefills one MLX model's prompts on a vLLM server. Create it on the thread that runs the model.
 
-    It raises CONFIG if the model's cache is not supported, or the server runs another model or tokenizer. If the server
-    is unreachable, that check is made when it first answers.
+    Creating it fails with the code CONFIG if the model's cache is not supported, or the server runs another model or
+    tokenizer. If the server is unreachable, its model and tokenizer are checked when it first answers.
 
     least_tokens: use vLLM when at least this many tokens are not cached. By default, measured speeds decide.
     """
@@ -88,7 +88,7 @@ class Prefiller:
             self._failed(error)
             return None
         seconds = max(time.perf_counter() - started - self._round_trip_seconds, 0) / (len(tokens) - cached)
-        # Lower the estimate at once, but raise it by at most 10%: a slow request may have waited in vLLM's queue.
+        # Let the estimated time per token rise by at most 10%, since a slow request may have waited in vLLM's queue.
         self._remote_seconds = min(seconds, self._remote_seconds * 1.1)
         self._pause, self._last_failure = 0.0, ""
         return pages

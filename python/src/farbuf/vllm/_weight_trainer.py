@@ -57,7 +57,7 @@ class FarbufTrainerEngine(TrainerWeightTransferEngine):
         return engine
 
     def prepare(self) -> None:
-        """Publishes the weights, and waits until every worker has received and checked them, but not loaded them."""
+        """Publishes the weights, and waits until every worker has received and checked them. None loads them yet."""
         self._prepared = None
         if not self._node:
             for _ in self.source.iter_full():  # iterating may run a collective, which every rank must join
