@@ -82,8 +82,8 @@ export class Cancellation {
   }
 
   /**
-   * Settles like `promise`, but rejects at once if the operation is stopped. Use it only for work that
-   * touches no memory.
+   * Settles like `promise`, but rejects at once if the operation is stopped. The work behind `promise` keeps running,
+   * so it must not read or write a region.
    */
   race<T>(promise: Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {

@@ -40,7 +40,7 @@ function allows(file, specifier) {
   if (layer === 'core') return target.startsWith('core/');
   if (layer === 'services') return target === 'core/index.js' || target.startsWith('services/');
   if (file === 'index.ts') return target === 'plugins/index.js' || !target.startsWith('plugins/');
-  // The command line and the conformance suite may use only the public API. The former may also import the latter.
+  // cli/ and conformance/ may use only the public API, except that cli/ may also import conformance/.
   if (layer === 'cli' || layer === 'conformance')
     return PUBLIC.includes(target) || [layer, 'conformance'].includes(target.split('/')[0]);
   if (file === 'plugin.ts') return target.startsWith('core/');

@@ -72,8 +72,8 @@ export class Session implements PeerConnection {
   }
 
   /**
-   * Makes a call that touches no memory, so it can fail as soon as it is cancelled. If the peer completes the call
-   * anyway, `undo` is called with the result.
+   * Makes a call that fails as soon as it is cancelled, with no fence, so the call must not read or write a region. If
+   * the peer completes the call anyway, `undo` is called with the result.
    */
   async ask<C extends Call>(
     call: C,

@@ -114,7 +114,7 @@ void unmap_ipc(Device& device, Address address) {
 }
 
 std::pair<IpcHandle, uint64_t> ipc_handle_of(Device& device, Address address) {
-  // Imported memory cannot be exported again, so pass on the owner's handle.
+  // CUDA cannot export imported memory, so return the IPC handle with which it was imported.
   if (auto import = find_import(device, address)) return {import->handle, address - import->base};
   Device::Current current(device);
   IpcHandle handle{};

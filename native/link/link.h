@@ -29,10 +29,10 @@ class Link : public Carrier, public Lane::Owner {
   NotificationCounts notification_counts() override;
 
  protected:
-  // Lets idle() notice that a large request is stuck on a stalled lane while the other lanes are busy. idle() takes a
-  // new sample whenever it sees that the request has moved bytes. Requests are served round-robin, so a later request
-  // should not overtake this one. If a large request is sent after the sample and succeeds while this request moves no
-  // bytes, this request counts as stuck.
+  // One request's progress, as idle() last saw it. idle() takes a new sample whenever the request has moved bytes.
+  // Requests are served round-robin, so a later one should not finish while this one stands still. If a large request
+  // sent after the sample does succeed first, the sampled request counts as stuck on a stalled lane, even though other
+  // lanes are busy.
   struct ProgressSample {
     uint64_t left = UINT64_MAX, last_sent = 0;
     std::optional<Clock::time_point> overtaken{};

@@ -33,7 +33,7 @@ struct Window {
   NumberedSlice slice{};
   uint32_t encoded_size = 0;
   EncodedSlice encoded{};       // set only at the source
-  std::vector<Cut> replaced{};  // at the receiver: the uncompressed cuts, in case the slice must be resent
+  std::vector<Cut> replaced{};  // at the receiver: the uncompressed messages' ranges, in case they must be resent
 
   // Set when the window is posted:
   std::shared_ptr<void> hold{};  // from Job::hold(): keeps the job from ending while the device uses its memory
@@ -63,7 +63,7 @@ class MessageQueue {
   uint32_t largest_window() const { return std::min(table_.depth / 2, FARBUF_STAGING_BYTES / table_.frame_bytes); }
   uint32_t room(const Direction& direction) const { return table_.depth - direction.frames; }
 
-  // Replaces the window's cuts with new ones that carry `slice` in compressed form, which is `size` bytes long.
+  // Replaces the window's messages with new ones that carry `slice` in compressed form, which is `size` bytes long.
   void carry_encoded(Window& window, const NumberedSlice& slice, uint32_t size) const;
 
   // These two post a window's messages. The window must fit in the queue. If it has a job, its `hold` must be set. If
@@ -71,17 +71,18 @@ class MessageQueue {
   void post_receives(Window window);
   void post_sends(Window window, SourceState state);
 
-  // poll() returns whether anything completed, and stores the first failed completion in `failure`.
   struct Failure {
     Status status;
     bool receiving = false;
   };
+  // Returns whether any message completed, and stores the first failed completion in `failure`.
   bool poll(Failure& failure);
 
-  // completed(): the oldest window has no messages pending. whole(): a received window has the right trailer.
+  // Whether all the messages of the oldest posted window have completed.
   static bool completed(const Direction& direction) {
     return !direction.posted.empty() && !direction.posted.front().incomplete;
   }
+  // Whether a received window ends with the expected trailer.
   bool whole(const Window& window) const;
   SourceState source_state(const Window& window) const { return SourceState{trailer_of(window)[sizeof(Trailer)]}; }
   void unpack(const Window& window) const;

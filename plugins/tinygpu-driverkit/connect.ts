@@ -1,4 +1,4 @@
-// Connects to TinyGPU: first takes the card's lock, then finds or starts the server.
+// Connects to the TinyGPU server, the process that gives access to the eGPU. Locks the eGPU first.
 import { spawn } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { addon, NO_DESCRIPTOR } from './addon.js';
@@ -13,7 +13,7 @@ export interface Lock {
   release(): void;
 }
 
-/** Takes the card's lock. Call it before connecting, since the server leaves a second client waiting with no error. */
+/** Locks the eGPU. Call it before connecting, since TinyGPU leaves a second client waiting with no error. */
 export function lockCard(options: Options): Lock {
   const descriptors: number[] = [];
   const release = () => descriptors.splice(0).forEach((fd) => addon().close(fd));
@@ -30,7 +30,7 @@ export function lockCard(options: Options): Lock {
   return { descriptors, release };
 }
 
-/** Connects to the server, and starts it if nothing listens. As with tinygrad, the server outlives this process. */
+/** Connects to the TinyGPU server, starting it if needed. As with tinygrad, the server outlives this process. */
 export async function connect(options: Options): Promise<Client> {
   const { app, timeout } = options;
   const path = socketPath(options);

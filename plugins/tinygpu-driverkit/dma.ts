@@ -10,7 +10,7 @@ import { SerialQueue } from './serial-queue.js';
 export const PAGE = 16384;
 const SMALLEST_POOL = 16 * MiB;
 const LARGEST_SPARE_POOL = 1024 * MiB;
-/** Use at most this many of the server's 128 allocations, since tinygrad needs the rest. */
+/** Use at most this many of the 128 allocations that TinyGPU allows, since tinygrad needs the rest. */
 const MOST_POOLS = 48;
 const MOST_SEGMENTS = 32;
 const TABLE_BYTES = 8192;
@@ -37,7 +37,7 @@ export interface DmaPages extends DmaPlace {
 
 export const bytesAt = (address: bigint, size: number) => Buffer.from(addon().bufferOver(address, size));
 
-/** Reads and then clears the scatter-gather list that the server writes at the start of newly allocated DMA pages. */
+/** Reads and then clears the scatter-gather list that TinyGPU writes at the start of newly allocated DMA pages. */
 function takeSegments(address: bigint, size: number): Pool['segments'] {
   const table = bytesAt(address, TABLE_BYTES);
   const segments: [number, number][] = [];
@@ -99,7 +99,7 @@ export class DmaPools {
     return undefined;
   }
 
-  /** Adds a pool. To save allocations, it tries to double the total size. If refused, it asks for just `bytes`. */
+  /** Adds a pool. TinyGPU allows few allocations, so this tries to double the total size, and falls back to `bytes`. */
   async #grow(bytes: number): Promise<void> {
     const total = this.#pools.reduce((sum, { size }) => sum + size, 0);
     const needed = roundUp(bytes, PAGE);

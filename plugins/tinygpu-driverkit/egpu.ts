@@ -1,4 +1,4 @@
-// This node's connection to the card. Nothing is locked, started or read until first use.
+// This node's connection to the eGPU card, through TinyGPU. Nothing is locked, started or read until first use.
 import { FarbufError, type GpuDevice, type HostPages, type Logger, type PageUser } from '../../plugin.js';
 import { BarVram } from './bar-vram.js';
 import { readCard, type CardFacts } from './card.js';
@@ -26,7 +26,7 @@ export class Egpu {
   /** Called with the card's identity, VRAM size and state each time a connection to the card is opened. */
   onOpen?: (facts: CardFacts) => void;
   #session?: Session;
-  /** Every connection's DMA pools. A lost connection's pools stay mapped, since regions may still use them. */
+  /** The DMA pools of each connection to TinyGPU. Pools outlive a lost connection, as regions may still use them. */
   readonly #allPools: DmaPools[] = [];
   readonly #serial = new SerialQueue();
   #closed = false;
@@ -65,7 +65,7 @@ export class Egpu {
     });
   }
 
-  /** Runs `use` with the connection to the card. A lost connection is reopened, unless the firmware was booted. */
+  /** Runs `use` with the connection to TinyGPU. Reopens a lost connection, unless tinygrad has booted the eGPU. */
   #with<T>(use: (session: Session) => T | Promise<T>): Promise<T> {
     return this.#serial.run(async () => {
       if (this.#closed) throw new FarbufError('CLOSED', 'the node was closed');

@@ -5,7 +5,7 @@ import { FarbufError, type Allocation, type MemoryRange } from '../../plugin.js'
 interface Shared {
   readonly fd: number;
   readonly offset: number;
-  /** The reference count of `fd`. Each active call holds a reference, and the allocation holds one until freed. */
+  /** The reference count of `fd`: one for each running `withDmabuf`, and one for the allocation until it is freed. */
   holders: number;
 }
 

@@ -31,7 +31,10 @@ class Lane:
 
 
 class Engine(ABC):
-    """A transfer library. Copies are timed until the bytes arrive. `exchange` swaps values with the other process."""
+    """A transfer library under test. Each copy is timed until its bytes arrive.
+
+    The benchmark runs in two processes. `exchange` sends a value to the other process, and returns that process's own.
+    """
 
     @abstractmethod
     def __init__(self, buffer: Any, case: Case, initiator: bool, exchange: Exchange) -> None: ...
@@ -41,7 +44,7 @@ class Engine(ABC):
         """Runs on the initiator. Prepares each copy in advance, and returns a start function for each."""
 
     def serve(self, case: Case, lanes: list[Lane]) -> Wait:
-        """Runs on the target. Returns a function that waits until the initiator has finished."""
+        """Runs in the passive process. Returns a function that waits until the initiator has finished."""
         return lambda: None
 
     def finish(self, lanes: list[Lane]) -> None:  # noqa: B027
@@ -120,7 +123,7 @@ class Mooncake(Engine):
 
 
 class Gloo(Engine):
-    """Gloo has only send and receive, so the target takes part in each copy. PyTorch gathers and scatters the pages."""
+    """Gloo has only send and receive, so both ends take part in each copy. PyTorch gathers and scatters the pages."""
 
     def __init__(self, buffer: Any, case: Case, initiator: bool, exchange: Exchange) -> None:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"

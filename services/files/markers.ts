@@ -5,20 +5,20 @@ import type { Destination } from './destinations.js';
 import { changedMeanwhile, ignoreNotFound } from './file-errors.js';
 import { literal, type Source } from './sources.js';
 
-/** For a safetensors shard or index, returns the name of the marker in the same folder. Otherwise undefined. */
+/** For a safetensors shard or index, returns the name of its folder's update marker. Otherwise undefined. */
 export function markerOf(name: string): string | undefined {
   const ofModel = safetensors.isFile(name) || safetensors.isIndex(name);
   return ofModel ? posix.join(posix.dirname(name), safetensors.UPDATE_MARKER) : undefined;
 }
 
 export interface MarkerPlan {
-  /** The markers that exist already, because an earlier copy was interrupted. */
+  /** The update markers that exist already, because an earlier copy was interrupted. */
   readonly present: ReadonlySet<string>;
-  /** The markers that this run needs, each with its kind of memory. */
+  /** Maps the name of each update marker that this copy needs to the kind of memory to create it in. */
   readonly wanted: ReadonlyMap<string, string | undefined>;
 }
 
-/** Places and removes the marker files at one destination. */
+/** Places and removes the update markers at one destination. */
 export class Markers {
   private readonly placed: Set<string>;
 
@@ -31,18 +31,18 @@ export class Markers {
   }
 
   /**
-   * Places the marker for `name`. Call it only just before changing that file, so that the model stays readable if the
-   * copy fails earlier.
+   * Places the update marker in the folder of the file `name`. Call it only just before changing that file, so that the
+   * model stays readable if the copy fails earlier.
    */
   async beforeChanging(name: string): Promise<void> {
     const marker = markerOf(name);
     if (!marker || !this.plan.wanted.has(marker)) return;
-    // Write the marker every time, since a concurrent copy may have finished and removed it.
+    // Write the update marker every time, since a concurrent copy may have finished and removed it.
     await this.put(marker, literal(new Uint8Array()), this.plan.wanted.get(marker));
     this.placed.add(marker);
   }
 
-  /** Removes the markers, unless `changedFile` finds a file that another copy has replaced meanwhile. */
+  /** Removes the update markers, unless `changedFile` finds a file that another copy has replaced meanwhile. */
   async remove(changedFile: () => Promise<string | undefined>): Promise<void> {
     const changed = this.plan.wanted.size > 0 ? await changedFile() : undefined;
     if (changed !== undefined) {

@@ -40,7 +40,8 @@ export async function sendLarge(
 ): Promise<void> {
   const { entry, source } = file;
   const { name, size } = entry;
-  // Open the file first, so that the digest request also detects a file that was replaced between listing and opening.
+  // Open the file before asking for its digest. That request fails if the file changed after it was listed, so it also
+  // proves that the right file was opened.
   const content = await source.read(name);
   // Compute the digest while the file is being sent, so that the file is read from disk only once.
   const digesting = source.ask('digests', { names: [name] });
@@ -60,7 +61,8 @@ export async function sendLarge(
     const base = await baseOf(carrier, file, old);
     const missing = (offset: number) => !sameBlock(ours, leftover, offset);
     const unchanged = (offset: number) => sameBlock(ours, old, offset);
-    // A block can go as a delta if it is the same in the `--base` copy and the old version, and keeps its length.
+    // A block can be sent as a delta if its length is unchanged, and the `--base` folder and the destination hold the
+    // same old bytes for it.
     const patchable = (offset: number) =>
       sameBlock(old, base, offset) && (old?.size === size || offset + BLOCK <= Math.min(size, old?.size ?? 0));
     const reuse = blocksWhere(size, (at) => missing(at) && (unchanged(at) || patchable(at)));

@@ -1,4 +1,4 @@
-// The destination's side of a sync: stages new files where readers cannot see them, verifies them, and commits them.
+// The destination's side of a sync: writes new files where readers cannot see them, verifies them, and commits them.
 import {
   allSettledOrThrow,
   applyDelta,
@@ -153,8 +153,8 @@ export class Update {
       }
       for (const file of sealed) put.push(file);
       const ownFolder = (name: string) => !now.folders.get(name)?.fixed;
-      // If a peer removes a folder's last file, the folder may go too, even if the operator made it. `rm` does the
-      // same.
+      // A peer that removes a folder's last file may also remove the folder, even if the node's operator created it.
+      // `farbuf rm` follows the same rule.
       const emptied = new Set(plan.remove.flatMap((name) => ['', ...foldersOf(name)]));
       const change: Change = {
         put,
@@ -164,7 +164,7 @@ export class Update {
           (name) => now.folders.has(name) && (ownFolder(name) || emptied.has(name)),
         ),
         touch: last ? plan.touch : [],
-        // Keep each folder writable by its owner, or the next sync could not change it.
+        // Keep each folder writable by the user who owns it, or the next sync could not change it.
         folders: (last ? plan.folders : [])
           .filter(({ name }) => ownFolder(name))
           .map((it) => ({ ...it, mode: it.mode === undefined ? undefined : it.mode | 0o700 })),

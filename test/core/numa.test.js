@@ -32,7 +32,7 @@ describe('bindToNumaNode', () => {
     const output = execFileSync(process.execPath, ['--input-type=module', '-e', SCRIPT], { cwd: root, env });
     const { memoryBound, core, cores, policies } = JSON.parse(output);
     assert.deepEqual([...new Set(cores)], [String(core)]);
-    // At least three threads must have the policy: the main thread, the engine's thread and libuv's worker.
+    // If memory was bound, at least three threads must be bound to NUMA node 0: main, the engine's and libuv's worker.
     assert.equal(policies.filter((policy) => policy === 'bind:0').length >= 3, memoryBound, String(policies));
   });
 

@@ -7,7 +7,7 @@ import { bytesOn, shareOn, useNodes } from '../support/peers.js';
 import { GREETING, PATIENT, rawPeer } from '../support/raw-peer.js';
 import { effort, spoiled } from './spoiled.js';
 
-// Imported dynamically so that it loads after farbuf, which sets up the reflect-metadata that its decorators need.
+// The decorators in peers.js need reflect-metadata, which farbuf loads. A dynamic import makes farbuf load first.
 const { Peers } = await import('../../dist/core/peers/peers.js');
 
 describe('control messages', () => {

@@ -138,7 +138,7 @@ class DirectCopies:
         if code == "FENCE_FAILED":
             fix = "Do not reuse that memory"
         elif code == "DEVICE" and (coded := re.fullmatch(r"(?s)(.*) \[(IO|STALE)\](?: (.*))?", reason)):
-            reason, code, fix = coded.groups()  # the format of core/native/provider-failures.ts
+            reason, code, fix = coded.groups()  # core/native/provider-failures.ts packs these into the message
         elif code == "ABORTED" and self._connection.is_closing:
             code, reason = "CLOSED", "the node was closed"
         return FarbufError(code, reason, fix, self._route(record.route).peer, bool(record.fenced))

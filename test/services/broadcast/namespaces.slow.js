@@ -1,4 +1,4 @@
-// Broadcasts among eight nodes in network namespaces. Each node stores its copy on disk, where the test checks it.
+// Tests broadcast among eight nodes in network namespaces. Each node stores its copy on disk, where the test checks it.
 import assert from 'node:assert/strict';
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';

@@ -1,4 +1,4 @@
-"""The part of the connector that runs in each vLLM worker. It executes `Orders`, and collects the results."""
+"""The part of the connector in each vLLM worker. It follows the scheduler's instructions, and collects the results."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Worker:
         self._results, self._stats = KVConnectorTransferResults(), Stats()
         self._holds: dict[str, str] = {}
         self._undecided: dict[str, bool] = {}
-        """Maps each offered lease to whether it has ended, until `Orders.holds` or `Orders.revokes` names the lease."""
+        """The leases that vLLM's scheduler has not yet said to keep or revoke. A value is True once its lease ends."""
 
     def wrap(self, caches: dict[str, Any], specs: dict[str, LayerSpec]) -> None:
         if self._pool is None:
