@@ -10,7 +10,7 @@ namespace farbuf::thunderbolt {
 constexpr uint32_t kFrameBytes = 4096;
 
 struct QueueSettings {
-  uint32_t capacity;  // in frames: the largest depth that expect_proof() may set
+  uint32_t capacity;  // the largest queue depth, in frames
   uint32_t mtu_bytes, timeout_ms;
 };
 
@@ -37,8 +37,8 @@ class Queue : public LendableQueue {
   void connect(const farbuf_handle& peer) override;
 
   // A "proof" is a self-test that sends a full queue of messages each way. It is needed since a new queue pair may work
-  // in only one direction, or be deeper than this Mac supports. The `depth` and `message_frames` of the latest call
-  // stay in effect for later traffic, and the peer must use the same values.
+  // in only one direction, or be deeper than this Mac supports. The values last passed to expect_proof() stay in
+  // effect for later traffic, and the peer must use the same values.
   void expect_proof(uint32_t depth, uint32_t message_frames);
   void send_proof();
   bool proven();

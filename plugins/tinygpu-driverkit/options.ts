@@ -25,7 +25,7 @@ export const optionsSchema = z.strictObject({
 
 export type Options = z.infer<typeof optionsSchema>;
 
-/** Defaults to tinygrad's socket, so that both use the same server. */
+/** Defaults to tinygrad's socket, so that farbuf and tinygrad use the same TinyGPU server. */
 export const socketPath = ({ socket }: Options) =>
   socket ?? (process.env.APL_REMOTE_SOCK || join(tmpdir(), 'tinygpu.sock'));
 

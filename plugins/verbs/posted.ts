@@ -1,4 +1,4 @@
-// Links on which a device, such as a GPU, posts the RDMA writes. The receiving node needs only this plugin.
+// Links on which a device, such as a GPU, posts the RDMA writes. The receiving node needs no such device.
 import { randomInt } from 'node:crypto';
 import {
   FarbufError,
@@ -39,7 +39,7 @@ const offer = z.object({ version: z.literal(VERSION), queue: end.extend({ rail: 
 const nearestOf = ({ machine }: Resources, nics: readonly Nic[], busId?: string) =>
   (busId ? nearest(machine, busId, nics, ({ name }) => name) : nics)[0];
 
-/** Opens a queue, with a scratch buffer for the reads that confirm its writes. Closing it deregisters the buffer. */
+/** Opens a queue, with a scratch buffer for the reads that confirm its writes. `close` deregisters the buffer. */
 async function openQueue(nic: Nic, maker: QueueMaker): Promise<PostedQueue> {
   const { span } = scratch(SINK_BYTES);
   const sink = await register(nic, span, 'destination', STRICT_HOST);

@@ -20,7 +20,7 @@ def run_with_handler(call, point, handler):
             reached.append(point)
             handler()
 
-    gc.disable()  # other tests' finalizers would add points
+    gc.disable()  # other tests' finalizers would be counted as part of `call`
     sys.setprofile(profile)
     try:
         call()
@@ -31,7 +31,7 @@ def run_with_handler(call, point, handler):
 
 
 def interrupt_everywhere(call, kind=KeyboardInterrupt):
-    """Reruns `call`, interrupted one point later each time, until it completes. Yields after each interrupt."""
+    """Runs `call` repeatedly, and interrupts it later each time, until it completes. Yields after each interrupt."""
     interrupt = kind("from a signal handler")
 
     def handler():

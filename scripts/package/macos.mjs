@@ -13,7 +13,7 @@ const NAME = 'macos-arm64';
 const FOLDER = `build-release/${NAME}`;
 const onMac = process.platform === 'darwin';
 
-/** Finds symbols that neither Node nor `libraries` define, which the linker lets pass. `listing` is from `nm -m -u`. */
+/** Finds symbols in `nm -m -u` output that neither Node nor `libraries` define. The linker does not report them. */
 export function foreignSymbols(listing, libraries = ['libSystem']) {
   return listing
     .split('\n')

@@ -67,14 +67,14 @@ export const STEPS = defineCalls({
   digests: { args: z.object({ names }), result: names },
   sums: { args: name, result: sums },
   meta: { args: name, result: z.object({ meta: json.optional() }) },
-  /** Concatenates small files into a new box, and returns the name of the box's share. */
+  /** Concatenates small files into a new host buffer and shares it. `box` is the share's name. */
   pack: { args: z.object({ names }), result: z.object({ box: text, files: listOf(verified) }) },
   box: { args: z.object({ size: count.max(BOX_BYTES) }), result: text },
   free: { args: z.object({ box: text }), result: nothing },
 
   /**
-   * Checks the plan. Returns the free space, and the partial files that an interrupted sync left. Each small partial
-   * file comes with its digest.
+   * Checks the changes that a sync intends to make. Returns the free space, and the partial files that an interrupted
+   * sync left. Each small partial file comes with its digest.
    */
   prepare: {
     args: plan,
@@ -83,20 +83,23 @@ export const STEPS = defineCalls({
       leftovers: listOf(name.extend({ digest: text.optional() })),
     }),
   },
-  /** Writes and verifies a new version of each small file in a box, and frees the box. */
+  /** Verifies and writes the small files that are packed in the buffer named `box`, and then frees that buffer. */
   unpack: { args: z.object({ box: text, files: listOf(verified) }), result: nothing },
   leftoverSums: { args: name, result: sums },
   /** Starts a large file's new version, and copies the `reuse` ranges into it from the old version. */
   stage: { args: name.extend({ reuse: ranges }), result: nothing },
-  /** Applies a box's deltas, and frees the box. Each of `deltas` is [file offset, bytes covered, delta's size]. */
+  /**
+   * Applies the deltas that are packed in the buffer named `box`, and then frees that buffer. Each entry of `deltas` is
+   * [file offset, bytes covered, delta's size].
+   */
   patch: { args: name.extend({ box: text, deltas: listOf(z.tuple([count, count, count])) }), result: nothing },
   /** Creates a writable share of some ranges of a file's new version, and returns the share's name. */
   window: { args: name.extend({ ranges }), result: text },
   /** Checks new versions against their digests and flushes them. They are then "sealed": ready to commit. */
   seal: { args: z.object({ files: listOf(verified) }), result: nothing },
   /**
-   * Replaces the old files with the sealed ones. Unless `last` is set, an update marker stays in the folder. With
-   * `giveUp`, also deletes the old versions of files that have not arrived yet, to make room.
+   * Replaces the old files with those that `seal` has checked. Unless `last` is set, the update marker stays in the
+   * folder. With `giveUp`, also deletes the old versions of files that have not arrived yet, to make room.
    */
   commit: { args: z.object({ last: z.boolean(), giveUp: flag }), result: nothing },
 });

@@ -47,7 +47,7 @@ export interface SurveyRoute {
 
 export interface Survey extends TransportFacts {
   readonly environment: Readonly<Record<string, string>>;
-  /** How many streams a link has when it uses the requested transport. Set only in a survey of a peer. */
+  /** The number of parallel streams for large copies. Set only in a peer's survey of a stream transport. */
   readonly streams?: number;
 }
 

@@ -27,7 +27,10 @@ import { match, type Described } from './tensors.js';
 import { Track, type Numbered } from './track.js';
 
 const MOST_DELTAS = 64;
-/** The most deltas kept per set of slices. Each delta holds a file descriptor, and there can be many sets. */
+/**
+ * The most deltas kept for each set of tensor slices that followers request. The limit is low because each delta holds
+ * a file descriptor, and there can be many sets.
+ */
 const MOST_SLICE_DELTAS = 8;
 const MOST_SELECTIONS = 256;
 export const WHOLE_LEASE_MS = 30_000;
@@ -48,7 +51,7 @@ export class Publication {
   /** A snapshot whose deltas are not made yet. If a newer one replaces it first, followers never see its version. */
   private waiting?: Numbered;
   private readonly all: Track;
-  /** A `Track` for each set of slices, least recently used first. `idle` counts the versions since its last use. */
+  /** The deltas of each set of tensor slices, least recently used first. `idle` counts versions since the last use. */
   private readonly selections = new Map<string, { track: Track; idle: number }>();
   private readonly destinations = new WeakMap<Region, View>();
   private changed = deferred();
@@ -158,7 +161,7 @@ export class Publication {
     }
   }
 
-  /** Runs `work` after all earlier work on the tracks, so that `newest` cannot change while it runs. */
+  /** Runs `work` after all work that was queued here earlier, so that `newest` cannot change while it runs. */
   private inTurn<T>(work: () => Promise<T>): Promise<T> {
     const done = this.comparing.then(work);
     this.comparing = done.catch(ignore);

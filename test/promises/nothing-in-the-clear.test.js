@@ -13,7 +13,7 @@ describe('a copy over tls', () => {
 
   /** Sets up two shares behind proxies. `inTheClear()` counts the bytes on unencrypted tcp links since set-up. */
   async function stage() {
-    // Disable shm, so that each look-up opens an unencrypted tcp link. The planner would normally prefer that link.
+    // Without shm, `lookup` opens an unencrypted tcp link. The tests check that a copy over tls leaves it unused.
     const node = await nodes.node({ interceptPlugin: withoutShm });
     const ends = [];
     for (const name of ['from', 'to']) {

@@ -39,8 +39,8 @@ export function useNodes(hook = afterEach) {
       return { ...peer, name, address, url: `far://${address}` };
     },
     /**
-     * Opens `node` in this process and `peer` in a child, with the options `here` and `there`. `local` is a region of
-     * `size` bytes. `remote` is a view of the peer's share "kv", which has the same size. To put a `proxy` between the
+     * Opens `node` in this process and `peer` in a child, with the options `here` and `there`. In the result, `local`
+     * is a region and `remote` is a view of the peer's share "kv". Both have `size` bytes. To put a proxy between the
      * nodes, pass the result of `useProxies` as `through`.
      */
     async pair(size, { here, there, seed, memory, through } = {}) {

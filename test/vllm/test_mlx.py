@@ -52,7 +52,7 @@ def test_the_server(llamas, folders, logs):
         assert second < first / 3
         eventually(prefill.is_pool_empty)
 
-        # Suspend vLLM. A request that waits for it must not block other requests. Then disconnect the waiting client.
+        # A request that waits for a suspended vLLM must not block other requests.
         prefill.signal(signal.SIGSTOP)
         waiting = http.client.HTTPConnection("127.0.0.1", mac.port)
         waiting.request("POST", "/v1/completions", json.dumps({"prompt": "Later. " + ships(20, 9)}))

@@ -27,7 +27,7 @@ export function summarize(windows: readonly Window[], size: number) {
     bytesPerSecond: seconds > 0 ? (times.length * size) / seconds : 0,
     p50Us: percentile(times, 0.5) * 1000,
     p99Us: percentile(times, 0.99) * 1000,
-    /** Each window's bytes per second. */
+    /** The rate in each timing window, in bytes per second. */
     windows: rates,
     spread: spreadOf(rates),
   };

@@ -10,9 +10,9 @@ import { createTap } from './tap.js';
 export const TIMEOUTS = { ...LONG_TIMEOUTS, fence: 1500 };
 
 /**
- * Starts the nodes. Callers reach `owner` and `helpers` through the proxy `tap`. `helpers` are the extra nodes in
- * peer-to-peer copies and broadcasts. `stranger` is a node with a different key. `full` is a node with room for only
- * one byte. `referee` is the node that prepares and checks each test.
+ * Starts the nodes. The copies under test reach `owner` and `helpers` through the proxy `tap`. `helpers` are the extra
+ * nodes in peer-to-peer copies and broadcasts. `stranger` is a node with a different key. `full` is a node with room
+ * for only one byte. `referee` is the node that prepares and checks each test.
  */
 export function useCluster() {
   const nodes = useNodes(after);
@@ -47,7 +47,7 @@ export function useCluster() {
         },
         revoke: () => owner.run((scope, key) => scope[`${key}Share`].revoke(), name),
 
-        /** Stores `bytes` on the owner. `referee` creates the share, since callers may replace one made by a peer. */
+        /** Stores `bytes` on the owner from another node, since peers may replace only shares that a peer created. */
         async publish(bytes) {
           const draft = await referee.create(direct, bytes.length, { memory });
           await store(referee, draft, bytes);

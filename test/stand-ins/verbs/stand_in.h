@@ -37,7 +37,7 @@ constexpr uint64_t kNone = UINT64_MAX;
 // Returns the NIC that receives a packet sent from `nic` to `address`, or kNone if the packet would be lost.
 uint64_t destination_of(uint64_t nic, const ibv_ah_attr& address);
 
-// A memory registration. keys.cc finds a registration by its key. The stand-in in ../doca also uses keys.cc.
+// A memory registration. Its keys are managed by keys.cc, which this stand-in shares with the one in ../doca.
 struct Region : ibv_mr {
   uint8_t* contents;
   uint64_t iova;
@@ -50,7 +50,7 @@ struct Region : ibv_mr {
 bool add_keys(Region& region);
 void remove_keys(Region& region);
 void install_windows(ibv_context_ops& ops);
-// Binds a window, or returns the error number.
+// Binds a memory window. Returns 0 or an error number.
 int bind_window(ibv_mw* window, const ibv_mw_bind_info& to);
 
 struct Reached {

@@ -34,7 +34,7 @@ class Ticket(NamedTuple):
 
 
 class Producers:
-    """The hosts that a decoder may connect to: names, addresses and networks such as 10.0.0.0/8. None allows all."""
+    """The host names, addresses and networks that a decoder may connect to. `allowed=None` permits every host."""
 
     def __init__(self, allowed: Iterable[str] | None) -> None:
         self._names = None if allowed is None else {entry.lower() for entry in allowed}
