@@ -52,7 +52,7 @@ export async function readKeys(file: string, { mayBeMalformed = false } = {}): P
       });
     if (status.size <= MAX_FILE_BYTES) keys = keysInBytes(await readFile(file));
   } catch (error) {
-    // ENOTDIR: some services have /dev/null as their home.
+    // ENOTDIR occurs when the home folder is /dev/null, as it is for some daemons.
     if (errnoOf(error) === 'ENOENT' || errnoOf(error) === 'ENOTDIR') return undefined;
     if (hasCode(error, 'CONFIG')) throw error;
     throw new FarbufError('CONFIG', `cannot read the key file ${file} (${messageOf(error)})`, {

@@ -50,7 +50,7 @@ export class RegionLoan {
     this.loan = this.block.lent = undefined;
   }
 
-  /** Fences the region now. If the client still maps the memory, releasing the memory waits for `unmapped`. */
+  /** Fences the region now. If the client still maps the memory, it stays allocated until `unmapped` is called. */
   async free(): Promise<void> {
     if (!this.borrowed || !this.loan) return this.region.free();
     // Delay the free until the client unmaps, since freeing tells the peer that nobody maps its memory any more.

@@ -156,7 +156,7 @@ export const CALLS = defineCalls({
       transport: text.optional(),
       zeroCopy: z.boolean().optional(),
       compress: z.union([z.literal('auto'), z.boolean()]).optional(),
-      /** If set, the result includes a hash of the checksums of `own`, computed after the copy. */
+      /** If set, the callee checksums its side of the finished copy, and returns a hash of those checksums. */
       digest: z.boolean().optional(),
       /** If set, the callee repeats the copy as a benchmark, and the result includes the timings. */
       repeat: repeat.optional(),

@@ -40,7 +40,10 @@ export class ViewAccess {
     @inject(Events) private readonly events: Events,
   ) {}
 
-  /** Returns undefined if anything, such as metrics, listens for `copied` events, since direct copies emit none. */
+  /**
+   * Lets code in this process start copies without going through JavaScript. Such copies emit no `copied` event, so
+   * this returns undefined if anything, such as metrics, listens for that event.
+   */
   openDirectCopies(): DirectCopies | undefined {
     if (this.events.hasListeners('copied')) return undefined;
     this.engine.describeWork(LOCAL);

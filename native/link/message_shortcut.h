@@ -4,8 +4,8 @@
 
 namespace farbuf {
 
-// An optional second socket of a message link, with lower latency than the first. It carries copies of frames that also
-// go on the first socket, so the link keeps working if it fails.
+// An optional second socket of a message link, with lower latency than the first. It carries only duplicates of frames
+// that go on the first socket, so the link keeps working if the second socket fails.
 class Shortcut : public Lane::Owner {
  public:
   using Deliver = std::function<void(const wire::Header& header, Bytes body)>;

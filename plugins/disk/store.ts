@@ -54,7 +54,7 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
   readonly digests: string;
   private readonly journal: Journal;
   private readonly records: Records;
-  /** Files whose records are out of date, because peers wrote to the files after the commit. */
+  /** Committed files that peers have since written to. Their size and mtime in `records` are out of date. */
   private readonly written = new Map<string, { file: DiskFile; meta?: Json }>();
 
   private constructor(readonly root: string) {
@@ -70,8 +70,8 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
     try {
       fs.mkdirSync(folder, { recursive: true });
       const store = new Store(fs.realpathSync(folder));
-      // Finishing an interrupted update needs write access. If the store is read-only, marker files stay in place to
-      // warn readers that a folder is half updated.
+      // Finishing an interrupted sync needs write access. If the store is read-only, the update markers stay in place
+      // to warn readers that a folder is half updated.
       if (allows(store.partials, fs.constants.W_OK)) await store.journal.recover();
       await store.memory.removeAbandoned();
       return store;
@@ -109,7 +109,7 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
     const below = (it: StorageEntry) => name === '' || `${it.name}/`.startsWith(`${name}/`);
     if (![...files, ...folders].some(below))
       throw new FarbufError('NOT_FOUND', `the store ${this.root} has nothing at "${name}"`);
-    // Skip symbolic links and anything reached through one, so that they stay read-only to peers.
+    // Never hand over a symbolic link, or anything reached through one. Those must stay read-only to peers.
     const isOperators = (it: StorageEntry) => {
       const path = join(this.root, it.name);
       return below(it) && it.stats && !it.fromPeer && fs.realpathSync.native(path) === path;
@@ -155,7 +155,7 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
       throw new FarbufError('INVALID', `"${name}" is named like the store's partial files`, { fix });
   }
 
-  /** Returns the path for a peer's file. Throws if the file cannot have this name. */
+  /** Returns the path at which to store a file that a peer creates. Throws if the file cannot have this name. */
   private pathFor(name: string): string {
     this.checkName(name);
     if (this.find(name)?.stats?.isDirectory()) throw folderInTheWay(name);
@@ -262,7 +262,7 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
     }
   }
 
-  /** Returns the record of the file that now has this name, or undefined if no peer created that file. */
+  /** If a peer created the file that now has this name, returns an object with the file's `meta`. */
   private recordOf(
     name: string,
     stats = fs.lstatSync(join(this.root, name), { throwIfNoEntry: false }),
@@ -273,9 +273,9 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
   }
 
   /**
-   * Updates a committed file's record before peers write to the file, and again when the file is closed. Otherwise the
-   * new mtime would look like another program's edit, especially if this node is killed. The file would then lose its
-   * `meta`, and no longer count as peer-created.
+   * Updates a committed file's entry in `records` before peers write to the file, and again when the file is closed.
+   * Otherwise the new mtime would look like another program's edit, especially if this node is killed. The file would
+   * then lose its `meta`, and no longer count as peer-created.
    */
   private trackWrites(name: string, file: DiskFile, meta: Json | undefined): void {
     const isTracked = () => this.written.get(name)?.file === file;

@@ -1,9 +1,9 @@
 """Times reading one request's KV blocks from Python: with farbuf, with NIXL as vLLM calls it, and with a bare kernel.
 
-Each request has fresh random blocks at both ends, and a notification. It needs a GPU, PyTorch, CuPy and NIXL.
+Each request has fresh random blocks at both ends, and a notification. The script needs a GPU, PyTorch, CuPy and NIXL.
 Usage: one_request.py ENGINE:TRANSPORT ...
-ENGINE is farbuf, lease (a lease for each request, look-up included), busy (farbuf beside a model), nixl or kernel.
-TRANSPORT is cuda-ipc or tcp.
+ENGINE is farbuf, lease (a lease for each request, look-up included), busy (farbuf while a model keeps the GPU busy),
+nixl or kernel. TRANSPORT is cuda-ipc or tcp.
 """
 
 import os
@@ -107,7 +107,7 @@ def with_nixl(end: End) -> Pull:
 
 
 def with_kernel(end: End) -> Pull:
-    """The lower bound: with the other pool already mapped, uploads the indices, launches one kernel and waits."""
+    """A lower bound on the time: maps the source in advance, then only uploads the indices and runs one kernel."""
     import cupy
 
     theirs, words = end.swap(end.kv), BLOCK // 16

@@ -1,4 +1,4 @@
-"""Tests of layers, leases and the methods that query a node, and that the Python API matches TypeScript's."""
+"""Tests `farbuf.layers`, leases and the methods that query a node. Checks that the API matches TypeScript's."""
 
 import asyncio
 import json

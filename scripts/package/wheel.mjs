@@ -18,7 +18,7 @@ export function filesIn(folder) {
 
 export const wheelName = (platform) => `farbuf-${field('version')}-py3-none-${platform}.whl`;
 
-/** `runtime` and `licences` each map a file name to its source path, for farbuf/_runtime and the licence folder. */
+/** `runtime` lists the files for farbuf/_runtime, as `{ file name: source path }`. `licences` has the same form. */
 export function writeWheel(folder, platform, runtime, licences) {
   const distInfo = `farbuf-${field('version')}.dist-info`;
   const sources = Object.entries(filesIn(join(root, 'python/src/farbuf'))).filter(([name]) =>

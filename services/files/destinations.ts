@@ -13,7 +13,7 @@ export interface Existing {
   readonly size: number;
   readonly memory?: string;
   readonly replaceable: boolean;
-  /** Set if the name has no content to compare, for example while it is being replaced in place. */
+  /** Set if the existing content cannot be compared with the source, such as while it is being replaced in place. */
   readonly incomplete?: boolean;
 }
 
@@ -29,7 +29,7 @@ export interface Destination {
   survey(names: readonly string[]): Promise<Map<string, Existing>>;
   /** Removes abandoned partial files, such as a killed process's, from the folders that contain these names. */
   tidy(names: readonly string[]): Promise<void>;
-  /** Returns the free space in the given kind of memory, or else in the node's default kind. */
+  /** Returns the free space in a kind of memory. If `memory` is omitted, the node's default kind is used. */
   room(memory?: string): Promise<Room>;
   create(name: string, source: Source, options: { inPlace?: boolean; memory?: string }): Promise<Draft | OutputFile>;
   remove(name: string): Promise<void>;

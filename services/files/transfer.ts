@@ -1,4 +1,4 @@
-// Moves or compares one file in chunks.
+// Copies or compares one file in chunks.
 import { View, type Path } from '../../core/index.js';
 import { ChunkBuffers, cutIntoChunks, type Chunk, type Part } from '../chunks.js';
 import type { Job } from './job.js';

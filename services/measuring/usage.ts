@@ -8,9 +8,9 @@ export interface Usage {
   readonly clock: number;
   readonly cores: number;
   readonly cpu: number;
-  /** Time that the event loop did not spend idle. */
+  /** Seconds for which the event loop was busy. */
   readonly eventLoop: number;
-  /** For each thread id, the time spent running or waiting for a core. Empty except on Linux. */
+  /** For each thread id, the seconds spent running or waiting for a core. Empty except on Linux. */
   readonly threads: Readonly<Record<string, number>>;
 }
 

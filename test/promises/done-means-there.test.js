@@ -75,7 +75,7 @@ describe('done means there', () => {
         await scope.lease.revoke();
         scope.kv.bytes(scope.kv.size - 1).fill(2);
       });
-      // The read may finish before the revoke. If it does, it must not contain the byte that was written afterwards.
+      // The read may succeed. If it does, it must not contain the byte that was written after the revoke.
       const outcome = await reading;
       assert.deepEqual(outcome === 'done' ? local.bytes().at(-1) : outcome, outcome === 'done' ? 1 : 'STALE');
     }
@@ -108,7 +108,7 @@ describe('done means there', () => {
   });
 
   it('catches, with verify, a destination that differs from its source', async () => {
-    // If the zeros were compressed, the proxy would find no byte to change.
+    // The proxy corrupts the copy by changing a zero byte of the payload. Compression would leave it none to change.
     const here = { streams: 2, compress: false };
     const { node, peer, proxy, remote, local } = await nodes.pair(SIZE, { here, through: proxyTo });
     await node.copy(local, remote, { transport: 'tcp' });

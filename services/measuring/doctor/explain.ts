@@ -54,7 +54,10 @@ function quote(line: string, pattern: RegExp): string {
   return text.slice(start, start + QUOTED);
 }
 
-/** Collects error patterns, even from built-in plugins that the rc file omits: the log may be another machine's. */
+/**
+ * Collects plugins' error patterns. Built-in plugins are included even if the rc file omits them, since the log being
+ * searched may come from another machine.
+ */
 async function knownFailures(config: ConfigOptions, deadlineMs: number): Promise<Started['knownFailures']> {
   const options = { key: freshKey(), listen: false } as const;
   const probes = [new Probe({ ...config, ...options }, deadlineMs)];

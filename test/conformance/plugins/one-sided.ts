@@ -109,7 +109,8 @@ function link(socket: Socket, fault: Fault): OneSidedLink {
     const payload = op === 'write' ? transfer(readSync, ranges, local, Buffer.alloc(total(local))) : undefined;
     const reply = await new Promise<Reply>((resolve) => {
       waiting.set(id, resolve);
-      // A read can be cancelled at once, as only the code below stores its bytes. A write must await the owner's reply.
+      // A cancelled read can end at once, since only this function stores its bytes. A cancelled write must wait for
+      // the owner's reply, since the owner may still store its bytes.
       if (op === 'read') signal.onabort = () => resolve({ reply: id, error: 'cancelled' });
       send({ id, key: key as string, extents: remote, payload });
     });

@@ -37,7 +37,7 @@ export function standInCard(settings = {}, parent = tmpdir()) {
     },
     requests: (...commands) => card.events('request').filter(({ command }) => commands.includes(command)),
     /**
-     * Injects a fault: `vanish` (the card), or `die` or `freeze` (the server). It happens at once, unless `when` has
+     * Makes the card `vanish`, or makes the server `die` or `freeze`. The fault happens at once, unless `when` has
      * `afterBytes` (an amount of BAR traffic) or `onCommand` (a request's command number).
      */
     fault(what, when = {}) {

@@ -1,5 +1,5 @@
 // Usage: farbuf run cases.js KERNELS_FOLDER PATTERN
-// Runs the cases whose "GROUP: TITLE" matches PATTERN, a few at a time, with the libcuda on the library path.
+// Runs the cases whose "GROUP: TITLE" matches PATTERN, a few at a time. They load libcuda from the library path.
 import { GROUPS } from '../cases.js';
 import { runCase } from '../lab.js';
 
