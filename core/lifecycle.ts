@@ -41,7 +41,7 @@ export async function shutDown(container: DependencyContainer): Promise<void> {
     await container.resolve(DirectoryCache).close();
     container.resolve(IdleCloser).close();
     container.resolve(Names).close();
-    // Free regions before closing links, since the links carry the requests for peers to unmap them.
+    // Free regions before closing links, since this node uses the links to ask peers to unmap the regions.
     await container.resolve(Regions).close();
     await engine.quiesce();
     container.resolve(Peers).close(closed());

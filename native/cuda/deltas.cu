@@ -21,7 +21,7 @@ constexpr u32 kThreads = 128;
 struct alignas(8) Measured {
   u16 first;
   u16 next;   // the index after the last change, or 0 if there is none
-  u32 bytes;  // the encoded size, except for the first change's skip count, which depends on earlier tiles
+  u32 bytes;  // the encoded size, leaving out the first change's distance from the last change in an earlier tile
 };
 
 // `delta_place` replaces each Measured with this. `offset` is the tile's byte offset in its chunk's delta. `next` is

@@ -35,7 +35,8 @@ void MessageLink::on_encode(const wire::Header& header, const Bytes& body) {
   encodings_.push_back({std::move(job), slice});
 }
 
-// Compresses just one requested slice, so that the queues are polled between slices. Returns false if none is waiting.
+// Compresses one byte range that the peer asked for. It stops after one, so that the queues are polled between ranges.
+// Returns false if no request is waiting.
 bool MessageLink::encode_next() {
   auto is_waiting = [](const Encoding& encoding) { return encoding.encoded.size == 0; };
   std::erase_if(encodings_,
@@ -54,7 +55,7 @@ bool MessageLink::encode_next() {
 
 void MessageLink::on_encoded(const wire::Header& header) {
   auto found = std::ranges::find(asked_, header.id, [](const Asked& asked) { return asked.slice.number; });
-  if (found == asked_.end()) return;  // the slice's transfer has ended
+  if (found == asked_.end()) return;  // the copy that asked for compression has ended
   if (found->is_answered || header.length >= found->slice.length)
     throw Error(Code::Protocol, "a slice was encoded twice, or is larger than its payload");
   found->is_answered = true;
@@ -64,7 +65,7 @@ void MessageLink::on_encoded(const wire::Header& header) {
   rails_[0].queue.carry_encoded(window, found->slice, static_cast<uint32_t>(header.length));
 }
 
-// Returns the window that an EncodedCredit frame grants. The window's `job` is null if the slice's transfer has ended.
+// Reads an EncodedCredit frame, and returns the window to send. The window's `job` is null if its copy has ended.
 Window MessageLink::credited_encoding(const MessageQueue& queue, Reader& in) {
   Window window{.trailer = in.read<Trailer>()};
   auto number = in.read<uint64_t>();

@@ -1,4 +1,4 @@
-// Granting, sending and receiving windows on a message link.
+// Gives credit for windows on a message link, and sends and receives their messages.
 #include "link/message_link.h"
 
 namespace farbuf {
@@ -43,7 +43,8 @@ void MessageLink::grant() {
   while (grant_asked() || grant_next()) continue;
 }
 
-// Grants the oldest window that the source was asked to compress. Returns false if there is none, or if it must wait.
+// Gives credit for the oldest window that the sender was asked to compress. Returns false if there is no such window,
+// if the sender has not answered yet, or if no queue has room.
 bool MessageLink::grant_asked() {
   if (asked_.empty()) return false;
   Window& window = asked_.front().window;
@@ -144,8 +145,9 @@ void MessageLink::send_credited(Rail& rail) {
     rail.credits.pop_front();
     if (window.job && !(window.hold = window.job->hold())) window.job = nullptr;
     JobPtr job = window.job;
-    // If the transfer has stopped, the peer still has receives posted for it. Sending zeros uses them up, but a version
-    // 1 peer would take the zeros for payload. For such a peer, or if `drain_ms` is 0, recreate the queue instead.
+    // If the transfer has stopped, the peer still has receives posted for it. Send zeros to complete those
+    // receives. Recreate the queue instead if `drain_ms` is 0, or if the peer speaks version 1 of the data protocol and
+    // so would take the zeros for payload.
     if (!job && (rail.queue.table().drain_ms == 0 || options_.version < 2)) return renew(rail, rail.generation + 1);
     auto state = !job ? SourceState::Stopped : would_encode(*job) ? SourceState::WouldEncode : SourceState::Raw;
     if (rail.queue.outbound.posted.empty()) rail.sending_since = Clock::now() - copying_;
@@ -180,7 +182,8 @@ bool MessageLink::step(Rail& rail) {
   send_credited(rail);
   if (queue.inbound.posted.empty() && queue.outbound.posted.empty()) return false;
 
-  auto overdue = Clock::now() - Milliseconds(queue.table().patience_ms);  // taken first, as poll() may be slow
+  // Read the clock before polling, so that a slow poll() does not make a message look overdue.
+  auto overdue = Clock::now() - Milliseconds(queue.table().patience_ms);
   MessageQueue::Failure failure;
   bool moved = queue.poll(failure);
   if (moved) note_progress();

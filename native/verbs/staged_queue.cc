@@ -9,7 +9,7 @@
 namespace farbuf::verbs {
 namespace {
 
-// Both ends must agree on these constants and on Address. Changing them needs a new version.
+// Both ends must agree on these constants and on Address. If you change any of them, increase kVersion.
 constexpr uint32_t kVersion = 1, kFrameBytes = 4096, kDepth = 1024, kMessageFrames = 64;
 
 struct Address {

@@ -11,7 +11,7 @@ export const end = z.object({
   address: z.ipv4(),
   /** The prefix length of the port's subnet. Older versions of farbuf do not send it. */
   prefix: z.int().min(0).max(32).optional(),
-  /** The address last seen at the other end of its cable. */
+  /** The address last seen at the other end of this port's cable. */
   farEnd: z.ipv4().optional(),
 });
 export type End = z.infer<typeof end>;

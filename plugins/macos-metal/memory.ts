@@ -55,7 +55,7 @@ export class MetalMemory implements MemoryProvider {
     });
   }
 
-  /** Creates a separate two-dimensional IOSurface, for code that takes images. */
+  /** Creates a two-dimensional IOSurface, for code that takes images. No other allocation shares the surface. */
   async surface({ width, height, bytesPerElement = 4, pixelFormat }: SurfaceShape): Promise<SurfaceAllocation> {
     if (!isWhole(width, 1, LARGEST_SIDE) || !isWhole(height, 1, LARGEST_SIDE) || !isWhole(bytesPerElement, 1, 16)) {
       throw new FarbufError('INVALID', `a surface has sides of 1 to ${LARGEST_SIDE} elements, of 1 to 16 bytes each`);

@@ -25,7 +25,7 @@ export const question = z.discriminatedUnion('about', [
 export type Question<About = string> = Extract<z.infer<typeof question>, { about: About }>;
 
 export const answers = {
-  /** Nearer ports get lower ranks. `reason` names any port that would have been chosen if it were usable. */
+  /** Ports nearer to the share's memory get lower ranks. `reason` names any unusable port that would be preferred. */
   nearness: z.object({ ranks: z.array(count), reason: z.string().optional() }),
   rail: z.union([z.object({ address }), z.object({ failure })]),
   /** The share's whole key table for each port asked about, or null if that port's NIC cannot register the memory. */

@@ -45,8 +45,8 @@ export class Player {
 }
 
 /**
- * Returns percentiles of the one-way time, which is half a round trip. `spread` says how much the rate varies when the
- * run is cut into `windows` equal parts.
+ * Returns percentiles of the one-way time, which is half a round trip. The round trips are also cut into `windows`
+ * equal groups, and `spread` says how much the number of round trips per second varies between the groups.
  */
 export function summarizeRounds(roundTrips: readonly number[], windows: number) {
   const halves = Float64Array.from(roundTrips, (time) => time / 2).toSorted();

@@ -7,7 +7,7 @@ import { describeCuda, KiB, STAND_IN, useGpuPeers } from './gpu-peers.js';
 describeCuda('CUDA kernels and events', () => {
   const gpuPeer = useGpuPeers();
 
-  /** A peer whose `scope.fill(view, value, milliseconds)` launches the slow kernel. */
+  /** Starts a peer. Its `scope.fill(view, value, milliseconds)` launches a kernel that fills `view` after a delay. */
   async function peerWithKernel(standInSettings) {
     const peer = await gpuPeer(standInSettings);
     await shareOn(peer, 'region', 4 * KiB, { memory: 'cuda:0' });
@@ -65,8 +65,8 @@ describeCuda('CUDA kernels and events', () => {
         await Promise.all(events);
         return winner;
       }, kernelMs);
-    // If waiting for the events blocked libuv's pool, 'event' would always win the race. On a busy machine 'event' can
-    // win anyway, so retry with longer kernels.
+    // `race` returns 'libuv' if a call on libuv's thread pool finishes before any CUDA event. That could not happen if
+    // waiting for events blocked the pool. On a busy machine an event can win anyway, so retry with longer kernels.
     let first;
     for (let kernelMs = 300; kernelMs < 20_000 && first !== 'libuv'; kernelMs *= 4) first = await race(kernelMs);
     assert.equal(first, 'libuv');

@@ -136,7 +136,7 @@ for (const version of ['0.13.0', '0.14.0']) {
       });
     });
 
-    if (version === '0.13.0') return; // what follows does not depend on the version
+    if (version === '0.13.0') return; // the remaining tests need to run with only one version of tinygrad
 
     it('shuts the GPU down before the server unmaps its memory when the node is killed', async () => {
       const card = newCard();

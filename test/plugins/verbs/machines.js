@@ -9,8 +9,9 @@ export function underSwitch(port, device = `0000:0${port + 3}:00.0`) {
 }
 
 /**
- * Builds a tree in a new folder under `parent`. Each device is a list of PCI addresses, as from `underSwitch`, and is
- * on NUMA node 1 if it is under pci0000:80. Relative paths in `files` start at /sys/bus/pci/devices.
+ * Builds a fake machine's /sys and /proc in a new folder under `parent`. Give each GPU or NIC as its chain of PCI
+ * addresses, such as `underSwitch` returns. A device whose chain starts at pci0000:80 is on NUMA node 1.
+ * Relative paths in `files` start at /sys/bus/pci/devices.
  */
 export function machineWith(parent, { gpus = [], nics = {}, files = {} }) {
   const root = mkdtempSync(join(parent, 'machine-'));

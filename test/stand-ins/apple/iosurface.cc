@@ -1,4 +1,5 @@
-// Stand-ins for CoreFoundation and IOSurface. To expose bugs, surfaces cross a multiple of 4 GiB and start as garbage.
+// Stand-ins for CoreFoundation and IOSurface. To expose bugs, a new surface holds garbage, and is placed across an
+// address that is a multiple of 4 GiB.
 #include <sys/mman.h>
 
 #include <cstring>

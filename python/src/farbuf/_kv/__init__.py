@@ -1,1 +1,1 @@
-"""Moves one request's KV cache between inference engines. It imports no engine; farbuf.vllm and farbuf.mlx use it."""
+"""Moves one request's KV cache between inference engines, without importing any. Used by farbuf.vllm and farbuf.mlx."""
