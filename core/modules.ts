@@ -18,7 +18,7 @@ const loader = Module as unknown as {
 let readsTypeScript = Boolean((process.features as { typescript?: unknown }).typescript);
 let unserved: ReadonlyMap<string, string> | undefined;
 
-/** Makes users' imports of `farbuf` resolve to the running farbuf, whichever version is installed, if any. */
+/** Makes users' imports of `farbuf` resolve to the running farbuf, even if another copy or no copy is installed. */
 export function offerModules(urls: Readonly<Record<string, string>>): void {
   // The bundled executable has its own loader, which already resolves these modules.
   if (!isExecutable()) unserved = new Map(Object.entries(urls));

@@ -44,7 +44,8 @@ export function isWithin(folder: string, path: string): boolean {
 
 /**
  * Joins an untrusted name to a folder, which need not exist yet. Refuses a name that would escape the folder, directly
- * or through a symbolic link. The path itself may still be a link, so callers must not open it, only rename onto it.
+ * or through a symbolic link. The returned path may itself be a symbolic link, so callers must not open it. They may
+ * only rename a file onto it.
  */
 export function pathBelow(folder: string, name: string): string {
   const refuse = (why: string) => new FarbufError('INVALID', `the name "${name}" ${why}`);

@@ -15,7 +15,7 @@ import { Memories, type LocalMemory } from './memories.js';
 import { Region } from './region.js';
 import { checkCount } from './view.js';
 
-/** Imported device memory cannot be exported again as a dma-buf. This gives it the original process's dma-buf. */
+/** Makes imported device memory use its original process's dma-buf, since an importer cannot export its own. */
 function withDmabuf(allocation: Allocation, given: { fd: number; offset: number }): Allocation {
   const fd = native().duplicate(given.fd);
   const free = allocation.free.bind(allocation);

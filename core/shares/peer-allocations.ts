@@ -119,7 +119,7 @@ export class PeerAllocations {
   ): Promise<LocalMemory> {
     const old = await this.replaceable(name);
     if (asFile && !old && (await this.names.isFolder(name))) throw folderInTheWay(name);
-    // A replacement uses the old version's kind of memory, unless the caller specifies a kind.
+    // Unless the caller specifies a kind of memory, use the same kind as the share that is being replaced.
     const memory = this.memoryOf(kind ?? old?.share.facts.memory ?? this.names.incompleteKind(name));
     await this.stored.holding(memory.kind.name)?.checkWritable?.(name);
     this.checkDraftCount(creator);
@@ -148,7 +148,7 @@ export class PeerAllocations {
     throw new FarbufError('LIMIT', `a peer has at most ${LIMITS.drafts} drafts`, { fix: 'Commit or discard some' });
   }
 
-  /** Frees the old version to make room for the new. Throws LIMIT instead if the new version would still not fit. */
+  /** Frees the old share to make room for its replacement. Throws LIMIT instead if that would not make enough room. */
   private async freeOldVersion(old: ManagedShare, memory: LocalMemory, size: number): Promise<void> {
     const { facts } = old.share;
     const room = this.quota.room(memory) + (facts.memory === memory.kind.name ? facts.size : 0);

@@ -8,8 +8,8 @@
 
 namespace farbuf::cuda {
 
-// Builds the tables that describe one launch's spans, in a host buffer. Pointers within them are device addresses,
-// valid once the buffer is uploaded to `device`.
+// Builds, in a host buffer, the tables that tell a kernel which parts of views (spans) to work on. Pointers in the
+// tables are device addresses, which become valid once the buffer is uploaded to `device`.
 class PieceTable {
  public:
   static constexpr size_t kBytes = 4 << 20;
@@ -28,7 +28,7 @@ class PieceTable {
     Address device;
   };
 
-  // Reserves table space for other data. A launch that does this may add only one span.
+  // Reserves space in the buffer for `count` values of type T. A launch that reserves space may call add() only once.
   template <typename T>
   Reserved<T> reserve(size_t count) {
     size_t offset = std::exchange(size_, size_ + count * sizeof(T));

@@ -12,7 +12,7 @@ std::atomic<Ticket> last_ticket = Ticket{1} << 60;
 
 struct RequestHeader {
   int64_t timeout_ms;    // negative for none
-  int64_t notify_bytes;  // negative for none
+  int64_t notify_bytes;  // the size of the notification's data, or negative for no notification
   uint32_t transport_bytes;
   uint16_t zero_copy, compression;
 };

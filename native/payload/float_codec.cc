@@ -49,7 +49,7 @@ Model fit(Format format, std::span<const uint8_t> block) {
   return {format, last - std::min(last, kEscape - 1), coded, bits_saved(format, coded)};
 }
 
-// Tries the formats in order, and stops at the first that fits well, since later ones save less.
+// Tries each candidate float format in order. Stops at the first that fits the block well, since later ones save less.
 Model choose_model(std::span<const uint8_t> block) {
   Model best;
   if (block.size() < kSmallestCoded) return best;
@@ -130,7 +130,8 @@ void decode_floats(const BlockHeader& header, const uint8_t* from, uint8_t* out,
     if (nibble == kOutlier && outlier == at.edges) refuse_block();
     escapes[index] = nibble == kOutlier ? from[outlier++] : static_cast<uint8_t>(exponent_of(nibble, base));
   }
-  // A malformed block may use more than `count` escapes. Zero the later entries, so that no old block's data leaks.
+  // A malformed block may make the decoder read more than `count` entries of `escapes`. Zero those extra entries, so
+  // that an earlier block's data cannot leak.
   std::memset(escapes + count, 0, groups_in(header) * kGroupValues - count);
   if (outlier != at.edges || loops.decode(header, from + sizeof header, escapes, out + phase) != count) refuse_block();
   std::memcpy(out, from + at.edges, phase);

@@ -64,8 +64,8 @@ export function pythonEnvironment(name, requirements) {
 }
 
 /**
- * Calls `install` unless .cache/NAME already has these packages. A stamp file lists them. It is written last, so an
- * interrupted install is redone.
+ * Calls `install` unless a stamp file in .cache/NAME already lists these packages. The stamp file is written last, so
+ * an interrupted install is redone.
  */
 function cached(name, packages, install) {
   const prefix = join(cacheFolder, name);

@@ -1,4 +1,4 @@
-// Copies the files in a plan one at a time, so that an interrupted run keeps every file that it finished.
+// Copies the files in a plan one at a time, so that an interruption loses none of the files already copied.
 import { ignore, type Path } from '../../core/index.js';
 import type { Destination } from './destinations.js';
 import { totalSize } from './items.js';

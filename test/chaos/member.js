@@ -7,8 +7,8 @@ import { openFiles } from '../support/linux.js';
 import { KEY } from '../support/peers.js';
 
 /**
- * These timeouts are short, so that faults trigger them. One wait must not time out: a node waits 5 × `fence` for its
- * own work to stop, and no fault suspends a process for that long.
+ * These timeouts are short, so that faults trigger them. But a node must never time out while it waits for its own work
+ * to stop. That wait is limited to 5 × `fence`, which is longer than any fault suspends a process.
  */
 const TIMEOUTS = { connect: 2000, stall: 1500, peer: 2000, fence: 3000 };
 const GUEST_SLOWNESS = 15;

@@ -1,10 +1,13 @@
-// Preloaded into an example's Node processes. Redirects every TCP connection to the example's own loopback servers.
+// Preloaded into an example's Node processes, so that they connect only to the example's own servers, on loopback.
 const { existsSync, readFileSync, writeFileSync } = require('node:fs');
 const { Server, Socket } = require('node:net');
 const { join } = require('node:path');
 
 const HOST = '127.0.0.1';
-/** The file that holds a server's real port. `name` is its requested or real port, or `elsewhere` for a remote host. */
+/**
+ * Returns the path of the file that records which port a server really listens on. `name` is the port that the server
+ * asked for, or the port that it got. The name `elsewhere` stands for the server that plays every remote host.
+ */
 const record = (name) => join(process.env.EXAMPLE_PORTS, String(name));
 
 const { listen } = Server.prototype;

@@ -8,7 +8,7 @@ from typing import Any
 from ._errors import error_from
 from ._receipts import path_from
 
-# Fields that are not converted, because their keys are data, such as the names of services.
+# The keys inside these fields are data, such as the names of services, so they are not converted to snake_case.
 _OPAQUE = ("meta", "services", "versions")
 _SECONDS_PER_UNIT = {"_us": 1e-6, "_ms": 1e-3}
 

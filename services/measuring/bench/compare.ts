@@ -16,11 +16,11 @@ export interface RowChange extends Workload {
 }
 
 export interface Comparison {
-  /** When the saved run was made. */
+  /** When the saved benchmark was run. */
   readonly date: string;
   readonly rows: readonly RowChange[];
   readonly changes: readonly { readonly name: string; readonly before: string | null; readonly now: string | null }[];
-  /** How many workloads appear in only one of the two runs. */
+  /** How many workloads appear in the saved benchmark or the current one, but not in both. */
   readonly unmatched: number;
   readonly regressed: boolean;
 }
@@ -59,7 +59,8 @@ export function compare(saved: Saved, current: Saved, tolerance: number): Compar
     const before = twinOf(row, saved.rows);
     if (!before) return [];
     const ratio = row.bytesPerSecond / before.bytesPerSecond;
-    // Use the standard deviation, not the standard error, since rates vary more between runs than within one.
+    // `spread` is a standard deviation. The standard error would give too narrow a margin, since rates vary more from
+    // one benchmark to the next than within one.
     const noise = Math.max(tolerance, 2 * Math.hypot(row.spread, before.spread));
     const isSlower = ratio < 1 / (1 + noise) && isAllBelow(row, before);
     const isFaster = ratio > 1 + noise && isAllBelow(before, row);

@@ -8,7 +8,7 @@ const SHORT = '--op write --duration 0.4 --windows 3 --explain';
 const PACED = `--transport paced --depth 2 ${SHORT}`;
 const SMALL = '--size 16KiB';
 
-/** Retries while bench calls the bottleneck unknown, as it may on a busy machine. Any other answer is final. */
+/** Retries if bench reports an unknown bottleneck, as it may on a busy machine. Any other answer is final. */
 async function explained(run) {
   for (let left = 3; ; left--) {
     const { rows } = await run();

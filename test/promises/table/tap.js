@@ -32,7 +32,7 @@ export function createTap() {
     /** Stalls any connection that carries `bytes`, before it delivers them all. Resolves at the first stall. */
     hold: (bytes) => new Promise((onHeld) => watchers.add({ bytes, onHeld, resumes: [] })),
 
-    /** Ends every watch and hold. */
+    /** Cancels every `watch` and `hold` call, and resumes the stalled connections. */
     release() {
       const resumes = [...watchers].flatMap((watcher) => watcher.resumes ?? []);
       watchers.clear();

@@ -1,4 +1,4 @@
-// Preloaded into Node.js to imitate macOS. Sets `process.platform`, hides /proc, and names the host FAKE_HOST_NAME.
+// Preloaded into Node.js to imitate macOS. Sets `process.platform`, hides /proc, and fakes the host name.
 const fs = require('node:fs');
 const os = require('node:os');
 

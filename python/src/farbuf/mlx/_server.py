@@ -53,14 +53,14 @@ class Provider(server.ModelProvider):
 
 
 class PromptCache(server.LRUPromptCache):
-    """Extends a locally cached prefix with pages from vLLM. The lock lets request threads call `count_cached`."""
+    """Extends a prompt's locally cached prefix with KV cache pages that were fetched from vLLM."""
 
     provider: Provider
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.fetched: dict[tuple[int, ...], Pages] = {}
-        self._lock = threading.RLock()
+        self._lock = threading.RLock()  # needed because request threads call `count_cached`
 
     def count_cached(self, model: Any, tokens: list[int]) -> int:
         with self._lock:
@@ -73,7 +73,7 @@ class PromptCache(server.LRUPromptCache):
         with self._lock:
             cache, rest = super().fetch_nearest_cache(model, tokens)
         pages = self.fetched.pop(tuple(tokens), None) if model == self.provider.prefilled_key else None
-        # The locally cached prefix may have been evicted since the fetch, which would leave a gap before the pages.
+        # vLLM's `pages` are useless if the locally cached prefix before them was evicted after they were fetched.
         if pages is None or len(rest) <= 1 or len(tokens) - len(rest) < pages.first:
             return cache, rest
         cache = cache or new_cache(self.provider.model)

@@ -62,7 +62,7 @@ export const CASES = {
     const { user } = await lab.start();
     await lab.transfer(1, VERBS);
     const ends = await lab.ends(16 * MIB);
-    // Start `ip` before the copy, so that it can take the link down as soon as the first bytes have arrived.
+    // Start `ip` before the copy, so that it can take veth1 down as soon as the first bytes have arrived.
     const ip = spawn('ip', ['-batch', '-'], { stdio: ['pipe', 'ignore', 'inherit'] });
     lab.afterwards(() => shell('ip link set veth1 up'));
     lab.alter = (move) => ({ ...move, progress: () => ip.stdin.writable && ip.stdin.end('link set veth1 down\n') });
