@@ -27,7 +27,10 @@ export function packagePath(path: string): string {
   return fileURLToPath(new URL(`../../../${path}`, import.meta.url));
 }
 
-/** Reads a plugin's text file by URL. Built-in plugins pass a package-relative path, which also works when bundled. */
+/**
+ * Reads a plugin's text file. Pass its URL or, for a built-in plugin, a package-relative path, which also works when
+ * farbuf is bundled.
+ */
 export function packageText(path: string | URL): string {
   if (path instanceof URL) return readFileSync(path, 'utf8');
   return bundle ? bundle.read(path).toString() : readFileSync(packagePath(path), 'utf8');

@@ -10,8 +10,9 @@
 
 namespace farbuf::gpunetio {
 
-// A queue pair and the copy kernel that posts on it. `post` and `drain` block, and must not run concurrently. After a
-// cancel, they throw Aborted once the queue has drained. After any other error, only `close` stops the NIC.
+// A queue pair and the copy kernel that posts on it. `post` and `drain` block, and must not run concurrently. If
+// cancelled, they throw Aborted once the queue has drained. After any other error, the NIC may keep accessing memory
+// until `close` is called.
 class Poster {
  public:
   struct Settings {
@@ -30,7 +31,8 @@ class Poster {
   void connect(const QueuePair::Path& path);
 
   void post(RunCursor& local, RunCursor& remote);
-  // Waits until all posted writes have landed. This reads `probe`, which must be peer memory that was written to.
+  // Waits until all posted writes have landed, by following them with an RDMA read of `probe`. `probe` must be peer
+  // memory that was written to.
   void drain(const Window& probe);
 
   // A kernel may post on this queue only after a call to `retain`, and before the matching `release`.

@@ -150,7 +150,7 @@ export class EtcdConnection {
       if (unanswered++ < 3) stream?.write({ ID });
       else this.failure.reject(new Error('it stopped answering'));
     };
-    // Since versions 3.4.42, 3.5.28 and 3.6.9, each lease renewal makes etcd recheck the auth token that opened the
+    // Since etcd 3.4.42, 3.5.28 and 3.6.9, each lease renewal rechecks the auth token that opened the keep-alive
     // stream. So when that token expires, a new stream is needed.
     const reopen = async () => {
       stream = undefined;
@@ -185,7 +185,7 @@ export class EtcdConnection {
     metadata.set('hasleader', 'true');
     if (!this.token || methodDefinition.path.endsWith('/Authenticate')) return call;
     metadata.set('token', this.token);
-    // etcd3 retries a call whose token expired, so log in again before passing that error on.
+    // The etcd3 package retries a call whose token expired, so log in again before the package sees that error.
     call.callback &&= (error, result) => {
       if (error && EXPIRED.test(messageOf(error))) this.logIn().then(() => callback?.(error), callback);
       else callback?.(error, result);

@@ -138,7 +138,7 @@ export class ShareKeys {
     keyed.set(cut, { how: noWindow ? { ...how, noWindow } : how, stretches: forPeer(stretches) });
   }
 
-  /** Binds a memory window for each of `cuts`. If that fails for a cut, it is left for the caller to register. */
+  /** Binds a memory window for each range in `cuts`. The caller must register any range that gets no window. */
   async #openWindows(rail: OpenRail, cuts: readonly Cut[], keyed: Map<Cut, Keyed>): Promise<void> {
     const { nic } = rail;
     const noteFailure = (failed: readonly Cut[], error: unknown) => {

@@ -21,7 +21,7 @@ type FetchOptions = Pick<ArgsOf<typeof CALLS.copy>, 'transport' | 'compress' | '
 export class Receiver {
   /** Set once the broadcast has given up on this node. */
   error?: FarbufError;
-  /** The errors of failed probes and fetches to this node, oldest first. */
+  /** The errors from testing links to this node and from copying chunks over them, oldest first. */
   readonly linkErrors: FarbufError[] = [];
   /** How many links to this node failed while both of their ends were alive. */
   linkFailures = 0;

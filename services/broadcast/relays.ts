@@ -75,9 +75,9 @@ export class Contact {
   }
 }
 
-/** Makes this node relay calls between nodes that cannot reach each other. */
+/** Lets this node forward calls between nodes that cannot reach each other. */
 export function relayCalls(ctx: ServiceContext): void {
-  /** The drafts created through this relay, by id. Each value removes the draft's listeners for lost connections. */
+  /** For each draft created through this relay, by id: a function that removes its connection-loss listeners. */
   const drafts = new Map<string, () => void>();
   const forget = (id: string) => {
     drafts.get(id)?.();

@@ -139,7 +139,7 @@ export class Fetch {
     return step ? { share: step.share.name, bytes: step.bytes } : null;
   }
 
-  /** Copies the bytes of `step` that have not arrived yet. On an error, it waits for its other copies, then throws. */
+  /** Copies the missing pieces of `step`, several at once. If one fails, waits for those in flight, then throws. */
   private async fill(step: Step, into: View, piece: number, source: Source): Promise<void> {
     const arrived = new Set<number>();
     let next = step.bytes;

@@ -27,7 +27,7 @@ describe('what transports protect', () => {
   const serve = useServers();
   const cli = useCommandLine();
 
-  /** Opens a node and an owner that shares the middle third of a 3,000-byte region. */
+  /** Opens two nodes, `node` and `owner`. `owner` shares the middle third of a 3,000-byte region. */
   async function pair(access) {
     const [node, owner] = await Promise.all([nodes.node(), nodes.node()]);
     const region = await owner.alloc(3000);

@@ -13,7 +13,7 @@ import farbuf
 
 
 def fresh():
-    """Options that keep a request out of both prefix caches."""
+    """Options with a new cache salt, so that neither server's prefix cache matches earlier requests."""
     return {"cache_salt": secrets.token_hex(8)}
 
 
@@ -42,7 +42,7 @@ def test_the_router_gives_the_tokens_of_transformers(llamas, logs, expected):
 
 @pytest.mark.parametrize("is_spoiled", [False, True])
 def test_the_decoder_uses_the_blocks_that_it_reads(llamas, expected, is_spoiled):
-    """The test's own node copies the lease, optionally corrupts the copy, and shares the copy with the decoder."""
+    """The test copies the prefill server's KV blocks, optionally corrupts them, and shares them with the decoder."""
     prefill, decode = llamas
     prompt, options = "The capital of France is", fresh()
     params = prefill.prefill(prompt, **options)
@@ -130,7 +130,7 @@ def test_a_queued_request_keeps_its_lease_and_an_aborted_one_gives_it_back(gpt2s
     decode, prefill = gpt2s
     prompt, options = ships(20), fresh()
     expired = prefill.metric("farbuf_leases_expired_total")
-    decode.prefill(ships(32), **fresh())  # this lease is never read, so it fills the pool until it expires
+    decode.prefill(ships(32), **fresh())  # nobody reads this lease, so it holds KV cache blocks until it expires
     filler = {"model": GPT2, "prompt": ships(32, 1), "max_tokens": 60, "stream": True, "ignore_eos": True, **fresh()}
     with decode.open("/v1/completions", filler), ThreadPoolExecutor() as pool:
         waiting = pool.submit(decode.tokens, prompt, kv_transfer_params=prefill.prefill(prompt, **options), **options)

@@ -96,7 +96,10 @@ class Inquiries:
         return Facts(self._ask("usage", timeout, peer=peer))
 
     def survey(self, peer: str | None = None, *, route: Message | None = None, timeout: float | None = None) -> Facts:
-        """Describes this node's or a peer's machine. With `route={transport, memory}`, also lists the ports used."""
+        """Describes this node's or a peer's machine.
+
+        With `route={transport, memory}`, also lists the NIC ports that the transport would use for that kind of memory.
+        """
         return Facts(self._ask("survey", timeout, peer=peer, route=route))
 
     def room(self, peer: str, *, memory: str | None = None, timeout: float | None = None) -> Facts:

@@ -27,7 +27,7 @@ export interface BenchOptions extends WorkloadOptions, Pick<ConfigOptions, 'conf
   windows?: number;
   /** If a result's rate has a standard deviation above this percentage, its workload is timed for longer. */
   tolerance?: number;
-  /** An earlier run. Its workloads, `duration` and `windows` are reused unless other options override them. */
+  /** An earlier benchmark. Its workloads, `duration` and `windows` are reused unless other options override them. */
   saved?: Saved;
   pluginOptions?: PluginOptions;
   /** The NUMA node that the caller has bound the process to. It only goes into the report. */
@@ -70,7 +70,7 @@ export async function runBench(open: Open, options: BenchOptions): Promise<Bench
   return withRig(first, (rig) => measureAll(rig, options)).finally(() => own?.stop());
 }
 
-/** Returns `warn`, which passes each distinct warning to `onWarning` once, and the set of all warnings so far. */
+/** Collects warnings in a set. The returned `warn` adds a warning, and passes it to `onWarning` if it is new. */
 export function warner(onWarning?: (text: string) => void) {
   const warnings = new Set<string>();
   const warn = (text: string) => {

@@ -26,7 +26,7 @@ const row = z.object({
 });
 const hasWholePages = ({ size, pageSize = 1, layers = 1 }: z.infer<typeof row>) => size % (pageSize * layers) === 0;
 
-/** The fields that a comparison reads. Others are ignored, so that fields can be added without a new version. */
+/** The fields that a comparison reads. Others are ignored, so adding a field needs no new format version. */
 const saved = z.object({
   version: text,
   date: text,

@@ -92,8 +92,8 @@ describe('routes', () => {
             publish.call(this, share);
           };
           scope.begin = async () => {
-            // This node cannot answer a lookup while its event loop is blocked, so it sends the lease's id in a
-            // notification instead.
+            // This peer's event loop is about to be blocked, so the test will be unable to look up the lease. Send the
+            // lease's id in a notification.
             await scope.node.share(scope.region, { ttl: 1 });
             void scope.node.copy(scope.region, remote, { notify: scope.lastLease });
           };

@@ -28,7 +28,7 @@ class Rings {
   Endpoint endpoint_;
   const uint32_t depth_;
   farbuf::cuda::Address memory_ = 0, requests_ = 0, completions_ = 0;
-  // Two words of host memory that the GPU can write: the NIC's doorbell, and the count that relay_doorbell() reads.
+  // Two words of host memory that the GPU can write: the NIC's doorbell, and the count of posted requests.
   uint64_t* words_ = nullptr;
   uint64_t done_ = 0, relayed_ = 0;
   std::atomic<bool> ending_ = false;
