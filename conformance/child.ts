@@ -14,7 +14,7 @@ function workerArguments(): string[] {
   return isExecutable() ? ['plugin', 'worker'] : [fileURLToPath(new URL('./worker.js', import.meta.url))];
 }
 
-/** A child process that hosts one `End`. If a plugin crashes or hangs there, one check fails and the suite goes on. */
+/** A child process that runs one end of the test copies. If a plugin crashes or hangs there, only one check fails. */
 export class Child {
   /** The last part of the child's stdout and stderr. */
   output = '';

@@ -12,7 +12,8 @@ let held = 0;
 // killer. On macOS it returns the total memory, since macOS counts the file cache as used.
 function availableBytes(): number {
   if (platform() === 'darwin') return totalmem();
-  // In a container, subtract farbuf's own pages from the memory limit. The container's usage would include file cache.
+  // In a container, subtract only farbuf's own pages from the memory limit. The container's reported usage is too high
+  // for this purpose, since it includes file cache that the kernel can reclaim.
   return Math.min(freemem(), (process.constrainedMemory() || Infinity) - held) - beingReserved;
 }
 

@@ -165,7 +165,8 @@ export class Peers {
 
   private async introduce(socket: Socket, label: string, check: (peer: Hello) => void): Promise<Session> {
     const session = this.begin(await this.secure(socket, 'client'), 'client', label);
-    this.setupOf(session, HEARTBEAT); // the peer's set-up messages can arrive before its answer to `hello`
+    // Create the heartbeat link's Setup now, since the peer's messages for it can arrive before the answer to `hello`.
+    this.setupOf(session, HEARTBEAT);
     session.greet(await session.call(CALLS.hello, this.hello()), this.identity);
     check(session.peer);
     await this.startHeartbeat(session);

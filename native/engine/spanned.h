@@ -5,7 +5,7 @@
 namespace farbuf {
 
 // A layout in the form that RDMA registration needs. `ranges` has the lowest and highest address used in each region.
-// `selection` gives the layout's pieces as offsets into those ranges laid end to end.
+// `selection` has the layout's pieces, with each address replaced by an offset into the concatenation of `ranges`.
 struct Spanned {
   struct Range {
     RegionPtr region;

@@ -11,7 +11,8 @@ void Link::submit(Order order) {
   if (options_.version < 2) request->order.compression = Compression::Never;
   if (request->order.type == Type::Notify) {
     request->body = request->order.message;
-    request->since = Clock::now();  // restart the stall timer: a notification may inherit an old copy's deadlines
+    // Start the stall timer now. A notification that follows a copy would otherwise be timed from that copy's start.
+    request->since = Clock::now();
   }
   request->local_ended = !request->order.local;
 
@@ -137,7 +138,7 @@ void Link::on_done(const wire::Header& header, Bytes body) {
   }
   settle_if_ready(*request);
   lock.unlock();
-  // A read's payload may still be on its way, on other lanes.
+  // Do not finish a successful read's job here: its payload may still be arriving on other lanes.
   if (request->job && (!status.ok() || request->order.type != Type::Read)) request->job->finish(status);
   dispatch();
 }

@@ -50,7 +50,7 @@ Window& MessageQueue::place(Direction& direction, Window window, uint8_t* ring) 
   return placed;
 }
 
-// Visits a window's staged ranges. It merges adjacent ranges, since a device call costs more than copying a message.
+// Visits a window's staged ranges. Adjacent ranges are merged, since each copy to or from a GPU has a high fixed cost.
 template <typename Visit>
 void MessageQueue::each_staged(const Window& window, bool sending, Visit visit) const {
   uint64_t position = 0, length = 0;

@@ -1,4 +1,5 @@
-// The sender that wire.mjs starts. It alternates `compress: false` with the default, and prints each one's median run.
+// The sender that wire.mjs starts. It times copies with `compress: false` and with the default, in turn. For each of
+// the two settings, it prints the median copy's seconds and bytes sent.
 import { readFileSync } from 'node:fs';
 import { open } from 'farbuf';
 

@@ -1,5 +1,5 @@
-// Runs a sync: compares the listings, stages the files that differ, and commits. This node directs it, but the bytes go
-// straight from the source to the destination.
+// Runs a sync: compares the listings, sends the files that differ, and then switches their names at the destination.
+// This node directs the sync, but the bytes go straight from the source to the destination.
 import { startPhase, type Job } from '../files/job.js';
 import type { Excludes } from '../files/excludes.js';
 import { sizeOf } from '../files/results.js';

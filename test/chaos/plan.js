@@ -82,7 +82,7 @@ export function viewOf(whole, { offset, piece, stride, indices }) {
   return indices.length === 1 ? whole.slice(offset, piece) : whole.pages(piece, indices, { stride, offset });
 }
 
-/** Reads a cell's pieces from a plain buffer. A copy from the cell's view (see `viewOf`) must give the same bytes. */
+/** Joins the pieces of `bytes` that `indices` selects. This is the expected result of copying the same pieces. */
 export function gather(bytes, { offset, piece, stride, indices }) {
   return Buffer.concat(indices.map((index) => bytes.subarray(offset + index * stride).subarray(0, piece)));
 }

@@ -19,8 +19,8 @@ export interface Traffic {
 }
 
 /**
- * Returns a workload's buffer size. Each copy in flight gets its own range, so that none warms the CPU cache for
- * another. Without layers, copies share ranges if the buffer would otherwise exceed LARGEST_WORKING_SET.
+ * Returns a workload's buffer size. Concurrent copies get separate ranges, so that none warms the CPU cache for
+ * another. The exception: unless the workload sets `layers`, copies share ranges to stay within LARGEST_WORKING_SET.
  */
 export function bytesFor({ size, depth, layers: count }: Workload): number {
   return (

@@ -82,7 +82,7 @@ describeCuda('CUDA copies', () => {
   const trace = useTrace();
   const lasting = {};
 
-  /** Returns a peer with a fresh node. Processes start slowly, so each `end` reuses one unless settings are given. */
+  /** Returns a peer with a fresh node. To save time, each `end` reuses its process unless `standInSettings` is set. */
   async function peerAt(end, standInSettings) {
     if (standInSettings) return gpuPeer(standInSettings);
     if (lasting[end]) await lasting[end].run((scope) => scope.reopen());

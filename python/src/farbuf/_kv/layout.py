@@ -39,7 +39,7 @@ class Placement(NamedTuple):
 
     geometry: Geometry
     first_token: int
-    """The position of the first token in `pages[0]`. Earlier tokens have dropped out of a sliding window."""
+    """How many of the request's tokens come before `pages[0]`. Sliding-window attention has dropped those tokens."""
     pages: NDArray[np.int64]
     page_stride: int
 
@@ -76,7 +76,10 @@ def assign_heads(sources: list[Geometry], destination: Geometry, rank: int) -> d
 
 
 def select(source: Placement, destination: Placement, tokens: range, heads: range) -> tuple[Selection, Selection]:
-    """Selects `tokens` and `heads` at both ends, in the largest possible pieces. The last may hold extra tokens."""
+    """Selects `tokens` and `heads` at both ends, in the largest possible pieces.
+
+    A piece may extend past `tokens.stop`.
+    """
     theirs, ours = source.geometry, destination.geometry
     if (theirs.entry_bytes, theirs.total_heads) != (ours.entry_bytes, ours.total_heads):
         raise mismatch("the two caches differ in their number of heads, head size or dtype")
