@@ -60,7 +60,7 @@ export class ChunkBuffers {
     }
   }
 
-  /** Calls `use` with a view that holds the chunk, and the chunk's offset there. A `Reader`'s chunk uses a buffer. */
+  /** Calls `use`, which finds the chunk at `offset` in `view`. A `Reader`'s chunk is first read into a pool buffer. */
   lend<T>({ part, offset, length }: Chunk, use: (view: View, offset: number) => Promise<T>): Promise<T> {
     if (part instanceof View) return use(part, offset);
     return this.borrow(async (buffer) => {

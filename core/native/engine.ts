@@ -75,7 +75,7 @@ export class Engine {
     return [ticket, promise];
   }
 
-  /** Drops a ticket from `expect` that will never settle. */
+  /** Drops a ticket that `expect` returned. Call this if the ticket will never settle. */
   forget(ticket: number): void {
     this.pending.delete(ticket);
   }
@@ -87,7 +87,7 @@ export class Engine {
     });
   }
 
-  // This node's own work gets longer to stop than a peer's does, because local memory that is not fenced in time leaks.
+  // Local work has a longer fence timeout than a peer's work, because local memory leaks if it is not fenced in time.
   private get ownFenceMs(): number {
     return this.settings.timeouts.fence * OWN_FENCE_TIMEOUTS;
   }

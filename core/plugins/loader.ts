@@ -42,7 +42,10 @@ export type PluginInterceptor = (
 
 type Provided = Map<string, unknown[]>;
 
-/** Loads `builtIn[0]`, and then the plugins listed in the settings. With no list, loads every usable built-in. */
+/**
+ * Loads the plugins that the `plugins` setting lists or, if it is unset, every usable built-in plugin. `builtIn[0]`,
+ * the `host` plugin, is always loaded first.
+ */
 export async function loadPlugins(
   container: DependencyContainer,
   builtIn: readonly Plugin[],

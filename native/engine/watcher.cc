@@ -98,7 +98,7 @@ void Watcher::run() {
   }
 }
 
-// Returns when the next heartbeat is due.
+// Returns the time at which the next heartbeat is due.
 Clock::time_point Watcher::exchange_heartbeats() {
   auto now = Clock::now();
   auto next = kNever;

@@ -1,5 +1,5 @@
 // Sends a copy's notification, once the copy has succeeded. The copy normally settles as soon as the notification is
-// sent. Delivery is then "promised": if the link closes before the peer confirms, the program's thread resends the
+// sent. Delivery is then "promised": if the link closes before the peer confirms, JavaScript resends the
 // notification under the same id. Every function here is called with the lock held.
 #include "link/link.h"
 
@@ -57,7 +57,7 @@ void Link::keep_promise(Request& request, const Status& trouble) {
   settle(request, true);
   if (trouble.ok() && !request.answered) return;
   if (!unsettled_.erase(request.order.ticket) || trouble.ok()) return;
-  // A refused notification is resent under a new id, since the peer drops an id once it has accepted a later one.
+  // Resend a refused notification under a new id. The peer ignores any id older than the last one that it accepted.
   NotificationId id = request.answered ? NotificationId{} : NotificationId{origin_, request.id};
   context_.events.push({.kind = Event::Kind::Undelivered,
                         .ticket = ticket_,

@@ -28,8 +28,8 @@ enum class Type : uint8_t {
   Done = 17,      // body: the result, or the cause of the failure as text
   Progress = 18,  // a long request is still being worked on
 
-  // Stream links. `subject` is the position within the transfer, and `length` bytes of payload follow the header. A
-  // compressed frame instead has those bytes in its body, as blocks of payload/float_codec.h.
+  // Data frames, for stream links. `subject` is the position within the transfer, and `length` bytes of payload follow
+  // the header. A compressed frame has its payload in the body, in the block format that payload/float_codec.h defines.
   WriteData = 32,
   ReadData = 33,
 
@@ -40,8 +40,10 @@ enum class Type : uint8_t {
   Recall = 51,    // subject: a region to unmap
   Returned = 52,  // subject: a region that is no longer mapped
 
-  // Message links. A Write's body ends with the zero-copy flag (one byte) and the source's Shape (see message_cuts.h).
-  // For a Read, the Shape comes in an Offer. Taken and Done carry one byte: the number of copies made in host memory.
+  // On a message link, some of the frames above carry more:
+  // - A Write's body ends with the zero-copy flag (one byte) and the source's Shape (see message_cuts.h).
+  // - The Offer that answers a Read carries the source's Shape.
+  // - Taken and Done carry one byte: the number of copies made in host memory.
   // In the frames below, `subject` is a queue's index. `length` is the queue's generation, which grows at each Renew.
   WriteCredit = 64,  // body: a Trailer, then a Cut for each message that the destination is ready to receive
   ReadCredit = 65,
@@ -50,8 +52,8 @@ enum class Type : uint8_t {
   Ready = 68,  // the new queue is connected, or the body says why not
 
   // Compression on message links. A source that can compress adds one byte after its Shape and after each Trailer, to
-  // say whether it wants to compress. Only if it does will the destination send EncodeWrite or EncodeRead. The other
-  // frames below are sent only after one of those two requests.
+  // say whether it wants to compress. The destination sends EncodeWrite or EncodeRead only if that byte says yes. The
+  // other frames below are sent only after one of those two requests.
   EncodeWrite = 69,  // body: a NumberedSlice, the range to compress
   EncodeRead = 70,
   Encoded = 71,        // id: the slice's number. length: its encoded size, or 0 if it is sent uncompressed

@@ -8,16 +8,16 @@ import type { Contents } from './site.js';
 
 export const isMarker = (name: string) => posix.basename(name) === UPDATE_MARKER;
 
-/** Returns the names of all the markers that a change to these files could need. */
+/** Returns the names of all the update markers that a change to these files could need. */
 export function markersOver(names: readonly string[]): string[] {
   if (names.length === 0 || names.includes('')) return [];
   return [...new Set([UPDATE_MARKER, ...names.flatMap((name) => markerOf(name) ?? [])])];
 }
 
 /**
- * A sync makes several commits if it has no room to switch all files at once. The `lasting` markers stay in place
- * between those commits. The `passing` markers are needed only during the last commit, which removes them. `passing`
- * also lists any markers left by an interrupted sync, so that they are removed too.
+ * Returns a sync's update markers. A sync makes several commits if it has no room to switch all files at once. The
+ * `lasting` markers stay in place between those commits. The `passing` markers are needed only during the last commit,
+ * which removes them. `passing` also lists any markers left by an interrupted sync, so that they are removed too.
  */
 export function markersOf(plan: Plan, { files, folders }: Contents): { lasting: Wanted[]; passing: string[] } {
   const changing = plan.files.map(({ name }) => name);
@@ -25,7 +25,7 @@ export function markersOf(plan: Plan, { files, folders }: Contents): { lasting: 
   const needed =
     changing.length + plan.remove.length > 1 ? [...new Set([UPDATE_MARKER, ...markersOver(changing)])] : [];
   const left = markersOver([...changing, ...plan.keep]).filter((it) => files.has(it) && !files.get(it)?.entry.fixed);
-  // If any file is on disk, put the marker there too, so that it also survives a restart.
+  // If any file is on disk, put the update markers on disk too, so that they survive a restart as that file does.
   const kinds = [...plan.files.map(({ memory }) => memory), ...changing.map((it) => files.get(it)?.entry.memory)];
   const memory = kinds.includes(STORE_MEMORY) ? STORE_MEMORY : kinds[0];
   return {

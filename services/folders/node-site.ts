@@ -225,7 +225,7 @@ export class NodeSite implements Site {
   }
 }
 
-/** Adds the owner's read permission, since the node must be able to read the files in its store. */
+/** Sets the user-read bit (u+r) in the file's mode, since the node must be able to read the files in its store. */
 function readable<T extends Attributes>(file: T): T {
   return file.mode === undefined ? file : { ...file, mode: file.mode | 0o400 };
 }

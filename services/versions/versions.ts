@@ -47,7 +47,8 @@ class Versions {
     ctx.handle(VERSION_CALLS.fetchVersion, (args, caller, call) => {
       const publication = this.named(args.name);
       if (publication.run !== args.run) throw new FarbufError('STALE', 'the publisher has restarted');
-      if (args.slices) call.keepAlive(Infinity); // a request for new slices waits for deltas in progress
+      // The first request for a set of tensor slices waits for the deltas being computed, so it must not time out.
+      if (args.slices) call.keepAlive(Infinity);
       return publication.stepsFor(args, caller);
     });
   }

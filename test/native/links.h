@@ -61,7 +61,7 @@ struct Pair {
   }
 
   // Takes the owner's registry lock, so that ThreadSanitizer sees the owner's finished jobs as happening before this
-  // call. The shared-memory ring does not show it that order, since the two ends map the ring at different addresses.
+  // call. The sanitizer cannot infer that from the shared-memory ring, which the two ends map at different addresses.
   void catch_up() { owner.share(Layout::range(0, 1)); }
 
   void expect_all(const std::vector<Ticket>& tickets, Code unless_ok) {

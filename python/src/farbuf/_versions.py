@@ -60,7 +60,7 @@ class _Tensor(NamedTuple):
 
 
 def _distinct(tensors: NamedTensors) -> list[_Tensor]:
-    """Groups the names by memory, so that tied weights become one tensor with several names."""
+    """Groups the names that refer to the same bytes, so that tied weights become one tensor with several names."""
     try:
         named = dict(tensors)
     except (TypeError, ValueError):
@@ -76,7 +76,7 @@ def _distinct(tensors: NamedTensors) -> list[_Tensor]:
 
 
 class _Published:
-    """Remembers the tensors first published under a name, so that matching versions can be sent faster, as one view."""
+    """Remembers each tensor's `kind()` in version 1. A later version with equal kinds is sent faster, as one view."""
 
     def __init__(self, kinds: list[Any]) -> None:
         self.kinds = kinds
@@ -109,7 +109,7 @@ class Update(Handle):
     def apply(self) -> None:
         """Overwrites the follower's tensors with this version, after the CUDA stream's earlier work.
 
-        An interrupt is deferred until it finishes, because stopping would leave a mixture of versions.
+        An interrupt is deferred until all tensors are written, because stopping would leave a mixture of versions.
         """
         despite_interrupts(functools.partial(self._follower._apply, self._id))
 

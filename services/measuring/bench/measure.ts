@@ -24,7 +24,7 @@ export interface Method {
   /** How long each workload is timed in all. The time is split into `windows` equal parts. */
   readonly seconds: number;
   readonly windows: number;
-  /** A result is unsteady if its windows' rates have a relative standard deviation above this. */
+  /** A result is unsteady if the rates of its timing windows have a relative standard deviation above this. */
   readonly tolerance: number;
   /** How many times an unsteady workload may be measured again, each time for twice as long. */
   readonly doublings: number;
@@ -57,7 +57,7 @@ export async function measure(node: FarbufNode, url: string, workload: Workload,
   return (await measureRows(node, url, [workload], method))[0] as Row;
 }
 
-/** Times the workloads round-robin, one window at a time, so that a temporary slowdown affects them all alike. */
+/** Times the workloads round-robin, one timing window each, so that a temporary slowdown affects them all alike. */
 export async function measureRows(
   node: FarbufNode,
   url: string,
@@ -118,12 +118,12 @@ async function prepare(node: FarbufNode, url: string, workload: Workload, method
 
   const payload = new Payload(node, bytes, method.data);
   if (verified) {
-    // Write the final payload only after the warm-up. If it reaches the destination, a timed copy must have moved it.
+    // Put the payload in the source only after the warm-up, so that only a timed copy can bring it to the destination.
     if (method.data) await payload.fill(traffic.from, 1);
     await runCopies(traffic.copy, depth, 200 * method.seconds);
     await payload.fill(traffic.from);
     traffic.restart?.();
-    // Forget the earlier copies' codec, since they may have moved zeros, which always compress.
+    // Do not report the codec that the untimed test copies used. They may have moved zeros, which always compress.
     path = { ...path, codec: null };
   } else {
     method.warn(`the smoke run over ${path.transport} delivered wrong bytes, so nothing was timed`);
