@@ -58,7 +58,7 @@ export interface Listing {
 
 export interface CreateOptions extends AllocOptions, StopOptions {
   meta?: Json;
-  /** Free the old share first, so that memory is needed for only one version. Readers get STALE until the commit. */
+  /** Free the old share before allocating the draft, to save memory. Readers get STALE until `commit()`. */
   inPlace?: boolean;
 }
 

@@ -17,7 +17,7 @@ constexpr int kCopyEngineExtents = 32;
 
 constexpr uint64_t kBulkBytes = 64 << 20;
 
-// The GPU staging buffer holds FARBUF_STAGING_BYTES of data, either raw or compressed into one slot per block.
+// The GPU staging buffer fits FARBUF_STAGING_BYTES of data even when encoded: a codec block takes up to kSlotBytes.
 constexpr uint64_t kStagingBytes = FARBUF_STAGING_BYTES / codec::kBlockBytes * kSlotBytes;
 
 uint64_t divide_up(uint64_t a, uint64_t b) { return (a + b - 1) / b; }

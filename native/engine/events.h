@@ -34,8 +34,8 @@ struct Event {
   uint64_t saved = 0;  // bytes that compression saved
 };
 
-// An optional callback that receives an operation's outcome in place of the event queue. The callback runs on an engine
-// thread under a lock, so it must not block.
+// An optional callback for an operation's outcome. If it is set, the outcome does not go to the event queue. The
+// callback runs on an engine thread under a lock, so it must not block.
 using Completion = std::function<void(Event)>;
 
 // Collects events for the JavaScript thread, which is woken once for each batch.

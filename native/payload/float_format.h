@@ -17,7 +17,8 @@ using u32 = unsigned int;
 constexpr u32 kBlockBytes = 32 << 10;
 constexpr u32 kGroupValues = 32;
 constexpr u32 kCodeBits = 3, kEscape = 7;
-// Nibbles 0 to 10 stand for the exponents just below the seven that have codes, and 11 to 14 for those just above.
+// Seven consecutive exponents have a 3-bit code. Any other exponent is stored as a nibble: 0 to 10 for the exponents
+// just below those seven, 11 to 14 for the exponents just above, and 15 if the exponent needs a whole byte.
 constexpr u32 kNibblesBelow = 11, kOutlier = 15;
 
 enum class Kind : u8 { Raw, Zeros, Floats };
@@ -37,9 +38,10 @@ struct BlockHeader {
   u16 escapes, outliers;
 };
 
-// Each value is rotated left by one bit, which puts its exponent above its "other bits", the sign and mantissa. Values
-// are stored in groups of 32. A group starts with 32 bytes for each whole byte of other bits. Then come bit planes,
-// each holding one bit of all 32 values: a plane for each bit of the exponent code, and for each leftover other bit.
+// A value's "other bits" are its mantissa followed by its sign. Values are stored in groups of 32, in two parts:
+// - The whole bytes of the other bits: the lowest byte of all 32 values, then the next byte of all 32, and so on.
+// - Bit planes, each holding one bit of all 32 values. The first three hold the exponent's 3-bit code. The rest hold
+//   the other bits that did not fill a whole byte.
 static constexpr u32 other_bits(Format format) { return 8u * format.width - format.exponent_bits; }
 static constexpr u32 whole_bytes(Format format) { return other_bits(format) / 8; }
 static constexpr u32 planes(Format format) { return kCodeBits + other_bits(format) % 8; }
@@ -75,7 +77,7 @@ static constexpr u32 encoded_size(const BlockHeader& block) {
   return sizeof block + (block.kind == Kind::Raw ? padded(block.size) : 0);
 }
 
-// These three ignore any bits of `value` above the format's width.
+// exponent_in() and others_in() ignore any bits of `value` above the format's width.
 static constexpr u32 exponent_in(u32 value, Format format) {
   return value << (33 - 8 * format.width) >> (32 - format.exponent_bits);
 }
@@ -109,7 +111,8 @@ static constexpr u32 exponent_of(u32 nibble, u32 base) {
 constexpr u32 kSmallestCoded = 2048;
 constexpr u32 kSamples = 256;
 
-// The number of formats to try: bf16, fp8 e5m2, fp32, fp16 and fp8 e4m3 (best saving first), each at every `phase`.
+// The number of formats to try. The types, best saving first, are bf16, fp8 e5m2, fp32, fp16 and fp8 e4m3. A type of
+// N bytes counts as N formats, one for each byte at which the block's first value could start.
 constexpr u32 kCandidates = 10;
 
 static constexpr Format candidate(u32 index) {
@@ -128,7 +131,8 @@ static constexpr u32 sample_step(u32 size, Format format) {
 // Estimates how many bits a format saves per kSamples × 4 input bytes. `coded` is the number of samples that need no
 // escape. A saving under 1/32 of the input counts as 0.
 static constexpr u32 bits_saved(Format format, u32 coded) {
-  u32 escape_bits = format.exponent_bits == 8 ? 8 : 4;  // with 8-bit exponents, many escapes are outliers
+  // An exponent with no code costs a nibble. Many 8-bit exponents need a byte as well, so assume 8 bits for those.
+  u32 escape_bits = format.exponent_bits == 8 ? 8 : 4;
   u32 spent = kSamples * kCodeBits + (kSamples - coded) * escape_bits, had = kSamples * format.exponent_bits;
   u32 saved = had > spent ? (had - spent) * 4 / format.width : 0;
   return saved < kSamples ? 0 : saved;

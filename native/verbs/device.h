@@ -48,7 +48,8 @@ class Device {
   std::mutex windows_mutex_;
   std::unordered_set<uint32_t> retired_;
   std::deque<uint32_t> retired_in_order_;
-  std::deque<Owned<ibv_mw>> resting_;  // unbound windows, kept only so that the NIC cannot reuse their slots
+  // Memory windows that new_window() rejected. They stay allocated so that the NIC cannot hand them out again.
+  std::deque<Owned<ibv_mw>> resting_;
 };
 
 // A memory registration. The NIC addresses its first byte as `iova`.

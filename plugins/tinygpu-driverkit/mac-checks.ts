@@ -7,7 +7,7 @@ import { messageOf, type DoctorCheck, type Finding } from '../../plugin.js';
 import { finding, INSTALL_APP } from './faults.js';
 import type { Options } from './options.js';
 
-/** The timeout for system commands, which hang if a card has vanished during a call. */
+/** The timeout for system commands, which hang if an eGPU has dropped off the PCI bus while in use. */
 const COMMAND_MS = 8000;
 const DARWIN_OF_MACOS_13 = 22;
 const PROFILE = ['/usr/sbin/system_profiler', 'SPPCIDataType'] as const;

@@ -96,7 +96,7 @@ class Order:
         return attachments.complete(message), attachments
 
     def direct_request(self) -> tuple[bytes, int] | None:
-        """Encodes the copy for `DirectCopies`, and returns it with its size. None if it needs a JSON request."""
+        """Returns a request for `DirectCopies` and the number of bytes to copy. None if the copy needs JSON."""
         options, size = self.options, 0
         transport = options.get("transport")
         if options.get("verify") or not (
@@ -277,7 +277,8 @@ class Copies:
                 sources, outgoing = _staging.stand_in(source, slot, 0)
                 destinations, incoming = _staging.stand_in(destination, slot, _staging.PIECE_BYTES)
                 if left <= 0 and total > _staging.PIECE_BYTES and order.notify is not None:
-                    # Only peers in the last request are notified, so add an empty slice for each peer to that request.
+                    # The copy is split into several requests, and only the last one notifies its peers. Add an empty
+                    # slice of each peer's share to that request, so that every peer is notified.
                     sources[:0], destinations[:0] = _empty_remotes(order.sources), _empty_remotes(order.destinations)
                 for array, staged in outgoing:
                     staged[:] = array

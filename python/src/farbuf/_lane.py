@@ -53,9 +53,11 @@ class Lane:
         self.pending: dict[int, Request] = {}
         self.unsent = bytearray()
         self._on_event = on_event
-        self._lock = threading.RLock()  # no function is called under this lock, so no signal handler runs there
+        # Code under this lock has no explicit calls, because CPython may run a signal handler at any such call.
+        self._lock = threading.RLock()
         self._is_open = True
-        self._sent: list[int] | None = None  # its one item is how many bytes at the front of `unsent` are already sent
+        # A one-item list: the number of bytes that `push` has sent but has not yet removed from `unsent`.
+        self._sent: list[int] | None = None
         self._chunks: list[bytes] = []
         self._held = bytearray()
         self._frames_read = 0

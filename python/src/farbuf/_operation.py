@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Operation(Coroutine[Any, Any, T], Handle):
-    """A call that is under way. Poll it with `done()`, block on `result()`, or await it."""
+    """A copy or look-up that is under way. Poll it with `done()`, block on `result()`, or await it."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

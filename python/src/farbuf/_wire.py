@@ -1,4 +1,4 @@
-"""Frames and descriptors on the sockets to the node; docs/local-protocol.md describes them."""
+"""Encodes frames and passes file descriptors for the sockets to the node. See docs/local-protocol.md."""
 
 from __future__ import annotations
 

@@ -71,7 +71,7 @@ class Consumer:
         self._loop.call_soon_threadsafe(self._cancel, request)
 
     def release(self, request: str, is_refused: bool = False) -> None:
-        """Releases the leases. Call it once all ranks are done. A request that vLLM refused gets no digest check."""
+        """Call once all ranks are done. The leases must match the request's prompt, unless vLLM refused the request."""
         self._loop.call_soon_threadsafe(self._release, request, is_refused)
 
     def _claim(self, request: str, ticket: Ticket | FarbufError, digest: str) -> None:
