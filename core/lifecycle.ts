@@ -1,8 +1,9 @@
 // The order in which a node's parts start, drain and stop.
+import type { DependencyContainer } from 'tsyringe';
 import { GPU_DRIVER, MEMORY_PROVIDER, TRANSPORT, type Logger } from './contracts/plugin.js';
 import { DirectoryCache } from './directory/cache.js';
 import { FarbufError } from './errors.js';
-import { LOGGER, type DependencyContainer } from './injection.js';
+import { LOGGER } from './injection.js';
 import { Regions } from './memory/regions.js';
 import { Engine } from './native/engine.js';
 import { IdleCloser } from './peers/idle.js';

@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import type { DependencyContainer } from 'tsyringe';
 import { Cancellation, type StopOptions } from './cancellation.js';
 import { parseSize } from './config/size.js';
 import type { Channel } from './contracts/gpu-driver.js';
@@ -9,7 +10,7 @@ import type { TransportCapabilities } from './contracts/transport.js';
 import { FarbufError } from './errors.js';
 import { Events } from './events.js';
 import { Gpu } from './gpu.js';
-import { IDENTITY, type DependencyContainer } from './injection.js';
+import { IDENTITY } from './injection.js';
 import { closed, drain, shutDown } from './lifecycle.js';
 import { Memories } from './memory/memories.js';
 import type { Region } from './memory/region.js';

@@ -1,3 +1,4 @@
+import type { DependencyContainer } from 'tsyringe';
 import * as z from 'zod';
 import { Cancellation, type StopOptions } from './cancellation.js';
 import type { Settings } from './config/settings.js';
@@ -5,7 +6,7 @@ import type { Json, Logger } from './contracts/plugin.js';
 import type { Call, OperationHandler, Service, ServiceContext, ServiceHooks } from './contracts/service.js';
 import { asFarbufError, FarbufError, messageOf } from './errors.js';
 import { Events } from './events.js';
-import { inject, LOGGER, perNode, SETTINGS, type DependencyContainer } from './injection.js';
+import { inject, LOGGER, perNode, SETTINGS } from './injection.js';
 import type { CoreNode } from './node.js';
 import { PeerFinder } from './peers/finder.js';
 import { Peers } from './peers/peers.js';

@@ -1,9 +1,10 @@
+import type { DependencyContainer } from 'tsyringe';
 import { Cancellation } from './cancellation.js';
 import { fingerprintOf } from './config/key.js';
 import type { MemoryKind } from './contracts/memory-provider.js';
 import type { Json } from './contracts/plugin.js';
 import { DirectoryCache } from './directory/cache.js';
-import { IDENTITY, type DependencyContainer } from './injection.js';
+import { IDENTITY } from './injection.js';
 import { Memories } from './memory/memories.js';
 import type { LinkCounters } from './native/bindings.js';
 import { Engine } from './native/engine.js';

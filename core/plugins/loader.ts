@@ -1,3 +1,4 @@
+import type { DependencyContainer } from 'tsyringe';
 import { workingFolder } from '../config/folders.js';
 import type { PluginRequest, Settings } from '../config/settings.js';
 import type { DoctorCheck, KnownFailure, TestedPath } from '../contracts/doctor.js';
@@ -16,7 +17,6 @@ import {
   type Token,
 } from '../contracts/plugin.js';
 import { asFarbufError, FarbufError } from '../errors.js';
-import type { DependencyContainer } from '../injection.js';
 import { reachAll } from '../memory/memories.js';
 import { Engine } from '../native/engine.js';
 import { importPlugin } from './import.js';
