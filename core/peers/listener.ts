@@ -10,7 +10,10 @@ export interface ConnectionToken {
   readonly answer: Buffer;
 }
 
-/** Accepts connections that have the cluster key or a token. Unauthenticated ones are limited in number and time. */
+/**
+ * Accepts connections that present the cluster key or a token. Limits how many may be waiting to authenticate, and for
+ * how long.
+ */
 export class Listener {
   readonly server: Server = createServer({ noDelay: true }, (socket) => void this.admit(socket));
   private readonly unauthenticated = new Set<Socket>();

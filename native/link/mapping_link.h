@@ -9,7 +9,7 @@ namespace farbuf {
 // owner can fence its memory without the peer's help.
 class MappingLink : public Link {
  public:
-  // The peer's regions are mapped through `opener`: host memory for file descriptors, or a device for device handles.
+  // `opener` maps the peer's regions. It is the host provider for file descriptors, or a GPU for device handles.
   // `siblings` are the other devices of the same type. A region that lies on a sibling is mapped through that sibling.
   // `lifeline` is a socket that carries no data. Each process closes its end once it has unmapped all of the other's
   // regions, even if the link has broken.

@@ -44,7 +44,7 @@ def expected():
 
 @pytest.fixture(scope="session")
 def llamas(logs):
-    """A producer and a decoder, with the connector's default options."""
+    """Starts a prefill server and a decode server, with the connector's default options."""
     with (
         vllm(logs / "prefill.log", LLAMA, FARBUF | {"kv_role": "kv_producer"}, "--block-size", 16) as prefill,
         vllm(logs / "decode.log", LLAMA, FARBUF | {"kv_role": "kv_consumer"}) as decode,

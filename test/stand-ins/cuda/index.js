@@ -17,7 +17,7 @@ const folder = fileURLToPath(new URL('../../../build/stand-ins/cuda', import.met
  *   FAKE_CUDA_STALLED=0          while 1, cuEventQuery lets no queued work run
  *   FAKE_CUDA_RDMA=1             whether they support GPUDirect RDMA
  *   FAKE_CUDA_DMABUF=1           whether they export dma-bufs; 2 if they claim to and then fail
- *   FAKE_CUDA_WRITE_ORDERING=100 0 if incoming writes need a flush
+ *   FAKE_CUDA_WRITE_ORDERING=100 the CUGPUDirectRDMAWritesOrdering that they report; set it to 0 to require flushes
  *   FAKE_CUDA_TRACE              a file that gets a line for each context, kernel, copy and IPC mapping
  */
 export function cudaStandInEnv(overrides = {}) {
