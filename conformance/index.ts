@@ -76,7 +76,7 @@ function notStarted(error: unknown, pair: Pair): never {
   throw new FarbufError(code, [message, pair.takeOutput()].filter(Boolean).join('\n'));
 }
 
-/** Runs one check. `restart` first replaces both child processes, since a failed check leaves their state unknown. */
+/** Runs one check. If `restart` is set, first replaces both child processes, which a failed check may have broken. */
 async function run({ group, title, run: body }: Check, pair: Pair, restart: boolean): Promise<Result> {
   const began = performance.now();
   const elapsed = () => Math.round(performance.now() - began);

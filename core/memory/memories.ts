@@ -41,7 +41,7 @@ function reach(
     const reached = earlier.find((it) => it.kind.name === kind.reaches);
     if (kind.reaches !== undefined && !reached?.kind.cpu)
       throw new Error(`it reaches "${kind.reaches}", which is not an earlier cpu kind of that provider`);
-    // If a device copies directly to and from this kind, the engine must not treat this kind as plain host memory.
+    // A kind that a device accesses directly needs its own handle, so that the engine can tell it from plain `host`.
     const apart = provider.kinds().some((other) => other.reaches === kind.name);
     const handle = table
       ? native.tableMemory(table)

@@ -15,7 +15,7 @@ import { Memories, type LocalMemory } from './memories.js';
 import { Region } from './region.js';
 import { checkCount } from './view.js';
 
-/** Makes imported device memory use its original process's dma-buf, since an importer cannot export its own. */
+/** Attaches the exporting process's dma-buf to imported device memory. An importer cannot create a dma-buf itself. */
 function withDmabuf(allocation: Allocation, given: { fd: number; offset: number }): Allocation {
   const fd = native().duplicate(given.fd);
   const free = allocation.free.bind(allocation);

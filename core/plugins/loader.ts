@@ -135,7 +135,7 @@ function refuseClashes(status: PluginStatus, earlier: readonly PluginStatus[]): 
   }
 }
 
-/** Closes the transports, drivers and memory providers of a failed plugin, which could keep the process alive. */
+/** Closes a failed plugin's transports, drivers and memory providers. Left open, they could keep the process alive. */
 async function withdraw(provided: Provided): Promise<void> {
   for (const token of [TRANSPORT, GPU_DRIVER, MEMORY_PROVIDER]) {
     const parts = own<{ close?(): void | Promise<void> }>(provided, token);

@@ -44,7 +44,7 @@ async function locatePackage(name: string, base: string): Promise<string> {
 
 async function locateInFolder(folder: string): Promise<string> {
   const { name, exports, main } = readManifest(join(folder, 'package.json'));
-  // A package can import itself by name, which applies its `exports`.
+  // Resolve the package's own name from inside its folder, so that its `exports` field picks the file.
   if (name && exports) return locatePackage(name, folder);
   const named = typeof exports === 'string' ? exports : main;
   const candidates = named ? [named, `${named}.js`, join(named, 'index.js')] : INDEXES;

@@ -50,7 +50,7 @@ export interface ManagedShare {
 /** What a name refers to. If neither field is set, the name is unused. */
 export interface Holder {
   readonly share?: LocalShare;
-  /** Why a stored object of that name cannot be shared. */
+  /** Set if the name refers to a stored object that cannot be shared. It gives the reason. */
   readonly unreadable?: string;
 }
 

@@ -29,7 +29,7 @@ export class Channels {
     this.memories.checkOwn(from.place.local);
     checkDestinations([to]);
 
-    // Delay an error from `launch`: it is not a link failure, and any kernels that it launched must finish first.
+    // If `launch` throws, rethrow only after its kernels have finished. The error must not count as a link failure.
     const thrown: unknown[] = [];
     const guarded = (channel: Channel) => {
       try {

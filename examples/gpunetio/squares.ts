@@ -1,5 +1,5 @@
 // Usage: farbuf run squares.ts squares.ptx
-// A kernel computes and sends its results to a second node, which has only the verbs plugin.
+// A GPU kernel computes squares and sends them to a second node. That node has only the verbs plugin.
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { open } from 'farbuf';

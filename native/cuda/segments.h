@@ -18,7 +18,7 @@ struct Segment {
 using Segments = std::shared_ptr<const std::vector<Segment>>;
 using Secret = std::array<uint32_t, 4>;
 
-// Lets another process fetch the segments' descriptors: it sends the secret `mapping` to the socket named `lender`.
+// Another process fetches the segments' descriptors by sending `mapping` to the socket whose name is `lender`.
 struct SegmentsTicket {
   Secret lender;
   Secret mapping;

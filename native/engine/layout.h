@@ -18,7 +18,7 @@ using LayoutPtr = std::shared_ptr<const Layout>;
 // regions: its addresses are byte offsets into some other layout.
 class Layout {
  public:
-  // A run's region and address bounds. These are not in farbuf_run, because memory providers see that struct.
+  // A run's region and address bounds. They are kept out of farbuf_run to hide them from memory providers.
   struct Origin {
     RegionPtr region;
     IndexTablePtr table;  // keeps the run's indices alive

@@ -22,8 +22,8 @@ uint64_t fitting(const Part& part, size_t room) {
   return room / sizeof(uint32_t) * part.side.piece_size - part.side.skip;
 }
 
-// A unit is the bytes that one thread posts at a time. This aligns units with the pieces of one side of the copy: the
-// side whose pieces are smaller.
+// Aligns the segment's units with the pieces of its local or remote side, whichever has the smaller pieces. A unit is
+// the range of bytes that one thread posts at a time.
 void choose_units(Segment& segment) {
   segment.unit_size = kLargestUnit;
   for (const Side& side : {segment.local, segment.remote}) {

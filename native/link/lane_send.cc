@@ -89,8 +89,8 @@ bool Lane::send_current(bool may_block) {
     if (sent > 0 && !express_) owner_.note_progress();
     if (sent > 0) continue;
     if (!may_block) return false;
-    // Release the staging buffer only if the socket stays full until `hold_until`. Staged payload always goes through
-    // the socket, never through a RingPipe, so the socket is the right thing to wait on.
+    // The socket is full. Keep the staging buffer while waiting for room, but release the buffer at `hold_until`.
+    // Waiting on the socket is enough, since staged payload never goes through a RingPipe.
     bool holds_staging = sending.staged || sending.encoded.is_staged();
     if (holds_staging && pipe_->socket().wait_writable(time_until(hold_until))) continue;
     sending.staged.reset();
@@ -101,7 +101,7 @@ bool Lane::send_current(bool may_block) {
   auto on_sent = std::move(sending.frame.on_sent);
   current_.reset();
   if (on_sent) on_sent();
-  if (job) job->advance(length);  // does nothing if the job failed and its frame was padded with zeros
+  if (job) job->advance(length);  // does nothing if the job has failed
   return true;
 }
 

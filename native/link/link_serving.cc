@@ -51,7 +51,8 @@ JobPtr Link::admit(const wire::Header& header, const Layout& selection,
     link->answer(id, status, sums && status.ok() ? bytes_of(*sums) : Bytes{});
   };
   JobPtr job = context_.registry.admit_peer(header.subject, selection, header.type == Type::Write, ended);
-  // Limit the memory for layouts and checksums. A tiny request can select all of a share, or one page a million times.
+  // Even a tiny request can need a large layout or many checksums, so limit the memory that they take. For example, a
+  // request can select all of a share, or one page a million times.
   uint64_t memory = job->layout().runs().size() * (sizeof(farbuf_run) + sizeof(Layout::Origin)) +
                     (sums ? job->layout().size() / FARBUF_CHECKSUM_BLOCK * sizeof(uint32_t) : 0);
   std::unique_lock lock(mutex_);

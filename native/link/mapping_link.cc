@@ -28,7 +28,7 @@ MappingLink::MappingLink(Context& context, Ticket ticket, Descriptor socket, Des
 }
 
 void MappingLink::lend(Job& job, Bytes& description) {
-  // The job's regions cannot be freed during touch(). Sending their handles there means that none is already freed.
+  // Send the regions' handles inside touch(), which keeps the regions from being freed meanwhile.
   job.touch([&] {
     std::lock_guard lock(loans_mutex_);
     for (const RegionPtr& region : job.layout().regions()) {
@@ -127,7 +127,8 @@ void MappingLink::on_lend(const wire::Header& header, const Bytes& handle, Descr
   if (borrowed_.contains(header.subject)) throw Error(Code::Protocol, "a region was lent twice");
   auto borrowing = borrowing_;
   lock.unlock();
-  // Send the Returned frame from a pool thread, since the last mapping may be destroyed while a lock is held.
+  // The callback below runs when the region's last mapping is destroyed, possibly on a thread that holds a lock. So the
+  // callback leaves it to a pool thread to send the Returned frame.
   auto receipt = when_released([link = std::weak_ptr(self<MappingLink>()), id = header.subject, borrowing] {
     if (auto alive = link.lock())
       alive->context_.threads.run([alive, id] { alive->send({.type = Type::Returned, .subject = id}); });

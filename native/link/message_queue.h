@@ -33,7 +33,7 @@ struct Window {
   NumberedSlice slice{};
   uint32_t encoded_size = 0;
   EncodedSlice encoded{};       // set only at the source
-  std::vector<Cut> replaced{};  // at the receiver: the uncompressed messages' ranges, in case they must be resent
+  std::vector<Cut> replaced{};  // at the receiver: `cuts` before compression, kept in case a resend is needed
 
   // Set when the window is posted:
   std::shared_ptr<void> hold{};  // from Job::hold(): keeps the job from ending while the device uses its memory

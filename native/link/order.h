@@ -17,7 +17,7 @@ struct Order {
   // The notification. If a Write or a Read has one, it is sent once the copy has succeeded.
   Bytes message{};
   bool writable = false;  // for a Map: whether the mapping is writable
-  // For message links only. If either end would need staging, the order moves nothing and reports how many ends would.
+  // Forbids staging on a message link. An order that needs it moves nothing, and reports how many ends need it.
   bool zero_copy = false;
   // Set for a Notify that follows a copy. It succeeds as soon as it is sent, and is reported as Undelivered if the peer
   // then fails to confirm it.
@@ -50,8 +50,8 @@ struct NotificationCounts {
 
 struct LinkOptions {
   int version = 1;  // the version of the data protocol
-  // Set if JavaScript relays the link's bytes, as for a transport written in TypeScript. On such a link, a frame that
-  // the engine has already written can still be lost if the process exits.
+  // Set if the link's bytes pass through JavaScript, as for a transport written in TypeScript. On such a link, a frame
+  // that the engine has already written can still be lost if the process exits.
   bool pumped = false;
   bool loopback = true;
   // Whether this node compresses its answers to the peer's reads when the peer asks for compression.

@@ -8,7 +8,7 @@
 namespace farbuf::codec {
 
 using Vector = uint8_t __attribute__((vector_size(32)));
-// A bit for each lane.
+// One bit for each byte of a Vector.
 using Mask = uint32_t;
 
 inline __m256i as_native(Vector bytes) { return reinterpret_cast<__m256i>(bytes); }
@@ -16,7 +16,7 @@ inline Vector as_vector(__m256i bytes) { return reinterpret_cast<Vector>(bytes);
 
 inline Vector smaller(Vector a, Vector b) { return as_vector(_mm256_min_epu8(as_native(a), as_native(b))); }
 
-// Moves each lane's lowest bit to its highest, and clears the rest.
+// In each byte, moves the lowest bit to the highest position and clears the other bits.
 inline Vector shift_to_top(Vector bytes) { return as_vector(_mm256_slli_epi16(as_native(bytes), 7)) & 0x80; }
 
 // De-interleaves two vectors: `a` gets the even bytes of both, and `b` the odd bytes.
@@ -33,12 +33,12 @@ inline void zip(Vector& a, Vector& b) {
   b = as_vector(_mm256_unpackhi_epi8(even, odd));
 }
 
-// Returns bit number `bit` of every lane, as a mask.
+// Returns bit number `bit` of every byte, as a mask.
 inline Mask bit_plane(Vector bytes, unsigned bit) {
   return static_cast<Mask>(_mm256_movemask_epi8(_mm256_slli_epi16(as_native(bytes), static_cast<int>(7 - bit))));
 }
 
-// Returns 0xff in each lane whose bit is set in `mask`, and 0 in the others.
+// Returns 0xff in each byte whose bit is set in `mask`, and 0 in the others.
 inline Vector spread(Mask mask) {
   auto byte_of_lane = _mm256_setr_epi64x(0, 0x0101010101010101, 0x0202020202020202, 0x0303030303030303);
   auto bit_of_lane = _mm256_set1_epi64x(static_cast<int64_t>(0x8040201008040201));
@@ -51,9 +51,9 @@ inline void shuffle_eight(const uint8_t* from, uint64_t order, uint8_t* to) {
   _mm_storeu_si64(to, _mm_shuffle_epi8(_mm_loadu_si64(from), _mm_cvtsi64_si128(static_cast<int64_t>(order))));
 }
 
-// Replaces the selected lanes with consecutive bytes of `from`. `selected` is spread(mask).
+// Replaces the bytes that `mask` selects with consecutive bytes of `from`. `selected` must equal spread(mask).
 inline Vector fill_selected(Vector bytes, Vector selected, Mask mask, const uint8_t* from) {
-  // A prefix sum in each 16-byte half. Each lane becomes -n, where n counts the selected lanes at or before it.
+  // A prefix sum in each 16-byte half. Each byte becomes -n, where n counts the selected bytes at or before it.
   __m256i counts = as_native(selected);
   counts = _mm256_add_epi8(counts, _mm256_slli_si256(counts, 1));
   counts = _mm256_add_epi8(counts, _mm256_slli_si256(counts, 2));

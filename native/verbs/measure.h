@@ -1,4 +1,4 @@
-// The timed loops of `farbuf bench --perftest`. Times are in seconds from the start.
+// The timed loops of `farbuf bench --perftest`. Times are in seconds since the loop started.
 #pragma once
 
 #include "verbs/job.h"

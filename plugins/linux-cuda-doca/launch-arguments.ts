@@ -81,7 +81,7 @@ function checkSizes(values: readonly ArrayBufferView[], expected: readonly numbe
   });
 }
 
-/** Packs the arguments like a C struct, each aligned to its size, up to 8 bytes. */
+/** Packs the arguments like a C struct. Each is aligned to its own size or to 8 bytes, whichever is smaller. */
 export function packArguments(device: CudaDevice, args: readonly Argument[], expected?: readonly number[]): Uint8Array {
   if (!Array.isArray(args)) throw new FarbufError('INVALID', 'args must be an array');
   const values = args.map((argument: Argument, i) => encode(device, argument, i + 1));

@@ -38,7 +38,7 @@ export function distance(a: PciPlace, b: PciPlace): Distance {
   const shared = sharedSteps(a, b);
   if (shared === 0) return a.numaNode === b.numaNode ? 'NODE' : 'SYS';
   if (shared === 1) return 'PHB';
-  // A single switch appears as a shared upstream port plus one downstream port for each device.
+  // PIX means one switch. Below its shared upstream port, each chain has two steps: a downstream port and the device.
   return Math.max(a.chain.length, b.chain.length) - shared <= 2 ? 'PIX' : 'PXB';
 }
 

@@ -72,7 +72,7 @@ export async function copyToMany(
   return copyOneVersion({ ...options, node, source, destination }, resultOfMany, sendToMany);
 }
 
-/** Does what `cp -r` does: copies a folder to one node, to several, or to a local folder. */
+/** Copies a folder, as `farbuf cp -r` does. The destination is one node, several nodes or a local folder. */
 export function sync(node: FarbufNode, source: string, destination: string, options: SyncOptions) {
   const { timeout, signal: given, cancellation: outer } = options;
   return Cancellation.during({ timeout, signal: given, cancellation: outer }, async (cancellation) => {

@@ -11,7 +11,7 @@ import { suspend } from './sources.js';
 
 class Recipient {
   readonly result: NodeResult;
-  /** Places and removes this node's update marker files. Unset if `prepare` skipped planning. */
+  /** Places and removes the update markers on this recipient. Unset if `prepare` skipped planning. */
   markers?: Markers;
   readonly to: Destination;
   private readonly url: string;
@@ -27,8 +27,8 @@ class Recipient {
   }
 
   /**
-   * Plans the copy to this node. Planning needs a direct connection. A plain copy of one file skips planning, so that
-   * it also works for a node that is reachable only through a relay.
+   * Plans the copy to this recipient. Planning needs a direct connection. A plain copy of one file skips planning, so
+   * that it also works for a node that is reachable only through a relay.
    */
   async prepare(items: readonly Item[]): Promise<void> {
     const { recursive, dryRun, inPlace } = this.job;

@@ -150,8 +150,8 @@ export class StagedFile implements Staged {
 
 /**
  * Throws unless these files and folders can be created below `root`, once the `removed` names are gone. Returns the
- * parent folders that will change. Only the first name in each parent is checked on disk, so the caller must check that
- * no file's name is taken by an existing folder.
+ * parent folders that will change. Of the names that share a parent folder, only the first is checked on disk. So this
+ * can miss a file whose name is taken by an existing folder, and the caller must check for that.
  */
 export function checkPlaces(
   root: string,

@@ -30,7 +30,7 @@ const CALLS = defineCalls({
       /** The node's uptime. */
       seconds: z.number(),
       gpus: listOf(z.object({ kind: text, model: text, memoryBytes: z.number() })),
-      /** `room` is how many bytes peers may still allocate. It is null if measuring it would lock the device. */
+      /** `room` is how many bytes peers may still allocate. It is null if measuring would lock others out of a GPU. */
       memories: listOf(z.object({ name: text, capacity: z.number(), room: z.number().nullable() })),
       shares: z.object({ count, bytes: z.number() }),
       plugins: listOf(

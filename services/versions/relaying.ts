@@ -16,7 +16,10 @@ import {
 } from '../../core/index.js';
 import { VERSION_CALLS, type Relay } from './calls.js';
 
-/** The most pieces into which a delta or snapshot is split. Pieces must be small, since each relay lags by a few. */
+/**
+ * A delta or snapshot is split into at most this many pieces. Each relay runs a few pieces behind the node that it
+ * reads from, so smaller pieces mean less delay.
+ */
 const PIECES = 256;
 /** The smallest piece to read, in bytes. A snapshot's pieces must exceed 64 KiB, or they would not be compressed. */
 export const SMALLEST_PIECE = { delta: 32 << 10, whole: 256 << 10 };

@@ -55,7 +55,7 @@ const spelled = ({ size, dtype, shape, offsets }: Entry & Pick<Described, 'offse
     .join(' ');
 const agree = (a?: unknown, b?: unknown) => a === undefined || b === undefined || String(a) === String(b);
 
-/** Returns which part of a published tensor a local one is (`{}` for all of it), or undefined if they do not match. */
+/** Locates a local tensor within the published `entry`. Returns `{}` for the whole, and undefined for a mismatch. */
 function sliceOf(entry: Entry, { size, dtype, shape, offsets }: Described): Pick<Slice, 'box'> | undefined {
   if (!agree(entry.dtype, dtype)) return undefined;
   if (!offsets) return entry.size === size && agree(entry.shape, shape) ? {} : undefined;

@@ -23,7 +23,7 @@ function spoilEngine(method, n, broken) {
   });
 }
 
-/** Applies `spoil` to both native calls that start a copy. Their first four arguments are the same. */
+/** Calls `spoilEngine` on both engine methods that start a copy. They take the same first four arguments. */
 function spoilTransfers(n, broken) {
   for (const method of ['transfer', 'transferOnRoute']) spoilEngine(method, n, broken);
 }
@@ -93,7 +93,7 @@ export const PLANTED = {
   },
   'a descriptor that is left open with each link': {
     shows: /leaked \S*descriptors/,
-    // Leaks are checked only at the end of a run, so this run is short.
+    // A leak is found only when the run ends, so use few operations to save time.
     run: { operations: 400, leaks: 'descriptors' },
     plant: () => spoilEngine('closeLink', 1, (close, ...args) => openSync('/dev/null') && close(...args)),
   },

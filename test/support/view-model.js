@@ -13,7 +13,7 @@ const step = fc.record({
   seed: fc.nat(),
 });
 
-/** Generates up to three operations on a view: `slice`, `pages`, or split and swap. None makes pieces overlap. */
+/** Generates up to three operations. Each slices a view, picks pages, or swaps two parts. Pieces never overlap. */
 export const recipe = fc.array(step, { maxLength: 3 });
 
 function shuffled(count, seed) {

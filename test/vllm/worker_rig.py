@@ -43,7 +43,7 @@ class Engine:
 def assert_moves(theirs, ours, tokens, window_starts=None, **options):
     window_starts = window_starts or [0] * len({spec.group for spec in theirs.specs.values()})
     source, destination = [each.allocate(tokens.stop, window_starts) for each in (theirs, ours)]
-    for rank in range(1, len(theirs.caches)):  # make the replicas of a head equal, as in a real model
+    for rank in range(1, len(theirs.caches)):  # as in a real model, ranks that hold the same heads get the same data
         for name, tensor in theirs.caches[rank].items():
             if theirs.heads(rank, name) == theirs.heads(rank - 1, name):
                 tensor.view(torch.uint8).copy_(theirs.caches[rank - 1][name].view(torch.uint8))

@@ -66,7 +66,7 @@ class _Loan:
     def is_over(self) -> bool:
         if self.first_word.value != self.untouched:
             return True
-        # Check for a capsule that was dropped unused: nothing else refers to it, and no consumer has renamed it.
+        # Consumers rename the capsules they take. An unrenamed capsule with no other reference was dropped unused.
         return sys.getrefcount(self.capsule) <= 2 and bool(_is_named(self.capsule, self.name))
 
 
@@ -91,7 +91,7 @@ def lend(owner: object, address: int, size: int, device: tuple[int, int], versio
 
 
 def collect() -> set[int]:
-    """Forgets the capsules that consumers have released. Returns `id(owner)` for each capsule still in use."""
+    """Forgets the capsules that consumers have released. Returns the ids of the objects that the rest keep alive."""
     global _collect_at
     _loans.difference_update([loan for loan in _loans.copy() if loan.is_over()])
     _collect_at = 64 + 2 * len(_loans)

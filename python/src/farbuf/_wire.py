@@ -1,4 +1,4 @@
-"""Encodes frames and passes file descriptors for the sockets to the node. See docs/local-protocol.md."""
+"""Helpers for talking to the node: encoding frames and passing file descriptors. See docs/local-protocol.md."""
 
 from __future__ import annotations
 

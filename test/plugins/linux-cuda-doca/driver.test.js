@@ -65,8 +65,8 @@ describeCuda('CUDA kernels and events', () => {
         await Promise.all(events);
         return winner;
       }, kernelMs);
-    // `race` returns 'libuv' if a call on libuv's thread pool finishes before any CUDA event. That could not happen if
-    // waiting for events blocked the pool. On a busy machine an event can win anyway, so retry with longer kernels.
+    // `race` returns 'libuv' if a call on libuv's thread pool finishes before any CUDA event, which proves that the
+    // pool was free. A busy machine can delay that call until after an event, so retry with longer kernels.
     let first;
     for (let kernelMs = 300; kernelMs < 20_000 && first !== 'libuv'; kernelMs *= 4) first = await race(kernelMs);
     assert.equal(first, 'libuv');

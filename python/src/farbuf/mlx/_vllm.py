@@ -37,7 +37,10 @@ class Vllm:
     def prefill(
         self, tokens: Sequence[int], timeout: float, salt: str | None, has_left: Callable[[], bool] | None
     ) -> Any:
-        """Returns the reply's `kv_transfer_params`. A timeout closes the connection, so that vLLM frees its blocks."""
+        """Asks vLLM to prefill `tokens`, and returns the `kv_transfer_params` of its reply.
+
+        A timeout closes the connection, so that vLLM frees the request's blocks.
+        """
         body = {
             "prompt": list(tokens),
             "max_tokens": 1,
