@@ -87,7 +87,7 @@ export class Engine {
     });
   }
 
-  // Local work has a longer fence timeout than a peer's work, because local memory leaks if it is not fenced in time.
+  // This node waits longer for its own work to stop than for a peer's, because its memory leaks if the wait times out.
   private get ownFenceMs(): number {
     return this.settings.timeouts.fence * OWN_FENCE_TIMEOUTS;
   }

@@ -10,8 +10,8 @@ export const DATA = 2;
 const MAGIC = 'FARB';
 const SIZE = 40;
 /**
- * A control connection sends this in place of a token. It ends in an empty line, like an HTTP request. If the server
- * speaks HTTP, it therefore replies at once, and the caller learns that the server is not farbuf.
+ * A control connection sends these bytes as its preamble's token. They end in an empty line, like an HTTP request. So
+ * an HTTP server replies at once, and the caller learns that the server is not farbuf.
  */
 const LINE_END = Buffer.from('\r\n\r\n'.padStart(32, '\0'));
 

@@ -99,7 +99,7 @@ export class Routes {
     return id === 0 ? undefined : [this.byId.get(id) as Route, ticket];
   }
 
-  /** Returns an id for the share's session, kind of memory and handle types. Shares with one id can use one route. */
+  /** Returns an id for the share's session, kind of memory and handle types. Shares with equal ids can reuse routes. */
   farSideOf(share: RemoteShare): number {
     const { session, facts } = share;
     if (share.farSide?.session === session) return share.farSide.id;

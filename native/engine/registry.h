@@ -18,14 +18,14 @@ class Registry {
   // Starts a job for a peer on the part of a share that `selection` picks.
   JobPtr admit_peer(uint64_t share, const Layout& selection, bool writing, Job::Ended ended);
 
-  // Starts a job that represents an RDMA key to a whole share. It lasts for as long as a peer can use the key.
+  // Starts a job that marks a whole share as in use, for as long as a peer can use its RDMA key to that share.
   JobPtr admit_grant(uint64_t share);
 
   // Starts a job for this node. `source` is set for a copy between local views.
   JobPtr admit(LayoutPtr layout, LayoutPtr source, Job::Ended ended);
 
-  // These two stop the jobs that use a share or a region. Once those jobs can no longer access memory, the `fence`
-  // token is dropped. That is how the caller learns that the memory is fenced.
+  // revoke() stops the jobs that use a share, and retire() stops those that use a region. Both hold a reference to
+  // `fence` until those jobs can no longer access memory. Releasing `fence` signals that the memory is fenced.
   void revoke(uint64_t share, std::shared_ptr<void> fence, bool expired);
   void retire(const RegionPtr& region, std::shared_ptr<void> fence);
   void stop_all();

@@ -23,7 +23,7 @@ enum Doorbell : int { kAuto, kByProxy, kByGpu };
 enum State : int { kReset, kInit, kReadyToReceive, kReadyToSend, kError };
 enum AddressType : int { kIpv4, kIpv6, kInfinibandGlobal, kInfinibandLocal };
 
-// The attribute mask for each state transition.
+// The masks that say which attributes to apply when a queue pair enters each state.
 constexpr int kInitMask = 0x8037, kReadyToReceiveMask = 0x245a8, kReadyToSendMask = 0x13a20, kErrorMask = 0x20;
 
 struct Gid {

@@ -5,8 +5,8 @@
 
 namespace farbuf {
 
-// A link between two processes of one user on one host. The destination maps the source and does the copying, so an
-// owner can fence its memory without the peer's help.
+// A link between two processes of one user on one host. The destination's process maps the source and does the copying.
+// So no peer ever writes to a process's memory, and the process can fence that memory without the peer's help.
 class MappingLink : public Link {
  public:
   // `opener` maps the peer's regions. It is the host provider for file descriptors, or a GPU for device handles.

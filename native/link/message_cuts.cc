@@ -37,7 +37,7 @@ void Shape::add(uint64_t length, bool direct) {
     stretches_.pop_back();
   }
   while (length > 0) {
-    // Split an overlong stretch in steps of half the maximum length, so that the remainder is never tiny.
+    // Split a range that exceeds the maximum length. Cut off half the maximum at a time, so the rest is never tiny.
     uint64_t step = length <= kLongestStretch ? length : kLongestStretch / 2;
     stretches_.push_back({static_cast<uint32_t>(step) & ~kDirectBit, direct});
     length -= step;

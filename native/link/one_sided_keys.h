@@ -9,15 +9,15 @@
 
 namespace farbuf {
 
-// The RDMA keys that a one-sided link caches, so that copies need not ask the plugin. Each key is a list of words that
-// only the plugin interprets. Not thread-safe.
+// The RDMA keys that a one-sided link caches, so that copies need not ask the plugin. Each key is a list of 64-bit
+// words that only the plugin interprets. Not thread-safe.
 class OneSidedKeys {
  public:
   using Words = std::vector<uint64_t>;
 
   struct Local {
     Words words;
-    std::shared_ptr<void> fence{};  // set when the key is withdrawn; dropped once no transfer uses the key
+    std::shared_ptr<void> fence{};  // held from the key's withdrawal until no transfer uses the key
   };
   using LocalPtr = std::shared_ptr<Local>;
 
@@ -28,7 +28,7 @@ class OneSidedKeys {
     std::vector<LocalPtr> used;
   };
 
-  // `layout` says where the share's bytes lie in the memory that the key reaches.
+  // Caches the key to a peer's share. `layout` says where the share's bytes lie in the memory that this key covers.
   void keep_remote(uint64_t share, LayoutPtr layout, Words words);
   void keep_local(uint64_t region, wire::Type type, Words words);
   // Removes a key and returns it, or null if there is none.

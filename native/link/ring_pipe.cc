@@ -10,11 +10,12 @@ namespace {
 // just before its frame, so there are normally few.
 constexpr size_t kMaxDescriptors = 16;
 
-// When the ring is full, the sender sleeps and retries, with delays between these two. A full ring is rare. The peer
-// cannot wake the sender through the socket, since this process's receiving thread would consume the wake-up byte.
+// The shortest and longest sleep before a sender retries a full ring. A full ring is rare. The sender polls, since
+// the peer cannot wake it through the socket: this process's receiving thread would consume the wake-up byte.
 constexpr std::chrono::microseconds kFirstNap{20}, kLongestNap{20'000};
 
-// Calls move(address in the vectors, address in the ring, length) for each contiguous part, up to `limit` bytes in all.
+// Steps through the buffers in `vectors` and through the ring together, for at most `limit` bytes. Calls
+// move(buffer address, ring address, length) for each range that is contiguous in both.
 template <typename Move>
 uint64_t walk(RingPipe::Ring& ring, uint64_t count, uint64_t limit, std::span<iovec> vectors, Move move) {
   uint64_t moved = 0;

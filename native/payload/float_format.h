@@ -2,7 +2,8 @@
 //
 // The exponents of real weights and KV caches lie close together, and the other bits are nearly random. So each value
 // keeps its sign and mantissa, and its exponent becomes a 3-bit code for one of seven consecutive exponents. The eighth
-// code, the escape, means that a nibble gives the exponent. Nibble 15, an outlier, means that a whole byte gives it.
+// code is an escape: the exponent is stored in a nibble. If that nibble is 15, the exponent is an outlier, and is
+// stored in a whole byte.
 //
 // The functions are static. Otherwise the linker could pick their AVX2 builds for code that must run without AVX2.
 #pragma once
@@ -59,8 +60,8 @@ static constexpr u32 values_end(const BlockHeader& block) {
 
 static constexpr u32 padded(u32 bytes) { return (bytes + 3) / 4 * 4; }
 
-// The offsets of the sections that follow the groups, counted from the start of the header. The `edges` section is a
-// raw copy of the input bytes that come before the first group or after the last.
+// The offsets of a block's sections after its groups of 32 values, counted from the start of the header. The `edges`
+// section is a raw copy of the input bytes that come before the first group or after the last.
 struct Sections {
   u32 nibbles, outliers, edges, padding, end;
 };
@@ -123,7 +124,7 @@ static constexpr Format candidate(u32 index) {
   return {1, 4, 0};
 }
 
-// Samples lie an odd number of values apart, so that they do not all fall on one channel of a tensor.
+// Samples lie an odd number of values apart, so that they do not all fall in one column of a tensor.
 static constexpr u32 sample_step(u32 size, Format format) {
   return format.width * (((size - 4) / format.width / kSamples - 1) | 1);
 }
@@ -131,7 +132,7 @@ static constexpr u32 sample_step(u32 size, Format format) {
 // Estimates how many bits a format saves per kSamples × 4 input bytes. `coded` is the number of samples that need no
 // escape. A saving under 1/32 of the input counts as 0.
 static constexpr u32 bits_saved(Format format, u32 coded) {
-  // An exponent with no code costs a nibble. Many 8-bit exponents need a byte as well, so assume 8 bits for those.
+  // An escape costs a nibble. With 8-bit exponents it often costs an outlier byte too, so assume 8 bits on average.
   u32 escape_bits = format.exponent_bits == 8 ? 8 : 4;
   u32 spent = kSamples * kCodeBits + (kSamples - coded) * escape_bits, had = kSamples * format.exponent_bits;
   u32 saved = had > spent ? (had - spent) * 4 / format.width : 0;

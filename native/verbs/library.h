@@ -1,4 +1,4 @@
-// libibverbs, opened at run time. Posting and polling are inline in its header and need no symbol.
+// libibverbs, opened at run time. Its functions that post and poll are inline in its header, so they need no symbol.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -38,7 +38,7 @@ struct Api {
 
 inline const Api& api() { return loaded<Api>(); }
 
-// Both overloads throw if a call failed. This one takes an error number; the next takes a pointer, with errno set.
+// Both overloads throw if a call failed: this one for a non-zero error number, and the next for a null pointer.
 inline void check(int number, const std::string& action) {
   if (number) throw_errno(Code::Device, "cannot " + action, number < 0 ? errno : number);
 }

@@ -57,7 +57,7 @@ export class RegistrationCache {
     }
   }
 
-  /** Returns a cached registration of all of `part`. If that cannot be pinned, registers only `range`, uncached. */
+  /** Returns a cached registration of `part`. If `part` cannot be pinned, registers its sub-range `range` uncached. */
   async acquire(
     nic: Nic,
     { range, part }: { range: MemoryRange; part: MemoryRange },

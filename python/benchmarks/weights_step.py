@@ -1,7 +1,7 @@
-"""Times sending one training step's weights to another process: by publish and follow, by a full copy, and by PyTorch.
+"""Times sending one training step's weights to another process: as a delta, as a full copy, and with PyTorch.
 
 The model has the shapes of Llama-3.1-8B, 16 GB of bf16, and a step changes 1% of its values. If both processes share
-one GPU, it must have 82 GB. In that case PyTorch uses Gloo, since NCCL needs a separate GPU for each process.
+one GPU, that GPU needs 82 GB of memory. PyTorch then uses Gloo, since NCCL needs a separate GPU for each process.
 Usage: weights_step.py [cuda | cpu [DIVISOR]], where DIVISOR shrinks every dimension.
 """
 

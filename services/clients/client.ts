@@ -129,8 +129,8 @@ export class Client {
     const error = new FarbufError('LIMIT', reason, {
       fix: 'Do not stop or block the process while peers notify it, and open a new node',
     });
-    // Send the error on the other lane, which is not full. The dummy `id` is for older clients, which expect an id in
-    // every message on the lane that normally carries only answers.
+    // Send the error on the other lane, which is not full. The dummy `id` is for older clients. They expect an id in
+    // every message on the second lane, since it normally carries only answers.
     this.lanes
       .find((other) => other !== lane)
       ?.write(frame(FRAMES, { event: 'dropped', id: 0, error: encodeError(error, 'LIMIT') }));

@@ -36,8 +36,8 @@ export class DescriptorSocket {
   }
 
   /**
-   * Receives `count` descriptors and stores them from index `start` on. Closes any extra descriptors, which the client
-   * sent for an earlier request that was interrupted.
+   * Receives `count` descriptors and stores them from index `start` on. If more than `count` arrive, the oldest are
+   * left over from an interrupted request, and are closed.
    */
   receive(start: number, count: number): void {
     closeAll(this.received.splice(start));

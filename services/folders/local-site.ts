@@ -20,7 +20,7 @@ import { attributesOf, checkPlaces, heldFile, lstat, StagedFile } from './disk-f
 import { digestFileIn } from './known-digests.js';
 import type { Change, Contents, Site, Staged } from './site.js';
 
-/** A lock file is named as if it were the partial file of a file with this name. No real file has this name. */
+/** Lock files are named like partial files. LOCK serves as their final name, which no real file can have. */
 const LOCK = '\0';
 /** A lock file older than this is ignored, even if its process may still be running. */
 const LOCK_MS = 600_000;

@@ -76,8 +76,8 @@ export class Follower {
   }
 
   /**
-   * Waits for a version other than the last one returned, and fetches it. If the publisher is not running, it keeps
-   * waiting. Returns undefined if `timeout` passes first, but `timeout` never interrupts a transfer.
+   * Waits for a version other than the last one returned, and fetches it. The wait continues while the publisher is not
+   * running. Returns undefined if `timeout` passes first, but `timeout` never interrupts a transfer.
    */
   next({ timeout = Infinity, ...options }: StopOptions = {}): Promise<Update | undefined> {
     if (!(typeof timeout === 'number' && timeout >= 0))

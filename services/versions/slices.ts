@@ -44,7 +44,7 @@ export function fits(entry: Entry, { offsets, shape }: Box): boolean {
 
 export const sizeOf = (entry: Entry, box?: Box) => (box ? valueSize(entry) * product(box.shape) : entry.size);
 
-/** The last axis on which a box is smaller than its tensor. From that axis on, the box's bytes are contiguous. */
+/** The last axis on which the sub-array `box` is smaller than its tensor. From that axis on, `box` is contiguous. */
 function lastCut({ shape = [] }: Entry, box: Box): number {
   const last = shape.findLastIndex((extent, axis) => extent !== box.shape[axis]);
   return Math.max(0, last);
@@ -63,7 +63,7 @@ function cut(tensor: View, entry: Entry, box: Box): View {
   return tensor.pages(length * step, rows, { stride: extent * step, offset: start * step });
 }
 
-/** Validates the slices that a follower asks for. Call it before allocating anything whose size depends on them. */
+/** Validates the tensor slices that a follower asks for. Call it before allocating any memory for them. */
 export function checkSlices(entries: readonly Entry[], slices: readonly Slice[]): void {
   let [pieces, size] = [0, 0];
   for (const { entry: position, box } of slices) {
@@ -77,7 +77,10 @@ export function checkSlices(entries: readonly Entry[], slices: readonly Slice[])
     throw new FarbufError('INVALID', 'the slices are none, or more than is published');
 }
 
-/** Returns a view of the slices in a snapshot. Each slice is padded from `zeros`, to match the follower's layout. */
+/**
+ * Returns a view of these tensor slices in `snapshot`. Bytes of `zeros` pad each slice to a multiple of ALIGNMENT, to
+ * match the follower's layout.
+ */
 export function select(entries: readonly Entry[], slices: readonly Slice[], snapshot: View, zeros: View): View {
   const places = new Places(entries);
   return concat(

@@ -60,7 +60,7 @@ function planCopy(choose, parties, { largeOdds, rdma }) {
   };
 }
 
-/** Party 0 starts the copies. `takeBack`, if set, says which party revokes or frees its memory while they run. */
+/** Node 0 starts all the copies. The plan's `takeBack`, if set, makes one node revoke or free its memory mid-copy. */
 export function planRound({ seed, batch, largeOdds, rdma }) {
   const choose = chooser(seed);
   const parties = Array.from({ length: choose.chance(0.1) ? 3 : 2 }, () => ({

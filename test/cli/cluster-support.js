@@ -18,7 +18,7 @@ export async function hostileNode(open) {
   }
 }
 
-/** A plugin with the fastest transport, `cable`. If `problem(peer)` returns a reason, connecting to that peer fails. */
+/** A plugin whose transport, `cable`, outranks all others. Connecting fails if `problem(peer)` returns a reason. */
 export function cable({ problem = () => undefined, unavailable } = {}) {
   const connect = async (setup) => {
     const reason = problem(setup.peer.name);

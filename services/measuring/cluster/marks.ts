@@ -6,7 +6,7 @@ import { indexOf, type LinkReport, type Mark, type NodeReport, type PairReport }
 /** A link is slow if its rate is under this fraction of the median for similar links, or of the reverse link's rate. */
 export const POOR = 0.5;
 
-/** The median. Of two middle values it takes the higher, so it is a good rate even if half the links are slow. */
+/** The median. Of two middle values it takes the higher, so it stays a normal rate even if half the links are slow. */
 export const median = (values: readonly number[]) => values.toSorted((a, b) => a - b)[values.length >> 1] ?? 0;
 
 export const rateOf = (link: LinkReport) => link.bytesPerSecond ?? 0;
@@ -19,7 +19,7 @@ export function markLinks(nodes: readonly NodeReport[], links: readonly LinkRepo
   const between = indexOf(links);
   const endsOf = ({ from, to }: LinkReport) => [from, to].flatMap((name) => byName.get(name) ?? []);
   const measured = links.filter(({ verified }) => verified);
-  // Links are compared only if they use the same transport, and both stay within a machine or both cross machines.
+  // Compare only links that use the same transport. Never compare a link within a machine with one between machines.
   const classOf = (link: LinkReport) =>
     `${link.path?.transport} ${new Set(endsOf(link).map(({ status }) => status?.machine)).size}`;
   const usual = new Map([...groupBy(measured, classOf)].map(([key, group]) => [key, median(group.map(rateOf))]));

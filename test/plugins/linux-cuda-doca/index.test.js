@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { shareOn, useNodes } from '../../support/peers.js';
 import { describeCuda, useGpuPeers, useTrace } from './gpu-peers.js';
 
-/** Runs in a peer. Returns the plugin's status and CUDA findings, and whether a known failure explains the status. */
+/** Runs in a peer. Returns the plugin's status and CUDA findings, and whether its error text is a known failure. */
 async function examine({ node }) {
   const { checks, knownFailures, ...status } = node.plugins.find(({ name }) => name === 'linux-cuda-doca');
   // Run only the CUDA checks, since the others would create a context on a GPU.

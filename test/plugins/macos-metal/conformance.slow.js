@@ -7,7 +7,7 @@ describeOnStandIns('macos-metal, on stand-ins', () => {
 
   it('passes the whole conformance suite, and no queue pair outlives its process', async function () {
     this.timeout(0); // each of the suite's steps has a deadline
-    // Simulate a single Mac with a cable between two of its ports, since all the suite's processes get the same `env`.
+    // All the suite's processes get the same `env`, so they simulate the same Mac. A cable joins two of its ports.
     const { env, alive } = macs.environment({ FAKE_RDMA_PORTS: ONE_CABLE.join() });
     const kinds = ['metal', 'iosurface'];
     assertConforms(await conformance('macos-metal', { env, options: { ...LOOPED, inFlightKiB: 2048 } }), [

@@ -7,7 +7,7 @@ import { eventually } from '../../support/peers.js';
 import { MIB, PATIENT, VERBS } from './lab.js';
 import { crossings, startHosts } from './model-lab.js';
 
-// Larger than the 16 KiB test message of a new rail, so that the trace can tell the two apart.
+// The size of each copy. It exceeds the 16 KiB message that tests a new rail, so that copies stand out in the trace.
 const SIZE = 20_000;
 
 const socketOf = (place) => place >> 2;

@@ -1,5 +1,5 @@
 // Usage: node test/plugins/verbs/on-gpu.js [GIB], in a built clone on a machine with a GPU. It needs no NIC.
-// Leases pages of a GIB-sized GPU pool to another process, with the real CUDA driver and the stand-in NIC.
+// Leases pages of a GPU pool to another process, with real CUDA and the stand-in NIC. GIB is the pool's size in GiB.
 import assert from 'node:assert/strict';
 import { readdirSync, readlinkSync } from 'node:fs';
 import { fabricEnv } from '../../stand-ins/doca/index.js';

@@ -1,5 +1,5 @@
-// The guarantees that table.slow.js tests. Each `check` runs for every caller (a way to start a copy: see callers.js),
-// kind of memory and size, apart from those listed in `except`.
+// The guarantees that table.slow.js tests. Each `check` runs for every combination of caller, kind of memory and size,
+// unless `except` lists the combination. A caller is a way to start a copy (see callers.js).
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
 import { assertSameBytes, pattern } from '../../support/pattern.js';

@@ -7,7 +7,7 @@
 
 namespace farbuf::cuda {
 
-// Never deleted, so that use after destruction is an error and not a crash.
+// cuArrayDestroy empties this struct but never frees it, so that using a destroyed array is an error and not a crash.
 struct OpaqueArray {
   int device;
   size_t row_bytes, height;

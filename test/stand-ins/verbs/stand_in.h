@@ -37,7 +37,7 @@ constexpr uint64_t kNone = UINT64_MAX;
 // Returns the NIC that receives a packet sent from `nic` to `address`, or kNone if the packet would be lost.
 uint64_t destination_of(uint64_t nic, const ibv_ah_attr& address);
 
-// A memory registration. Its keys are managed by keys.cc, which this stand-in shares with the one in ../doca.
+// A memory registration. Its keys are managed by keys.cc, which the DOCA stand-in also uses.
 struct Region : ibv_mr {
   uint8_t* contents;
   uint64_t iova;

@@ -50,7 +50,10 @@ class Part:
 
 
 class Pool:
-    """One rank's KV cache. `caches` maps each layer's name to a PyTorch tensor `[page, head, token, key and value]`."""
+    """One rank's KV cache. `caches` maps each layer's name to a PyTorch tensor.
+
+    A tensor's first three axes are page, head and token. Its last axis holds both the key and the value.
+    """
 
     def __init__(
         self, node: Node, caches: Mapping[str, Any], specs: Mapping[str, LayerSpec], rank: int, ranks: int

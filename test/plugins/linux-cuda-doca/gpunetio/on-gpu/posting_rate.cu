@@ -61,7 +61,7 @@ ANYWHERE Move decode(const uint8_t* slot, uint64_t index, const Rig& rig) {
   return {reads ? there : here, reads ? here : there, bytes, 0};
 }
 
-// Builds a completion's last word: its counter, its opcode, and the owner bit, which flips on each lap of the ring.
+// Builds a completion entry's last word: a counter, an opcode, and an ownership bit that flips on each lap of the ring.
 ANYWHERE uint32_t last_word(uint64_t index, uint8_t syndrome) {
   return (index >> 8 & 0xff) | (index & 0xff) << 8 | uint32_t((syndrome ? 0xd0 : 0) | (index / kDepth & 1)) << 24;
 }
