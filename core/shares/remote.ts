@@ -60,7 +60,7 @@ export class Remote extends View {
     return this.#leases.ask('renew', this.place as RemoteShare, options);
   }
 
-  /** One view for each element, if the owner shared an array of views or a set of layers. Otherwise a single view. */
+  /** The separate views or layers that the owner shared together. A share of a single view has one part. */
   get parts(): readonly View[] {
     let end = 0;
     return (this.#parts ??= (this.#sizes ?? [this.size]).map((size) => this.slice((end += size) - size, size)));

@@ -28,7 +28,7 @@ class PieceTable {
     Address device;
   };
 
-  // Reserves space in the buffer for `count` values of type T. A launch that reserves space may call add() only once.
+  // Reserves buffer space for `count` values of type T. A table that uses reserve() has room for only one add().
   template <typename T>
   Reserved<T> reserve(size_t count) {
     size_t offset = std::exchange(size_, size_ + count * sizeof(T));

@@ -11,8 +11,8 @@ namespace farbuf {
 // These values are part of the wire protocol.
 enum class Compression : uint8_t { Never, Auto, Always };
 
-// This node's end of one transfer. Its memory is accessed only inside touch(), or under a token from hold(). Code in
-// touch() never waits for a peer, so stopping the job and fencing its memory never has to wait for one either.
+// This node's end of one transfer. Its memory is accessed only inside touch(), or while a token from hold() exists.
+// Code inside touch() never waits for a peer, so a peer cannot delay stopping the job and fencing its memory.
 class Job : public std::enable_shared_from_this<Job> {
  public:
   using Ended = std::function<void(const Status&)>;
@@ -49,7 +49,7 @@ class Job : public std::enable_shared_from_this<Job> {
     return {this, [job = shared_from_this()](void*) { job->leave(); }};
   }
 
-  // Calls `stop` when the job fails, or at once if it already has. Callers of hold() use it to stop their device.
+  // Calls `stop` when the job fails, or at once if it already has. After hold(), use this to stop the device's work.
   void on_failure(Ended stop);
 
   // Counts bytes as moved, and finishes the job when none are left.

@@ -1,4 +1,4 @@
-// Builds the table that tells the GPU kernel what to copy. Index tables go into it whole, with no loop over pieces.
+// Builds the table that tells the GPU kernel what to copy. Each run's indices are copied in bulk, not piece by piece.
 #pragma once
 
 #include <span>

@@ -38,7 +38,8 @@ void MessageQueue::carry_encoded(Window& window, const NumberedSlice& slice, uin
     window.frames += frames_of(window.cuts.emplace_back(Cut{done, std::min(longest, size - done), true, true}));
 }
 
-// Reserves a window's space in a staging ring. No window wraps around, since the ring is twice the queue's depth.
+// Reserves a window's space in a staging ring. A window starts within the ring's first `depth` frames, and the ring has
+// twice that many, so a window never wraps around.
 Window& MessageQueue::place(Direction& direction, Window window, uint8_t* ring) {
   if (direction.posted.empty()) direction.moved = Clock::now();
   window.staging = ring + uint64_t{direction.head} * table_.frame_bytes;

@@ -26,7 +26,8 @@ struct Block {
 // Throws a Protocol error if the next block is malformed, or if it decodes to more than `room` bytes.
 Block read_block(Reader& blocks, uint64_t room);
 
-// Throws a Protocol error if the header has the wrong count of escapes or outliers. `out` is then undefined.
+// Throws a Protocol error if the header's `escapes` or `outliers` count does not match the block's data (see
+// float_format.h). The contents of `out` are then undefined.
 void decode(const Block& block, uint8_t* out, Variant variant = Variant::Fastest);
 
 [[noreturn]] void refuse_block();

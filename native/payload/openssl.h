@@ -1,4 +1,4 @@
-// The OpenSSL that Node itself carries, found among the process's symbols. Its headers are not needed to build.
+// The OpenSSL that is built into Node.js, found among the process's symbols. Building farbuf needs no OpenSSL headers.
 #pragma once
 
 #include <cstddef>

@@ -35,8 +35,8 @@ class Device {
   ibv_port_attr port(int number) const;
   std::vector<ibv_gid_entry> gids() const;
 
-  // Window keys repeat, because a NIC reuses the slots of freed memory windows and each slot has only 256 keys. So that
-  // a peer's stale key cannot open a newer window, new_window() avoids keys that were recently passed to retire().
+  // A NIC can give a new memory window the key of a freed one: it reuses their slots, and a slot has only 256 keys. A
+  // peer's stale key would then work again, so new_window() avoids keys that were recently passed to retire().
   Owned<ibv_mw> new_window();
   void retire(uint32_t window_key);
 

@@ -6,7 +6,7 @@ const MIB = 2 ** 20;
 const LITTLE_MEMORY = 512 * MIB;
 /** Warn below this open-file limit. Each host region takes one descriptor, and each peer up to about twenty. */
 const FEW_DESCRIPTORS = 4096;
-/** Warn below this socket buffer size. TCP sends one buffer per round trip: 4 GB/s if a round trip takes 1 ms. */
+/** Warn below this socket buffer size. TCP sends one buffer per round trip, so a 1 ms round trip caps it at 4 GB/s. */
 const SMALL_SOCKET_BUFFER = 4 * MIB;
 
 const mebibytes = (bytes: number) => `${Number((bytes / MIB).toFixed(1))} MiB`;

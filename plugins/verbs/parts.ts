@@ -6,9 +6,9 @@ export interface Span {
   readonly length: number;
 }
 
-/** The bytes of a range that lie in one pinned part. `offset` counts along a list of ranges laid end to end. */
+/** The bytes of a range within one part of its allocation. `offset` treats all the ranges as laid end to end. */
 export interface Cut extends Span {
-  /** The cut's bytes, with `offset` counted from the start of their allocation. */
+  /** The cut's bytes. `range.offset` is counted from the start of their allocation. */
   readonly range: MemoryRange;
   readonly part: MemoryRange;
 }

@@ -1,4 +1,5 @@
-// Version 1 of the requests between the ends of an open link. Ports are given as indices into the lists in `Offers`.
+// The requests that one end of an open link sends to the other (protocol version 1). A port is identified by its index
+// in its node's list in `Offers`.
 import { z } from '../../plugin.js';
 import { address, failure } from './attempt.js';
 import { remoteStretches } from './keys.js';

@@ -2,8 +2,8 @@
 
 Each request has fresh random blocks at both ends, and a notification. The script needs a GPU, PyTorch, CuPy and NIXL.
 Usage: one_request.py ENGINE:TRANSPORT ...
-ENGINE is farbuf, lease (a lease for each request, look-up included), busy (farbuf while a model keeps the GPU busy),
-nixl or kernel. TRANSPORT is cuda-ipc or tcp.
+TRANSPORT is cuda-ipc or tcp. ENGINE is farbuf, nixl, kernel, lease or busy. `lease` runs farbuf, and also times
+creating and looking up a lease for each request. `busy` runs farbuf while a model keeps the GPU busy.
 """
 
 import os

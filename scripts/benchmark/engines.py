@@ -33,7 +33,7 @@ class Lane:
 class Engine(ABC):
     """A transfer library under test. Each copy is timed until its bytes arrive.
 
-    The benchmark runs in two processes. `exchange` sends a value to the other process, and returns that process's own.
+    The benchmark runs in two processes. Both call `exchange` with a value, and each gets the other's value back.
     """
 
     @abstractmethod

@@ -9,7 +9,7 @@ const { options, env, cwd } = JSON.parse(surroundings);
 
 process.env = env;
 process.cwd = () => cwd;
-// These internal listeners install signal handlers, which would replace the host program's.
+// Node.js installs signal handlers from its listeners for these two events. They would replace the host program's.
 process.removeAllListeners('newListener').removeAllListeners('removeListener');
 const log = createWriteStream(null, { fd: 2, autoClose: false }).on('error', () => {});
 Object.defineProperties(process, {

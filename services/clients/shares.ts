@@ -16,7 +16,7 @@ export class ClientShares {
   private readonly entries = new Map<Share, ShareWishes & { id: number }>();
   private readonly names = new Map<string, number>();
   private readonly formerNames = new Set<string>();
-  /** The names of this client's shares that were just fenced. The client gets `shareEnded` events only for these. */
+  /** The names of shares that have just ended, and for which this client asked to get a `shareEnded` event. */
   private readonly reporting = new Set<string>();
 
   constructor(private readonly send: (event: object) => void) {}

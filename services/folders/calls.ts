@@ -86,20 +86,20 @@ export const STEPS = defineCalls({
   /** Verifies and writes the small files that are packed in the buffer named `box`, and then frees that buffer. */
   unpack: { args: z.object({ box: text, files: listOf(verified) }), result: nothing },
   leftoverSums: { args: name, result: sums },
-  /** Starts a large file's new version, and copies the `reuse` ranges into it from the old version. */
+  /** Creates the replacement for a large file, and copies the `reuse` ranges into it from the old file. */
   stage: { args: name.extend({ reuse: ranges }), result: nothing },
   /**
    * Applies the deltas that are packed in the buffer named `box`, and then frees that buffer. Each entry of `deltas` is
    * [file offset, bytes covered, delta's size].
    */
   patch: { args: name.extend({ box: text, deltas: listOf(z.tuple([count, count, count])) }), result: nothing },
-  /** Creates a writable share of some ranges of a file's new version, and returns the share's name. */
+  /** Creates a writable share of some ranges of a replacement file, and returns the share's name. */
   window: { args: name.extend({ ranges }), result: text },
-  /** Checks new versions against their digests and flushes them. They are then "sealed": ready to commit. */
+  /** Checks replacement files against their digests and flushes them, so that they are ready to commit. */
   seal: { args: z.object({ files: listOf(verified) }), result: nothing },
   /**
    * Replaces the old files with those that `seal` has checked. Unless `last` is set, the update marker stays in the
-   * folder. With `giveUp`, also deletes the old versions of files that have not arrived yet, to make room.
+   * folder. With `giveUp`, also makes room by deleting the old files whose replacements have not arrived yet.
    */
   commit: { args: z.object({ last: z.boolean(), giveUp: flag }), result: nothing },
 });

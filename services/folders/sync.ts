@@ -19,7 +19,7 @@ export interface Sync {
   readonly excludes: Excludes;
   readonly recipients: readonly Recipient[];
   readonly carrier: Carrier;
-  /** Aborts the job's signal. */
+  /** Stops the sync's transfers, by aborting `carrier.job.signal`. */
   stop(error: unknown): void;
 }
 

@@ -17,7 +17,7 @@ export interface Deltas {
   patch(snapshot: Region, delta: Region): Promise<void>;
 }
 
-/** Returns where each chunk's record starts in a delta, then where the last ends. `size` is the snapshot's size. */
+/** Returns the offset of each chunk's record in a delta, and then the end offset. `size` is the snapshot's size. */
 export function startsIn(delta: Region, size: number): number[] {
   const starts = [0];
   for (let offset = 0, end = 0; offset < size; offset += CHUNK) {

@@ -1,5 +1,5 @@
-// A follower's private copy of the followed tensors, which `apply` writes into the program's tensors. The copy lasts
-// until the publisher restarts.
+// A replica is a follower's own copy of the tensors that it receives. `apply` writes the replica into the program's
+// tensors. A replica is replaced when the publisher restarts.
 import {
   allSettledOrThrow,
   concat,
@@ -18,7 +18,7 @@ import { match, type Described, type Part } from './tensors.js';
 
 export type Published = Readonly<Record<string, Omit<Entry, 'names'>>>;
 
-/** One part of `apply`: a range of the private copy, and the bytes of the program's tensors that it overwrites. */
+/** One of the copies that `apply` makes, from a range of the replica to the program's tensors. */
 interface Stage {
   readonly from: View;
   readonly to: View;
@@ -27,7 +27,7 @@ interface Stage {
 
 /** `apply` runs this many copies at once, so that a GPU works on some while the CPU starts or checks others. */
 const STAGES = 8;
-/** `apply` cuts the tensors into `Stage`s at multiples of this many bytes, which preserves their alignment. */
+/** Each `Stage` starts at a multiple of this many bytes, so that splitting a copy does not misalign its addresses. */
 const STAGE_UNIT = 4 << 20;
 
 function stagesOf(from: View, to: View): Stage[] {
@@ -43,17 +43,20 @@ function stagesOf(from: View, to: View): Stage[] {
 export class Replica {
   /** The digest of the bytes in `copy`. Unset while they are being changed. */
   digest?: string;
-  /** The parts of the published tensors that are followed. Undefined if everything is followed. */
+  /** The parts of the published tensors that this follower receives. Undefined if it receives everything. */
   readonly slices?: Slice[];
   readonly bytes: number;
-  /** The tensors that are followed whole, and not as a slice. */
+  /** The published tensors that this follower receives in full. Sliced tensors are left out. */
   readonly tensors: Published;
   private readonly whole = new Map<string, View>();
   /** The program's tensors, joined into one view for each kind of memory. */
   private readonly targets: View[] = [];
   private readonly stages: Stage[] = [];
 
-  /** Creates a replica, filled from the program's tensors. If they equal a recent version, only deltas are fetched. */
+  /**
+   * Creates a replica, and fills it from the program's tensors. If those already hold a recent version, the follower
+   * needs only deltas to catch up.
+   */
   static async create(
     ctx: ServiceContext,
     memory: SnapshotMemory,

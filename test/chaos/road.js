@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 
-/** A loopback proxy from one node to another. `destination()` gives the latter's address, which a restart changes. */
+/** A loopback proxy to a node. It calls `destination()` for each connection, since a restart changes the address. */
 export class Road {
   /** The open connections. Each has `reset()`, and `hold()`, which pauses it and returns a function that resumes it. */
   connections = new Set();

@@ -7,7 +7,7 @@ const SANITIZERS = {
     title: 'AddressSanitizer and UndefinedBehaviorSanitizer',
     planted: { 'a use after free': /heap-use-after-free/, 'an overflow': /signed integer overflow/ },
   },
-  // `leftOut` skips a test that fills 512 MiB. That test fills it on one thread, and is slow under ThreadSanitizer.
+  // `leftOut` skips a test that fills 512 MiB on a single thread, which is slow under ThreadSanitizer.
   thread: { title: 'ThreadSanitizer', planted: { 'a race': /data race/ }, leftOut: /bounds the memory/ },
 };
 

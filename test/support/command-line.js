@@ -7,8 +7,8 @@ export const MAIN = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.
 
 /**
  * Gives each test of the enclosing suite an empty folder, and methods that run farbuf with that folder as its working
- * folder and HOME. A command inherits no environment variables: it gets its own `env` option, or else the suite's.
- * `program` returns the command that starts farbuf.
+ * folder and HOME. Commands do not inherit this process's environment. `env` is their default environment, which a
+ * command's own `env` option replaces. `program` returns the command that starts farbuf.
  */
 export function useCommandLine({ program = () => [process.execPath, MAIN], env: suiteEnv } = {}) {
   const servers = [];

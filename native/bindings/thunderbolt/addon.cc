@@ -13,7 +13,7 @@ using namespace thunderbolt;
 const std::shared_ptr<Queue>& queue_of(Info info) { return from_handle<Queue>(info[0]); }
 uint32_t to_u32(const Napi::Value& value) { return static_cast<uint32_t>(to_u64(value)); }
 
-// Driver calls can be slow or hang, so this call and the others that connect a queue run off the JavaScript thread.
+// Driver calls can be slow or hang, so listing devices and setting up a queue both run off the JavaScript thread.
 Napi::Value devices(Info info) {
   return compute(info.Env(), list_devices, [](Napi::Env env, const std::vector<DeviceName>& all) {
     return from_vector(env, all, [&](const DeviceName& it) {

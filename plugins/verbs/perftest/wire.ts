@@ -120,7 +120,7 @@ export class Wire {
     return theirs;
   }
 
-  /** Negotiates the MTU and the size of perftest's cycle buffer. */
+  /** Negotiates the MTU and `cycle`, the minimum buffer size in bytes (perftest's "cycle buffer"). */
   async greet(ourMtu: number): Promise<{ mtu: number; cycle: number }> {
     const version = Number.parseFloat(
       (await this.swap(Buffer.from(ANNOUNCED_VERSION.padEnd(16, '\0')))).toString('latin1'),

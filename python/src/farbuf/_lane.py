@@ -77,7 +77,8 @@ class Lane:
         try:
             with self._lock:
                 if self._sent is None:
-                    count += sending  # calls send() and stores its result with no signal handler running in between
+                    # `+=` runs the lazy map, which calls send(). No signal handler can run before the result is stored.
+                    count += sending
                     self._sent = count
         except OSError as error:
             if is_hang_up(error):  # the reader thread will report the hang-up

@@ -67,7 +67,7 @@ class Attachments:
 class View(Handle):
     """An ordered list of byte ranges, here or on a peer. A view is immutable, and can serve any number of copies."""
 
-    # Requests describe a view in full at first. On its second use, the node caches the view under `_id`.
+    # When a view is used a second time, the node caches it under `_id`. Until then, requests describe it in full.
     _id = 0
     _known = False
     _used = False
@@ -95,7 +95,7 @@ class View(Handle):
         return f"<farbuf view of {self.size} bytes of {'local' if self._local else 'remote'} {self.memory} memory>"
 
     def _keep_as(self, number: int) -> None:
-        """Records the id under which the node caches this view. The node drops it when this object is collected."""
+        """Records the id under which the node caches this view. The cache entry lasts as long as this object."""
         finalizer = self._connection.forget_when_dropped(number)
         if not self._id:  # another thread may have assigned an id already
             self._id, self._finalizer = number, finalizer

@@ -1,7 +1,7 @@
 """Cheap views of a whole model's arrays, for an embedded node.
 
-Creating a region for an array takes longer than copying the array on a GPU. So each array is a slice of one of a
-few huge regions, each covering a 512 GiB zone of the address space. Only those slices are ever read.
+Creating a region for an array takes longer than copying the array on a GPU. So the address space is divided into
+512 GiB zones, and an array is viewed as a slice of its zone's region. Only those slices are ever read.
 """
 
 from __future__ import annotations

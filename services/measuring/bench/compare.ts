@@ -59,8 +59,8 @@ export function compare(saved: Saved, current: Saved, tolerance: number): Compar
     const before = twinOf(row, saved.rows);
     if (!before) return [];
     const ratio = row.bytesPerSecond / before.bytesPerSecond;
-    // `spread` is a standard deviation. The standard error would give too narrow a margin, since rates vary more from
-    // one benchmark to the next than within one.
+    // The margin uses `spread`, the rates' relative standard deviation. A margin based on the standard error would be
+    // too narrow, since rates vary more between two benchmarks than within one.
     const noise = Math.max(tolerance, 2 * Math.hypot(row.spread, before.spread));
     const isSlower = ratio < 1 / (1 + noise) && isAllBelow(row, before);
     const isFaster = ratio > 1 + noise && isAllBelow(before, row);

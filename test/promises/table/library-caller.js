@@ -13,12 +13,12 @@ process.on('SIGINT', () => aborter.abort());
 
 const lookup = async (url, options) => kept.get(url) ?? node.lookup(url, options);
 
-/** Allocates the caller's end of a copy. In `peers` mode, that memory is on the first helper node. */
+/** Allocates the caller's end of a copy: on this node, or on the first helper node if `road` is `peers`. */
 const allocate = (size, memory) =>
   road === 'peers' ? node.create(`far://${first}/side`, size, { memory }) : node.alloc(size, { memory });
 const free = (side) => side?.free?.() ?? side?.discard?.();
 
-/** Broadcasts, and returns the path to the last node. The tests check that node because it receives through a relay. */
+/** Broadcasts. The result has the last receiver's `path`, since the tests check a copy that went through a relay. */
 async function broadcast(from, url, options) {
   const { bytes, delivered, failed } = await node.broadcast(from, url, options);
   if (failed.length > 0) throw failed[0].error;

@@ -42,7 +42,7 @@ describeOnLinux('node.sync', () => {
       assert.deepEqual(await roundTrip(0), [1_100_002, 1_100_002]);
       fs.chmodSync(at('in/secret'), 0o640);
       fs.utimesSync(at('in/bin/large'), 0, 2e9);
-      // The argument 1 leaves the top folder unchecked: an existing local destination keeps its own mode and time.
+      // `roundTrip(1)` does not check the top folder, since an existing local destination keeps its own mode and time.
       assert.deepEqual(await roundTrip(1), [0, 0]);
     });
 
@@ -89,7 +89,7 @@ describeOnLinux('node.sync', () => {
   it('opens no unchanged file at either end in a rerun, even after a restart', async () => {
     const [node, first] = await pair();
     writeFiles(at('in'), { small: 'one', large: pattern(1_100_000) });
-    await sleep(50); // The digest of a file that was modified only just now is not cached.
+    await sleep(50); // Let the files age, since the digest of a just-modified file is not cached.
     await node.sync(at('in'), `${first.url}/m`);
     await first.close();
     const owner = await nodes.node({ store: at('store') });

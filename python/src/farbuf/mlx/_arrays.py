@@ -15,7 +15,7 @@ def as_array(
 ) -> Any:
     """An MLX array of a `host` or `metal` region. On a Mac it shares the region's pages; MLX for Linux copies them.
 
-    copy: False fails with NO_PATH where MLX would copy. True always copies.
+    With `copy=False`, this fails with NO_PATH if MLX would have to copy. With `copy=True`, it always copies.
     """
     shape = (region.size // dtype.size,) if shape is None else tuple(shape)
     if not shape or min(shape) < 1 or math.prod(shape) * dtype.size != region.size:

@@ -131,7 +131,7 @@ class Prefiller:
         return pages, leases[0].meta["model"]
 
     def _check(self) -> None:
-        """Checks that vLLM runs the same model. Conversion for MLX changes a model's name, so compare KV caches."""
+        """Checks that vLLM runs the same model, by comparing KV caches. Names differ once a model is converted."""
         with self._checking:
             if self._checked_model is not None:
                 return
