@@ -6,7 +6,7 @@ export interface MemoryKind {
   readonly capacity: number;
   /** Whether the CPU can load and store at an allocation's `address`. */
   readonly cpu: boolean;
-  /** How many PCIe links data crosses between this memory and host memory, or null if unknown. */
+  /** The number of PCIe links between this memory and host memory, or null if unknown. */
   readonly pcieLegs: number | null;
   /** The type of IPC handle, such as `cuda-ipc`, that the provider's `table` exports to other local processes. */
   readonly handle?: string;
@@ -17,9 +17,9 @@ export interface MemoryKind {
   /** Set if the provider's `read` and `write` copy through their own host buffer. Receipts count that copy. */
   readonly bounces?: boolean;
   /**
-   * Names a CPU-accessible kind, such as pinned memory, that this device can copy to and from directly. The same
-   * provider must list that kind before this one. In a local copy between the two kinds, the `host` argument of `read`
-   * and `write` is that memory itself, not a staging buffer.
+   * The name of a CPU-accessible kind, such as pinned memory, that this device can copy to and from directly. The same
+   * provider must list that kind before this one. A local copy between the two kinds needs no staging buffer: `read`
+   * and `write` get the CPU-accessible memory as their `host` argument.
    */
   readonly reaches?: string;
   /** Set if using this memory locks a device that only one process can use. `doctor` then does not test the memory. */

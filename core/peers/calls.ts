@@ -28,7 +28,7 @@ const hello = z.object({
   name: text,
   /** A random id that changes whenever the node restarts. */
   instance: text,
-  /** Identifies the machine. It is the same for all processes under one running kernel. */
+  /** Identifies the machine. It is the same for all processes under one running OS kernel. */
   host: text,
   /** The boot session's UUID on macOS. It identifies the machine, since `host` is only a host name on a Mac. */
   bootSession: text.optional(),

@@ -19,7 +19,7 @@ export interface NameChanges {
   readonly remove: readonly string[];
   /** Shares to free before an in-place replacement. Each stays listed as `incomplete`, in the given kind of memory. */
   readonly giveUp: readonly { name: string; memory: string }[];
-  /** The changes to the store's files, which are applied in the same step. */
+  /** Changes to the store's files. They are applied together with the changes above. */
   readonly files?: FileChanges;
 }
 
@@ -58,7 +58,7 @@ export class NameAccess {
     return this.stored.exclusively(work).finally(() => Promise.all(this.freeing.splice(0)));
   }
 
-  /** Lists the names and store folders that begin with `prefix`. Call this inside `steadily` or `exclusively`. */
+  /** Lists the names, and the store's folders, that begin with `prefix`. Call it in `steadily` or `exclusively`. */
   async scan(prefix: string): Promise<{ files: Named[]; folders: StorageEntry[] }> {
     const { kind = '', files } = this.store ?? {};
     const found = await files?.scan(prefix);

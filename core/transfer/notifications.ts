@@ -78,7 +78,7 @@ export class Notifications {
       try {
         return await Cancellation.during({ timeout: this.settings.timeouts.stall }, attempt);
       } catch (error) {
-        // Resend a notification that has no id only if the peer refused it, since the peer cannot detect a repeat.
+        // Without an id (origin 0), the peer cannot detect a duplicate. In that case, resend only after a refusal.
         const mayRepeat = resent.origin === 0n ? hasCode(error, 'LIMIT') : !hasCode(error, 'STALE');
         if (!mayRepeat || performance.now() > until)
           return this.log.warn(`${link.session.peer.name} did not confirm a notification: ${messageOf(error)}`);

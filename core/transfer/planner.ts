@@ -81,7 +81,7 @@ export class Planner {
       const { name } = candidate;
       const forced = request.transport === name;
       let refusal = candidate.refusal ?? this.refuseCopy(candidate.transport, request, validity);
-      // A transport that the copy names is tried again even if it failed recently.
+      // If the caller asked for this transport by name, try it even if it failed recently.
       if (!refusal && !forced) {
         const openFailure = lastResort ? undefined : recent(failures.get(name));
         passedOver ||= openFailure !== undefined;

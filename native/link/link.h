@@ -29,10 +29,10 @@ class Link : public Carrier, public Lane::Owner {
   NotificationCounts notification_counts() override;
 
  protected:
-  // One request's progress, as idle() last saw it. idle() takes a new sample whenever the request has moved bytes.
-  // Requests are served round-robin, so a later one should not finish while this one stands still. If a large request
-  // sent after the sample does succeed first, the sampled request counts as stuck on a stalled lane, even though other
-  // lanes are busy.
+  // One request's progress. idle() takes a new sample whenever the request has moved bytes. Requests are served
+  // round-robin, so a newer request should not finish while an older one makes no progress. If a large request that was
+  // sent after the sample succeeds, the sampled request is `overtaken`. It then counts as stalled, even if other lanes
+  // are busy.
   struct ProgressSample {
     uint64_t left = UINT64_MAX, last_sent = 0;
     std::optional<Clock::time_point> overtaken{};
@@ -75,7 +75,7 @@ class Link : public Carrier, public Lane::Owner {
   // Returns the job that serves a peer's request. With `wait`, blocks until the request arrives. That is needed because
   // a payload can arrive on another lane before its request does.
   JobPtr find_served(uint64_t id, wire::Type type, bool wait = false);
-  // Sets the body of a served request's Done frame.
+  // Sets the body of the Done frame that will answer the peer's request `id`.
   void set_result(uint64_t id, Bytes result);
   void fail(const RequestPtr& request, const Status& why);
   void deliver_region(const RequestPtr& request, RegionPtr region);

@@ -51,12 +51,12 @@ class MessageLink : public Link {
     uint64_t generation = 0;
     std::deque<Window> credits;
     uint64_t sent_through = 0;          // the last window that the peer reports as sent
-    Clock::time_point sending_since{};  // when the current window's send began, on a clock that omits `copying_`
+    Clock::time_point sending_since{};  // when the current window's send began, minus `copying_` at that moment
     Status why_down;
     Activity went_down;
   };
 
-  // A window that the destination has yet to post. It waits for the source to compress `slice`, then for queue space.
+  // A window that the destination posts once the source has compressed `slice` and the queue has room.
   struct Asked {
     Window window;
     NumberedSlice slice;

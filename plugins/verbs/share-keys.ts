@@ -38,8 +38,9 @@ function whyNoWindows(nic: Nic, { part }: Cut): string | undefined {
 }
 
 /**
- * If the share is a lease or has gaps, each key is an RDMA memory window onto a cached registration. That avoids
- * pinning the memory again. Otherwise, or if a window cannot be made, the share's bytes get their own registrations.
+ * One peer's RDMA keys to one share. For a lease or a share with gaps, each key is a memory window onto a cached
+ * registration, which avoids pinning the memory twice. For any other share, or if a window cannot be made, the share's
+ * bytes get their own registrations.
  */
 export class ShareKeys {
   readonly table: NativeTable;
@@ -166,7 +167,7 @@ export class ShareKeys {
     }
   }
 
-  /** Binds the windows. Moves their registrations from `pinned` to `#held`, which keeps them until `revoke`. */
+  /** Binds memory windows onto the `pinned` registrations. Moves each to `#held`, which keeps it until `revoke`. */
   async #bind(rail: OpenRail, pinned: Map<Cut, HeldRegistration>, keyed: Map<Cut, Keyed>): Promise<void> {
     const access = this.access === 'write' ? REMOTE_READ | REMOTE_WRITE : REMOTE_READ;
     const windowsOnto = ({ stretches }: HeldRegistration, range: MemoryRange) =>

@@ -31,7 +31,7 @@ def run_with_handler(call, point, handler):
 
 
 def interrupt_everywhere(call, kind=KeyboardInterrupt):
-    """Runs `call` repeatedly, and interrupts it later each time, until it completes. Yields after each interrupt."""
+    """Reruns `call` until it completes, interrupting each run one point further in. Yields after each interrupt."""
     interrupt = kind("from a signal handler")
 
     def handler():

@@ -12,8 +12,8 @@ import type { Recipient } from './recipient.js';
 
 const LANES = 4;
 /**
- * Small files are packed into buffers called boxes. Adding this cost to each file's size limits a box to 1,024 files,
- * so that many tiny files fill several boxes, which can be sent at once.
+ * The bytes that each small file counts for, beyond its size, when it is packed into a box (a shared buffer). This
+ * limits a box to 1,024 files, so that many tiny files fill several boxes, which can be sent in parallel.
  */
 const FILE_COST = BOX_BYTES >> 10;
 
@@ -25,7 +25,10 @@ export class Delivery {
     private readonly advance: (bytes: number) => void,
   ) {}
 
-  /** Settles only when no transfer is running. On a failure it calls `stop`, which must abort `carrier.job.signal`. */
+  /**
+   * Sends each recipient the files that it lacks. If a transfer fails, this calls `stop`, which must abort
+   * `carrier.job.signal`. Even then, the promise settles only after every transfer has ended.
+   */
   async send(files: readonly Entry[], recipients: readonly Recipient[], stop: (error: unknown) => void): Promise<void> {
     const lacking = ({ name }: Entry) => recipients.filter(({ lacks }) => lacks.has(name));
     const needed = files.filter((file) => lacking(file).length > 0);

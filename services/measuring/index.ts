@@ -1,5 +1,5 @@
-// The `measuring` API: what `farbuf bench`, `doctor` and `cluster` do, as functions. The functions `bench` and `doctor`
-// are exported separately.
+// The `measuring` API: the functions and types behind `farbuf bench`, `doctor` and `cluster`. The package exports
+// `bench()` and `doctor()` themselves at its top level, outside this API.
 export { groupBy } from '../../core/index.js';
 export { compare, type Comparison } from './bench/compare.js';
 export { namedEnds } from './bench/ends.js';

@@ -6,7 +6,10 @@ import { conformance } from '../support/conformance.js';
 export const ONE_SIDED = fileURLToPath(new URL('./plugins/one-sided.ts', import.meta.url));
 export const SCRIPTED = fileURLToPath(new URL('./plugins/scripted.js', import.meta.url));
 
-/** Defines a test per row. With `fault` planted in the plugin, each check that `grep` picks must fail with `reason`. */
+/**
+ * Defines one test for each row. The test plants the row's `fault` in the plugin, and runs the conformance checks that
+ * match `grep`. Every one of those checks must fail with `reason`.
+ */
 export function itCatches(plugin, rows) {
   for (const [what, fault, grep, reason, options] of rows) {
     it(`catches ${what}`, async function () {

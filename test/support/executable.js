@@ -23,7 +23,7 @@ export function packagedWheel() {
   return join(root, 'release', wheelName(targetNamed(HOST).wheelPlatform));
 }
 
-/** Gives each test of the enclosing suite a copy of the executable. It runs in an empty folder, with an empty PATH. */
+/** Copies the executable for each test in the suite. The copy runs in an empty folder, with an empty PATH. */
 export function useExecutable() {
   let options;
   const cli = useCommandLine({ program: () => [cli.path('farbuf')] });

@@ -54,12 +54,13 @@ def llamas(logs):
 
 @pytest.fixture(scope="session")
 def gpt2s(logs):
-    """Two servers that both prefill and decode. Rank counts, block sizes and layouts differ. Each caches 640 tokens."""
+    """Two servers with different rank counts, block sizes and KV layouts. Each can prefill and decode."""
 
     def connector(policy):
         options = {"lease_seconds": LEASE_SECONDS, "producers": ["127.0.0.1"], "timeouts": {"stall": 10}}
         return FARBUF | {"kv_role": "kv_both", "kv_load_failure_policy": policy, "kv_connector_extra_config": options}
 
+    # Each server's KV cache holds 640 tokens.
     small = ["--block-size", 16, "--num-gpu-blocks-override", 40, "--max-model-len", 576]
     split = ["--block-size", 32, "--num-gpu-blocks-override", 20, "--max-model-len", 576, "--tensor-parallel-size", 2]
     split += ["--weight-transfer-config", '{"backend":"farbuf"}']

@@ -36,7 +36,8 @@ def test_the_router_gives_the_tokens_of_transformers(llamas, logs, expected):
     assert_nothing_is_held(prefill, decode)
     tokens = sum(reply["usage"]["prompt_tokens"] for reply in replies)
     assert decode.metric("external_prefix_cache_hits_total") == tokens
-    assert decode.metric("farbuf_loaded_bytes_total") >= tokens * 30 * 3 * 128 * 4  # layers, heads, channels, float32
+    # A token takes 30 layers * 3 KV heads * 128 floats (a key and a value) * 4 bytes.
+    assert decode.metric("farbuf_loaded_bytes_total") >= tokens * 30 * 3 * 128 * 4
     assert decode.log.read_text().count("KV caches come from") == 1
 
 
@@ -66,7 +67,7 @@ def test_only_blocks_that_the_decoder_lacks_are_read(llamas, expected):
         params = prefill.prefill(prompt, **options)
         assert decode.tokens(prompt, kv_transfer_params=params, **options) == expected(LLAMA, prompt)
         sizes.append(decode.metric("farbuf_loaded_bytes_total") - before)
-    assert sizes[0] - sizes[1] == 128 * 30 * 3 * 128 * 4  # the two full blocks that the decoder had cached
+    assert sizes[0] - sizes[1] == 128 * 30 * 3 * 128 * 4  # the KV bytes of the 128 tokens that the decoder had cached
     assert_nothing_is_held(prefill)
 
 

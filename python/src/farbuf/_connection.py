@@ -46,7 +46,7 @@ def result_of(answer: Message) -> Any:
 
 
 class Connection:
-    """Sends requests to the node. A background thread reads the `_main` lane. A blocking copy reads `_quick` itself."""
+    """Sends requests to the node over two sockets. A background thread reads `_main`; blocking copies read `_quick`."""
 
     def __init__(self, connected: socket.socket, process: _launch.PrivateNode | None) -> None:
         self.events = Events()
@@ -84,7 +84,8 @@ class Connection:
         self._quick_poll = select.poll()
         self._quick_poll.register(self._quick.socket, select.POLLIN)
         self._threads += map(_thread.start_new_thread, (self._read,), ((),))  # `+= map` leaves no gap for a signal
-        self.tell({"op": "ping"})  # makes the node close its duplicates of our sockets, which would hide our exit
+        # A ping makes the node close its duplicates of our sockets. While they are open, it cannot detect our exit.
+        self.tell({"op": "ping"})
 
     def abandon(self) -> None:
         """Cleans up after a `start` that failed part-way. Idempotent."""
@@ -183,7 +184,7 @@ class Connection:
         request.then(lambda _: self.tell({"op": "ping", "forget": [request.id]}))
 
     def forget_when_dropped(self, number: int) -> Finalizer:
-        """Returns a finalizer that makes the node drop its object `number`, at the next request or within seconds."""
+        """Returns a finalizer that has the node drop the object with this id, at the next request or within seconds."""
         return Finalizer(self._forgotten.append, number)
 
     def copy(self, message: Message, data: bytes | bytearray) -> Any:
@@ -336,7 +337,7 @@ class Connection:
         if self._let_go.settled:
             return
         if self._quick_user.setdefault(None, self) is self:
-            self._quick.read(socket.MSG_DONTWAIT)  # an unread `dropped` event would say why the node hung up
+            self._quick.read(socket.MSG_DONTWAIT)  # look for a `dropped` event, which says why the node hung up
         self.ended = self.ended or reason
         for lane in self._lanes:
             lane.shut_down()

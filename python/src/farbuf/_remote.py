@@ -28,7 +28,7 @@ class Remote(Root):
 
     @property
     def parts(self) -> tuple[View, ...]:
-        """One view for each element of a shared list, or for each layer. Any other share has a single part."""
+        """One view for each element, if the owner shared a list or `Layers`. Any other share has a single part."""
         if self._parts is None:
             ends = zip(accumulate(self._sizes), self._sizes, strict=True)
             self._parts = tuple([self.slice(end - size, size) for end, size in ends])

@@ -66,7 +66,7 @@ Gated = tuple[Gate, Callable[[], None], Callable[[Exception], None]]
 
 
 def watch_gates(arrivals: queue.SimpleQueue[Gated | None]) -> None:
-    """Polls all pending gates on one thread, and runs each gate's action when its CUDA events have completed."""
+    """Runs each action from `arrivals` once its `Gate`'s CUDA events have completed. One thread polls all the gates."""
     waiting: list[Gated] = []
     is_open = True
     while is_open or waiting:

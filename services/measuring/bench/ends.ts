@@ -13,7 +13,7 @@ export interface Ends<T> {
 /** A process's CPU load. All fields but `cores` are busy time divided by elapsed time, so 1 is one whole core. */
 export interface Load {
   readonly cores: number;
-  /** The time that all threads together spent running or waiting for a core. */
+  /** The fraction of the time that each thread was running or waiting for a core, summed over all threads. */
   readonly busy: number;
   readonly busiestThread: number;
   readonly eventLoop: number;

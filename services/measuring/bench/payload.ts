@@ -27,8 +27,8 @@ export class Payload {
     private readonly node: FarbufNode,
     private readonly size: number,
     /**
-     * A file's bytes, repeated in place of random data. Every payload has its own byte offsets written into it. With
-     * `data` they are written less often, so that the payload stays compressible.
+     * If given, the payload repeats these bytes instead of random ones. Byte offsets are then written into the payload
+     * at wider intervals, so that it stays compressible.
      */
     private readonly data?: Buffer,
   ) {

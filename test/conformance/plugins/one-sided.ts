@@ -131,7 +131,7 @@ function link(socket: Socket, fault: Fault): OneSidedLink {
     },
     move(wanted) {
       if (fault !== 'early') return move(wanted);
-      // Resolve now and copy a minute later, so that even on a slow machine the suite checks before the bytes land.
+      // Report success now, but copy a minute later. Even a slow machine will check the destination before then.
       sleep(60_000, undefined, { ref: false })
         .then(() => move(wanted))
         .catch(() => {});

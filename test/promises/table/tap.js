@@ -22,7 +22,7 @@ export function createTap() {
       return `127.0.0.1:${server.address().port}`;
     },
 
-    /** Watches for `bytes`, at most 64 of them. The result's `seen` becomes true once they cross a proxy. */
+    /** Watches for the sequence `bytes` (up to 64 bytes). The result's `seen` turns true once it crosses a proxy. */
     watch(bytes) {
       const watcher = { bytes, seen: false };
       watchers.add(watcher);

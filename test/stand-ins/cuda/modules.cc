@@ -117,7 +117,7 @@ Result cuLaunchKernel(FunctionHandle function, unsigned grid_x, unsigned grid_y,
   return entry([&] {
     require_usable(function->module);
     require(grid_x > 0 && block_x > 0 && block_x <= 1024, kInvalidValue);
-    require(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1, kInvalidValue);  // all that run_grid can do
+    require(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1, kInvalidValue);  // run_grid is 1-D only
     trace(std::string("kernel ") + function->kernel.name);
     enqueue(stream, [=, arguments = copy_arguments(function->kernel, parameters, extra)] {
       require(function->module->loaded, kIllegalAddress);

@@ -117,8 +117,8 @@ void Rings::serve(uint32_t count) {
     store(entry + 60, htobe16(static_cast<uint16_t>(done_ + i)));
     entry[63] = (entry[55] ? 0xd0 : 0) | ((done_ + i) / depth_ & 1);
   }
-  // The first error must be visible before the flush errors that follow it. The bytes of one write may land in any
-  // order, so write the completions in two steps.
+  // The first error must be visible before the flush errors that follow it, but one write's bytes may land in any
+  // order. So write the completions up to and including the first error, and then write the rest.
   size_t lead = std::min<size_t>(outcome.count + 1, count) * kSlot;
   for (auto [start, length] : {std::pair{size_t{0}, lead}, {lead, entries.size() - lead}}) {
     ring = {completions_ + done_ % depth_ * kSlot + start, length, true};

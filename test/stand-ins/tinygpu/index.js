@@ -55,7 +55,7 @@ export function standInCard(settings = {}, parent = tmpdir()) {
   return card;
 }
 
-/** Gives a suite stand-in cards. Call it after `useNodes`, so that nodes close before their cards are removed. */
+/** Lets a suite create stand-in cards. Call it after `useNodes`, so that nodes close before cards are removed. */
 export function useCards() {
   const cards = [];
   afterEach(() => cards.splice(0).forEach((card) => card.remove()));

@@ -91,7 +91,7 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, size_t length, uint64_t 
   return setting("FAKE_VERBS_PEERMEM", 0) ? add("peermem", domain, gpu, length, iova, access) : refuse<ibv_mr>(EFAULT);
 }
 
-// ibv_reg_mr(3) does not allow IBV_ACCESS_MW_BIND here, and mlx5's ibv_bind_mw refuses such a region.
+// Refuses IBV_ACCESS_MW_BIND: ibv_reg_mr(3) does not allow it for a dma-buf, and mlx5 binds no memory window to one.
 ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* domain, uint64_t offset, size_t length, uint64_t iova, int fd, int access) {
   std::lock_guard lock(mutex);
   if (!setting("FAKE_VERBS_DMABUF", 1)) return refuse<ibv_mr>(EOPNOTSUPP);
