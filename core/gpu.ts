@@ -49,7 +49,7 @@ export class Gpu {
     return this.#driver.load(this.device.kind, code);
   }
 
-  /** Loads the driver's kernel for timing signals between two GPUs. `GpuDriver.pingPongKernel` describes it. */
+  /** Loads the kernel that measures the latency between two GPUs. `GpuDriver.pingPongKernel` describes it. */
   async loadPingPong(): Promise<Kernel> {
     if (!this.#driver.pingPongKernel)
       throw new FarbufError('NO_PATH', `kernels on ${this.device.kind} cannot signal a peer`, {

@@ -58,8 +58,8 @@ export class FarbufNode extends CoreNode {
   }
 
   /**
-   * Snapshots the tensors as the next version of `name`. The caller may change them again once this resolves. After the
-   * first version, `tensors` may be a single view that joins them all, in the first version's order.
+   * Publishes the tensors' current values as the next version of `name`. The caller may change the tensors once the
+   * promise resolves. After the first version, `tensors` may be one view that joins them all, in their original order.
    */
   async publish(name: string, tensors: NamedTensors | View, options: PublishOptions = {}): Promise<Version> {
     return this.service(versions).publish(name, tensors, options);
@@ -83,7 +83,10 @@ export class FarbufNode extends CoreNode {
     return this.service(statuses).diagnose(peer, options);
   }
 
-  /** Describes the hardware and software of this node or a peer. With `route`, also lists a transport's NIC ports. */
+  /**
+   * Describes the hardware and software of this node or a peer. With `route`, also lists the NIC ports that
+   * `route.transport` would use for `route.memory`.
+   */
   async survey({
     peer,
     route,

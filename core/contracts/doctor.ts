@@ -36,8 +36,9 @@ export interface TestedPath {
   /** The feature: a transport, a kind of memory, or a short description of a part of either. */
   readonly name: string;
   /**
-   * `hardware`: on the real device. `software-stack`: on the real library and kernel, or the vendor's own code, without
-   * the device. `stand-in`: against a test library that enforces the documented rules.
+   * - `hardware`: tested on the real device.
+   * - `software-stack`: tested without the device, but on the real library and kernel, or on the vendor's own code.
+   * - `stand-in`: tested against a fake library that enforces the documented rules.
    */
   readonly level: 'hardware' | 'software-stack' | 'stand-in';
   /** The hardware or software that the test ran on. */

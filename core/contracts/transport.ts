@@ -16,7 +16,7 @@ export interface TransportCapabilities {
   /** A rough figure, used only to rank transports. */
   readonly bytesPerSecond: number;
   readonly encrypted?: boolean;
-  /** For mapping links, the type of handle that the source must have: `fd`, or the `handle` of a kind of memory. */
+  /** For mapping links, the type of IPC handle that the source must have: `fd`, or a `MemoryKind.handle` value. */
   readonly maps?: string;
   /** Set if the transport supports channels, which means that its one-sided links implement `Move.launch`. */
   readonly channels?: boolean;
@@ -89,7 +89,7 @@ export interface StreamLink {
   readonly type: 'stream';
   /**
    * The first stream carries requests and small copies, and the others (at least one) carry large copies. The engine
-   * takes over plain sockets; any other stream is pumped through JavaScript.
+   * takes over plain sockets. For any other stream, JavaScript passes the bytes to and from the engine.
    */
   readonly streams: readonly Duplex[];
   close?(): void | Promise<void>;
@@ -100,7 +100,7 @@ export interface MappingLink {
   readonly type: 'mapping';
   /** The two sockets that `localSockets(2)` returned. */
   readonly sockets: readonly Socket[];
-  /** The kind of memory whose C table opens the peer's handles. Leave it unset for `fd` handles. */
+  /** The kind of memory whose provider opens the peer's IPC handles. Leave it unset if they are file descriptors. */
   readonly memory?: string;
   close?(): void | Promise<void>;
 }
@@ -111,7 +111,7 @@ export interface MappingLink {
  */
 export interface MessageLink {
   readonly type: 'message';
-  /** The socket from `sockets(1)`. It carries requests and flow-control credit. */
+  /** Carries requests and flow-control credit. Open it with `LinkSetup.sockets`. */
   readonly socket: Socket;
   /** A lower-latency socket, from `socketBetween`, on which credit is also sent. The link survives its failure. */
   readonly shortcut?: Socket;
@@ -150,7 +150,7 @@ export interface Registration {
 /** The NIC ports that carried a copy. */
 export interface Placement {
   readonly ports: { readonly source: string; readonly destination: string }[];
-  /** Set if the ports are not the nearest to the memory at both ends, and says why. */
+  /** Why the copy did not use the ports nearest to the memory, at either end. Unset if it did use them. */
   readonly reason?: string;
   readonly fix?: string;
 }
@@ -193,8 +193,8 @@ export interface KeptLocalKey extends KeptKey {
 /** A view's pieces in compact form, for a device that reads index tables by itself. */
 export interface Runs {
   /**
-   * Six numbers for each run: offset, piece size, stride, count, and the start and end of the range that it spans. A
-   * run with a count above 1 takes the next `count` entries of `indices`; its pieces are at `offset + index * stride`.
+   * Six numbers for each run: offset, piece size, stride, count, and the start and end of the run's byte range.
+   * If `count` is above 1, the run uses the next `count` entries of `indices`. A piece is at `offset + index * stride`.
    */
   readonly table: Float64Array;
   readonly indices: Uint32Array;
@@ -219,12 +219,12 @@ export interface Move {
   readonly signal: AbortSignal;
   /** Call this whenever bytes have moved, so that the copy does not time out as stalled. */
   progress(): void;
-  /** Adds details to the receipt, where `remote` overrides `Grant.registration`. Call this before calling `keep`. */
+  /** Adds details to the receipt. `remote` overrides `Grant.registration`. Call `report` before `keep`. */
   report(facts: { readonly remote?: Registration; readonly placement?: Placement }): void;
   /**
-   * If the link has a `poster`, call this after a successful move. `remote` is this move's `key`, encoded for the
-   * poster. `local` has one key for each entry of `ranges`. The engine then runs later copies between the same regions
-   * and the same share without calling `move`.
+   * Caches this move's keys. The engine then runs later copies between the same regions and the same share without
+   * calling `move`. Call `keep` after a successful move, if the link has a `poster`. `remote` is `Move.key`, encoded
+   * for the poster. `local` has one key for each entry of `ranges`.
    */
   readonly keep?: (remote: BigUint64Array, local: readonly KeptLocalKey[]) => void;
 }
@@ -234,14 +234,17 @@ export interface OneSidedLink {
   readonly type: 'one-sided';
   /** A `farbuf_poster` (farbuf.h). It lets the engine start copies without `move`. `close` must stop the poster. */
   readonly poster?: NativeTable;
-  /** Issues an access key. Runs on the share's owner, once for each share that the peer uses. `share` is always set. */
+  /**
+   * Issues an access key. Runs on the share's owner, once for each share that the peer uses. The core always passes
+   * `share`, although the type marks it optional.
+   */
   grant(ranges: readonly MemoryRange[], access: 'read' | 'write', share?: GrantedShare): Grant | Promise<Grant>;
   /** Answers the peer's `LinkSetup.ask`. The question comes from the wire and has not been validated. */
   answer?(question: Json): Promise<Json>;
   /**
-   * Resolves when every byte is in place. Even after an abort, it must not settle while bytes can still move.
-   * - If it fails and nothing has moved, reject with NO_PATH.
-   * - After an abort, set `fenced: true` on the error if the peer acknowledged all that was sent.
+   * Resolves when every byte is in place. Even after an abort, the promise must not settle while bytes can still move.
+   * - If the move fails before any byte has moved, reject with NO_PATH.
+   * - After an abort, set `fenced: true` on the error if the peer acknowledged every byte that was sent.
    * - After any other failure, the core replaces the link and retries. Reject with PEER_LOST if something other than
    *   this move broke the link.
    */

@@ -26,7 +26,7 @@ export class RegionLoan {
     return { size: this.region.size, memory: this.region.memory, readOnly: this.block.readOnly === true };
   }
 
-  /** Describes how the client can map the region. The region still owns the descriptors. */
+  /** Describes how the client can map the region. Any file descriptor in the result still belongs to the region. */
   async export(sameProcess = false): Promise<ForeignMemory> {
     const { allocation, uses, memory, size } = this.block;
     uses.check();

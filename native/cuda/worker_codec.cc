@@ -6,7 +6,7 @@
 namespace farbuf::cuda {
 namespace {
 
-// Limits the codec blocks per launch, so that the list of them fits in half a PieceTable even if they are tiny.
+// A launch lists its codec blocks in half of a PieceTable. Without this limit, many tiny blocks could overflow it.
 constexpr size_t kMostBlocksInLaunch = 4096;
 
 Address address_of(const void* pinned) { return reinterpret_cast<Address>(pinned); }
@@ -36,7 +36,7 @@ void Worker::decode(farbuf_span to, std::span<const uint8_t> encoded) {
   places.push_back({0, static_cast<u32>(to.length)});
   check(api().upload(staging(), encoded.data(), encoded.size(), stream_), "copy to the GPU");
 
-  // One launch is enough unless the span has very many pieces. Each launch decodes at least one block.
+  // One kernel launch is enough unless `to` has very many pieces. Each launch decodes at least one codec block.
   for (auto first = places.begin(), end = first; to.length > 0; first = end) {
     u32 start = first->position, fitting = PieceTable::fitting(to);
     while (end + 1 != places.end() && end[1].position - start <= fitting && size_t(end - first) < kMostBlocksInLaunch)

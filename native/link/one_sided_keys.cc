@@ -26,7 +26,7 @@ void OneSidedKeys::keep_remote(uint64_t share, LayoutPtr layout, Words words) {
 }
 
 void OneSidedKeys::keep_local(uint64_t region, wire::Type type, Words words) {
-  // Update the key in place. When a key is withdrawn, the transfers that use it are found by pointer comparison.
+  // Update the key in place, because its address identifies the transfers that use it when it is withdrawn.
   LocalPtr& key = local_[{region, type}];
   if (!key) key = std::make_shared<Local>();
   key->words = std::move(words);

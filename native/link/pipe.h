@@ -17,7 +17,7 @@ class Pipe {
   virtual size_t send_some(std::span<iovec> vectors, int passed) = 0;
   virtual size_t receive_some(std::span<iovec> vectors) = 0;
 
-  // Returns false on timeout. The caller may then poll socket() instead, which becomes readable when the pipe does.
+  // Returns false on timeout. After a timeout, the caller can keep waiting for data by polling socket().
   virtual bool wait_readable(Milliseconds timeout) = 0;
   virtual void wait_writable() = 0;
 

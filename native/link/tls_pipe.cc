@@ -117,7 +117,7 @@ size_t TlsPipe::send_some(std::span<iovec> vectors, int) {
 }
 
 void TlsPipe::encrypt(std::span<iovec> vectors) {
-  // Small pieces are joined, since each record costs 22 bytes and a call of the cipher.
+  // Join small pieces into one TLS record, since each record adds 22 bytes of overhead and a call to the cipher.
   uint8_t joined[kRecordBytes];
   size_t held = 0;
   for (const iovec& vector : vectors) {

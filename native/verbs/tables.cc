@@ -12,7 +12,7 @@ namespace {
 // header, followed by one row for each registered range.
 enum HeaderWord { kSize, kIsHost, kRows, kHeaderWords };
 enum RowWord { kTag, kAddress, kLength, kKey, kRowWords };
-// The low bits of a row's kTag word are a rail's index. The other bits identify the pair of memory kinds (local and
+// The kTag word holds a rail's index in its low bits. Its other bits identify the pair of memory kinds (local and
 // remote) that uses the rail.
 constexpr uint64_t kRailMask = 0xffff;
 

@@ -19,8 +19,8 @@ export class Granting {
 
   /**
    * Grants the peer access to a share. The grant has one entry for each rail that opened with the link: a key table if
-   * the rail is among the nearest to the memory, and null otherwise. Keys are made now only if registering is cheap, or
-   * if the peer runs an older farbuf that cannot ask for them. Otherwise the peer asks for keys on demand.
+   * the rail is among the nearest to the memory, and null otherwise. A table starts without keys, which the peer asks
+   * for on demand. Keys are made up front only if registering is cheap, or if the peer's farbuf is too old to ask.
    */
   async grant(ranges: readonly MemoryRange[], access: 'read' | 'write', share: GrantedShare): Promise<Grant> {
     const { paired, connection } = this.rails;

@@ -1,4 +1,4 @@
-"""Timeouts, cancels, closed loops, forks, finalizers, close() from another thread, and the interpreter's exit."""
+"""Tests timeouts, cancellation, closed event loops, forks, finalizers, close() from another thread, and exit."""
 
 import asyncio
 import gc
@@ -20,9 +20,9 @@ import farbuf
 
 @pytest.fixture(params=itertools.product(["region", "array"], ["shm", "tcp"]), ids="-".join)
 def stuck(request, node, other):
-    """Yields a function that reads from a suspended peer. It calls `node.start_copy`, or the copy method passed to it.
+    """Yields `read(copy=node.start_copy, **options)`, a function that uses `copy` to read from a suspended peer.
 
-    After the test, resumes the peer and checks that none of those reads delivered a byte.
+    After the test, the fixture resumes the peer and checks that none of those reads delivered a byte.
     """
     sort, transport = request.param
     theirs, remote = shared(other, node, MiB)

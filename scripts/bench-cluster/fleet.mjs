@@ -1,4 +1,4 @@
-// Measures how long new weights take to reach one follower, and eight. Bytes are counted at the network interface.
+// Times how long new weights take to reach one follower, then eight followers. Counts bytes at the network interface.
 import { randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';

@@ -23,7 +23,7 @@ def environment(case: Case, tuned: bool) -> dict[str, str]:
 
 
 def operations(case: Case) -> int:
-    """Returns how many transfers take about a second. Each transfer is one piece, so UCX never shuffles pieces."""
+    """Returns how many transfers take about a second. Each moves one piece, so the pieces are not shuffled."""
     if case.piece < MIB:
         return 5_000 if case.latency and case.gpu else 20_000
     # UCX's read over cuda-ipc is thousands of times slower than its write.

@@ -82,7 +82,7 @@ export class Network {
     this.#in('switch', 'ip', ...names.map((name) => `link set ${this.#port(name)} master apart`));
   }
 
-  /** The bytes that a machine's network interface has sent and received, including packet headers. */
+  /** How many bytes a machine's network interface has sent and received, including packet headers. */
   bytesOf(name) {
     const [{ stats64 }] = JSON.parse(capture('ip', ['-n', this.#namespace(name), '-s', '-j', 'link', 'show', 'eth0']));
     return { sent: stats64.tx.bytes, received: stats64.rx.bytes };

@@ -42,7 +42,7 @@ type Forwarded = (typeof CALLS)[ForwardedName];
 export class Contact {
   constructor(
     readonly peer: Hello,
-    /** The URL authorities (`NAME@HOST:PORT` and so on) at which other nodes can try to reach this node. */
+    /** The URL authorities (`NAME@HOST:PORT` and so on) at which other nodes can try to reach `peer`. */
     readonly authorities: string[],
     private readonly first: PeerConnection,
     private readonly hops: Hop[] = [],

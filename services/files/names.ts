@@ -45,7 +45,7 @@ export async function remove(
   );
 }
 
-/** Summarizes a URL's listing as `ls -s` does: one row for each file or folder directly below the URL. */
+/** Summarizes a URL's listing for `farbuf ls -s`: one row for each file or folder directly below the URL. */
 export function sumByFolder(url: string, listings: readonly Listing[]): FolderSum[] {
   const level = parseUrl(url).name.length;
   const sums = new Map<string, FolderSum>();

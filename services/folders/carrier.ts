@@ -41,7 +41,7 @@ export class Carrier {
     await this.each(group, (it) => use(it, boxOf(it)));
   }
 
-  /** Writes to ranges of a file being synced. With `how.verify`, a broadcast avoids links that corrupt data. */
+  /** Writes to ranges of a file being synced. With `how.verify`, a broadcast checks each chunk as it arrives. */
   async toRanges(group: readonly Recipient[], from: Part, name: string, ranges: Range[], how: How) {
     if (this.many) await this.broadcast(group, from, (it) => it.end.ask('window', { name, ranges }), how);
     else await this.each(group, async (it) => this.copy(it, from, await it.end.window(name, ranges), how));
@@ -80,7 +80,7 @@ export class Carrier {
     for (const it of receipt.delivered) this.notePath(byName.get(it.node) as Recipient, from.size, it.path, it.from);
   }
 
-  /** Keeps the path of the largest copy to each recipient, which is the one that the result reports. */
+  /** Records `path` if this copy is the recipient's largest so far. The sync's result reports only that path. */
   private notePath(recipient: Recipient, size: number, path: Path | undefined, from?: string): void {
     if (!path || size <= (this.largest.get(recipient) ?? -1)) return;
     this.largest.set(recipient, size);

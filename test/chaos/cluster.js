@@ -43,7 +43,7 @@ export class Cluster {
 
   /**
    * Waits until none of a node's resource counts exceeds its limit in `most`. `suspect` names a resource that the test
-   * leaks on purpose, so the wait for it times out sooner.
+   * leaks on purpose. Its count is not expected to drop, so it gets a short timeout.
    */
   async expectHoldings(index, most, suspect) {
     for (const since = performance.now(); ; await sleep(100)) {

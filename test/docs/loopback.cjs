@@ -5,8 +5,8 @@ const { join } = require('node:path');
 
 const HOST = '127.0.0.1';
 /**
- * Returns the path of the file that records which port a server really listens on. `name` is the port that the server
- * asked for, or the port that it got. The name `elsewhere` stands for the server that plays every remote host.
+ * Returns the path of a file that holds a server's real port. Each server writes two such files, named after its
+ * requested port and its real port. The file `elsewhere` is for the server that plays every remote host.
  */
 const record = (name) => join(process.env.EXAMPLE_PORTS, String(name));
 

@@ -67,9 +67,7 @@ export function buildFuzzer() {
   return program('fuzzer', 'address', 'test/fuzz/fuzzer.cc', library.split('\n')[0]);
 }
 
-/**
- * Runs a program and resolves with its output. It turns ASLR off, since GCC 12's sanitizers can fail to start with it.
- */
+/** Runs a program and resolves with its output. ASLR is off, since it can stop GCC 12's sanitizers from starting. */
 export async function runSanitized(file, args = [], options = {}) {
   const { stdout, stderr } = await promisify(execFile)('setarch', ['-R', file, ...args], {
     maxBuffer: 1 << 28,

@@ -16,7 +16,7 @@ struct FloatType {
   double least_gain;
 };
 
-// bf16, fp32, fp16, and fp8 as e5m2 and e4m3.
+// bf16, fp32, fp16, fp8 e5m2 and fp8 e4m3. The last number of each is the compression ratio that it must exceed.
 constexpr FloatType kFloatTypes[] = {{2, 8, 1.41}, {4, 8, 1.16}, {2, 5, 1.11}, {1, 5, 1.27}, {1, 4, 1.1}};
 
 // Returns `phase` filler bytes, followed by `count` normally distributed floats.
@@ -45,7 +45,7 @@ inline Bytes decoded(const Bytes& blocks, size_t size, codec::Variant variant) {
   return out;
 }
 
-// Checks that the plain and fastest loops encode alike and decode exactly. Returns the compression ratio.
+// Checks that both codec variants give the same encoding, and decode it exactly. Returns the compression ratio.
 inline double round_trip(const Bytes& input) {
   Bytes blocks = encoded(input, codec::Variant::Plain);
   CHECK(encoded(input, codec::Variant::Fastest) == blocks);

@@ -3,8 +3,8 @@ import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 
 /**
- * Gives each test of the enclosing suite a new, empty `folder`; with `shared`, the tests share one. `write` creates a
- * file in the folder, with any missing parent folders, and returns the file's path.
+ * Gives each test of the enclosing suite a new, empty folder. With `shared`, all the tests use one folder. In the
+ * returned object, `folder` is the path, and `write` creates a file (and its parent folders) and returns its path.
  */
 export function useFolder(prefix = 'farbuf-', { mode: defaultMode = 0o600, shared = false } = {}) {
   const [setUp, tearDown] = shared ? [before, after] : [beforeEach, afterEach];

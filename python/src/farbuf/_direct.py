@@ -82,7 +82,7 @@ class DirectCopies:
         self._has_thread = False
 
     def copy(self, encoded: bytes, size: int) -> Receipt | FarbufError | None:
-        """Runs a blocking copy, and fences it if interrupted. Returns None if the copy needs a JSON request instead."""
+        """Runs a blocking copy, and fences it if interrupted. Returns None if it must go through the node's socket."""
         self._connection.check()
         record = Record()
         try:
@@ -97,7 +97,7 @@ class DirectCopies:
         return self.outcome(record, size) if state == SETTLED else None
 
     def start(self, record: Record, encoded: bytes, on_settled: Callable[[], None]) -> bool:
-        """Starts a copy, or returns False if the copy needs a JSON request. Another thread later calls `on_settled`."""
+        """Starts a copy, or returns False if it must use the node's socket. `on_settled` runs on another thread."""
         self._connection.check()
         if not self._has_thread:
             _thread.start_new_thread(self._announce, ())
@@ -124,7 +124,7 @@ class DirectCopies:
             self.wait(record, WAIT_MILLISECONDS)
 
     def outcome(self, record: Record, size: int) -> Receipt | FarbufError | None:
-        """Returns a finished copy's result. None means that the transport was unusable: retry with a JSON request."""
+        """Returns a finished copy's result, or None if the transport was unusable: retry through the node's socket."""
         if record.code:
             return None if record.code == b"NO_PATH" and record.fenced else self._failure(record)
         path, bounces, _, codec = self._route(record.route)

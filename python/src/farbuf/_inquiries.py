@@ -103,7 +103,7 @@ class Inquiries:
         return Facts(self._ask("survey", timeout, peer=peer, route=route))
 
     def room(self, peer: str, *, memory: str | None = None, timeout: float | None = None) -> Facts:
-        """How many more bytes peers may create on a node, and in which kind of memory."""
+        """Reports how many more bytes a node will let its peers allocate, and in which kind of memory."""
         return Facts(self._ask("room", timeout, peer=peer, memory=memory))
 
     def gpu(self, memory: str) -> Facts:
@@ -171,7 +171,7 @@ class Inquiries:
             return facts_from(self._connection.call(attachments.complete(message), attachments.data, timeout, views))
 
     def _readable(self, side: Any, temporary: ExitStack) -> builtins.list[View]:
-        """Returns views from which the node can read `side`. Any array that it cannot access is copied first."""
+        """Returns `side` as views. Arrays that the node cannot access are first copied into temporary regions."""
         views = []
         for end in _sides.ends_of(self._regions, side, writable=False):
             if not isinstance(end, View):

@@ -49,7 +49,7 @@ export async function runBench(open: Open, options: BenchOptions): Promise<Bench
   // With no peer, both processes are ours, so they use a throwaway key and not the key file.
   const common = { config, target, key: peer ? undefined : freshKey() };
   // To explain a result, bench may retry with more streams. A link uses the lower of its two ends' stream limits, so
-  // give the child process the maximum.
+  // give the peer that is started here the highest limit.
   const own = peer ? undefined : startOwnPeer({ ...common, streams: streams && MOST_STREAMS }, pluginOptions);
   async function withRig<T>(given: OpenOptions, work: (rig: Rig) => Promise<T>): Promise<T> {
     const node = await open({ ...given, listen: false });
