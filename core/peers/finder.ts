@@ -93,7 +93,7 @@ export class PeerFinder implements PeerAccess {
     return session;
   }
 
-  /** Returns a session with the node that any of `authorities` leads to. If `name` is set, the node must have it. */
+  /** Returns a session with the node at any of `authorities`. If `name` is set, the node must have that name. */
   async findAmong(authorities: readonly string[], name?: string): Promise<Session> {
     const fits = (peer: Hello) => !this.peers.isSelf(peer) && (name === undefined || sameName(name, peer.name));
     const [label = ''] = authorities;
@@ -111,7 +111,7 @@ export class PeerFinder implements PeerAccess {
     return nameIn(authority) ?? ((await this.locate(authority)).from === 'url' ? undefined : authority);
   }
 
-  /** Appends the authorities' addresses to the list, since a peer that receives the list may not know the names. */
+  /** Returns `authorities` followed by their addresses, for a peer that may not be able to resolve the names. */
   async withAddresses(authorities: readonly string[]): Promise<string[]> {
     const addresses = (await this.locateAll(authorities)).map(formatAddress);
     return [...new Set([...authorities, ...addresses])].slice(0, LIMITS.addresses);

@@ -47,8 +47,8 @@ export class Keyring {
   }
 
   /**
-   * Adds advice to the error when a peer refuses our key. It never advises replacing a key, since a cluster may depend
-   * on either end's key.
+   * Adds advice to the error when a peer refuses our key. It never advises replacing a stored key, since other
+   * nodes may be using that key.
    */
   explain(error: unknown): unknown {
     if (!hasCode(error, 'DENIED')) return error;

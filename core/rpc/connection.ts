@@ -41,7 +41,7 @@ interface Waiting extends Deferred<unknown> {
   extend(): void;
 }
 
-/** Runs remote calls in both directions over one authenticated connection. Every call resolves or fails in time. */
+/** Runs remote calls in both directions over one authenticated connection. A call that stalls times out. */
 export class RpcConnection {
   peerName?: string;
   private lastId = 0;

@@ -39,7 +39,7 @@ interface Outcome extends Pick<Path, 'registration' | 'placement'> {
 
 const spannedBytes = ({ place }: View) => (place as LocalPlace).blocks.reduce((sum, { size }) => sum + size, 0);
 
-/** Offers a move's pieces both as extents and as `runs`. Each form is computed lazily, since a link needs only one. */
+/** Gives a move's pieces as (start, length) pairs and as runs. Both forms are lazy, since a link needs only one. */
 function piecesOf(ours: Layout, theirs: Layout): Pick<Move, 'local' | 'remote' | 'runs'> {
   let local: Float64Array | undefined;
   let remote: Float64Array | undefined;

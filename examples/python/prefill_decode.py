@@ -43,7 +43,7 @@ def prefill(node, model, tokens, url):
         if pair[0].is_cuda:
             pair = [node.wrap(tensor) for tensor in pair]
             regions.extend(pair)
-        # The decoder's cache has room for `room` tokens per head, so consecutive heads are that far apart.
+        # In the decoder's cache, each head has `room` token slots, so consecutive heads are that far apart.
         heads_there = remote.parts[index].pages(length * token_bytes, range(2 * heads), stride=room * token_bytes)
         transfers.append(node.start_copy(pair, heads_there, notify=json.dumps({"layer": index, "length": length})))
 

@@ -38,8 +38,8 @@ class Copier {
   static void perform(const Queue::Slice& slice);
 
   ThreadPool& threads_;
-  // The links' staging pools are not used here. A slow peer can hold their buffers, and a copy must never wait for a
-  // peer while it is inside Job::touch().
+  // The copier has its own pool, because a slow peer can tie up the buffers in the links' pools. Waiting for one of
+  // those buffers would mean waiting for that peer, which code inside Job::touch() must never do.
   StagingPool staging_;
   Queue queue_;
   std::mutex mutex_;

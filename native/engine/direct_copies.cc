@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t kRememberedRoutes = 4096;
 
-// These tickets start above 2^53, so they never collide with those that JavaScript issues.
+// Tickets that JavaScript issues stay below 2^53. These start far higher, so the two never collide.
 std::atomic<Ticket> last_ticket = Ticket{1} << 60;
 
 struct RequestHeader {

@@ -18,7 +18,7 @@ class Shape {
     uint32_t direct : 1;
   };
 
-  // `reach` returns how many bytes from an address one message may cover.
+  // `reach(address)` returns the most bytes that one message may cover if it starts at `address`.
   static Shape of(const Layout& layout, uint32_t frame_bytes, const std::function<uint64_t(uint64_t address)>& reach);
   static Shape decode(Reader& in, uint64_t size);
   void encode(Bytes& out) const;
@@ -31,7 +31,8 @@ class Shape {
   std::vector<Stretch> stretches_;
 };
 
-// The byte range that one message carries. Messages consist of fixed-size frames, so a partial frame must be staged.
+// The byte range that one message carries. A message is a whole number of fixed-size frames, so a range that does not
+// fill its last frame must be staged.
 struct Cut {
   uint64_t position;
   uint32_t length;
@@ -67,7 +68,7 @@ class Cutter {
     bool direct = false;
   };
 
-  // The number of bytes until the next stretch boundary on either side.
+  // The number of bytes that are left in both the source's and the destination's current `Shape::Stretch`.
   uint64_t common();
   bool goes_alone() { return common() >= frame_bytes_ && (source_.direct || destination_.direct); }
   Cut cut_alone();

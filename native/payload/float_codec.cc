@@ -32,7 +32,7 @@ struct Model {
 };
 
 Model fit(Format format, std::span<const uint8_t> block) {
-  // The histogram starts with kEscape zero entries, so that the sliding window below needs no special case at first.
+  // A histogram of exponents. kEscape zeros pad its front, so that the sliding window below needs no bounds check.
   u16 counts[kEscape + 256] = {};
   u32 step = sample_step(static_cast<u32>(block.size()), format);
   for (u32 sample = 0; sample < kSamples; sample++) {

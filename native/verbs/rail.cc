@@ -41,7 +41,7 @@ Rail::Rail(std::shared_ptr<Device> device, const Shape& wanted)
   }
 }
 
-// No call reports a device's inline limit, so halve the requested size until it is accepted.
+// The verbs API cannot report a device's limit on inline data, so halve the requested size until it is accepted.
 ibv_qp* Rail::create_queue_pair() {
   for (;; shape_.inline_bytes /= 2) {
     ibv_qp_init_attr attributes{};

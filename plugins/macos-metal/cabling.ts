@@ -120,8 +120,8 @@ export class CableSearch {
   }
 
   /**
-   * Raises `sizes` step by step, and returns the cables that still work. Each size starts low and stops growing at its
-   * first failed self-test, because a failure destroys a queue pair with receives posted, which may panic the Mac.
+   * Raises `sizes` step by step, and returns the cables that still work. A failed self-test destroys a queue pair with
+   * receives posted, which may panic the Mac. To keep failures few, each size stops growing at its first failure.
    */
   async grow(proven: Cable[]): Promise<Cable[]> {
     let cables = proven;

@@ -74,7 +74,7 @@ export async function identify(client: Client): Promise<Identity> {
   if (value === ALL_ONES) throw failure('gone', seen);
   if (value === STILL_RESETTING) throw failure('resetting', seen);
   const [vendor, device] = [VENDORS[bits(value, 15, 0)], bits(value, 31, 16)];
-  // Report an unknown vendor as a protocol fault: a server for version 1 of TinyGPU's protocol returns a PCI id of 0.
+  // An unknown vendor suggests that TinyGPU speaks the unsupported protocol version 1, where this read returns 0.
   if (!vendor) throw failure('protocol', `${seen}, which is neither NVIDIA nor AMD`);
   return { vendor, device, id: `${hex(bits(value, 15, 0))}:${hex(device)}` };
 }

@@ -15,7 +15,7 @@ export class Binders {
   /** Binds the windows and returns their keys. `rail` is any working rail on the NIC that registered their memory. */
   bind(rail: OpenRail, grant: GrantHandle, windows: readonly Window[]): Promise<number[]> {
     const turn = Promise.resolve(this.#free.get(rail.nic)).then(async (open) => {
-      // A binder sends no packets, so any valid address settings will do. Connect it to itself with those of `rail`.
+      // A binder sends no packets, so any valid address will do. Connect it to itself, using the path of `rail`.
       const binder = open || (await openBeside(rail, BINDS_IN_FLIGHT)).handle;
       try {
         return { binder, keys: await addon().grantWindows(grant, binder, windows) };

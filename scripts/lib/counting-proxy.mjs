@@ -22,7 +22,7 @@ export async function countingProxy(port, { roundTripMs = 0, limit = Infinity } 
   };
   const server = createServer((client) => {
     const upstream = connect({ host: '127.0.0.1', port });
-    // TCP's own handshake takes a round trip too.
+    // Hold back the client's first bytes for one round trip, to simulate TCP's handshake.
     if (roundTripMs > 0) setTimeout(() => client.resume(), roundTripMs);
     pass(client, upstream);
     pass(upstream, client);

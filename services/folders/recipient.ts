@@ -24,7 +24,7 @@ export class Recipient {
   readonly lacks = new Map<string, Wanted>();
   /** The partial files that an interrupted sync left here, by name. Small ones have a digest. */
   readonly leftovers = new Map<string, string | undefined>();
-  /** Before each of these files is sent, the destination commits the earlier ones, to free the old files' space. */
+  /** Before each of these files is sent, all files sent so far are committed, to free their old versions' space. */
   readonly commitsBefore = new Set<string>();
   /** The space needed in each kind of memory that is written to, largest first. */
   needs: Need[] = [];

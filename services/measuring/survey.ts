@@ -47,7 +47,7 @@ export interface SurveyRoute {
 
 export interface Survey extends TransportFacts {
   readonly environment: Readonly<Record<string, string>>;
-  /** The number of parallel streams for large copies. Set only in a peer's survey of a stream transport. */
+  /** The number of parallel streams for large copies. Set only when a peer answers about a stream transport. */
   readonly streams?: number;
 }
 

@@ -3,8 +3,8 @@ import { FarbufError } from '../../core/index.js';
 const TOKEN = /\*+|\?|\[[!^]?[^\]]+\]|\{[^{}]*\}|[^]/g;
 
 /**
- * Translates a shell glob (`*`, `?`, `[0-3]`, `[!0]`, `{q,k}`) to a regular expression. Wildcards match
- * `.` too. They match `/` unless the glob is for `paths`, where only `**` does.
+ * Translates a shell glob (`*`, `?`, `[0-3]`, `[!0]`, `{q,k}`) to a regular expression. Wildcards match any character,
+ * including `.` and `/`. If `paths` is true, `*` and `?` do not match `/`, but `**` does.
  */
 export function translate(glob: string, paths = false): string {
   const any = paths ? '[^/]' : '.';

@@ -8,7 +8,7 @@ import { KEY } from '../support/peers.js';
 
 /**
  * These timeouts are short, so that faults trigger them. But a node must never time out while it waits for its own work
- * to stop. That wait is limited to 5 × `fence`, which is longer than any fault suspends a process.
+ * to stop. That wait may last 5 × `fence`, and no fault suspends a process for that long.
  */
 const TIMEOUTS = { connect: 2000, stall: 1500, peer: 2000, fence: 3000 };
 const GUEST_SLOWNESS = 15;

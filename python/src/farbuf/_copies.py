@@ -96,7 +96,7 @@ class Order:
         return attachments.complete(message), attachments
 
     def direct_request(self) -> tuple[bytes, int] | None:
-        """Returns a request for `DirectCopies` and the number of bytes to copy. None if the copy needs JSON."""
+        """Returns a request for `DirectCopies` and the copy's size, or None if the copy must use a JSON request."""
         options, size = self.options, 0
         transport = options.get("transport")
         if options.get("verify") or not (

@@ -52,12 +52,13 @@ def _map_host(fd: int, offset: int, size: int, read_only: bool) -> Mapping:
     pages = mmap.mmap(-1, max(skipped + size, 1))
     overlay = functools.partial(_overlay, pages, fd, offset - skipped)
     try:
-        # Map read-only memory copy-on-write: PyTorch has no read-only tensors, and a write must not crash the process.
+        # PyTorch has no read-only tensors. Use copy-on-write for read-only memory, so that a write does not crash.
         start = overlay(mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE if read_only else mmap.MAP_SHARED)
     except OSError as error:
         if not read_only or error.errno != errno.EINVAL:
             raise
-        start = overlay(mmap.PROT_READ, mmap.MAP_SHARED)  # macOS refuses copy-on-write here, so a write does crash
+        # macOS refuses copy-on-write for shared memory. A write to this read-only mapping crashes the process.
+        start = overlay(mmap.PROT_READ, mmap.MAP_SHARED)
     view = memoryview(pages)[skipped : skipped + size]
     return Mapping(start + skipped, host=view.toreadonly() if read_only else view, pages=weakref.ref(pages))
 

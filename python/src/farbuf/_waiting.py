@@ -44,7 +44,7 @@ def despite_interrupts(step: Callable[[], object]) -> None:
 
 
 class Finalizer(functools.partial[object]):
-    """Calls a C function when garbage-collected. A `__del__` written in Python would swallow an interrupt."""
+    """Calls a C function when garbage-collected. A `__del__` written in Python could swallow a KeyboardInterrupt."""
 
     __del__ = functools.partial.__call__
 

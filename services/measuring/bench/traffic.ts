@@ -20,7 +20,7 @@ export interface Traffic {
 
 /**
  * Returns a workload's buffer size. Concurrent copies get separate ranges, so that none warms the CPU cache for
- * another. The exception: unless the workload sets `layers`, copies share ranges to stay within LARGEST_WORKING_SET.
+ * another. If that would exceed LARGEST_WORKING_SET, they share ranges. A workload with `layers` has no such limit.
  */
 export function bytesFor({ size, depth, layers: count }: Workload): number {
   return (

@@ -28,7 +28,7 @@ export function useGpuPeers(hook) {
     nodes.peer(options, { env: cudaEnv(standInSettings) });
 }
 
-/** Returns a trace of driver calls. Start peers with its `settings`. Its `take` returns the calls and clears them. */
+/** Traces the driver calls of peers that start with `trace.settings`. `trace.take()` returns and clears the calls. */
 export function useTrace() {
   const box = useFolder('farbuf-cuda-', { shared: true });
   const trace = {

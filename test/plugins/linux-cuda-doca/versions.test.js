@@ -4,7 +4,7 @@ import { assertSameBytes, pattern } from '../../support/pattern.js';
 import { bytesOn, shareOn } from '../../support/peers.js';
 import { describeCuda, KiB, MiB, useGpuPeers, useTrace } from './gpu-peers.js';
 
-// The tensor's size. A delta splits it into two chunks of up to 4 MiB. The second ends partway through a kernel's tile.
+// The tensor's size: one full 4 MiB delta chunk, and a short one that ends partway through a 1 KiB tile of GPU work.
 const SIZE = 4 * MiB + 70 * KiB + 22;
 
 /** Imitates a training step. Changes scattered values, every value near the 4 MiB boundary, and the last value. */

@@ -40,7 +40,7 @@ export function useCluster() {
         /** The bytes that the owner's share starts with. */
         theirs,
 
-        /** Has the owner share a region that holds `theirs`. */
+        /** Tells the owner to share a region that holds `theirs`. */
         async share(access = 'write') {
           await shareOn(owner, name, size, { seed: seed + 1, memory, access });
           cleanups.unshift(() => owner.run((scope, key) => scope[key].free(), name));

@@ -1,1 +1,1 @@
-"""Moves one request's KV cache between inference engines, without importing any. Used by farbuf.vllm and farbuf.mlx."""
+"""Moves a request's KV cache between inference engines, for farbuf.vllm and farbuf.mlx. Imports neither engine."""

@@ -1,4 +1,4 @@
-"""Loads KV caches into one decoder rank, on a background thread so that inference never waits for a peer."""
+"""Loads KV caches into one rank of a decode server. Uses a background thread, so inference never waits for a peer."""
 
 from __future__ import annotations
 
@@ -71,7 +71,10 @@ class Consumer:
         self._loop.call_soon_threadsafe(self._cancel, request)
 
     def release(self, request: str, is_refused: bool = False) -> None:
-        """Call once all ranks are done. The leases must match the request's prompt, unless vLLM refused the request."""
+        """Releases the request's leases. Call it once all ranks are done.
+
+        Leases that do not match the request's prompt are left alone. That check is skipped if vLLM refused the request.
+        """
         self._loop.call_soon_threadsafe(self._release, request, is_refused)
 
     def _claim(self, request: str, ticket: Ticket | FarbufError, digest: str) -> None:
@@ -87,7 +90,7 @@ class Consumer:
         with suppress(FarbufError):  # `_read` meets the same error and reports it
             leases = await asyncio.shield(claim.finding)
             reading.check_request(leases, claim.digest)
-            # Renew early the first time: part of the ttl has passed while the request travelled to this decoder.
+            # Renew early the first time: part of the ttl has passed while the request travelled to this server.
             pause = min(leases[0].meta["seconds"] / 4, 1.0)
             while self._rank == 0:
                 await asyncio.sleep(pause)

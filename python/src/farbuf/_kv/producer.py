@@ -1,4 +1,4 @@
-"""Shares each request's KV cache from one prefill rank as a lease, until the decoder releases it or it expires."""
+"""Shares one prefill rank's KV cache as a lease per request. A lease lasts until it is released or expires."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .ticket import VERSION
 COUNTER = "kv/leases"
 """The name of the share in which the producer keeps the sequence number of its latest lease.
 
-A decoder that cannot find a lease reads this number to learn whether the lease has ended or is yet to be made.
+A consumer that cannot find a lease reads this number to learn whether the lease has ended or is yet to be made.
 """
 
 _log = logging.getLogger("farbuf")
@@ -49,7 +49,10 @@ class Offer(NamedTuple):
 
 
 class Producer:
-    """No method blocks except `use`. `on_ended(lease, reason)` is called once per lease, after its memory is fenced."""
+    """Makes and revokes one rank's leases. Only the `use` method can block.
+
+    `on_ended(lease, reason)` is called once per lease, after the lease's memory is fenced.
+    """
 
     def __init__(self, node: Node, model: dict[str, Any], seconds: float, on_ended: Callable[[str, str], None]) -> None:
         self._node, self._model, self._seconds, self._on_ended = node, model, seconds, on_ended
@@ -94,7 +97,7 @@ class Producer:
             raise FarbufError("STALE", "the KV cache is asleep")
         views, parts = lease_of(self._pool, offer.blocks)
         meta = {"kv": VERSION, "digest": offer.digest, "model": self._model, "seconds": self._seconds, "parts": parts}
-        # No need to wait for the CUDA stream: a decoder learns the lease's name only after the prefill has finished.
+        # No need to wait for the CUDA stream: a consumer learns the lease's name only after the prefill has finished.
         return self._node.share(
             views, name=lease_name(offer.lease), ttl=self._seconds, meta=meta, stream=False, events=True
         )

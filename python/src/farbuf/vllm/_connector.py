@@ -32,7 +32,7 @@ def log_through_vllm() -> None:
 
 
 class FarbufConnector(KVConnectorBase_V1, SupportsHMA):
-    """The prefill server shares each request's KV blocks as a lease, and the decoder reads the blocks that it lacks."""
+    """The prefill server shares a request's KV blocks as a lease. The decode server reads the blocks that it lacks."""
 
     def __init__(self, vllm_config: Any, role: KVConnectorRole, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
@@ -48,7 +48,7 @@ class FarbufConnector(KVConnectorBase_V1, SupportsHMA):
 
     @classmethod
     def kv_cache_access(cls, kv_transfer_config: Any) -> KVCacheAccess:
-        return KVCacheAccess.LEGACY_IPC  # so that a decoder on the same host can map the KV cache
+        return KVCacheAccess.LEGACY_IPC  # so that a decode server on the same host can map the KV cache
 
     @property
     def supports_transfer_polling(self) -> bool:
@@ -139,10 +139,10 @@ class FarbufConnector(KVConnectorBase_V1, SupportsHMA):
         """Nothing to wait for: a request is scheduled only after all its layers have loaded."""
 
     def save_kv_layer(self, layer_name: str, kv_layer: Any, attn_metadata: Any, **kwargs: Any) -> None:
-        """Nothing to save: the decoder reads directly from the producer's KV cache."""
+        """Nothing to save: the decode server reads directly from the prefill server's KV cache."""
 
     def wait_for_save(self) -> None:
-        """Nothing to save: the decoder reads directly from the producer's KV cache."""
+        """Nothing to save: the decode server reads directly from the prefill server's KV cache."""
 
     def get_transfer_results(self, finished_req_ids: set[str]) -> KVConnectorTransferResults:
         return cast(Worker, self._worker).take_results()

@@ -32,9 +32,7 @@ export class Lab {
     return readFileSync(this.ptxFile(name), 'utf8');
   }
 
-  /**
-   * Starts two nodes: `writer` has DOCA, and `owner` by default has only a GPU and verbs. A null `owner` is skipped.
-   */
+  /** Starts `writer`, which has DOCA. Also starts `owner` unless it is null, by default with only a GPU and verbs. */
   async start({ options, env, node, owner = {} } = {}) {
     const plugins = ['verbs', { use: 'linux-cuda-doca', options }];
     const peer = (settings, environment) =>
@@ -83,7 +81,10 @@ export class Lab {
     return peer.run((_, it) => void Object.assign(process.env, it), { [name]: value });
   }
 
-  /** Closes the writer. For each queue pair, counts the requests served and those whose doorbell a CPU thread rang. */
+  /**
+   * Closes the writer, and returns two counts for each queue pair. `served` is how many requests the NIC ran. `relayed`
+   * is how many were announced to the NIC by a CPU thread, and not by the GPU.
+   */
   async queuePairs() {
     await this.writer.run((scope) => scope.node.close());
     const destroyed = this.traced('destroy').map(([served, relayed]) => ({ served: +served, relayed: +relayed }));
