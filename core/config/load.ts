@@ -165,7 +165,7 @@ function merge({ layers, file, target, targets }: Layers): Settings {
     advertise: first(({ advertise }) => advertise),
     listen: typeof listen === 'string' ? parseAddress(listen, target?.addresses[0]?.port) : listen,
     keyFile: first(({ keyFile }, base) => keyFile && resolvePath(keyFile, base))!,
-    // A `keyFile` in a higher layer overrides a `key` in a lower one.
+    // `keyFile` overrides a `key` of lower precedence. For example, a `keyFile` option overrides FARBUF_KEY.
     key: layers.find(({ values }) => values.key ?? values.keyFile)?.values.key,
     memory: first(({ memory }) => memory)!,
     store: first(({ store }, base) => store && resolvePath(store, base)) || undefined,

@@ -21,14 +21,13 @@ constexpr u32 kThreads = 128;
 struct alignas(8) Measured {
   u16 first;
   u16 next;   // the index after the last change, or 0 if there is none
-  u32 bytes;  // the encoded size, leaving out the first change's distance from the last change in an earlier tile
+  u32 bytes;  // the encoded size, without the first change's position, whose encoding depends on earlier tiles
 };
 
-// `delta_place` replaces each Measured with this. `offset` is the tile's byte offset in its chunk's delta. `next` is
-// the index, within the chunk, just past the last value that changed in an earlier tile.
+// `delta_place` replaces each Measured with a Placed.
 struct alignas(8) Placed {
-  u32 offset;
-  u32 next;
+  u32 offset;  // the tile's byte offset in its chunk's delta
+  u32 next;    // the index in the chunk after the last change in earlier tiles, or 0 if there is none
 };
 
 __device__ __forceinline__ u64 thread_index() { return u64{blockIdx.x} * blockDim.x + threadIdx.x; }
@@ -84,7 +83,7 @@ __device__ __forceinline__ void each_change(u64 before, u64 after, u64 size, u64
   }
 }
 
-// Measures each tile's delta. Launch a thread for each tile. `tiles` has an 8-byte slot for each.
+// Computes the size of each tile's delta, as a Measured in the array `tiles`. Launch a thread for each tile.
 extern "C" __global__ void __launch_bounds__(kThreads) delta_measure(u64 before, u64 after, u64 size, u64 tiles) {
   u64 tile = thread_index();
   if (tile * kTileBytes >= size) return;

@@ -23,7 +23,7 @@ struct Region {
   // A link holds this token while its peer maps the region. The memory may be reused once nothing holds the token.
   std::shared_ptr<void> loan{};
 
-  // Set if this region is a mapping of a peer's memory. Dropping it unmaps the memory.
+  // Set if this region is a mapping of a peer's memory. Releasing this pointer unmaps the memory.
   std::shared_ptr<void> mapping{};
 
   // The region's offset in `file`. Set only if the file is an arena, from which the provider allocates many regions.

@@ -19,12 +19,12 @@ class OneSidedLink : public Carrier, public std::enable_shared_from_this<OneSide
 
   void keep_remote_key(uint64_t share, LayoutPtr layout, OneSidedKeys::Words words);
   void keep_local_key(uint64_t region, wire::Type type, OneSidedKeys::Words words);
-  // Stops the transfers that use a key, and drops the `fence` token once the NIC has finished with the key.
+  // Stops the transfers that use the region's key. Holds a reference to `fence` until the NIC is done with that key.
   void withdraw_local_key(uint64_t region, wire::Type type, std::shared_ptr<void> fence);
   // If a copy has a notification, the notification will be sent over `link`.
   void notify_on(std::weak_ptr<Carrier> link);
-  // Called after close(). `stopped` says whether the peer confirmed that it has stopped. Interrupted writes wait for
-  // this call before they settle.
+  // Called after close(). `stopped` is true if the peer confirmed that its end has stopped. Interrupted writes do not
+  // settle until this method is called.
   void report_peer(bool stopped);
 
   bool accepts(const Order& order) override;

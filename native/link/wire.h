@@ -57,7 +57,7 @@ enum class Type : uint8_t {
   EncodeWrite = 69,  // body: a NumberedSlice, the range to compress
   EncodeRead = 70,
   Encoded = 71,        // id: the slice's number. length: its encoded size, or 0 if it is sent uncompressed
-  EncodedCredit = 72,  // like a credit. body: a Trailer, the slice's number (u64) and its encoded size (u32)
+  EncodedCredit = 72,  // credit for a slice. body: a Trailer, the slice's number (u64) and its encoded size (u32)
   Saved = 73,          // precedes a Write's Done. length: how many bytes compression saved
 };
 

@@ -103,7 +103,10 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
     for (const name of [...changes.remove, ...changes.put.map((it) => it.name)]) this.written.delete(name);
   }
 
-  /** Records the plain files and folders at or below `name` as peer-created. Returns the newly recorded files. */
+  /**
+   * Lets peers replace and remove the plain files and folders at or below `name`, as if a peer had created them.
+   * Returns the names of the files that were not peer-created before.
+   */
   async handOver(name: string): Promise<string[]> {
     const { files, folders } = await this.scan(name);
     const below = (it: StorageEntry) => name === '' || `${it.name}/`.startsWith(`${name}/`);
@@ -288,7 +291,7 @@ export class Store implements Storage<DiskFile>, PlainFiles<DiskFile> {
     file.beforeClose = () => void (isTracked() && this.settle(name));
   }
 
-  /** If peers have written to the file, saves its current size and mtime in its record. */
+  /** If peers have written to the file, saves its current size and mtime in `records`. */
   private settle(name: string): void {
     const { file, meta } = this.written.get(name) ?? {};
     if (!file) return;

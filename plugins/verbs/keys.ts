@@ -35,7 +35,7 @@ export function spansOf(stretches: RemoteStretches): (Span & { hole: boolean })[
   }));
 }
 
-/** Builds the local key table of `ranges`. Bytes that are not registered become holes. */
+/** Builds the local key table of `ranges`. Unregistered bytes get an entry whose address and key are 0. */
 export function localTable(
   ranges: readonly Span[],
   registrations: readonly (Pick<Registered, 'stretches'> | undefined)[],

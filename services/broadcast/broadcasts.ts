@@ -49,7 +49,7 @@ export interface Delivery {
   /** The receiving node, as the broadcast's URL names it. */
   readonly node: string;
   readonly memory: string;
-  /** The node that sent the last chunk to this receiver, and the path taken. Unset if the broadcast was given `[]`. */
+  /** The node that sent this receiver its last chunk, and the path taken. Unset if the source was an empty list. */
   readonly from?: string;
   readonly path?: Path;
 }

@@ -19,8 +19,9 @@ export type LinkProbe<T> = (from: T, to: T) => Promise<LinkQuality | undefined>;
 type Edge<T> = LinkQuality & { readonly from: T; readonly to: T };
 
 /**
- * Assigns a parent to each member that the roots can reach. If the links allow, the members form one chain, in order,
- * that starts at the last root. With a `fanOut` of 2, they form a binary tree with the first member at the top.
+ * Maps each reachable node in `members` to its parent, the node that it will fetch from. If the links allow, the
+ * members form one chain, in order, below the last of `roots`. With a `fanOut` of 2, they form a binary tree instead,
+ * with the first member at the top.
  */
 export async function growTree<T>(
   roots: readonly T[],
@@ -63,7 +64,7 @@ async function search<T>(
   return undefined;
 }
 
-/** Picks the best link. A tie goes to the first sender: the newest in the tree, so least likely to have a child. */
+/** Picks the best link. A tie goes to the first sender, which joined the tree last and probably has no child yet. */
 async function bestBetween<T>(senders: T[], receivers: T[], probeLink: LinkProbe<T>): Promise<Edge<T> | undefined> {
   const askAll = () => senders.forEach((from) => receivers.forEach((to) => void probeLink(from, to)));
   const cancel = deadline(PROBE_WAIT_MS, askAll);

@@ -116,8 +116,8 @@ async function alreadyThere(
 }
 
 /**
- * Returns the peak space that the copy needs. Files go one at a time, and each old version is freed after its
- * replacement arrives, or before with `inPlace`.
+ * Returns the peak number of bytes that the copy needs. Files are copied one at a time. An existing file is freed after
+ * its replacement arrives. With `inPlace`, it is freed before its replacement is written.
  */
 function peak(steps: readonly Step[], room: Room, inPlace = false): number {
   let [taken, most] = [0, 0];

@@ -17,13 +17,13 @@ export interface End {
   readonly place: string;
   readonly files: readonly Entry[];
   readonly folders: readonly FolderEntry[];
-  /** Set only for a peer. `memory` is the kind of memory for new files. `instance` identifies the peer's process. */
+  /** These two are unset for a local folder. New files go in `memory`. `instance` identifies the peer's process. */
   readonly memory?: string;
   readonly instance?: string;
   ask<S extends Step>(step: S, args: StepArgs<S>): Promise<StepResult<S>>;
   read(name: string): Promise<Part>;
   box(box: string): Promise<View>;
-  /** Returns a copy destination that consists of `ranges` of the file's new version, laid end to end. */
+  /** Returns a copy destination that writes to `ranges`, in order, of the file that will replace `name`. */
   window(name: string, ranges: Range[]): Promise<View | Output>;
   /** Never throws. If the sync failed, pass its error, which decides whether partial files are kept. */
   close(failure?: unknown): Promise<void>;

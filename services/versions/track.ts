@@ -1,5 +1,5 @@
 // A track is the publisher's history of a model: the newest digest and the recent deltas. If a follower asks for only
-// some slices of the tensors, that set of slices gets a track of its own.
+// some parts of the tensors, that set of parts gets a track of its own.
 import {
   Cancellation,
   getOrAdd,

@@ -1,4 +1,4 @@
-// Tests two engines over each type of link. A byte that lands too late shows up as a use after free or a data race.
+// Tests two engines over each type of link. A write after a copy has ended shows up as a use after free or a data race.
 #pragma once
 
 #include "cable.h"
@@ -13,7 +13,7 @@ struct Setup {
   const char* name;
   Sort sort;
   Kind source, destination;
-  // Gives a message link a second socket (its Shortcut), and lets a stopped copy's windows drain for 1 s.
+  // Gives a message link a second, low-latency socket, and gives a cancelled copy's messages 1 s to complete.
   bool like_thunderbolt = false;
 };
 

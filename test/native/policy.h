@@ -6,7 +6,7 @@
 
 namespace farbuf::test {
 
-// Gives the policy timings for 64 MiB of traffic. `sending` and `encoding` are one lane's rates, in GB/s.
+// Reports 64 MiB of simulated traffic to `policy`. `sending` and `encoding` are one lane's rates, in GB/s.
 inline void run_at(CompressionPolicy& policy, double sending, double encoding = 0, Coder coder = Coder::Cpu) {
   constexpr uint64_t kSlice = 4 << 20;
   auto time_at = [](double rate) { return std::chrono::nanoseconds(static_cast<int64_t>(kSlice / rate)); };

@@ -312,8 +312,9 @@ def open(
     With `socket`, it connects to that node or fails. `private=True`, or any argument from `config` onwards, starts a
     private node. The settings are those of the rc file, with timeouts in seconds.
 
-    A private node runs as a thread of this process if the package supports that and no executable is named, and
-    otherwise as a child process. `embedded=True` requires a thread; False, a child process.
+    A private node runs as a thread of this process if the package supports that, and otherwise as a child process.
+    Setting `executable` or FARBUF_EXECUTABLE makes a child process the default. `embedded=True` requires a thread, and
+    `embedded=False` requires a child process.
     """
     settings = given(
         config=config,

@@ -76,7 +76,7 @@ def _distinct(tensors: NamedTensors) -> list[_Tensor]:
 
 
 class _Published:
-    """Remembers each tensor's `kind()` in version 1. A later version with equal kinds is sent faster, as one view."""
+    """Remembers the first version's tensor names, dtypes and shapes. Later versions that match can use one view."""
 
     def __init__(self, kinds: list[Any]) -> None:
         self.kinds = kinds
@@ -201,7 +201,7 @@ class Follower(Handle, AbstractContextManager["Follower"]):
             self._unstage(staged)
 
     def _apply(self, update: int) -> None:
-        """Asks the node to apply an update. A retry after an interrupt waits for that request, and sends no other."""
+        """Asks the node to apply an update. If retried after an interrupt, it does not send a second request."""
         node = self._node
         if self._applying is None:
             node._wait_for_stream(self._views, None)

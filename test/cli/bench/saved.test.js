@@ -7,7 +7,7 @@ import { useCommandLine } from '../../support/command-line.js';
 
 const ROW = { op: 'write', size: 4096, depth: 4, memory: 'host', remoteMemory: 'host', path: { transport: 'verbs' } };
 
-/** A saved run in format version 1, which must stay readable. */
+/** Saved benchmark results in format version 1, which must stay readable. */
 const run = (row, others) => ({
   format: 'farbuf-bench',
   formatVersion: 1,

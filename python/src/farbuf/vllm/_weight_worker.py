@@ -155,10 +155,10 @@ class FarbufWeightTransferEngine(WeightTransferEngine):
             subscription.close()
 
     def _on_all_ranks(self, work: Callable[[], T]) -> T | None:
-        """Runs `work` on this rank. If it fails on any rank, every rank raises or returns None.
+        """Runs `work` on this rank. If it fails on any rank, this call fails on every rank, normally by raising.
 
-        With vLLM's multiprocess executor, only the last rank raises. That executor stops reading replies at the first
-        exception. If any replies were left, it would take them as answers to its next call, and crash.
+        With vLLM's multiprocess executor, only the last rank raises, and the others return None. That executor stops
+        reading replies at the first exception. It would take unread replies as answers to its next call, and crash.
         """
         result, reasons = None, []
         try:
