@@ -24,7 +24,7 @@ export function sliceOf(part: Part, offset: number, size: number): Part {
   return { size, read: (into, position) => part.read(into, offset + position) };
 }
 
-/** Cuts parts into chunks. An empty part gets one too, so that copying it still checks the share and transport. */
+/** Cuts parts into chunks. An empty part gets an empty chunk, whose copy still checks the share and transport. */
 export function cutIntoChunks(parts: readonly Part[], largest: (part: Part) => number): Chunk[] {
   const chunks: Chunk[] = [];
   let start = 0;
@@ -60,7 +60,7 @@ export class ChunkBuffers {
     }
   }
 
-  /** Calls `use`, which finds the chunk at `offset` in `view`. A `Reader`'s chunk is first read into a pool buffer. */
+  /** Calls `use` with a view and the chunk's offset in that view. A `Reader`'s chunk is first read into a buffer. */
   lend<T>({ part, offset, length }: Chunk, use: (view: View, offset: number) => Promise<T>): Promise<T> {
     if (part instanceof View) return use(part, offset);
     return this.borrow(async (buffer) => {

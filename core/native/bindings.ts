@@ -123,7 +123,7 @@ export interface NativeEngine {
     timeoutMs: number,
   ): { pipes: object; connected: Promise<void> };
   openEncryptedLink(link: number, pipes: object, options: LinkOptions): void;
-  /** `siblings` lists devices, each of which maps the peer's regions that lie on it. `opener` maps all the rest. */
+  /** If a peer's region is on a device in `siblings`, it is mapped through that device. Otherwise `opener` is used. */
   openMappingLink(
     link: number,
     fds: number[],
@@ -160,8 +160,8 @@ export interface NativeEngine {
   /** The ticket, link and deadlines of the next operation (see WORK). Fill it in before each of the calls below. */
   readonly work: Float64Array;
   /**
-   * Starts a read or a write. On a message link, the outcome's `data[0]` counts the copies through host buffers. If
-   * `zeroCopy` is set and that count is above 0, the engine refused the transfer and moved nothing.
+   * Starts a read or a write. On a message link, the outcome's `data[0]` is how many host copies the transfer needs. If
+   * it needs any and `zeroCopy` is set, the engine moves nothing and only reports that number.
    */
   transfer(...args: Transfer): void;
   /** Starts a copy on a stored route and returns the route's id. Returns 0 if the copy has no route or is invalid. */

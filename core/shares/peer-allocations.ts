@@ -111,7 +111,7 @@ export class PeerAllocations {
     }
   }
 
-  /** Validates a `create` call and picks the kind of memory. With `inPlace`, it then frees the old share. */
+  /** Validates a `create` call and picks the kind of memory. With `inPlace`, also frees the share being replaced. */
   private async prepare(
     { name, size, memory: kind, inPlace, asFile }: ArgsOf<typeof CALLS.create>,
     creator: Session,

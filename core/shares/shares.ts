@@ -186,7 +186,7 @@ export class Shares {
     return `far://${this.peers.authority}/${name}`;
   }
 
-  /** Ends a lease. Does nothing if it has already ended, so that its owner is notified only once. */
+  /** Ends a lease. Does nothing if it has already ended, so that `shareEnded` is emitted only once. */
   private async end({ facts: { id, name }, revoke }: LocalShare, reason: ShareEnded['reason']): Promise<void> {
     if (!this.byId.has(id)) return;
     if (reason === 'expired') this.expired.set(id, name);

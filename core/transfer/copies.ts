@@ -172,7 +172,7 @@ function suitsRoute({ after, verify, timeout, transport }: CopyOptions): boolean
   return !after && !verify && isValidTimeout(timeout) && transportIsValid;
 }
 
-/** Lists the peers to notify, as one share each: the destination's owners or, if it is local, the source's owners. */
+/** Returns one share per peer to notify. The peers are the destinations' owners, or else the sources' owners. */
 function audienceOf(sources: View[], destinations: View[]): RemoteShare[] {
   for (const views of [destinations, sources]) {
     const byPeer = new Map<string, RemoteShare>();

@@ -1,4 +1,4 @@
-// Modules, launches and events. Each device runs these on one stream, separate from its copy streams.
+// CUDA modules, kernel launches and events. Each device has a separate stream for its launches and events.
 #pragma once
 
 #include <array>
@@ -12,7 +12,7 @@ namespace farbuf::cuda {
 // A module stays loaded until `unload`, since its kernels may still be running when the last reference is dropped.
 class Module {
  public:
-  // `image` is PTX with a terminating zero, a cubin or a fatbin.
+  // `image` is a cubin, a fatbin, or zero-terminated PTX.
   Module(Device& device, const void* image);
 
   FunctionHandle function(const std::string& name) const;

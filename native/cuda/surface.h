@@ -16,7 +16,7 @@ class Surface {
 
   uint64_t object() const { return object_; }
 
-  // These two queue their copy in order with kernel launches.
+  // Both methods are asynchronous. Their copies run on the same stream as kernel launches.
   void load_from_rows() { copy(linear(), image()); }
   void store_to_rows() { copy(image(), linear()); }
 

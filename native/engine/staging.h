@@ -57,8 +57,8 @@ class StagingPool {
     return buffer;
   }
 
-  // Waits for a buffer. Call it outside Job::touch(), because a fence has to wait for touch() to return. Returns false
-  // if the job has finished. If no buffer can be made, fails the job and returns false.
+  // Waits for a buffer. Do not call it inside Job::touch(): a fence waits for touch(), so it would be delayed too.
+  // Returns false if the job has finished. If no buffer can be made, fails the job and returns false.
   bool borrow_for(Job& job, Loan& buffer) {
     if (job.finished()) return false;
     Status status = attempt([&] { buffer = borrow_for(job.layout().memory()); });

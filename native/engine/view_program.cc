@@ -54,8 +54,8 @@ ViewProgram::Parts ViewProgram::parts() {
   const Memory* memory = nullptr;
   for (auto left = program_.read<uint64_t>(); left > 0; left--) {
     PlacedView part = next();
-    // An empty part has no kind of memory to compare with the other parts', but it cannot be skipped because its
-    // regions must be checked. So throw, which hands the copy to the planner.
+    // The check below needs each part's kind of memory, and an empty part has none. Skipping the part would leave its
+    // regions unchecked. So throw, which hands the copy to the planner.
     if (part.layout->size() == 0) throw Error(Code::Invalid, "a part is empty");
     const Memory* its_memory = part.share ? nullptr : &part.layout->memory();
     if (!all.layouts.empty() && (part.share != all.share || its_memory != memory))

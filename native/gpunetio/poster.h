@@ -59,7 +59,7 @@ class Poster {
   Queue queue_{};
   std::optional<QueuePair> pair_;
   std::optional<Proxy> proxy_;
-  // Pinned memory that holds the Mailbox, followed by a Table. The Table is uploaded to the GPU before a launch.
+  // Pinned memory that holds the Mailbox, then the table of segments to copy. The table is uploaded before a launch.
   Mapping host_;
   cuda::FunctionHandle kernel_ = nullptr;
   cuda::StreamHandle stream_ = nullptr;

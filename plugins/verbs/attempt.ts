@@ -104,7 +104,7 @@ export class Attempt {
     return addon().connectRail(this.rail as RailHandle, this.path);
   }
 
-  /** Writes random bytes to the peer and reads them back. If the peer is silent, the NIC's retries time out. */
+  /** Writes random bytes to the peer and reads them back. With a silent peer, fails once the NIC stops retrying. */
   async probe(peer: z.infer<typeof address>, signal: AbortSignal): Promise<void> {
     const { bytes, span } = this.#outbox;
     const outbox = await register(this.#port.nic, span, 'destination', STRICT_HOST);

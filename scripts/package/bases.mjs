@@ -54,7 +54,7 @@ async function download(url, file) {
   renameSync(`${file}.part`, file);
 }
 
-/** The Node project's own archive of the pinned version, checked against its list of checksums. */
+/** Downloads the official archive of the pinned Node version, verifies its checksum, and unpacks it. */
 export async function officialNode(
   target,
   { mirror = process.env.NODEJS_ORG_MIRROR || OFFICIAL, cache = join(cacheFolder, 'official-node') } = {},

@@ -97,7 +97,7 @@ export class Enrolment {
     await this.search();
   }
 
-  /** Tries to reach each lost node once more, in the background. Perhaps only a relay or a link failed. */
+  /** Retries each lost node once, in the background. The node may be fine, if only its relay or link failed. */
   lookAgain(): void {
     this.searching = this.searching.then(async () => {
       const lost = this.targets.filter(({ receiver, retried }) => !retried && isOutOfReach(receiver?.error));
@@ -167,7 +167,7 @@ export class Enrolment {
   private async enrol(target: Target, contact: Contact): Promise<void> {
     const { instance } = contact.peer;
     Object.assign(target, { settled: true, error: undefined });
-    // Skip a node that is listed twice, and the node whose share is the source.
+    // Skip this entry if it duplicates an earlier one, or if its destination is the share being broadcast.
     const first = this.targetOfInstance.get(instance) ?? target;
     if (first !== target && !first.sameAs) target.sameAs = first;
     target.isSource = this.isSourceOn(instance);

@@ -1,4 +1,4 @@
-// A Site is the storage behind a sync's folder: a local folder (local-site.ts), or a node's names (node-site.ts).
+// A Site gives a sync access to a folder, which is either local (local-site.ts) or held by a node (node-site.ts).
 import type { Attributes, Json, Region } from '../../core/index.js';
 import type { Entry, FolderEntry, Wanted } from './calls.js';
 import type { Content } from './content.js';
@@ -21,10 +21,10 @@ export interface Contents {
 
 /** A file's next version, which no reader sees yet. */
 export interface Staged extends Content {
-  /** The partial file's path, if the new version is on disk. */
+  /** The path of the partial file that holds these contents. Set only for a file on disk. */
   readonly path?: string;
   write(bytes: Uint8Array, position: number): Promise<void>;
-  /** Returns this file's contents as a region, which peers may write until `finish`. Absent in a local folder. */
+  /** Returns the contents as a region, which peers may write until `finish`. Local folders lack this method. */
   region?(): Promise<Region>;
   /** Completes the file after the last write, and sets its mode and time. */
   finish(attributes: Attributes): Promise<void>;
@@ -53,7 +53,7 @@ export interface Site {
   list(): Promise<Contents>;
   /** Runs `work` while no other sync can commit. `work` gets a function that lists the folder under that lock. */
   exclusively(work: (list: () => Promise<Contents>) => Promise<void>): Promise<void>;
-  /** Throws if any of `files` or `folders` could not be created, even after deleting the names in `removed`. */
+  /** Throws if it will be impossible to create any of `files` or `folders`. Names in `removed` count as deleted. */
   check(files: readonly Wanted[], folders: readonly string[], removed: ReadonlySet<string>): void;
   room(memory: string | undefined): Promise<number>;
   /** Returns the partial files that interrupted syncs left for `files`. May delete other partial files to make room. */

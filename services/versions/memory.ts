@@ -5,7 +5,7 @@ import { GpuDeltas } from './gpu-deltas.js';
 import type { Described } from './tensors.js';
 
 export interface MemoryOptions {
-  /** Where farbuf copies the tensors to: `host` or a GPU. The default is the tensors' own memory, if it has room. */
+  /** Where to keep farbuf's copy of the tensors: `host` or a GPU. Defaults to their own memory, if there is room. */
   memory?: string;
 }
 

@@ -47,7 +47,7 @@ class Versions {
     ctx.handle(VERSION_CALLS.fetchVersion, (args, caller, call) => {
       const publication = this.named(args.name);
       if (publication.run !== args.run) throw new FarbufError('STALE', 'the publisher has restarted');
-      // The first request for a set of tensor slices waits for the deltas being computed, so it must not time out.
+      // Keep the call from timing out: a request for a new set of tensor slices waits for any deltas in progress.
       if (args.slices) call.keepAlive(Infinity);
       return publication.stepsFor(args, caller);
     });

@@ -108,7 +108,7 @@ describe('done means there', () => {
   });
 
   it('catches, with verify, a destination that differs from its source', async () => {
-    // The proxy corrupts the copy by changing a zero byte of the payload. Compression would leave it none to change.
+    // The proxy corrupts the copy by changing a zero byte of the payload. Compression is off, so that the zeros remain.
     const here = { streams: 2, compress: false };
     const { node, peer, proxy, remote, local } = await nodes.pair(SIZE, { here, through: proxyTo });
     await node.copy(local, remote, { transport: 'tcp' });

@@ -173,7 +173,7 @@ RailKeys to_rail_keys(const Napi::Value& it) {
 struct Reporter {
   Napi::ThreadSafeFunction calls;
   size_t unfinished = 0;
-  uint64_t last_id = uint64_t{1} << 63;  // starts high, since jobs from the engine use their tickets as ids
+  uint64_t last_id = uint64_t{1} << 63;  // starts high to avoid the engine's tickets, which are also job ids
   bool released = false;
   std::shared_ptr<Pump> pump;
 };

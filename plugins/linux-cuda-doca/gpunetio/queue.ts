@@ -92,7 +92,10 @@ export class GpuQueue implements PostedQueue {
     })());
   }
 
-  /** Starts a timer that reports progress. A user's kernel always counts as progressing, as it has its own timeout. */
+  /**
+   * Starts a timer that reports the move's progress. If the move launches a user's kernel, every tick reports progress,
+   * since that kernel has its own timeout.
+   */
   #watch(move: Move): NodeJS.Timeout {
     const measure = () => addon().completed(this.#handle) + this.#turnsTaken;
     let seen = measure();

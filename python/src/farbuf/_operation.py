@@ -54,7 +54,7 @@ class Operation(Coroutine[Any, Any, T], Handle):
     def __await__(self) -> Generator[Any, None, T]:
         return self._await(None).__await__()
 
-    # This class is a coroutine so that it learns, through `throw`, of a task that is cancelled before it first runs.
+    # This class is a coroutine so that asyncio calls its `throw` even if the task is cancelled before it first runs.
     # asyncio would wrap a plain awaitable in another coroutine, which would swallow that cancellation.
 
     def send(self, value: Any, /) -> Any:

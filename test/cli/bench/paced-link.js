@@ -11,14 +11,14 @@ const options = z.strictObject({
   link: rate,
   /** Bytes per second to or from `card`, this plugin's fake device memory. */
   bus: rate,
-  /** Bytes per second of CPU time. Each transfer spins to use up that time. */
+  /** Bytes per second. To simulate CPU cost, each transfer busy-waits as long as it would take at this rate. */
   cpu: rate,
   messages: rate,
   /** Bytes per second for each thread. `gpu.threads` is the number of threads. */
   perThread: rate,
   gpu: z.object({ threads: z.int() }).optional(),
   delayMs: z.number().default(0),
-  /** An extra delay for every other transfer. */
+  /** An extra delay for every second transfer. */
   stutterMs: z.number().default(0),
   /** The facts that the transport reports about its NIC port, such as its speed. */
   port: z.record(z.string(), z.unknown()).optional(),

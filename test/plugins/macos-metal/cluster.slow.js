@@ -82,7 +82,7 @@ describeOnStandIns('clusters of stand-in Macs', () => {
     const copies = await Promise.all(mesh.map((mac, self) => mac.run(gather, tensors, self, allUrls)));
 
     assert.equal(copies.flat().length, 3 * 723);
-    // A copy may be staged if its tensor extends past an RDMA registration by less than one 4 KiB frame. Allow a few.
+    // Allow a few staged copies. A tensor may span two RDMA registrations, and a part smaller than 4 KiB may be staged.
     assert.ok(copies.flat().filter((hostCopies) => hostCopies > 0).length <= 12);
     for (const mac of mesh) {
       assert.ok(mac.alive('pair') <= 6, 'one for each peer, or two where both dialled');

@@ -73,7 +73,7 @@ class PromptCache(server.LRUPromptCache):
         with self._lock:
             cache, rest = super().fetch_nearest_cache(model, tokens)
         pages = self.fetched.pop(tuple(tokens), None) if model == self.provider.prefilled_key else None
-        # vLLM's `pages` are useless if the locally cached prefix before them was evicted after they were fetched.
+        # The fetched `pages` continue a locally cached prefix. They are useless if that prefix has since been evicted.
         if pages is None or len(rest) <= 1 or len(tokens) - len(rest) < pages.first:
             return cache, rest
         cache = cache or new_cache(self.provider.model)
@@ -132,7 +132,7 @@ class Generator(server.ResponseGenerator):
             raise
 
     def _plain_tokens(self, request: Any, arguments: Any) -> list[int]:
-        """Returns the prompt's tokens, or [] unless the request is text-only and for the model that vLLM runs."""
+        """Returns the prompt's tokens if the request is text-only and for the model that vLLM runs. Otherwise []."""
         provider, wanted = self.model_provider, arguments.model
         tokenizer, is_loaded = provider.tokenizer, provider.model_key == provider.prefilled_key
         is_same_model = wanted.model in ("default_model", provider.cli_args.model)

@@ -180,7 +180,7 @@ export default {
     await lab.stage(MiB);
     await lab.copy(FORCED);
     await lab.set(lab.writer, 'FAKE_DOCA_STOPS_AFTER', '0');
-    // The kernel must stop before its 30 s `patience` is up. Otherwise the copy would fail with FENCE_FAILED.
+    // The copy's timeout must stop the kernel. If the kernel kept waiting for 30 s, the error would be FENCE_FAILED.
     const failure = await lab.copy({ timeout: 100, ...FORCED });
     assert.deepEqual([failure.code, failure.fenced], ['TIMEOUT', true]);
     await gpuStillWorks(lab);
