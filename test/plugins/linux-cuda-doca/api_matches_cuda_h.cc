@@ -4,7 +4,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "cuda/api.h"
+#include "cuda/driver.h"
 
 namespace farbuf::cuda {
 
