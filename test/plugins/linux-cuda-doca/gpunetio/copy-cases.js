@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { assertSameBytes, pattern } from '../../../support/pattern.js';
-import { bytesOn } from '../../../support/peers.js';
+import { bytesOn, eventually } from '../../../support/peers.js';
 import { FORCED, KiB, MiB, rejection } from './lab.js';
 
 /** A permutation of 0..count-1 in which consecutive pages are not adjacent, so that they cannot be merged. */
@@ -79,7 +79,7 @@ export default {
     });
     const path = await lab.copy({ notify: 'there', ...FORCED });
     assert.deepEqual([path.transport, path.hostCopies, path.pcieCrossings], ['gpunetio', 0, 2]);
-    assertSameBytes(await lab.owner.run((scope) => scope.seen), pattern(MiB));
+    await eventually(async () => assertSameBytes(await lab.owner.run((scope) => scope.seen), pattern(MiB)));
   },
 
   async 'cuts pages that are larger than a unit and meet at no boundary'(lab) {
