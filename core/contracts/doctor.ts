@@ -8,7 +8,7 @@ export interface Finding {
 /** The peer that the user named in `farbuf doctor far://NODE`. */
 export interface DoctorPeer {
   readonly url: string;
-  /** Returns the `versions` that the peer's transports report. */
+  /** Returns the versions of the vendor libraries that the peer's transports use. */
   versions(): Promise<Readonly<Record<string, string>>>;
   /**
    * Copies `bytes` to new memory on the peer, with no host copies, over the given transport, and verifies the

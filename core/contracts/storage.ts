@@ -82,7 +82,7 @@ export interface PlainFiles<A extends Allocation = Allocation> {
   scan(prefix: string): Promise<{ files: StorageEntry[]; folders: StorageEntry[] }>;
   /** Throws if the name is reserved for the storage's own use. */
   checkName(name: string): void;
-  /** Opens a file in `partials` as an allocation. Freeing the allocation does not delete the file. */
+  /** Opens a file in `partials` as an allocation. Freeing the allocation leaves the file in place. */
   openPartial(path: string): A;
   /**
    * Applies all of the changes or none, even if the node is killed. An I/O error can still leave them half done, in

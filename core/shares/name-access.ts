@@ -90,7 +90,7 @@ export class NameAccess {
     return this.allocations.quota.resume(name);
   }
 
-  /** Returns a region over one of the store's partial files. Freeing the region does not delete the file. */
+  /** Returns a region over one of the store's partial files. Freeing the region leaves the file in place. */
   regionOver(partial: string, size: number): Promise<Region> {
     const { kind, files } = this.store as NonNullable<typeof this.store>;
     return this.regions.take(files.openPartial(partial), size, kind);

@@ -158,7 +158,7 @@ export class PeerAllocations {
     await old.free();
   }
 
-  /** Discards a draft. It first waits for earlier work on the name, so that it never frees a draft in mid-commit. */
+  /** Discards a draft. It first waits for any commit under the draft's intended name, which may be this draft's. */
   private async discard(draft: Draft, free: () => Promise<void>): Promise<void> {
     const { id, name } = draft.managed.share.facts;
     const wasDraft = await this.stored.inTurn(name, async () => this.drafts.has(id) && (draft.forget(), true));

@@ -19,8 +19,8 @@ struct Order {
   bool writable = false;  // for a Map: whether the mapping is writable
   // Forbids staging on a message link. An order that needs it moves nothing, and reports how many ends need it.
   bool zero_copy = false;
-  // Set for a Notify that follows a copy. It succeeds as soon as it is sent, and is reported as Undelivered if the peer
-  // then fails to confirm it.
+  // Set for a Notify that follows a copy. Such a Notify succeeds as soon as it is sent. If the peer then fails to
+  // confirm it, the engine reports Undelivered.
   bool ends_copy = false;
   Compression compression = Compression::Never;
   NotificationId resent{};  // for a Notify that is being resent: its original id

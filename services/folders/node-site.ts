@@ -1,4 +1,4 @@
-// This node's side of a peer's sync: a folder or a single name, whose files may be on disk or in any kind of memory.
+// This node's side of a peer's sync of a folder or of one file. The files may be on disk or in any kind of memory.
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import {
