@@ -32,8 +32,7 @@ struct Route {
   Ticket link;
   Sizes sizes = Sizes::Any;
   Clock::time_point expires = kNever;
-  std::shared_ptr<const std::string>
-      description{};  // JSON from which callers of DirectCopies build receipts
+  std::shared_ptr<const std::string> description{};  // JSON from which callers of DirectCopies build receipts
 };
 
 class Routes {

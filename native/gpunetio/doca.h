@@ -51,40 +51,38 @@ struct Bundle {
 };
 static_assert(sizeof(Bundle) == 96 && offsetof(Bundle, doorbell) == 80);
 
+// clang-format off
 // Each row has farbuf's name for a function, the exported symbol, and its parameters.
-#define FARBUF_DOCA_FUNCTIONS(X)                                                     \
-  X(version, doca_gpu_verbs_get_library_version, (uint32_t*))                        \
+#define FARBUF_DOCA_FUNCTIONS(X) \
+  X(version, doca_gpu_verbs_get_library_version, (uint32_t*)) \
   X(accepts_device_code, doca_gpu_verbs_check_device_code_compatibility, (uint32_t)) \
-  X(accepts_host_code, doca_gpu_verbs_check_host_code_compatibility, (uint32_t))     \
-  X(open_gpu, doca_gpu_create, (const char*, Gpu**))                                 \
-  X(close_gpu, doca_gpu_destroy, (Gpu*))                                             \
-  X(open_nic, doca_verbs_dev_open, (void*, Nic**))                                   \
-  X(close_nic, doca_verbs_dev_close, (Nic*))                                         \
-  X(create_bundle, doca_gpu_verbs_create_qp_hl, (InitAttributes*, Bundle**))         \
-  X(destroy_bundle, doca_gpu_verbs_destroy_qp_hl, (Bundle*))                         \
-  X(pair_number, doca_verbs_qp_get_qpn, (const Pair*, uint32_t*))                    \
-  X(device_address, doca_gpu_verbs_get_qp_dev, (ExportedPair*, uint64_t*))           \
-  X(ring_for_gpu, doca_gpu_verbs_cpu_proxy_progress, (ExportedPair*, bool*))         \
-  X(modify, doca_verbs_qp_modify, (Pair*, Attributes*, int))                         \
-  X(create_address, doca_verbs_ah_attr_create, (Nic*, Address**))                    \
-  X(destroy_address, doca_verbs_ah_attr_destroy, (Address*))                         \
-  X(create_attributes, doca_verbs_qp_attr_create, (Attributes**))                    \
+  X(accepts_host_code, doca_gpu_verbs_check_host_code_compatibility, (uint32_t)) \
+  X(open_gpu, doca_gpu_create, (const char*, Gpu**)) \
+  X(close_gpu, doca_gpu_destroy, (Gpu*)) \
+  X(open_nic, doca_verbs_dev_open, (void*, Nic**)) \
+  X(close_nic, doca_verbs_dev_close, (Nic*)) \
+  X(create_bundle, doca_gpu_verbs_create_qp_hl, (InitAttributes*, Bundle**)) \
+  X(destroy_bundle, doca_gpu_verbs_destroy_qp_hl, (Bundle*)) \
+  X(pair_number, doca_verbs_qp_get_qpn, (const Pair*, uint32_t*)) \
+  X(device_address, doca_gpu_verbs_get_qp_dev, (ExportedPair*, uint64_t*)) \
+  X(ring_for_gpu, doca_gpu_verbs_cpu_proxy_progress, (ExportedPair*, bool*)) \
+  X(modify, doca_verbs_qp_modify, (Pair*, Attributes*, int)) \
+  X(create_address, doca_verbs_ah_attr_create, (Nic*, Address**)) \
+  X(destroy_address, doca_verbs_ah_attr_destroy, (Address*)) \
+  X(create_attributes, doca_verbs_qp_attr_create, (Attributes**)) \
   X(destroy_attributes, doca_verbs_qp_attr_destroy, (Attributes*))
 
 // The fields of an address. DOCA sets each through a function named doca_verbs_ah_attr_set_NAME.
 #define FARBUF_DOCA_ADDRESS_FIELDS(X) \
-  X(addr_type, AddressType)           \
-  X(gid, Gid) X(dlid, uint32_t) X(sgid_index, uint8_t) X(hop_limit, uint8_t) X(sl, uint8_t) X(traffic_class, uint8_t)
+  X(addr_type, AddressType) X(gid, Gid) X(dlid, uint32_t) X(sgid_index, uint8_t) X(hop_limit, uint8_t) X(sl, uint8_t) \
+  X(traffic_class, uint8_t)
 
 // The fields of a queue pair. DOCA sets each through a function named doca_verbs_qp_attr_set_NAME.
-#define FARBUF_DOCA_PAIR_FIELDS(X)                                                                           \
-  X(next_state, State)                                                                                       \
-  X(path_mtu, int)                                                                                           \
-  X(atomic_mode, int)                                                                                        \
-  X(rq_psn, uint32_t) X(sq_psn, uint32_t) X(dest_qp_num, uint32_t) X(allow_remote_write, int)                \
-      X(allow_remote_read, int) X(pkey_index, uint16_t) X(port_num, uint16_t) X(ack_timeout, uint16_t)       \
-          X(retry_cnt, uint16_t) X(rnr_retry, uint16_t) X(min_rnr_timer, uint16_t) X(max_rd_atomic, uint8_t) \
-              X(max_dest_rd_atomic, uint8_t) X(ah_attr, Address*)
+#define FARBUF_DOCA_PAIR_FIELDS(X) \
+  X(next_state, State) X(path_mtu, int) X(atomic_mode, int) X(rq_psn, uint32_t) X(sq_psn, uint32_t) \
+  X(dest_qp_num, uint32_t) X(allow_remote_write, int) X(allow_remote_read, int) X(pkey_index, uint16_t) \
+  X(port_num, uint16_t) X(ack_timeout, uint16_t) X(retry_cnt, uint16_t) X(rnr_retry, uint16_t) \
+  X(min_rnr_timer, uint16_t) X(max_rd_atomic, uint8_t) X(max_dest_rd_atomic, uint8_t) X(ah_attr, Address*)
 // clang-format on
 
 struct Api {
