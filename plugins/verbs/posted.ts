@@ -25,7 +25,7 @@ import { forPeer, localTable, parsed, remoteStretches, remoteTable } from './key
 import { obtainEach, whilePinning } from './obtaining.js';
 import { refuseGaps } from './parts.js';
 import { PORT_FIX, type Nic, type Nics } from './ports.js';
-import { deregister, register, scratch, STRICT_HOST, summarize } from './registration.js';
+import { deregister, register, registerScratch, summarize } from './registration.js';
 import type { Resources } from './resources.js';
 import { distance, nearest, placeOfGpu, placeOfNic } from './topology.js';
 
@@ -41,10 +41,9 @@ const nearestOf = ({ machine }: Resources, nics: readonly Nic[], busId?: string)
 
 /** Opens a queue, with a scratch buffer for the reads that confirm its writes. `close` deregisters the buffer. */
 async function openQueue(nic: Nic, maker: QueueMaker): Promise<PostedQueue> {
-  const { span } = scratch(SINK_BYTES);
-  const sink = await register(nic, span, 'destination', STRICT_HOST);
+  const sink = await registerScratch(nic, SINK_BYTES, 'destination');
   try {
-    const domain = { nic, address: nic.domain, sink: localTable([span], [sink]) };
+    const domain = { nic, address: nic.domain, sink: localTable([sink.span], [sink]) };
     const queue = await maker.open(domain);
     return {
       number: queue.number,

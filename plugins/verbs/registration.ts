@@ -131,3 +131,9 @@ export function scratch(size: number): { bytes: Buffer; address: bigint; span: M
   const allocation = { address, bytes, free() {} };
   return { bytes, address, span: { memory, allocation, offset: 0, length: size, size, beforeFree: () => () => {} } };
 }
+
+/** Allocates and registers a scratch buffer. The result holds the buffer, so that it is not collected while in use. */
+export async function registerScratch(nic: Nic, size: number, use: Use) {
+  const buffer = scratch(size);
+  return { ...buffer, ...(await register(nic, buffer.span, use, STRICT_HOST)) };
+}

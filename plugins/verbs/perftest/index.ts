@@ -7,7 +7,7 @@ import { explained } from '../failures.js';
 import { localTable } from '../keys.js';
 import { options as pluginOptions } from '../options.js';
 import { formatGid, Nics, PORT_FIX, type Port } from '../ports.js';
-import { deregister, register, scratch, STRICT_HOST, type Registered, type Stretch } from '../registration.js';
+import { deregister, registerScratch, type Stretch } from '../registration.js';
 import { bandwidthOf, latenciesOf, type Latencies } from './figures.js';
 import { decodeKeys, encodeKeys, Wire, type KeyBlock, type Report } from './wire.js';
 
@@ -98,7 +98,7 @@ class Run {
   readonly #sizes: readonly number[];
   readonly #rails: Rail[] = [];
   readonly #railKeys: RailKeys[] = [];
-  readonly #buffers: (Registered & ReturnType<typeof scratch>)[] = [];
+  readonly #buffers: Awaited<ReturnType<typeof registerScratch>>[] = [];
   #barrier: Buffer = Buffer.alloc(0);
 
   constructor(
@@ -197,8 +197,7 @@ class Run {
   }
 
   async #buffer(size: number, use: 'read' | 'write' | 'destination') {
-    const buffer = scratch(size);
-    const registered = { ...buffer, ...(await register(this.port.nic, buffer.span, use, STRICT_HOST)) };
+    const registered = await registerScratch(this.port.nic, size, use);
     this.#buffers.push(registered);
     return registered;
   }

@@ -82,6 +82,21 @@ export default {
     await eventually(async () => assertSameBytes(await lab.owner.run((scope) => scope.seen), pattern(MiB)));
   },
 
+  async 'writes to no host memory that the garbage collector has freed'(lab) {
+    await lab.start();
+    await lab.stage(KiB);
+    await lab.copy(FORCED);
+    // These buffers reuse whatever the collection freed, so a stray write by the NIC lands in one of them.
+    await lab.writer.run((scope) => {
+      process.getBuiltinModule('v8').setFlagsFromString('--expose-gc');
+      const collect = process.getBuiltinModule('vm').runInNewContext('gc');
+      for (let round = 0; round < 3; round++) collect();
+      scope.bait = Array.from({ length: 4096 }, () => Buffer.alloc(16 << 10, 0xee));
+    });
+    await lab.copy(FORCED);
+    assert.equal(await lab.writer.run(({ bait }) => bait.findIndex((it) => it.some((byte) => byte !== 0xee))), -1);
+  },
+
   async 'cuts pages that are larger than a unit and meet at no boundary'(lab) {
     await lab.start();
     await carries(
