@@ -53,6 +53,7 @@ async function copy({ id, plan, arena, views }, index) {
   try {
     const copying = node.copy(viewOf(views[from.party], from), viewOf(views[to.party], to), {
       ...settings,
+      verify: settings.verify && !planted, // the run's own checks must find a planted bug, before a checksum does
       signal: aborter?.signal,
       notify: notify ? `${id} ${index}` : undefined,
     });
