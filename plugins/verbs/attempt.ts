@@ -7,7 +7,7 @@ import { forPeer, localTable, remoteStretches, remoteTable } from './keys.js';
 import type { Options } from './options.js';
 import type { End, Offers } from './pairing.js';
 import { formatGid, type Nic, type Port } from './ports.js';
-import { deregister, register, scratch, STRICT_HOST, type Registered } from './registration.js';
+import { deregister, registerScratch, type Scratch } from './registration.js';
 
 const QUEUE_DEPTH = 256;
 const INLINE_BYTES = 220;
@@ -35,9 +35,7 @@ export class Attempt {
   address?: z.infer<typeof address>;
   readonly label: string;
   readonly #port: Port;
-  readonly #inbox = scratch(PROBE_BYTES);
-  readonly #outbox = scratch(2 * PROBE_BYTES);
-  readonly #registered: Registered[] = [];
+  readonly #buffers: Scratch[] = [];
 
   constructor(
     private readonly offers: Offers,
@@ -76,8 +74,8 @@ export class Attempt {
       inlineBytes: INLINE_BYTES,
     });
     this.rail = rail.handle;
-    const inbox = await register(this.#port.nic, this.#inbox.span, 'write', STRICT_HOST);
-    this.#registered.push(inbox);
+    const inbox = await registerScratch(this.#port.nic, PROBE_BYTES, 'write');
+    this.#buffers.push(inbox);
     this.address = { queuePairs: rail.queuePairs, sequence: randomInt(2 ** 24), inbox: forPeer(inbox.stretches) };
   }
 
@@ -106,9 +104,9 @@ export class Attempt {
 
   /** Writes random bytes to the peer and reads them back. With a silent peer, fails once the NIC stops retrying. */
   async probe(peer: z.infer<typeof address>, signal: AbortSignal): Promise<void> {
-    const { bytes, span } = this.#outbox;
-    const outbox = await register(this.#port.nic, span, 'destination', STRICT_HOST);
-    this.#registered.push(outbox);
+    const outbox = await registerScratch(this.#port.nic, 2 * PROBE_BYTES, 'destination');
+    this.#buffers.push(outbox);
+    const { bytes, span } = outbox;
     const railKeys = [{ rail: 0, local: localTable([span], [outbox]), remote: remoteTable(peer.inbox) }];
     const sent = randomFillSync(bytes.subarray(0, PROBE_BYTES));
     const pump = addon().startPump([this.rail as RailHandle], () => {});
@@ -139,6 +137,6 @@ export class Attempt {
 
   async cleanUp(keepRail: boolean): Promise<void> {
     if (this.rail && !keepRail) await addon().closeRail(this.rail);
-    await Promise.all(this.#registered.map(deregister));
+    await Promise.all(this.#buffers.map(deregister));
   }
 }

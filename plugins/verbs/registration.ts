@@ -36,7 +36,7 @@ export interface Means extends Pick<Options, 'gpuRoutes' | 'relaxedOrdering'> {
 }
 
 /** Settings for a host buffer that is polled while RDMA writes arrive. Those writes must land in order. */
-export const STRICT_HOST: Means = { gpuRoutes: [], relaxedOrdering: false };
+const STRICT_HOST: Means = { gpuRoutes: [], relaxedOrdering: false };
 
 export interface Stretch extends MemoryKeys {
   /** The offset in the allocation. */
@@ -120,8 +120,15 @@ export function summarize(all: readonly Pick<Registered, 'how'>[]): Registration
   return (all.find(({ how }) => how.noWindow) ?? all.find(({ how }) => how.reason) ?? all[0])?.how;
 }
 
-/** Allocates a page-aligned host buffer for internal use. Keep it referenced until it is deregistered. */
-export function scratch(size: number): { bytes: Buffer; address: bigint; span: MemoryRange } {
+/** A registered host buffer. Keep this object until it is deregistered, or the garbage collector frees the buffer. */
+export interface Scratch extends Registered {
+  readonly bytes: Buffer;
+  readonly address: bigint;
+  readonly span: MemoryRange;
+}
+
+/** Allocates a page-aligned host buffer for the plugin's own use, and registers it with `nic`. */
+export async function registerScratch(nic: Nic, size: number, use: Use): Promise<Scratch> {
   const ALIGNMENT = 65536;
   const room = Buffer.alloc(size + ALIGNMENT);
   const skip = ALIGNMENT - Number(addon().addressOf(room) % BigInt(ALIGNMENT));
@@ -129,11 +136,6 @@ export function scratch(size: number): { bytes: Buffer; address: bigint; span: M
   const address = addon().addressOf(bytes);
   const memory = { name: 'host', capacity: size, cpu: true, pcieLegs: 0 };
   const allocation = { address, bytes, free() {} };
-  return { bytes, address, span: { memory, allocation, offset: 0, length: size, size, beforeFree: () => () => {} } };
-}
-
-/** Allocates and registers a scratch buffer. The result holds the buffer, so that it is not collected while in use. */
-export async function registerScratch(nic: Nic, size: number, use: Use) {
-  const buffer = scratch(size);
-  return { ...buffer, ...(await register(nic, buffer.span, use, STRICT_HOST)) };
+  const span = { memory, allocation, offset: 0, length: size, size, beforeFree: () => () => {} };
+  return { bytes, address, span, ...(await register(nic, span, use, STRICT_HOST)) };
 }

@@ -7,7 +7,7 @@ import { explained } from '../failures.js';
 import { localTable } from '../keys.js';
 import { options as pluginOptions } from '../options.js';
 import { formatGid, Nics, PORT_FIX, type Port } from '../ports.js';
-import { deregister, registerScratch, type Stretch } from '../registration.js';
+import { deregister, registerScratch, type Scratch, type Stretch } from '../registration.js';
 import { bandwidthOf, latenciesOf, type Latencies } from './figures.js';
 import { decodeKeys, encodeKeys, Wire, type KeyBlock, type Report } from './wire.js';
 
@@ -98,7 +98,7 @@ class Run {
   readonly #sizes: readonly number[];
   readonly #rails: Rail[] = [];
   readonly #railKeys: RailKeys[] = [];
-  readonly #buffers: Awaited<ReturnType<typeof registerScratch>>[] = [];
+  readonly #buffers: Scratch[] = [];
   #barrier: Buffer = Buffer.alloc(0);
 
   constructor(
