@@ -66,10 +66,17 @@ class Inquiries:
 
         With `far://a,b,c/NAME`, a node that fails does not stop the rest: see the result's `verified` and `nodes`.
         """
-        places = given(source=_place(source), destination=_place(destination), base=base and _place(base))
-        patterns = None if exclude is None else [exclude] if isinstance(exclude, str) else [*exclude]
-        options = given(delete=delete, exclude=patterns, memory=memory, inPlace=in_place, dryRun=dry_run)
-        return Facts(self._ask("sync", timeout, compress=compress, transport=transport, **places, **options))
+        options: dict[str, Any] = {
+            "source": _place(source),
+            "destination": _place(destination),
+            "delete": delete,
+            "exclude": None if exclude is None else [exclude] if isinstance(exclude, str) else [*exclude],
+            "base": None if base is None else _place(base),
+            "memory": memory,
+            "inPlace": in_place,
+            "dryRun": dry_run,
+        }
+        return Facts(self._ask("sync", timeout, compress=compress, transport=transport, **options))
 
     def notify(self, peer: str, data: bytes | str, *, timeout: float | None = None) -> None:
         """Sends a notification to a peer, without copying any memory."""
@@ -135,8 +142,10 @@ class Inquiries:
         timeout: float | None = None,
     ) -> Facts:
         """Copies `source` to each node of `far://a,b,c/NAME`. Nodes that fail are listed in the result's `failed`."""
-        options = given(url=url, memory=memory, meta=_meta.checked(meta), inPlace=in_place, transport=transport)
-        return Facts(self._ask("broadcast", timeout, {"from": source}, compress=compress, **options))
+        options = {"url": url, "memory": memory, "meta": _meta.checked(meta), "inPlace": in_place}
+        return Facts(
+            self._ask("broadcast", timeout, {"from": source}, compress=compress, transport=transport, **options)
+        )
 
     def time(
         self,
