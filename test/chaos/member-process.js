@@ -53,7 +53,8 @@ async function copy({ id, plan, arena, views }, index) {
   try {
     const copying = node.copy(viewOf(views[from.party], from), viewOf(views[to.party], to), {
       ...settings,
-      verify: settings.verify && !planted, // the run's own checks must find a planted bug, before a checksum does
+      // With a planted bug, `verify` is off. Its checksum could report the bug before the checks under test do.
+      verify: settings.verify && !planted,
       signal: aborter?.signal,
       notify: notify ? `${id} ${index}` : undefined,
     });

@@ -17,6 +17,11 @@ describe('the conformance suite', () => {
   itCatches(ONE_SIDED, [
     ['a transport that completes early', 'early', /carries sizes/, /the copy resolved: .* should be .*payload/],
     ['a transport that loses a byte', 'lost-byte', /carries sizes/, /write: 65537 bytes .*: 1 of \d+ bytes are wrong/],
-    ['a write after revoke', 'no-revoke', /no byte after revoke/, /after revoke\(\) resolved: .* bytes are wrong/],
+    [
+      'a write after revoke',
+      'no-revoke',
+      /lands no byte after revoke/,
+      /after revoke\(\) resolved: .* bytes are wrong/,
+    ],
   ]);
 });
