@@ -155,8 +155,8 @@ describe('routes', () => {
       await eventually(() => assert.deepEqual(heard, ['the first']));
       const resent = sinon.spy(Notifications.prototype, 'send');
       cut();
-      await eventually(() => assert.ok(resent.called));
-      await resent.firstCall.returnValue;
+      // Wait for a resend that succeeds. The first may fail, if it starts before the node learns that the link closed.
+      await eventually(() => resent.lastCall.returnValue);
       await copy('the second');
       await eventually(() => assert.deepEqual(heard, ['the first', 'the second']));
     });
