@@ -82,7 +82,7 @@ export class Planner {
       const forced = request.transport === name;
       let refusal = candidate.refusal ?? this.refuseCopy(candidate.transport, request, validity);
       // If the caller asked for this transport by name, try it even if it failed recently.
-      if (!refusal && !forced) {
+      if (!refusal && !forced && failures.size > 0) {
         const openFailure = lastResort ? undefined : recent(failures.get(name));
         passedOver ||= openFailure !== undefined;
         refusal = openFailure ?? recent(failures.get(copyFailureKey(request, name)));
