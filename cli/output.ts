@@ -29,9 +29,9 @@ export function printWarning(text: string): void {
   printNote(`warning: ${text}`);
 }
 
-/** Reports a part of a command that failed while the rest went on, and sets the exit code. */
-export function printFailure(subject: string, error: { code: string; reason: string; fix?: string }): void {
-  printNote(`farbuf: ${subject}: ${error.reason} [${error.code}]`);
+/** Prints an error and its fix, and sets the exit code to 1. `subject` names the node or URL that failed. */
+export function printFailure(subject: string | undefined, error: { code: string; reason: string; fix?: string }): void {
+  printNote(`farbuf: ${subject ? `${subject}: ` : ''}${error.reason} [${error.code}]`);
   if (error.fix) printNote(`  ${error.fix}`);
   process.exitCode = 1;
 }

@@ -15,7 +15,7 @@ import { rm } from './commands/rm.js';
 import { run } from './commands/run.js';
 import { serve } from './commands/serve.js';
 import { types } from './commands/types.js';
-import { printJson, printNote } from './output.js';
+import { printFailure, printJson } from './output.js';
 import { VERSION } from './version.js';
 
 const COMMANDS = [serve, cp, ls, rm, handOver, bench, cluster, doctor, run, types, plugin, config, key, privateNode];
@@ -57,7 +57,6 @@ function report(error: unknown, json: boolean): number {
   if (!(error instanceof FarbufError)) throw error;
   const { code, reason, peer, fix } = error;
   if (json) printJson({ error: { code, message: reason, peer, fix } });
-  printNote(`farbuf: ${peer ? `${peer}: ` : ''}${reason} [${code}]`);
-  if (fix) printNote(`  ${fix}`);
+  printFailure(peer, error);
   return error instanceof UsageError || code === 'CONFIG' ? 2 : 1;
 }
