@@ -45,6 +45,7 @@ export type { Allotment } from './shares/quota.js';
 export type { Draft, Remote } from './shares/remote.js';
 export type { Share, ShareEnded, ShareOptions } from './shares/shares.js';
 export type { CeilingOptions } from './transfer/ceiling.js';
+export { totalSize } from './transfer/checks.js';
 export type { CopyOptions } from './transfer/copies.js';
 export type { Notification } from './peers/notification.js';
 export { isFailure, pathFromPeer, type Path, type Receipt, type Rejection } from './transfer/receipt.js';

@@ -5,8 +5,8 @@ import { concat, samePlace, type Place, type View } from '../memory/view.js';
 import { native } from '../native/bindings.js';
 import type { Session } from '../peers/session.js';
 
-export function totalSize(views: readonly View[]): number {
-  return views.reduce((sum, view) => sum + view.size, 0);
+export function totalSize(parts: readonly { size: number }[]): number {
+  return parts.reduce((sum, { size }) => sum + size, 0);
 }
 
 /** Defaults `fenced` to true. This is safe: any error raised with bytes in flight already has a `fenced` value. */

@@ -5,6 +5,7 @@ import {
   FarbufError,
   getOrAdd,
   ignore,
+  totalSize,
   View,
   type ArgsOf,
   type Cancellation,
@@ -64,7 +65,7 @@ export class Source {
     private readonly ctx: ServiceContext,
     private readonly cancellation: Cancellation,
   ) {
-    this.size = parts.reduce((sum, { size }) => sum + size, 0);
+    this.size = totalSize(parts);
     this.chunks = chunksOf(parts, options.totalBytes ?? this.size, options.nodes);
     if (options.verify) this.digests = new Map();
     const buffered = this.chunks.filter(({ part }) => !(part instanceof View));

@@ -1,5 +1,5 @@
 // What `files.copy` and `files.copyToMany` return, whether they synced or went file by file.
-import type { FarbufError, Path } from '../../core/index.js';
+import { totalSize, type FarbufError, type Path } from '../../core/index.js';
 import type { Job } from './job.js';
 import { isFar, lastPart } from './places.js';
 import type { Need } from './plan.js';
@@ -64,8 +64,6 @@ interface Outcome extends Pick<FileCopyResult, 'memory' | 'deleted'>, Required<P
   readonly path?: Path;
 }
 
-export const sizeOf = (files: Iterable<{ size: number }>) => [...files].reduce((sum, { size }) => sum + size, 0);
-
 export const errorResult = ({ code, reason, fix }: FarbufError) => ({ code, message: reason, fix });
 
 const secondsOf = ({ start }: Job) => (performance.now() - start) / 1000;
@@ -77,7 +75,7 @@ export function copyResult(job: Job, { files, memory, needs, path, deleted }: Ou
   return {
     source,
     destination,
-    bytes: sizeOf(files.filter(({ skipped }) => !skipped)),
+    bytes: totalSize(files.filter(({ skipped }) => !skipped)),
     seconds: secondsOf(job),
     memory,
     ...(needs.length > 1 && { memories: needs.flatMap((it) => it.memory ?? []) }),

@@ -1,7 +1,7 @@
 // The content that a copy sends: a whole file or share, or a new safetensors file made of parts of others.
 import { readdir } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import { FarbufError, type Json } from '../../core/index.js';
+import { FarbufError, totalSize, type Json } from '../../core/index.js';
 import * as safetensors from '../models/safetensors.js';
 import { sliceOf, type Part, type Reader } from '../chunks.js';
 import { onFile } from './file-errors.js';
@@ -84,7 +84,7 @@ export function packed(shards: readonly (safetensors.Header & { file: Input })[]
   }
   const parts = [...literal(bytes).parts, ...ranges.map(({ from, offset, size }) => sliceOf(from, offset, size))];
   return {
-    size: parts.reduce((sum, { size }) => sum + size, 0),
+    size: totalSize(parts),
     meta: safetensors.metaFor(header),
     parts,
     files: shards.flatMap(({ file }) => whole(file).files),

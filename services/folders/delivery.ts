@@ -1,8 +1,7 @@
 // Sends the files that the destinations lack, a few transfers at a time. Small files are packed together.
-import { getOrAdd, groupBy, type Json } from '../../core/index.js';
+import { getOrAdd, groupBy, totalSize, type Json } from '../../core/index.js';
 import type { Reader } from '../chunks.js';
 import { inside, isFar } from '../files/places.js';
-import { sizeOf } from '../files/results.js';
 import { metaOfUpload } from '../files/sources.js';
 import { BOX_BYTES, SMALL_FILE, type Entry, type Verified } from './calls.js';
 import type { Carrier } from './carrier.js';
@@ -77,7 +76,7 @@ export class Delivery {
       await carrier.toBoxes(group, await source.box(box), (it, filled) => it.end.ask('unpack', { box: filled, files }));
       await source.ask('free', { box });
     }
-    this.advance(sizeOf(entries));
+    this.advance(totalSize(entries));
   }
 
   private async sendLarge(entry: Entry, group: readonly Recipient[]): Promise<void> {

@@ -1,6 +1,7 @@
 // Turns a finished sync into the result of `files.copy` or `files.copyToMany`.
+import { totalSize } from '../../core/index.js';
 import { destinationAt } from '../files/destinations.js';
-import { copyResult, errorResult, manyResult, sizeOf } from '../files/results.js';
+import { copyResult, errorResult, manyResult } from '../files/results.js';
 import type { FileCopyResult, ManyResult, NodeResult } from '../files/results.js';
 import type { Synced, Target } from './attempt.js';
 import type { Recipient } from './recipient.js';
@@ -12,11 +13,12 @@ function memoryOf({ needs, held }: Recipient, { manifest }: Synced): string | un
 export async function resultOfOne(synced: Synced): Promise<FileCopyResult> {
   const { job, manifest, targets } = synced;
   const recipient = targets[0]?.recipient as Recipient;
-  const { lacks, needs, path, deleted } = recipient;
+  const { lacks, path, deleted } = recipient;
   const files = manifest.files.map(({ name, size }) => ({ name, size, skipped: !lacks.has(name) }));
   const memory = memoryOf(recipient, synced);
+  let { needs } = recipient;
   if (job.dryRun && needs.length === 0)
-    needs.push({ ...(await destinationAt(job, job.destination).room(job.memory)), needed: 0 });
+    needs = [{ ...(await destinationAt(job, job.destination).room(job.memory)), needed: 0 }];
   return copyResult(job, { files, memory, needs, path, deleted });
 }
 
@@ -28,7 +30,7 @@ export function resultOfMany(synced: Synced): ManyResult {
     const { lacks, from, path, deleted } = recipient;
     return {
       node,
-      bytes: sizeOf(lacks.values()),
+      bytes: totalSize([...lacks.values()]),
       memory: memoryOf(recipient, synced),
       ...(path && { from, path }),
       ...(job.recursive && { files: lacks.size, unchanged: manifest.files.length - lacks.size }),
@@ -36,5 +38,5 @@ export function resultOfMany(synced: Synced): ManyResult {
     };
   };
   const sent = manifest.files.filter(({ name }) => targets.some(({ recipient }) => recipient?.lacks.has(name)));
-  return manyResult(job, targets.map(nodeResult), sizeOf(sent), sentBySource);
+  return manyResult(job, targets.map(nodeResult), totalSize(sent), sentBySource);
 }

@@ -1,8 +1,8 @@
 // Runs a sync: compares the listings, sends the files that differ, and then switches their names at the destination.
 // This node directs the sync, but the bytes go straight from the source to the destination.
+import { totalSize } from '../../core/index.js';
 import { startPhase, type Job } from '../files/job.js';
 import type { Excludes } from '../files/excludes.js';
-import { sizeOf } from '../files/results.js';
 import type { Entry } from './calls.js';
 import type { Carrier } from './carrier.js';
 import { Delivery, inBatches } from './delivery.js';
@@ -31,7 +31,7 @@ export async function runSync(job: Job, sync: Sync): Promise<void> {
 
   const changing = recipients.filter(({ changes }) => changes);
   const files = manifest.files.filter(({ name }) => changing.some(({ lacks, error }) => !error && lacks.has(name)));
-  carrier.totalBytes = sizeOf(files);
+  carrier.totalBytes = totalSize(files);
   const delivery = new Delivery(carrier, source, base, startPhase(job, 'copying', carrier.totalBytes));
   const commit = (some: readonly Recipient[], options: { last: boolean; giveUp?: boolean }) =>
     carrier.each(some, (it) => it.end.ask('commit', options));
@@ -56,7 +56,7 @@ async function compare(job: Job, { source, manifest, recipients, carrier }: Sync
   const alike = (file: Entry) => recipients.flatMap((it) => it.likeness(file) ?? []);
   const unknown = manifest.files.filter((file) => alike(file).some((there) => !there.digest || !file.digest));
   if (unknown.length === 0) return;
-  const advance = startPhase(job, 'comparing', sizeOf(unknown));
+  const advance = startPhase(job, 'comparing', totalSize(unknown));
   const learn = async (end: End, entries: readonly Entry[]) => {
     const asked = entries.filter(({ digest }) => !digest);
     if (asked.length === 0) return;
@@ -66,6 +66,6 @@ async function compare(job: Job, { source, manifest, recipients, carrier }: Sync
   for (const batch of inBatches(unknown, ({ size }) => size, COMPARED_AT_ONCE)) {
     const theirs = (it: Recipient) => batch.flatMap((file) => it.likeness(file) ?? []);
     await Promise.all([learn(source, batch), carrier.each(recipients, (it) => learn(it.end, theirs(it)))]);
-    advance(sizeOf(batch));
+    advance(totalSize(batch));
   }
 }

@@ -5,6 +5,7 @@ import {
   concat,
   FarbufError,
   groupBy,
+  totalSize,
   type Cancellation,
   type Region,
   type ServiceContext,
@@ -93,7 +94,7 @@ export class Replica {
   ) {
     const isAll = parts.length === entries.length && parts.every(({ entry, box }, index) => entry === index && !box);
     this.slices = isAll ? undefined : parts.map(({ entry, box }) => ({ entry, box }));
-    this.bytes = parts.reduce((sum, { size }) => sum + size, 0);
+    this.bytes = totalSize(parts);
 
     const tensors: [string, Published[string]][] = [];
     const pairs: [from: View, to: View][] = [];
